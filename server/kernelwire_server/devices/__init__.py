@@ -1,0 +1,1 @@
+"""Where tensors live and primitives run: the CPU and Vulkan behind one interface."""
