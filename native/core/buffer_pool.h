@@ -1,0 +1,110 @@
+// Tensor memory under one budget: charged before it is allocated, and recycled while warm.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <vector>
+
+namespace kw {
+
+// The pool's limit, or the system, refused.
+struct OverBudget : std::exception {
+  explicit OverBudget(int64_t bytes) : requested(bytes) {}
+  const char* what() const noexcept override;
+  int64_t requested;
+};
+
+// Small blocks come from the heap, and large ones are mappings of their own.
+struct Block {
+  std::byte* data = nullptr;
+  int64_t capacity = 0;
+  int64_t dirty = 0;  // The bytes from here on are zeros.
+};
+
+// Keeps `in_use() + pooled()` within `limit()`, dropping pooled blocks before it refuses.
+class BufferPool {
+ public:
+  explicit BufferPool(int64_t limit);
+  BufferPool(const BufferPool&) = delete;
+  ~BufferPool();
+
+  int64_t limit() const { return limit_; }
+  int64_t in_use() const { return in_use_; }
+  int64_t pooled() const { return pooled_; }
+  // Gives the blocks that have been pooled this long back to the system.
+  void trim(double idle_seconds);
+
+ private:
+  friend class Buffer;
+  friend class Reservation;
+
+  struct IdleBlock {
+    Block block;
+    double since;
+  };
+  class Evictions;
+
+  bool charge(int64_t bytes);
+  void refund(int64_t bytes) { in_use_ -= bytes; }
+  Block take(int64_t bytes);
+  Block take_idle(int64_t bytes);
+  void give_back(Block block);
+
+  const int64_t limit_;
+  std::atomic<int64_t> in_use_ = 0;
+  std::atomic<int64_t> pooled_ = 0;
+  std::vector<IdleBlock> idle_;  // Oldest first.
+};
+
+// Bytes charged to a pool for memory held elsewhere.
+class Reservation {
+ public:
+  Reservation(std::shared_ptr<BufferPool> pool, int64_t bytes);
+  Reservation(const Reservation&) = delete;
+  ~Reservation();
+
+ private:
+  const std::shared_ptr<BufferPool> pool_;
+  const int64_t bytes_;
+};
+
+// Uninitialised bytes from a pool, 64-byte aligned. One thread at a time may resize or pin it.
+class Buffer {
+ public:
+  Buffer(std::shared_ptr<BufferPool> pool, int64_t bytes);
+  Buffer(const Buffer&) = delete;
+  ~Buffer();
+
+  std::byte* data() const { return block_.data; }
+  int64_t size() const { return size_; }
+
+  // Keeps the first bytes and reads as zeros after them. False if a pinned block would have to
+  // move.
+  bool resize(int64_t bytes);
+
+  // Keeps a buffer's bytes mapped and in place.
+  class Pin {
+   public:
+    explicit Pin(Buffer& buffer) : pins_(buffer.pins_) { ++pins_; }
+    Pin(const Pin&) = delete;
+    ~Pin() { --pins_; }
+
+   private:
+    std::atomic<int>& pins_;
+  };
+
+ private:
+  bool grow(int64_t bytes);
+  void shrink(int64_t bytes);
+  bool move_to(int64_t capacity);
+
+  const std::shared_ptr<BufferPool> pool_;
+  Block block_;
+  int64_t size_;
+  std::atomic<int> pins_ = 0;
+};
+
+}  // namespace kw

@@ -1,0 +1,7 @@
+#include "core/context.h"
+
+namespace kw {
+
+Buffer Context::scratch(int64_t bytes) const { return Buffer(memory_, bytes); }
+
+}  // namespace kw

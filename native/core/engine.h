@@ -1,0 +1,36 @@
+// The primitives on one thread pool: checks the arguments, then calls the chosen kernels.
+#pragma once
+
+#include <memory>
+
+#include "core/isa.h"
+
+namespace kw {
+
+// `_native.pyi` states what each primitive computes. They throw std::invalid_argument, OverBudget
+// or Stopped, and any number of threads may call them.
+class Engine {
+ public:
+  Engine(const Kernels& kernels, int threads, std::shared_ptr<BufferPool> memory);
+
+  int threads() const { return threads_.threads(); }
+
+  void copy(const View& src, const View& dst, const Cancel& cancel);
+  void scan(const View& src, const View& dst, int axis, const Cancel& cancel);
+  void select(const View& condition, const View& a, const View& b, const View& dst,
+              const Cancel& cancel);
+  void gemm(const View& a, const View& b, const View& dst, const Cancel& cancel);
+  void binary(const View& a, const View& b, const View& dst, BinaryOp op, const Cancel& cancel);
+  void softmax(const View& src, const View& dst, int axis, const Cancel& cancel);
+  void topk(const View& src, const View& values, const View& indices, int axis, bool largest,
+            const Cancel& cancel);
+
+ private:
+  Context context(const Cancel& cancel);
+
+  const Kernels& kernels_;
+  ThreadPool threads_;
+  const std::shared_ptr<BufferPool> memory_;
+};
+
+}  // namespace kw

@@ -1,0 +1,77 @@
+#include "core/pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+namespace kw::pages {
+namespace {
+
+constexpr int64_t kHugePage = 2 << 20;
+
+std::byte* map_anywhere(int64_t bytes) {
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return data == MAP_FAILED ? nullptr : static_cast<std::byte*>(data);
+}
+
+void prefer_huge_pages([[maybe_unused]] std::byte* data, [[maybe_unused]] int64_t bytes) {
+#ifdef __linux__
+  if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+int64_t size() { return sysconf(_SC_PAGESIZE); }
+
+std::byte* map(int64_t bytes) {
+  if (bytes < kHugePage) return map_anywhere(bytes);
+  std::byte* padded = map_anywhere(bytes + kHugePage);
+  if (!padded) return nullptr;
+  const int64_t before = -reinterpret_cast<uintptr_t>(padded) % kHugePage;
+  std::byte* data = padded + before;
+  unmap(padded, before);
+  unmap(data + bytes, kHugePage - before);
+  prefer_huge_pages(data, bytes);
+  return data;
+}
+
+void unmap(std::byte* data, int64_t bytes) {
+  if (bytes > 0) munmap(data, bytes);
+}
+
+#ifdef __linux__
+
+bool grow_in_place(std::byte* data, int64_t bytes, int64_t new_bytes) {
+  if (mremap(data, bytes, new_bytes, 0) == MAP_FAILED) return false;
+  prefer_huge_pages(data, new_bytes);
+  return true;
+}
+
+std::byte* grow_elsewhere(std::byte* data, int64_t bytes, int64_t new_bytes) {
+  std::byte* target = map(new_bytes);  // An aligned target keeps huge pages whole.
+  if (!target) return nullptr;
+  if (mremap(data, bytes, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, target) == MAP_FAILED) {
+    unmap(target, new_bytes);
+    return nullptr;
+  }
+  prefer_huge_pages(target, new_bytes);
+  return target;
+}
+
+#else
+
+bool grow_in_place(std::byte*, int64_t, int64_t) { return false; }
+
+std::byte* grow_elsewhere(std::byte* data, int64_t bytes, int64_t new_bytes) {
+  std::byte* target = map(new_bytes);
+  if (!target) return nullptr;
+  std::memcpy(target, data, bytes);
+  unmap(data, bytes);
+  return target;
+}
+
+#endif
+
+}  // namespace kw::pages

@@ -1,0 +1,51 @@
+// A parallel-for that any number of threads may call at once.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "core/cancel.h"
+
+namespace kw {
+
+// A borrowed `void(int64_t task, int worker)` callable.
+class TaskRef {
+ public:
+  template <class Body>
+  TaskRef(const Body& body)
+      : body_(&body), call_([](const void* erased, int64_t task, int worker) {
+          (*static_cast<const Body*>(erased))(task, worker);
+        }) {}
+
+  void operator()(int64_t task, int worker) const { call_(body_, task, worker); }
+
+ private:
+  const void* body_;
+  void (*call_)(const void*, int64_t, int);
+};
+
+// The caller works on its own loop, and up to `threads - 1` helpers join it while fewer than
+// `threads` threads are at work in all. Helpers start at first use, and again in a forked child.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int threads() const { return threads_; }
+
+  // See Context::parallel_for.
+  void run(int64_t tasks, int workers, TaskRef body, const Cancel& cancel);
+
+ private:
+  class Crew;
+  Crew& crew();
+
+  const int threads_;
+  std::atomic<Crew*> crew_ = nullptr;
+};
+
+// Lets another thread run. For the body of a wait that should be short.
+void yield_cpu();
+
+}  // namespace kw
