@@ -1,11 +1,270 @@
-#include <stdexcept>
+// The batched matrix product: chooses a method from the shape and layout of one matrix, cuts the
+// work into tasks, and adds up the slabs of a product that was cut along its depth.
+#include "kernels/gemm.h"
+
+#include <algorithm>
+#include <cstdlib>
 
 #include "kernels/kernels.h"
 
 namespace kw::KW_ISA {
+namespace {
 
-void gemm(const Context&, const View&, const View&, const View&) {
-  throw std::logic_error("gemm is not written yet");
+// Work is estimated in processor cycles, to within a small factor.
+constexpr double kCyclesPerWorker = 100e3;  // Less doesn't pay for waking a thread.
+constexpr double kCyclesPerTask = 500e3;    // Where small matrices are grouped.
+constexpr int64_t kTasksPerWorker = 4;
+
+constexpr int64_t kMaxSlabs = 64;
+constexpr int64_t kPartialSumBytes = 2 << 20;
+
+// The last two dimensions. A dimension of one counts as contiguous, whatever its stride.
+Matrix matrix_of(const View& view) {
+  const int row = view.rank - 2, column = view.rank - 1;
+  const auto step = [&](int d) {
+    return (view.shape[d] == 1 ? 1 : view.strides[d]) * view.item_size();
+  };
+  return {view.data, view.shape[row], view.shape[column], step(row), step(column)};
+}
+
+// The batch dimensions of `a`, `b` and `c`, as runs of evenly spaced matrices.
+class Batch {
+ public:
+  Batch(const View& a, const View& b, const View& c) : views_{a, b, c} {
+    for (View& view : views_) view.rank -= 2;
+    collapse(views_, 3);
+    // A short run would leave most of the tiny method's lanes empty.
+    const int64_t* shape = views_[0].shape;
+    if (run_length() < 32) {
+      const int longest = std::max_element(shape, shape + views_[0].rank) - shape;
+      for (View& view : views_) view = view.with_axis_last(longest);
+    }
+  }
+
+  int64_t runs() const { return views_[0].size(0, last()); }
+  int64_t run_length() const { return views_[0].shape[last()]; }
+  int64_t size() const { return views_[0].size(); }
+
+  // `count` products from number `first` on, all in one run. `product` is number 0.
+  Part part(const Product& product, int64_t first, int64_t count) const {
+    const int64_t item = views_[0].item_size();
+    int64_t offsets[3] = {};
+    for (int d = last(); d >= 0; first /= views_[0].shape[d--]) {
+      const int64_t index = first % views_[0].shape[d];
+      for (int i = 0; i < 3; ++i) offsets[i] += index * views_[i].strides[d] * item;
+    }
+    const Packing* packing = &packing_of(views_[0].dtype);
+    return {.first = {product.a.shifted(offsets[0]), product.b.shifted(offsets[1]),
+                      product.c.shifted(offsets[2])},
+            .count = count,
+            .a_step = views_[0].strides[last()] * item,
+            .b_step = views_[1].strides[last()] * item,
+            .c_step = views_[2].strides[last()] * item,
+            .input = packing,
+            .output = packing};
+  }
+
+ private:
+  int last() const { return views_[0].rank - 1; }
+
+  View views_[3];
+};
+
+double cycles_to_move(const Matrix& matrix, const Packing& packing) {
+  const double per_element = matrix.column_step == packing.item_size ? 0.15
+                             : matrix.row_step == packing.item_size  ? 0.5
+                                                                     : 2;
+  return per_element * matrix.rows * matrix.columns * packing.sum_size / 4;
+}
+
+double cycles_when_blocked(const Product& product, const Packing& packing) {
+  const int64_t lanes = kVectorBytes / packing.sum_size;
+  // A strip that is one vector wide waits for its own results.
+  const double vectors = std::max<double>(1.4, ceil_div(product.columns(), lanes));
+  return vectors / 2 * product.rows() * product.depth() + cycles_to_move(product.a, packing) +
+         cycles_to_move(product.b, packing) + cycles_to_move(product.c, packing);
+}
+
+struct Choice {
+  Method (*method)(DType, const Product&);
+  bool transposes;  // `cᵀ = bᵀ @ aᵀ` is the same product.
+};
+
+Choice choose(const Product& product, const Packing& packing) {
+  const int64_t lanes = kVectorBytes / packing.sum_size;
+  const double m = product.rows(), k = product.depth(), n = product.columns();
+  if (m * k * n <= 1000 && m * k + k * n + m * n <= 300) return {tiny_method, false};
+  for (const bool transposes : {m > n, m <= n}) {
+    const auto [a, b, c] = transposes ? product.transposed() : product;
+    if (a.rows > kFewRows || b.rows < 2 * lanes) continue;
+    if (b.row_step == packing.item_size) return {dot_method, transposes};
+    if (b.column_step == packing.item_size && b.columns >= 2 * lanes) {
+      return {scaled_rows_method, transposes};
+    }
+  }
+  return {blocked_method, cycles_when_blocked(product.transposed(), packing) <
+                              cycles_when_blocked(product, packing)};
+}
+
+// A deep product with a small result has too few tiles for the threads, so it is cut into slabs
+// along its depth. That changes the order of the sum, so only the shape may decide it.
+int64_t slab_depth(const Product& product, const Packing& packing) {
+  const int64_t least = std::max<int64_t>(2048, (1 << 17) / (product.rows() + product.columns()));
+  const int64_t row_bytes = round_up(product.columns() * packing.sum_size, kVectorBytes);
+  const int64_t slabs =
+      std::min({kMaxSlabs, product.depth() / least, kPartialSumBytes / product.rows() / row_bytes});
+  return slabs < 4 ? product.depth() : round_up(ceil_div(product.depth(), slabs), kCacheLine);
+}
+
+// Adds the later slabs of one product's partial sums to the first, in order.
+template <class Sum>
+void add_slabs(std::byte* sums, int64_t slabs, int64_t slab_bytes) {
+  using V = Vec<Sum>;
+  for (int64_t slab = 1; slab < slabs; ++slab) {
+    for (int64_t i = 0; i < slab_bytes; i += sizeof(V)) {
+      store(sums + i, load<V>(sums + i) + load<V>(sums + slab * slab_bytes + i));
+    }
+  }
+}
+
+// The tasks of one call.
+class Schedule {
+ public:
+  Schedule(const Context& context, DType dtype, const Batch& batch, const Product& product,
+           const Method& method)
+      : context_(context),
+        dtype_(dtype),
+        packing_(packing_of(dtype)),
+        batch_(batch),
+        product_(product),
+        method_(method),
+        cycles_each_(cycles_when_blocked(product, packing_)),
+        workers_(std::clamp<double>(cycles_each_ * batch.size() / kCyclesPerWorker, 1,
+                                    context.threads())),
+        wanted_tasks_(workers_ == 1 ? 1 : workers_ * kTasksPerWorker),
+        scratch_step_(round_up(method.scratch_bytes, kCacheLine)),
+        scratch_(context.scratch(workers_ * scratch_step_)) {}
+
+  void run() {
+    const int64_t depth = slab_depth(product_, packing_);
+    depth < product_.depth() ? run_in_slabs(depth) : run_whole();
+  }
+
+ private:
+  // How the result of one product is cut up.
+  struct Tiles {
+    int64_t rows, columns;  // Of one tile.
+    int64_t down, across;
+
+    int64_t count() const { return down * across; }
+  };
+
+  Tiles tiles_for(int64_t products) const {
+    const int64_t m = product_.rows(), n = product_.columns();
+    int64_t rows = even_piece(m, method_.max_rows, method_.row_grain);
+    int64_t columns = even_piece(n, method_.max_columns, method_.column_grain);
+    // Halving the longer side keeps what each task reads the smallest.
+    while (products * ceil_div(m, rows) * ceil_div(n, columns) < wanted_tasks_) {
+      const bool rows_can = rows > method_.row_grain, columns_can = columns > method_.column_grain;
+      if (!rows_can && !columns_can) break;
+      if (rows_can && (rows > columns || !columns_can)) {
+        rows = round_up(rows / 2, method_.row_grain);
+      } else {
+        columns = round_up(columns / 2, method_.column_grain);
+      }
+    }
+    return {rows, columns, ceil_div(m, rows), ceil_div(n, columns)};
+  }
+
+  void multiply_tile(Part part, const Tiles& tiles, int64_t tile, int worker) const {
+    const int64_t row = tile / tiles.across * tiles.rows;
+    const int64_t column = tile % tiles.across * tiles.columns;
+    auto& [a, b, c] = part.first;
+    a = a.row_range(row, tiles.rows);
+    b = b.column_range(column, tiles.columns);
+    c = c.row_range(row, tiles.rows).column_range(column, tiles.columns);
+    method_.multiply(context_, part, scratch_.data() + worker * scratch_step_);
+  }
+
+  void run_whole() const {
+    const Tiles tiles = tiles_for(batch_.size());
+    const int64_t length = batch_.run_length();
+    const double most =
+        std::min<double>(kCyclesPerTask / cycles_each_, batch_.size() / wanted_tasks_);
+    const int64_t group = round_up(std::clamp<int64_t>(most, 1, length), method_.batch_grain);
+    const int64_t groups = ceil_div(length, group);
+    const int64_t tasks = batch_.runs() * groups * tiles.count();
+    context_.parallel_for(tasks, workers_, [&](int64_t task, int worker) {
+      const int64_t run = task / tiles.count() / groups;
+      const int64_t first = task / tiles.count() % groups * group;
+      const Part part =
+          batch_.part(product_, run * length + first, std::min(group, length - first));
+      multiply_tile(part, tiles, task % tiles.count(), worker);
+    });
+  }
+
+  // Takes as many products at a time as have room for their partial sums.
+  void run_in_slabs(int64_t depth) const {
+    const int64_t m = product_.rows(), n = product_.columns();
+    const int64_t slabs = ceil_div(product_.depth(), depth);
+    const int64_t row_step = round_up(n * packing_.sum_size, kVectorBytes);
+    const int64_t slab_bytes = round_up(m * row_step, kCacheLine);
+    const int64_t most =
+        std::clamp<int64_t>(kPartialSumBytes / slab_bytes / slabs, 1, batch_.size());
+    const Buffer sums = context_.scratch(most * slabs * slab_bytes);
+    const auto add = visit_factor(dtype_, []<class T>() { return add_slabs<SumOf<T>>; });
+
+    for (int64_t first = 0; first < batch_.size(); first += most) {
+      const int64_t products = std::min(most, batch_.size() - first);
+      const Tiles tiles = tiles_for(products * slabs);
+      const int64_t tasks = products * slabs * tiles.count();
+      context_.parallel_for(tasks, workers_, [&](int64_t task, int worker) {
+        const int64_t slab = task / tiles.count(), start = slab % slabs * depth;
+        Part part = batch_.part(product_, first + slab / slabs, 1);
+        part.first = {part.first.a.column_range(start, depth),
+                      part.first.b.row_range(start, depth),
+                      {sums.data() + slab * slab_bytes, m, n, row_step, packing_.sum_size}};
+        part.output = packing_.of_sums;
+        multiply_tile(part, tiles, task % tiles.count(), worker);
+      });
+      context_.parallel_for(products, workers_, [&](int64_t i, int) {
+        std::byte* total = sums.data() + i * slabs * slab_bytes;
+        add(total, slabs, slab_bytes);
+        packing_.unpack(total, row_step, batch_.part(product_, first + i, 1).first.c);
+      });
+    }
+  }
+
+  const Context& context_;
+  const DType dtype_;
+  const Packing& packing_;
+  const Batch& batch_;
+  const Product product_;
+  const Method method_;
+  const double cycles_each_;
+  const int workers_;
+  const int64_t wanted_tasks_;
+  const int64_t scratch_step_;
+  const Buffer scratch_;
+};
+
+void fill_with_zeros(const Context& context, const View& dst) {
+  constexpr int64_t kChunk = 1 << 20;
+  const int64_t bytes = dst.size() * dst.item_size();
+  context.parallel_for(ceil_div(bytes, kChunk), context.threads(), [&](int64_t task, int) {
+    std::memset(dst.data + task * kChunk, 0, std::min(kChunk, bytes - task * kChunk));
+  });
+}
+
+}  // namespace
+
+void gemm(const Context& context, const View& a, const View& b, const View& dst) {
+  Product product = {matrix_of(a), matrix_of(b), matrix_of(dst)};
+  if (product.depth() == 0) return fill_with_zeros(context, dst);
+  const Choice choice = choose(product, packing_of(dst.dtype));
+  if (choice.transposes) product = product.transposed();
+  const Batch batch = choice.transposes ? Batch(b, a, dst) : Batch(a, b, dst);
+  Schedule(context, dst.dtype, batch, product, choice.method(dst.dtype, product)).run();
 }
 
 }  // namespace kw::KW_ISA

@@ -1,0 +1,168 @@
+// Products with a few rows, such as a query against a table. Reading `b` is all the work, so it is
+// read once, in place and in the order in which it lies: as rows to scale and add up, or as columns
+// to take dot products with.
+#include <algorithm>
+#include <array>
+
+#include "kernels/gemm.h"
+#include "kernels/gemm_vectors.h"
+
+namespace kw::KW_ISA {
+namespace {
+
+// Of each row of `a` and of `c`, this much is in scratch at a time.
+constexpr int64_t kRowBytes = 8 << 10;
+constexpr int64_t kRowStep = kRowBytes + kCacheLine;
+constexpr int64_t kScratchBytes = 2 * kFewRows * kRowStep;
+// How far ahead of its use `b` is asked for: enough to cover the latency of main memory.
+constexpr int64_t kPrefetchBytes = 4 << 10;
+
+// Adds `a @ b` to `sums`. Both `a` and `sums` are in scratch.
+using AddProduct = void (*)(const std::byte* a, const Matrix& b, std::byte* sums);
+
+template <class T, int kRows, int kDepth>
+KW_INLINE void add_scaled_group(const std::byte* a, const Matrix& b, const std::byte* first,
+                                int64_t ahead, std::byte* sums) {
+  using Sum = SumOf<T>;
+  using V = Vec<Sum>;
+  V scales[kRows][kDepth];
+  for (int i = 0; i < kRows; ++i) {
+    for (int p = 0; p < kDepth; ++p) {
+      scales[i][p] = splat<V>(load<Sum>(a + i * kRowStep + p * sizeof(Sum)));
+    }
+  }
+  const auto add_at = [&](int64_t j, auto read) __attribute__((always_inline)) {
+    V totals[kRows] = {};
+#pragma GCC unroll 8
+    for (int p = 0; p < kDepth; ++p) {
+      const V factors = read(first + p * b.row_step + j * int64_t{sizeof(T)});
+#pragma GCC unroll 4
+      for (int i = 0; i < kRows; ++i) totals[i] = fma(scales[i][p], factors, totals[i]);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < kRows; ++i) {
+      std::byte* target = sums + i * kRowStep + j * sizeof(Sum);
+      store(target, load<V>(target) + totals[i]);
+    }
+  };
+  const int64_t rest = b.columns % kLanes<Sum>, whole = b.columns - rest;
+  for (int64_t j = 0; j < whole; j += kLanes<Sum>) {
+    add_at(j, [&](const std::byte* from) {
+      prefetch_at(from, ahead);
+      return load_as<V, T>(from);
+    });
+  }
+  if (rest) add_at(whole, [&](const std::byte* from) { return load_few_as<V, T>(from, rest); });
+}
+
+template <class T, int kRows>
+void add_scaled_rows(const std::byte* a, const Matrix& matrix, std::byte* sums) {
+  constexpr int kDepth = kRows == 1 ? 8 : 4;  // The scales of a group stay in registers.
+  const Matrix b = matrix;
+  const int64_t ahead =
+      round_up(ceil_div(kPrefetchBytes, b.columns * sizeof(T)), kDepth) * b.row_step;
+  int64_t p = 0;
+  for (; p + kDepth <= b.rows; p += kDepth) {
+    add_scaled_group<T, kRows, kDepth>(a + p * sizeof(SumOf<T>), b, b.at(p, 0), ahead, sums);
+  }
+  for (; p < b.rows; ++p) {
+    add_scaled_group<T, kRows, 1>(a + p * sizeof(SumOf<T>), b, b.at(p, 0), ahead, sums);
+  }
+}
+
+template <class T, int kRows>
+void add_dot_products(const std::byte* a, const Matrix& matrix, std::byte* sums) {
+  using Sum = SumOf<T>;
+  using V = Vec<Sum>;
+  constexpr int kColumns = kRows <= 2 ? 4 : 2;  // With their sums, they must fit in registers.
+  const Matrix b = matrix;
+  const int64_t ahead =
+      round_up(ceil_div(kPrefetchBytes, b.rows * sizeof(T)), kColumns) * b.column_step;
+  const int64_t rest = b.rows % kLanes<Sum>, whole = b.rows - rest;
+  for (int64_t first = 0; first < b.columns; first += kColumns) {
+    // Past the end the last column is repeated, into the padding of `sums`.
+    const std::byte* columns[kColumns];
+    for (int j = 0; j < kColumns; ++j) columns[j] = b.at(0, std::min(first + j, b.columns - 1));
+    V totals[kRows][kColumns] = {};
+    const auto add_at = [&](int64_t p, auto read) __attribute__((always_inline)) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kColumns; ++j) {
+        const V factors = read(columns[j] + p * sizeof(T));
+#pragma GCC unroll 4
+        for (int i = 0; i < kRows; ++i) {
+          totals[i][j] = fma(load<V>(a + i * kRowStep + p * sizeof(Sum)), factors, totals[i][j]);
+        }
+      }
+    };
+    for (int64_t p = 0; p < whole; p += kLanes<Sum>) {
+      add_at(p, [&](const std::byte* from) {
+        prefetch_at(from, ahead);
+        return load_as<V, T>(from);
+      });
+    }
+    if (rest) add_at(whole, [&](const std::byte* from) { return load_few_as<V, T>(from, rest); });
+#pragma GCC unroll 4
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kColumns; ++j) {
+        std::byte* target = sums + i * kRowStep + (first + j) * sizeof(Sum);
+        store(target, load<Sum>(target) + sum_of_lanes(totals[i][j]));
+      }
+    }
+  }
+}
+
+void multiply_with(AddProduct add_product, const Context& context, const Part& part,
+                   std::byte* scratch) {
+  const int64_t depth = part.first.depth(), chunk = kRowBytes / part.input->sum_size;
+  const int64_t sums_bytes = round_up(part.first.columns() * part.input->sum_size, kCacheLine);
+  std::byte* sums = scratch + kFewRows * kRowStep;
+  for (int64_t i = 0; i < part.count; ++i) {
+    const auto [a, b, c] = part[i];
+    for (int64_t row = 0; row < c.rows; ++row) std::memset(sums + row * kRowStep, 0, sums_bytes);
+    for (int64_t done = 0; done < depth; done += chunk) {
+      if (done > 0) context.throw_if_stopped();
+      part.input->pack(a.column_range(done, chunk), scratch, kRowStep);
+      add_product(scratch, b.row_range(done, chunk), sums);
+    }
+    part.output->unpack(sums, kRowStep, c);
+  }
+}
+
+template <class T>
+void multiply_by_scaled_rows(const Context& context, const Part& part, std::byte* scratch) {
+  static constexpr std::array kByRows = {add_scaled_rows<T, 1>, add_scaled_rows<T, 2>,
+                                         add_scaled_rows<T, 3>, add_scaled_rows<T, kFewRows>};
+  multiply_with(kByRows[part.first.rows() - 1], context, part, scratch);
+}
+
+template <class T>
+void multiply_by_dots(const Context& context, const Part& part, std::byte* scratch) {
+  static constexpr std::array kByRows = {add_dot_products<T, 1>, add_dot_products<T, 2>,
+                                         add_dot_products<T, 3>, add_dot_products<T, kFewRows>};
+  multiply_with(kByRows[part.first.rows() - 1], context, part, scratch);
+}
+
+}  // namespace
+
+Method scaled_rows_method(DType dtype, const Product&) {
+  const Packing& packing = packing_of(dtype);
+  return {.multiply = visit_factor(dtype, []<class T>() { return multiply_by_scaled_rows<T>; }),
+          .scratch_bytes = kScratchBytes,
+          .max_rows = kFewRows,
+          .max_columns = kRowBytes / packing.sum_size,
+          .row_grain = kFewRows,
+          .column_grain = 8 * kCacheLine / packing.sum_size};
+}
+
+Method dot_method(DType dtype, const Product&) {
+  const Packing& packing = packing_of(dtype);
+  return {.multiply = visit_factor(dtype, []<class T>() { return multiply_by_dots<T>; }),
+          .scratch_bytes = kScratchBytes,
+          .max_rows = kFewRows,
+          .max_columns = kRowBytes / packing.sum_size,
+          .row_grain = kFewRows,
+          .column_grain = kCacheLine / packing.sum_size};
+}
+
+}  // namespace kw::KW_ISA
