@@ -1,0 +1,243 @@
+"""The device interface on Vulkan: shaders where they apply, and the CPU's kernels elsewhere."""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from kernelwire.dtypes import FLOAT64, UINT8, DType, Shape
+from kernelwire.errors import DataLoss, ResourceExhausted
+from kernelwire_server._native import Cancel
+from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.devices.device import BinaryOp
+from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.devices.vulkan.kernels import Kernels
+from kernelwire_server.devices.vulkan.layout import Unsupported
+from kernelwire_server.devices.vulkan.memory import Memory, Storage, size_class, texture_extent
+from kernelwire_server.devices.vulkan.queue import Queue, data_loss, round_up
+from kernelwire_server.devices.vulkan.transfer import Transfer
+
+DEFAULT_MEMORY_LIMIT = 4 << 30
+"""wgpu does not say how much memory an adapter has."""
+
+POOL_IDLE_SECONDS = 5
+
+
+class Context:
+    """One opening of the adapter. When it is lost its tensors go with it, and another is opened."""
+
+    def __init__(self, cpu: Cpu, memory_limit: int | None, timed: bool) -> None:
+        self.queue = Queue(timed)
+        if memory_limit is None:
+            memory_limit = DEFAULT_MEMORY_LIMIT
+            if self.queue.info["adapter_type"] != "DiscreteGPU":  # Its memory is the host's.
+                memory_limit = min(memory_limit, cpu.pool.limit // 2)
+        self.memory = Memory(self.queue, memory_limit)
+        self.kernels = Kernels(self.queue, self.memory)
+        self.transfer = Transfer(cpu, self.queue, self.kernels)
+
+
+class Vulkan:
+    """`timed` adds each submission's time on the device to `device_seconds`, for benchmarks."""
+
+    name = "vulkan"
+
+    def __init__(self, cpu: Cpu, memory_limit: int | None, timed: bool = False) -> None:
+        self._cpu = cpu
+        self._timed = timed
+        self._context = Context(cpu, memory_limit, timed)
+        self._reopening = threading.Lock()
+        self._counting = threading.Lock()
+        self._shader_runs: Counter[str] = Counter()
+        self._cpu_fallbacks: Counter[str] = Counter()
+        self._closed = threading.Event()
+        threading.Thread(target=self._trim, name="kernelwire-vulkan-pool", daemon=True).start()
+
+    @property
+    def adapter(self) -> str:
+        info = self._context.queue.info
+        return f"{info['device']}, software" if self.is_software else str(info["device"])
+
+    @property
+    def is_software(self) -> bool:
+        return bool(self._context.queue.info["adapter_type"] == "CPU")
+
+    @property
+    def memory_limit(self) -> int:
+        return self._context.memory.limit
+
+    @property
+    def memory_in_use(self) -> int:
+        return 0 if self._context.queue.lost else self._context.memory.in_use
+
+    @property
+    def shader_runs(self) -> Mapping[str, int]:
+        with self._counting:
+            return self._shader_runs.copy()
+
+    @property
+    def cpu_fallbacks(self) -> Mapping[str, int]:
+        with self._counting:
+            return self._cpu_fallbacks.copy()
+
+    @property
+    def pipelines(self) -> int:
+        return len(self._context.kernels.pipelines)
+
+    @property
+    def submissions(self) -> int:
+        return self._context.queue.submissions
+
+    @property
+    def device_seconds(self) -> float:
+        return self._context.queue.device_seconds
+
+    def close(self) -> None:
+        with self._reopening:
+            self._closed.set()
+            self._context.queue.close()
+
+    def allocate(self, dtype: DType, shape: Shape, texture: bool = False) -> Storage:
+        memory = self._working_context().memory
+        if texture:
+            return memory.texture(dtype, shape)
+        return memory.buffer(math.prod(shape) * dtype.itemsize)
+
+    def fits_texture(self, dtype: DType, shape: Shape) -> bool:
+        deepest = min(self._context.queue.limits["max-texture-dimension-3d"], 2048)
+        return texture_extent(dtype, shape)[2] <= deepest
+
+    def resize(self, storage: Storage, nbytes: int) -> Storage:
+        kept = storage.nbytes
+        if nbytes <= kept:
+            storage.nbytes = nbytes
+            if storage.block.capacity > 2 * size_class(nbytes):
+                with suppress(ResourceExhausted, DataLoss):  # Shrinking never fails.
+                    return self._moved(storage, nbytes)
+            return storage
+
+        context = self._context_of(storage)
+        if nbytes > storage.block.capacity:
+            try:  # Room to spare makes appends take amortised constant time.
+                storage = self._moved(storage, max(nbytes, kept * 3 // 2))
+            except ResourceExhausted:
+                storage = self._moved(storage, nbytes)
+        # Whole words are cleared by a command, and the bytes before the first by a shader.
+        word = round_up(kept, 4)
+        if kept < word:
+            zeros = contiguous(np.zeros(4, UINT8), UINT8, (word - kept,))
+            context.transfer.upload(zeros, zeros._replace(storage=storage, offset=kept), Cancel())
+        if word < nbytes:
+            context.queue.record("clear", storage.block.number, word, round_up(nbytes, 4) - word)
+        storage.nbytes = nbytes
+        return storage
+
+    def upload(self, host: View, dst: View, cancel: Cancel) -> None:
+        context = self._context_of(dst.storage)
+        if dst.size:
+            context.transfer.upload(host, dst, cancel)
+
+    def download(self, src: View, host: View, cancel: Cancel) -> None:
+        context = self._context_of(src.storage)
+        if src.size:
+            context.transfer.download(src, host, cancel)
+
+    def finish(self, cancel: Cancel) -> None:
+        self._context.queue.finish(cancel)
+
+    def copy(self, src: View, dst: View, cancel: Cancel) -> None:
+        self._run("copy", [src], [dst], cancel)
+
+    def scan(self, src: View, dst: View, axis: int, cancel: Cancel) -> None:
+        self._run("scan", [src], [dst], cancel, axis)
+
+    def select(self, condition: View, a: View, b: View, dst: View, cancel: Cancel) -> None:
+        self._run("select", [condition, a, b], [dst], cancel)
+
+    def gemm(self, a: View, b: View, dst: View, cancel: Cancel) -> None:
+        self._run("gemm", [a, b], [dst], cancel)
+
+    def binary(self, a: View, b: View, dst: View, op: BinaryOp, cancel: Cancel) -> None:
+        self._run("binary", [a, b], [dst], cancel, op)
+
+    def softmax(self, src: View, dst: View, axis: int, cancel: Cancel) -> None:
+        self._run("softmax", [src], [dst], cancel, axis)
+
+    def topk(
+        self, src: View, values: View, indices: View, axis: int, largest: bool, cancel: Cancel
+    ) -> None:
+        self._run("topk", [src], [values, indices], cancel, axis, largest)
+
+    def _run(
+        self, primitive: str, sources: list[View], outputs: list[View], cancel: Cancel, *rest: Any
+    ) -> None:
+        views = sources + outputs
+        context = self._context_of(*(view.storage for view in views))
+        if outputs[0].size == 0:
+            return
+        try:
+            getattr(context.kernels, primitive)(*views, *rest, cancel)
+            counts = self._shader_runs
+        except Unsupported:
+            results = [self._on_host(view.dtype, view.shape) for view in outputs]
+            operands = [self._downloaded(view, cancel) for view in sources]
+            getattr(self._cpu, primitive)(*operands, *results, *rest, cancel)
+            for result, output in zip(results, outputs, strict=True):
+                self.upload(result, output, cancel)
+            counts = self._cpu_fallbacks
+        with self._counting:
+            counts[_counter_key(primitive, views)] += 1
+
+    def _on_host(self, dtype: DType, shape: Shape) -> View:
+        return contiguous(self._cpu.allocate(dtype, shape), dtype, shape)
+
+    def _downloaded(self, view: View, cancel: Cancel) -> View:
+        """A CPU copy in which broadcast dimensions still take no room."""
+        sizes = zip(view.shape, view.strides, strict=True)
+        shape = tuple(size if stride else min(size, 1) for size, stride in sizes)
+        host = self._on_host(view.dtype, shape)
+        self.download(view._replace(shape=shape), host, cancel)
+        return host.broadcast(view.shape)
+
+    def _moved(self, storage: Storage, room: int) -> Storage:
+        context = self._context_of(storage)
+        moved = context.memory.buffer(room)
+        moved.nbytes = storage.nbytes
+        size = round_up(storage.nbytes, 4)
+        context.queue.record("copy", storage.block.number, moved.block.number, size)
+        return moved
+
+    def _context_of(self, *storages: Storage) -> Context:
+        context = self._context
+        if context.queue.lost or any(storage.queue is not context.queue for storage in storages):
+            raise data_loss()
+        return context
+
+    def _working_context(self) -> Context:
+        if self._context.queue.lost:
+            with self._reopening:
+                if self._closed.is_set():
+                    raise data_loss()
+                if self._context.queue.lost:
+                    self._context.queue.close()
+                    self._context = Context(self._cpu, self.memory_limit, self._timed)
+        return self._context
+
+    def _trim(self) -> None:
+        while not self._closed.wait(POOL_IDLE_SECONDS):
+            with suppress(DataLoss):
+                self._context.memory.trim(POOL_IDLE_SECONDS)
+
+
+def _counter_key(primitive: str, views: Sequence[View]) -> str:
+    """As `select/float32` or `copy/int8/texture`."""
+    dtypes = [view.dtype for view in (views[1:] if primitive == "select" else views)]
+    if primitive == "copy" and dtypes[0] != dtypes[1]:
+        primitive = "cast"
+    dtype = FLOAT64 if FLOAT64 in dtypes else dtypes[0]
+    texture = "/texture" if any(view.storage.texture for view in views) else ""
+    return f"{primitive}/{dtype.name}{texture}"
