@@ -30,6 +30,7 @@ class Context {
 
   // Uninitialised, 64-byte aligned and charged to the budget. Throws OverBudget.
   Buffer scratch(int64_t bytes) const;
+  const std::shared_ptr<BufferPool>& memory() const { return memory_; }
 
  private:
   ThreadPool& threads_;

@@ -21,6 +21,14 @@ bool View::is_contiguous() const {
   return true;
 }
 
+View View::contiguous_at(std::byte* memory) const {
+  View other = *this;
+  other.data = memory;
+  int64_t stride = 1;
+  for (int d = rank - 1; d >= 0; stride *= shape[d--]) other.strides[d] = stride;
+  return other;
+}
+
 View View::with_axis_last(int axis) const {
   View moved = *this;
   std::rotate(moved.shape + axis, moved.shape + axis + 1, moved.shape + rank);

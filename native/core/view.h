@@ -23,6 +23,8 @@ struct View {
   // The product of the sizes of dimensions `first` to `last - 1`.
   int64_t size(int first, int last) const;
   bool is_contiguous() const;
+  // A row-major view of the same dtype and shape on other memory.
+  View contiguous_at(std::byte* memory) const;
   // The same elements with dimension `axis` moved to the end.
   View with_axis_last(int axis) const;
 };

@@ -124,6 +124,26 @@ KW_INLINE auto shuffle(V a, V b) {
   }(std::make_integer_sequence<int, N ? N : kLanesOf<V>>());
 }
 
+// Bit `i` is set if lane `i` of a comparison's result is true.
+template <class V>
+KW_INLINE uint64_t lane_mask(V truths) {
+  [[maybe_unused]] constexpr size_t kSize = sizeof(LaneOf<V>);
+#if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64 && kSize == 4) return _mm512_movepi32_mask(__m512i(truths));
+  if constexpr (sizeof(V) == 64 && kSize == 8) return _mm512_movepi64_mask(__m512i(truths));
+#endif
+#if defined(__AVX2__)
+  if constexpr (sizeof(V) == 32 && kSize == 4) return _mm256_movemask_ps(__m256(truths));
+  if constexpr (sizeof(V) == 32 && kSize == 8) return _mm256_movemask_pd(__m256d(truths));
+#elif defined(__x86_64__)
+  if constexpr (sizeof(V) == 16 && kSize == 4) return _mm_movemask_ps(__m128(truths));
+  if constexpr (sizeof(V) == 16 && kSize == 8) return _mm_movemask_pd(__m128d(truths));
+#endif
+  uint64_t mask = 0;
+  for (int i = 0; i < kLanesOf<V>; ++i) mask |= truths[i] & (uint64_t{1} << i);
+  return mask;
+}
+
 // Each lane converted as by static_cast.
 template <class To, class V>
 KW_INLINE Vec<To, kLanesOf<V>> convert(V value) {

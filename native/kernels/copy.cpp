@@ -1,0 +1,70 @@
+// The strided copy with cast, which every slicing operator is.
+#include <algorithm>
+
+#include "kernels/elementwise.h"
+#include "kernels/kernels.h"
+#include "kernels/split.h"
+#include "kernels/transpose.h"
+
+namespace kw::KW_ISA {
+namespace {
+
+// Reorders and reverses the dimensions of both views so that `dst` is written in address order.
+void follow_destination(View& src, View& dst) {
+  for (int d = 0; d < dst.rank; ++d) {
+    if (dst.strides[d] < 0) {
+      for (View* view : {&src, &dst}) {
+        view->data += (view->shape[d] - 1) * view->strides[d] * view->item_size();
+        view->strides[d] = -view->strides[d];
+      }
+    }
+    for (int i = d; i > 0 && dst.strides[i - 1] < dst.strides[i]; --i) {
+      for (View* view : {&src, &dst}) {
+        std::swap(view->shape[i - 1], view->shape[i]);
+        std::swap(view->strides[i - 1], view->strides[i]);
+      }
+    }
+  }
+}
+
+void gather(const Context& context, const View& src, const View& dst) {
+  const Strided elements(src);
+  const int64_t size = dst.item_size();
+  Split(context, dst.size(), elements.cost() + size, kCacheLine)
+      .run([&](int64_t begin, int64_t end, int) {
+        elements.gather(begin, end - begin, dst.data + begin * size);
+      });
+}
+
+void scatter(const Context& context, const View& src, const View& dst) {
+  const Source source(context, src, dst.dtype);
+  const Strided elements(dst);
+  const bool stream = worth_streaming(dst.size() * dst.item_size());
+  Split(context, dst.size(), source.cost() + elements.cost(), source.block())
+      .run([&](int64_t begin, int64_t end, int) {
+        Reader reader(source);
+        for (int64_t first = begin; first < end; first += source.block()) {
+          const int64_t count = std::min(source.block(), end - first);
+          elements.scatter(first, count, reader.read(first, count), stream);
+        }
+        if (stream) finish_streaming();
+      });
+}
+
+}  // namespace
+
+void copy(const Context& context, const View& any_src, const View& any_dst) {
+  View views[] = {any_src, any_dst};
+  auto& [src, dst] = views;
+  follow_destination(src, dst);
+  collapse(views, 2);
+  if (dst.strides[dst.rank - 1] == 1 && is_transposed(src)) return transpose(context, src, dst);
+  if (!dst.is_contiguous()) return scatter(context, src, dst);
+  if (src.dtype == dst.dtype && !worth_streaming(dst.size() * dst.item_size())) {
+    return gather(context, src, dst);
+  }
+  const Source source(context, src);
+  map_elements(context, cast_loop(src.dtype, dst.dtype), {&source}, dst);
+}
+
+}  // namespace kw::KW_ISA

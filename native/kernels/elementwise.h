@@ -1,0 +1,14 @@
+// Runs a loop over whole tensors, on as many threads as their size deserves.
+#pragma once
+
+#include <initializer_list>
+
+#include "kernels/source.h"
+
+namespace kw::KW_ISA {
+
+// There is a source for each of the loop's inputs, and `dst` is contiguous.
+void map_elements(const Context& context, const Loop& loop,
+                  std::initializer_list<const Source*> sources, const View& dst);
+
+}  // namespace kw::KW_ISA
