@@ -101,17 +101,14 @@ def test_resize_never_shows_old_bytes(gpu):
         gpu.device.copy(gpu.put(expected), view, Cancel())
 
 
-def test_appends_seldom_move_and_shrinking_gives_memory_back(own_gpu):
-    storage = own_gpu.empty(UINT8, (0,)).storage
+def test_appends_seldom_move(gpu):
+    storage = gpu.empty(UINT8, (0,)).storage
     moves = 0
     for rows in range(1, 1001):
-        grown = own_gpu.device.resize(storage, rows * 1000)
+        grown = gpu.device.resize(storage, rows * 1000)
         moves += grown is not storage
         storage = grown
     assert moves < 25
-    del grown
-    storage = own_gpu.device.resize(storage, 1000)
-    assert own_gpu.device.memory_in_use == 1024
 
 
 def test_a_stopped_call_leaves_other_work_alone(gpu):

@@ -3,21 +3,21 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from kernelwire.dtypes import FLOAT64, UINT8, DType, Shape
-from kernelwire.errors import DataLoss, ResourceExhausted
+from kernelwire.errors import DataLoss, FailedPrecondition, ResourceExhausted
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.device import BinaryOp
 from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.devices.vulkan.kernels import Kernels
 from kernelwire_server.devices.vulkan.layout import Unsupported
-from kernelwire_server.devices.vulkan.memory import Memory, Storage, size_class, texture_extent
+from kernelwire_server.devices.vulkan.memory import Memory, Storage, texture_extent
 from kernelwire_server.devices.vulkan.queue import Queue, data_loss, round_up
 from kernelwire_server.devices.vulkan.transfer import Transfer
 
@@ -30,8 +30,8 @@ POOL_IDLE_SECONDS = 5
 class Context:
     """One opening of the adapter. When it is lost its tensors go with it, and another is opened."""
 
-    def __init__(self, cpu: Cpu, memory_limit: int | None, timed: bool) -> None:
-        self.queue = Queue(timed)
+    def __init__(self, cpu: Cpu, memory_limit: int | None) -> None:
+        self.queue = Queue()
         if memory_limit is None:
             memory_limit = DEFAULT_MEMORY_LIMIT
             if self.queue.info["adapter_type"] != "DiscreteGPU":  # Its memory is the host's.
@@ -42,14 +42,12 @@ class Context:
 
 
 class Vulkan:
-    """`timed` adds each submission's time on the device to `device_seconds`, for benchmarks."""
-
     name = "vulkan"
 
-    def __init__(self, cpu: Cpu, memory_limit: int | None, timed: bool = False) -> None:
+    def __init__(self, cpu: Cpu, memory_limit: int | None) -> None:
         self._cpu = cpu
-        self._timed = timed
-        self._context = Context(cpu, memory_limit, timed)
+        self._context = Context(cpu, memory_limit)
+        self.memory_limit = self._context.memory.limit
         self._reopening = threading.Lock()
         self._counting = threading.Lock()
         self._shader_runs: Counter[str] = Counter()
@@ -65,10 +63,6 @@ class Vulkan:
     @property
     def is_software(self) -> bool:
         return bool(self._context.queue.info["adapter_type"] == "CPU")
-
-    @property
-    def memory_limit(self) -> int:
-        return self._context.memory.limit
 
     @property
     def memory_in_use(self) -> int:
@@ -92,9 +86,19 @@ class Vulkan:
     def submissions(self) -> int:
         return self._context.queue.submissions
 
-    @property
-    def device_seconds(self) -> float:
-        return self._context.queue.device_seconds
+    def device_seconds(self, call: Callable[[], object]) -> float:
+        """By the GPU's own clock, how long the work submitted during `call` took."""
+        queue = self._context.queue
+        if not queue.info["timestamps"]:
+            raise FailedPrecondition(f"{self.adapter} has no timestamp queries")
+        queue.finish(Cancel())
+        queue.timed, queue.device_seconds = True, 0.0
+        try:
+            call()
+            queue.finish(Cancel())
+        finally:
+            queue.timed = False
+        return queue.device_seconds
 
     def close(self) -> None:
         with self._reopening:
@@ -115,19 +119,18 @@ class Vulkan:
         kept = storage.nbytes
         if nbytes <= kept:
             storage.nbytes = nbytes
-            if storage.block.capacity > 2 * size_class(nbytes):
-                with suppress(ResourceExhausted, DataLoss):  # Shrinking never fails.
-                    return self._moved(storage, nbytes)
             return storage
 
         context = self._context_of(storage)
+        word = round_up(kept, 4)
         if nbytes > storage.block.capacity:
             try:  # Room to spare makes appends take amortised constant time.
-                storage = self._moved(storage, max(nbytes, kept * 3 // 2))
+                moved = context.memory.buffer(max(nbytes, kept * 3 // 2))
             except ResourceExhausted:
-                storage = self._moved(storage, nbytes)
+                moved = context.memory.buffer(nbytes)
+            context.queue.record("copy", storage.block.number, moved.block.number, word)
+            storage = moved
         # Whole words are cleared by a command, and the bytes before the first by a shader.
-        word = round_up(kept, 4)
         if kept < word:
             zeros = contiguous(np.zeros(4, UINT8), UINT8, (word - kept,))
             context.transfer.upload(zeros, zeros._replace(storage=storage, offset=kept), Cancel())
@@ -203,14 +206,6 @@ class Vulkan:
         self.download(view._replace(shape=shape), host, cancel)
         return host.broadcast(view.shape)
 
-    def _moved(self, storage: Storage, room: int) -> Storage:
-        context = self._context_of(storage)
-        moved = context.memory.buffer(room)
-        moved.nbytes = storage.nbytes
-        size = round_up(storage.nbytes, 4)
-        context.queue.record("copy", storage.block.number, moved.block.number, size)
-        return moved
-
     def _context_of(self, *storages: Storage) -> Context:
         context = self._context
         if context.queue.lost or any(storage.queue is not context.queue for storage in storages):
@@ -224,7 +219,7 @@ class Vulkan:
                     raise data_loss()
                 if self._context.queue.lost:
                     self._context.queue.close()
-                    self._context = Context(self._cpu, self.memory_limit, self._timed)
+                    self._context = Context(self._cpu, self.memory_limit)
         return self._context
 
     def _trim(self) -> None:

@@ -36,7 +36,7 @@ TILE = 128
 GEMM_DEPTH = 4096
 """The products that one dispatch adds to each sum."""
 
-PRODUCTS_PER_COST = 32
+PRODUCTS_PER_COST = 16
 """Tiled multiply-adds that take as long as moving one element."""
 
 TOPK_RUN = 32
@@ -110,7 +110,9 @@ class Kernels:
         shape = (*batch, m, n, k)
         a = a.unsqueezed(rank - 1).broadcast(shape)
         b = moved_last(b, -2).unsqueezed(rank - 2).broadcast(shape)
-        depth = min(GEMM_DEPTH, self.reach // (8 * max(a.strides[-1], b.strides[-1], 1)) or 1)
+        # A dispatch's stretch of k may span half of a binding, in whole quads if it can.
+        fitting = self.reach // 2 // (4 * max(a.strides[-1], b.strides[-1], 1))
+        depth = min(GEMM_DEPTH, fitting // 4 * 4 or 1)
         partial = self._scratch(UINT32, dst.shape if k > depth else (1,) * rank)
         outputs = [view.unsqueezed(rank).broadcast(shape) for view in (dst, partial)]
         views = collapsed([a, b, *outputs], whole=3)

@@ -43,9 +43,9 @@ MAX_GROUPS = 65_535
 POLL_SECONDS = 0.01
 HUNG_SECONDS = 120
 
-# The cost, in elements read or written, at which a batch is submitted: about a tenth of a second
-# on a slow adapter of each type. A cancelled call leaves at most two such batches behind.
-BATCH_COST = {"DiscreteGPU": 1 << 31, "CPU": 1 << 24}
+# The cost, in elements read or written, at which a batch is submitted: a few tenths of a second
+# on a slow adapter of each type. A cancelled call leaves at most three such batches behind.
+BATCH_COST = {"DiscreteGPU": 1 << 32, "CPU": 1 << 23}
 OTHER_BATCH_COST = 1 << 28
 
 
@@ -74,12 +74,14 @@ class Queue:
     can't disturb anyone who shares its batch.
     """
 
-    def __init__(self, timed: bool) -> None:
+    def __init__(self) -> None:
         if importlib.util.find_spec("wgpu") is None:
             raise FailedPrecondition(
                 'the vulkan device needs wgpu on the server: pip install "kernelwire[gpu]"'
             )
         self.submissions = 0
+        self.timed = False
+        """Whether submissions add their time on the device to `device_seconds`."""
         self.device_seconds = 0.0
         self._numbers = itertools.count(STAGING + 1)
         self._lock = threading.Lock()
@@ -89,7 +91,7 @@ class Queue:
         self._courier = futures.ThreadPoolExecutor(1, thread_name_prefix="kernelwire-vulkan")
         self._last = self._courier.submit(lambda: None)
 
-        adapter = self._start_worker(timed)
+        adapter = self._start_worker()
         self.info: dict[str, Any] = adapter["info"]
         self.limits: dict[str, int] = adapter["limits"]
         self._batch_cost = BATCH_COST.get(self.info["adapter_type"], OTHER_BATCH_COST)
@@ -195,7 +197,7 @@ class Queue:
 
     def _submit(self, commands: list[tuple[Any, ...]], constants: bytearray) -> None:
         self.submissions += 1
-        self.device_seconds += self._ask("submit", commands, constants)
+        self.device_seconds += self._ask("submit", commands, constants, self.timed)
 
     def _ask(self, *request: Any) -> Any:
         try:
@@ -211,7 +213,7 @@ class Queue:
             raise Refused(refusal)
         return result
 
-    def _start_worker(self, timed: bool) -> Any:
+    def _start_worker(self) -> Any:
         ours, theirs = socket.socketpair()
         with theirs, open(os.memfd_create("kernelwire-vulkan"), "wb") as file:
             file.truncate(2 * CHUNK)
@@ -230,7 +232,7 @@ class Queue:
             )
             fd = file.fileno()
         try:
-            adapter = self._ask("open", fd, CONSTANTS, CHUNK, STAGING, timed)
+            adapter = self._ask("open", fd, CONSTANTS, CHUNK, STAGING)
             problem = "found no Vulkan driver"
         except (DataLoss, Refused) as error:
             log.error("the Vulkan device did not open: %r", error)

@@ -28,7 +28,7 @@ class Transfer:
         self._cpu = cpu
         self._queue = queue
         self._kernels = kernels
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._staging = Storage(queue, Block(STAGING, CHUNK, ("buffer",)), CHUNK, deque())
 
     def upload(self, host: View, dst: View, cancel: Cancel) -> None:
@@ -42,10 +42,10 @@ class Transfer:
             end = start + target.nbytes
             whole_words = start % 4 == 0 and (end % 4 == 0 or end == target.storage.nbytes)
             direct = whole_words and target.is_contiguous and not target.storage.texture
-            with self._turn(cancel):
-                if direct:
-                    self._write(source, target.storage, start, cancel)
-                else:
+            if direct:
+                self._write(source, target.storage, start, cancel)
+            else:
+                with self._turn(cancel):
                     self._write(source, self._staging, 0, cancel)
                     staged = contiguous(self._staging, target.dtype, target.shape)
                     self._kernels.copy(staged, target, cancel)
@@ -68,12 +68,13 @@ class Transfer:
 
     def _write(self, host: View, storage: Storage, offset: int, cancel: Cancel) -> None:
         size = round_up(host.nbytes, 4)
-        small = size <= SMALL_UPLOAD
-        memory = np.zeros(size, UINT8) if small else self._queue.outgoing
-        self._cpu.copy(host, contiguous(memory, host.dtype, host.shape), cancel)
-        if small:
-            self._queue.write_constant(memory.tobytes(), storage.block.number, offset, cancel)
-        else:
+        if size <= SMALL_UPLOAD:
+            words = np.zeros(size, UINT8)
+            self._cpu.copy(host, contiguous(words, host.dtype, host.shape), cancel)
+            self._queue.write_constant(words.tobytes(), storage.block.number, offset, cancel)
+            return
+        with self._turn(cancel):
+            self._cpu.copy(host, contiguous(self._queue.outgoing, host.dtype, host.shape), cancel)
             self._queue.finish(cancel, "write", storage.block.number, offset, size)
 
     @contextmanager

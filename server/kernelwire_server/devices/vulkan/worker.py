@@ -14,15 +14,13 @@ import wgpu
 from wgpu.backends.wgpu_native import _api, extras
 
 Usage = wgpu.BufferUsage
-TIMESTAMP_FEATURES = ["timestamp-query", "timestamp-query-inside-encoders"]
+TIMESTAMP_FEATURES = {"timestamp-query", "timestamp-query-inside-encoders"}
 
 
 class Worker:
     """Resources go by the numbers that the server gives them."""
 
-    def open(
-        self, fd: int, constants: int, chunk: int, staging: int, timed: bool
-    ) -> dict[str, Any] | None:
+    def open(self, fd: int, constants: int, chunk: int, staging: int) -> dict[str, Any] | None:
         """Describes the adapter, if there is one."""
         extras.set_instance_extras(backends=["Vulkan"])
         try:
@@ -30,7 +28,7 @@ class Worker:
         except RuntimeError:
             return None
         self.device = device = adapter.request_device_sync(
-            required_features=TIMESTAMP_FEATURES if timed else []
+            required_features=TIMESTAMP_FEATURES & adapter.features
         )
         shared = memoryview(mmap.mmap(fd, 2 * chunk))
         self.sent, self.received = shared[:chunk], shared[chunk:]
@@ -39,11 +37,11 @@ class Worker:
         )
         self.inbox = device.create_buffer(size=chunk, usage=Usage.COPY_SRC | Usage.COPY_DST)
         self.outbox = device.create_buffer(size=chunk, usage=Usage.MAP_READ | Usage.COPY_DST)
-        self.clock = device.create_query_set(type="timestamp", count=2) if timed else None
         self.ticks = device.create_buffer(size=16, usage=Usage.QUERY_RESOLVE | Usage.COPY_SRC)
         self.resources: dict[int, Any] = {}
         self.create_buffer(staging, chunk)
-        return {"info": dict(adapter.info), "limits": device.limits}
+        info = dict(adapter.info, timestamps=device.features >= TIMESTAMP_FEATURES)
+        return {"info": info, "limits": device.limits}
 
     def create_buffer(self, number: int, nbytes: int) -> None:
         usage = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
@@ -64,20 +62,21 @@ class Worker:
         for number in numbers:
             del self.resources[number]
 
-    def submit(self, commands: list[tuple[Any, ...]], constants: bytes) -> float:
+    def submit(self, commands: list[tuple[Any, ...]], constants: bytes, timed: bool) -> float:
         """Run one batch to its end. Returns its seconds on the device, if they are timed."""
         queue = self.device.queue
         if constants:
             queue.write_buffer(self.constants, 0, constants)
         encoder = self.device.create_command_encoder()
         self.unread = 0
-        if self.clock:
-            extras.write_timestamp(encoder, self.clock, 0)
+        if timed:
+            clock = self.device.create_query_set(type="timestamp", count=2)
+            extras.write_timestamp(encoder, clock, 0)
         for name, *arguments in commands:
             getattr(self, name)(encoder, *arguments)
-        if self.clock:
-            extras.write_timestamp(encoder, self.clock, 1)
-            encoder.resolve_query_set(self.clock, 0, 2, self.ticks, 0)
+        if timed:
+            extras.write_timestamp(encoder, clock, 1)
+            encoder.resolve_query_set(clock, 0, 2, self.ticks, 0)
         queue.submit([encoder.finish()])
 
         # The outbox maps once the work is done, and fails to if the device is lost.
@@ -85,7 +84,7 @@ class Worker:
         self.outbox.map_sync(wgpu.MapMode.READ, 0, size)
         self.received[: self.unread] = self.outbox.read_mapped(0, size, copy=False)[: self.unread]
         self.outbox.unmap()
-        if not self.clock:
+        if not timed:
             return 0.0
         start, end = queue.read_buffer(self.ticks).cast("Q")
         return float((end - start) * _api.libf.wgpuQueueGetTimestampPeriod(queue._internal) / 1e9)
