@@ -58,6 +58,13 @@ def as_bits(view: View) -> View:
     return view._replace(dtype=_BITS[view.dtype.itemsize])
 
 
+def is_vectors(view: View) -> bool:
+    """Whether the view, taken four elements at a time, gives aligned runs."""
+    *outer, inner = view.strides
+    edges = [view.offset, *outer, view.shape[-1] if outer else 0]
+    return inner == 1 and all(edge % 4 == 0 for edge in edges)
+
+
 def steps(views: Sequence[View], axis: int) -> list[int]:
     """The views' strides along an axis, as a vec4u."""
     strides = [view.strides[axis] if view.shape[axis] > 1 else 0 for view in views]
@@ -187,7 +194,8 @@ class Kernels:
             return self.copy(between, dst, cancel)
         for piece in parts:
             groups = ceil_div(piece[0].size, 4 * THREADS)
-            self._dispatch(pipeline, piece, 0, [], groups, 4 * THREADS * len(views), cancel)
+            args = [all(is_vectors(view) for view in piece)]
+            self._dispatch(pipeline, piece, 0, args, groups, 4 * THREADS * len(views), cancel)
 
     def _lines(self, file: str, src: View, dst: View, axis: int, cancel: Cancel) -> None:
         """See lines.wgsl. The plan, and so the rounding, ignores the dimensions before `axis`."""

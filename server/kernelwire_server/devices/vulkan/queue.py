@@ -220,8 +220,8 @@ class Queue:
             shared = np.frombuffer(mmap.mmap(file.fileno(), 2 * CHUNK), UINT8)
             self.outgoing, self.incoming = shared[:CHUNK], shared[CHUNK:]
             self._connection = Connection(ours.detach())
-            # Mesa prints an error when it looks for a display and XDG_RUNTIME_DIR is unset.
-            environment = {"XDG_RUNTIME_DIR": os.devnull, **os.environ}
+            # Mesa's device-selection layer looks for a display, and prints errors on a server.
+            environment = {"NODEVICE_SELECT": "1", **os.environ}
             self.process = subprocess.Popen(
                 [sys.executable, "-P", Path(__file__).with_name("worker.py"), str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,

@@ -39,17 +39,22 @@ def source(variant: Variant) -> str:
 
 def _accessors(operand: Operand, binding: int) -> str:
     name, dtype, texture, written = operand
-    flags = {f"size{dtype.itemsize}", "atomic" if written and dtype.itemsize < 4 else "loads"}
-    if written:
-        flags.add("written")
-    functions = Template(_expand("texture.wgsl" if texture else "buffer.wgsl", flags)).substitute(
+    atomic = written and dtype.itemsize < 4
+    flags = {
+        f"size{dtype.itemsize}": True,
+        "texture": texture,
+        "written": written,
+        "atomic": atomic,
+        "readable": not (atomic or (written and texture)),
+    }
+    return Template(_expand("operand.wgsl", [flag for flag in flags if flags[flag]])).substitute(
         x=name,
+        kind="BFLOAT" if dtype == BFLOAT16 else KINDS[dtype.kind],
+        width=8 * dtype.itemsize,
         binding=binding,
         access="read_write" if written else "read",
         format=TEXTURE_FORMATS[dtype.itemsize],
     )
-    kind = "BFLOAT" if dtype == BFLOAT16 else KINDS[dtype.kind]
-    return f"const {name}_type = Type({kind}, {8 * dtype.itemsize}u);\n{functions}"
 
 
 def _expand(file: str, flags: Collection[str] = ()) -> str:

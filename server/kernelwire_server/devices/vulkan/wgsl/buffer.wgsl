@@ -1,6 +1,5 @@
-// An operand in a buffer: `load` and `load4`, and if it is written `store` and `store4`.
-// `store4` writes the first `count` of its elements. Indexing a vector in place touches only that
-// component in SPIR-V, which lets one binding serve both single words and vectors.
+// An operand in a buffer. Indexing a vector in place touches only that component in SPIR-V, which
+// lets one binding serve both single words and vectors.
 
 #if atomic
 // Elements narrower than a word, the rest of which other threads may be writing. Write only.
@@ -89,24 +88,4 @@ fn ${x}_store_vector(i: u32, q: Quad) {
     $x[i / 2u + 1u] = vec4u(q[2], q[3]);
 }
 #end
-#end
-
-#if loads
-fn ${x}_load4(at: vec4u) -> Quad {
-    if is_vector(at) { return ${x}_load_vector(at.x); }
-    return Quad(${x}_load(at.x), ${x}_load(at.y), ${x}_load(at.z), ${x}_load(at.w));
-}
-#end
-
-#if written
-fn ${x}_store4(at: vec4u, q: Quad, count: u32) {
-    if count >= 4u && is_vector(at) {
-        ${x}_store_vector(at.x, q);
-        return;
-    }
-    if count > 0u { ${x}_store(at.x, q[0]); }
-    if count > 1u { ${x}_store(at.y, q[1]); }
-    if count > 2u { ${x}_store(at.z, q[2]); }
-    if count > 3u { ${x}_store(at.w, q[3]); }
-}
 #end

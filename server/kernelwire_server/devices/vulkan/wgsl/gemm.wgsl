@@ -44,7 +44,7 @@ fn write_sums(start: vec4u, row: u32, column: u32, count: u32, own: vec4u) {
     var s = own;
     if args.resumes != 0u {
         let one = select(1u, bitcast<u32>(1.0f), is_float(dst_type));
-        s = multiply_add(one, low_words(partial_load4(in_partial)), s);
+        s = multiply_add(one, low_words(partial_gather(in_partial)), s);
     }
     let written = min(count, args.n - column);
     if args.completes != 0u {

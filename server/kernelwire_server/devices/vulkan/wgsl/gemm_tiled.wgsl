@@ -5,15 +5,15 @@
 
 const TILE = 128u;
 const DEPTH = 8u;
-const PITCH = TILE / 4u + 1u;  // The spare vector puts a transposing write's rows in other banks.
 
-// Those of `a`, then those of `b`, each as [DEPTH][TILE].
-var<workgroup> panels: array<vec4u, 2u * DEPTH * PITCH>;
+// That of `a`, then that of `b`. The spare vector puts a transposing write's rows in other banks.
+var<workgroup> panels: array<array<vec4u, TILE / 4u + 1u>, 2u * DEPTH>;
 
 // The four elements that a thread fetches of each panel. They run the way the operand's memory
 // does: along the depth, or along the tile's edge.
 struct Fetch {
     deep: bool,
+    vectors: bool,  // The same for every thread, so that branching on it doesn't wait for the load.
     edge: vec4u,
     depth: vec4u,
     at: vec4u,
@@ -25,19 +25,21 @@ fn plan_fetch(thread: u32, start: u32, corner: u32, size: u32, steps: vec2u) -> 
     let edge = select(thread % 32u * 4u + LANES, vec4u(thread / 2u), deep);
     let depth = select(vec4u(thread / 32u), thread % 2u * 4u + LANES, deep);
     let at = start + (corner + edge) * steps.x + depth * steps.y;
-    return Fetch(deep, edge, depth, at, corner + edge < vec4u(size));
+    let vectors = (deep || steps.x == 1u) && (start | select(steps.y, steps.x, deep)) % 4u == 0u;
+    return Fetch(deep, vectors, edge, depth, at, corner + edge < vec4u(size));
 }
 
 fn stash(panel: u32, fetch: Fetch, values: vec4u) {
-    let at = (panel * DEPTH + fetch.depth.x) * PITCH + fetch.edge.x / 4u;
+    let rows = panel * DEPTH + fetch.depth;
+    let column = fetch.edge.x / 4u;
     if fetch.deep {
         let lane = fetch.edge.x % 4u;
-        panels[at][lane] = values.x;
-        panels[at + PITCH][lane] = values.y;
-        panels[at + 2u * PITCH][lane] = values.z;
-        panels[at + 3u * PITCH][lane] = values.w;
+        panels[rows.x][column][lane] = values.x;
+        panels[rows.y][column][lane] = values.y;
+        panels[rows.z][column][lane] = values.z;
+        panels[rows.w][column][lane] = values.w;
     } else {
-        panels[at] = values;
+        panels[rows.x][column] = values;
     }
 }
 
@@ -58,10 +60,10 @@ fn add_outer(x: vec4u, y: vec4u, s: Block) -> Block {
 }
 
 fn add_products(depth: u32, own: vec2u, s: Sums) -> Sums {
-    let top = panels[depth * PITCH + own.y];
-    let bottom = panels[depth * PITCH + own.y + 16u];
-    let left = panels[(DEPTH + depth) * PITCH + own.x];
-    let right = panels[(DEPTH + depth) * PITCH + own.x + 16u];
+    let top = panels[depth][own.y];
+    let bottom = panels[depth][own.y + 16u];
+    let left = panels[DEPTH + depth][own.x];
+    let right = panels[DEPTH + depth][own.x + 16u];
     return Sums(
         add_outer(top, left, s.top_left), add_outer(top, right, s.top_right),
         add_outer(bottom, left, s.bottom_left), add_outer(bottom, right, s.bottom_right),
@@ -83,8 +85,12 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     // Each round fetches the panels at `i` and multiplies those before them.
     var s: Sums;
     for (var i = 0u; i < args.k + DEPTH; i += DEPTH) {
-        let x = a_load4(of_a.at + i * steps.x);
-        let y = b_load4(of_b.at + i * steps.y);
+        let in_a = of_a.at + i * steps.x;
+        let in_b = of_b.at + i * steps.y;
+        var x: Quad;
+        var y: Quad;
+        if of_a.vectors { x = a_load_vector(in_a.x); } else { x = a_gather(in_a); }
+        if of_b.vectors { y = b_load_vector(in_b.x); } else { y = b_gather(in_b); }
         if i > 0u {
             // Written out, because the guard that wgpu puts on every loop hinders unrolling.
             s = add_products(1u, own, add_products(0u, own, s));
