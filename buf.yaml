@@ -1,0 +1,17 @@
+version: v2
+modules:
+  - path: protos
+lint:
+  use:
+    - STANDARD
+  except:
+    # Fixed public names: services `Kernels` and `Sessions`, and dtypes typed as `FLOAT32`.
+    - SERVICE_SUFFIX
+    - ENUM_VALUE_PREFIX
+    # Operators of one form share their messages.
+    - RPC_REQUEST_RESPONSE_UNIQUE
+    - RPC_REQUEST_STANDARD_NAME
+    - RPC_RESPONSE_STANDARD_NAME
+breaking:
+  use:
+    - FILE

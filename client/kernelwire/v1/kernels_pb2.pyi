@@ -1,0 +1,28 @@
+from kernelwire.v1 import operators_pb2 as _operators_pb2
+from kernelwire.v1 import program_pb2 as _program_pb2
+from kernelwire.v1 import tensor_pb2 as _tensor_pb2
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ExchangeRequest(_message.Message):
+    __slots__ = ("run", "shared_chunk", "chunk")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    run: _program_pb2.RunRequest
+    shared_chunk: _tensor_pb2.SharedRange
+    chunk: bytes
+    def __init__(self, run: _Optional[_Union[_program_pb2.RunRequest, _Mapping]] = ..., shared_chunk: _Optional[_Union[_tensor_pb2.SharedRange, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class ExchangeResponse(_message.Message):
+    __slots__ = ("result", "copied", "chunk")
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    COPIED_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    result: _program_pb2.RunResponse
+    copied: bool
+    chunk: bytes
+    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
