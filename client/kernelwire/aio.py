@@ -1,0 +1,211 @@
+"""The SDK with `await`.
+
+Each call runs the blocking client on a worker thread, so large copies never hold up the event
+loop. Cancelling the task cancels the call on the server.
+"""
+
+import asyncio
+import contextvars
+import os
+from collections.abc import Callable, Coroutine, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeAlias, TypeVar
+
+from kernelwire import client as blocking
+from kernelwire import session as blocking_session
+from kernelwire.channel import TlsOption
+from kernelwire.dtypes import Array
+from kernelwire.info import Info
+from kernelwire.operators import DTypeLike, TensorLike
+from kernelwire.patience import Interrupt, current_interrupt
+from kernelwire.syntax import TensorSyntax
+from kernelwire.tracing import Program, Runner
+
+T = TypeVar("T")
+Later: TypeAlias = Coroutine[Any, Any, T]
+
+_CALLS_AT_ONCE = 64
+
+
+def connect(
+    address: str = blocking.DEFAULT_ADDRESS,
+    *,
+    token: str | None = None,
+    tls: TlsOption = None,
+    timeout: float | None = None,
+    shared_memory: bool | str | os.PathLike[str] = True,
+) -> "Client":
+    """As `kernelwire.connect`. Use it with `async with`, or await it."""
+    return Client(
+        blocking.connect(
+            address, token=token, tls=tls, timeout=timeout, shared_memory=shared_memory
+        )
+    )
+
+
+class Client(Runner[Later[Array], Later[tuple[Array, Array]]]):
+    """`kernelwire.Client`, with awaitable methods. Tasks may share it."""
+
+    def __init__(self, client: blocking.Client) -> None:
+        self._client = client
+        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "kernelwire-aio")
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._client.close)
+        self._threads.shutdown(wait=False)
+
+    async def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
+        return await self._offload(self._client.run, fn, *tensors)
+
+    async def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
+        return await self._offload(self._client.empty, shape, dtype)
+
+    def session(
+        self, id: str | None = None, ttl: float | None = None, durable: bool | None = None
+    ) -> "Opening":
+        return Opening(self, lambda: self._client.session(id, ttl, durable))
+
+    def attach(self, id: str) -> "Opening":
+        return Opening(self, lambda: self._client.attach(id))
+
+    async def sessions(self) -> list[str]:
+        return await self._offload(self._client.sessions)
+
+    async def info(self) -> Info:
+        return await self._offload(self._client.info)
+
+    def _run_step(self, record: Callable[[Program], Any]) -> Any:
+        return self.run(record)
+
+    async def _offload(self, function: Callable[..., T], *arguments: Any) -> T:
+        self._client._connection.check_usable()
+        interrupt, context = Interrupt(), contextvars.copy_context()
+        context.run(current_interrupt.set, interrupt)
+        loop = asyncio.get_running_loop()
+        try:
+            return await loop.run_in_executor(self._threads, context.run, function, *arguments)
+        except asyncio.CancelledError:
+            interrupt.fire()
+            raise
+
+
+class Opening:
+    """A session on its way. Use it with `async with`, or await it."""
+
+    def __init__(
+        self, client: Client, open_session: Callable[[], blocking_session.Session]
+    ) -> None:
+        self._client = client
+        self._open = open_session
+
+    def __await__(self) -> Generator[Any, None, "Session"]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> "Session":
+        self._session = Session(self._client, await self._client._offload(self._open))
+        return self._session
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._session.__aexit__(*exception)
+
+
+class RemoteTensor(
+    blocking_session.Described,
+    TensorSyntax[Later["RemoteTensor"], Later[tuple["RemoteTensor", "RemoteTensor"]]],
+):
+    """`kernelwire.RemoteTensor`, with awaitable operators: `await (a @ b)`.
+
+    On a named tensor, `shape`, `dtype` and `device` block for one small call.
+    """
+
+    def __init__(self, session: "Session", tensor: blocking_session.RemoteTensor) -> None:
+        self._session = session
+        self._tensor = tensor
+        self._resident = tensor._resident
+
+    @property
+    def _operators(self) -> "Session":
+        return self._session
+
+    async def numpy(self, progress: bool = False) -> Array:
+        return await self._session._offload(self._tensor.numpy, progress)
+
+
+class Session(Runner[Later[RemoteTensor], Later[tuple[RemoteTensor, RemoteTensor]]]):
+    """`kernelwire.Session`, with awaitable methods."""
+
+    def __init__(self, client: Client, session: blocking_session.Session) -> None:
+        self._offload = client._offload
+        self._session = session
+        self.id, self.durable, self.ttl = session.id, session.durable, session.ttl
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._session._deletes_on_exit:
+            await self._offload(self._session.__exit__, *exception)
+
+    def __getitem__(self, name: str) -> RemoteTensor:
+        return RemoteTensor(self, self._session[name])
+
+    def __delitem__(self, name: str) -> None:
+        """Blocks for one small call, since `del` can't be awaited. Prefer `drop`."""
+        self._session.drop(name)
+
+    async def names(self) -> list[str]:
+        return await self._offload(self._session.names)
+
+    async def put(
+        self,
+        value: TensorLike,
+        name: str | None = None,
+        device: str | None = None,
+        storage: str | None = None,
+        progress: bool = False,
+    ) -> RemoteTensor:
+        arguments = (value, name, device, storage, progress)
+        return RemoteTensor(self, await self._offload(self._session.put, *arguments))
+
+    async def accumulator(
+        self,
+        name: str,
+        row_shape: int | Sequence[int],
+        dtype: DTypeLike,
+        max_rows: int | None = None,
+        device: str = "cpu",
+    ) -> RemoteTensor:
+        arguments = (name, row_shape, dtype, max_rows, device)
+        return RemoteTensor(self, await self._offload(self._session.accumulator, *arguments))
+
+    async def copy_index(self, name: str, value: TensorLike, index: int | None = None) -> int:
+        return await self._offload(self._session.copy_index, name, value, index)
+
+    async def extend(self, name: str, value: TensorLike) -> int:
+        return await self._offload(self._session.extend, name, value)
+
+    async def drop(self, name: str) -> None:
+        await self._offload(self._session.drop, name)
+
+    async def run(self, fn: Callable[..., Any], *tensors: TensorLike, keep: bool = False) -> Any:
+        outputs = await self._offload(self._session._run, fn, tensors, keep)
+        if not keep or outputs is None:
+            return outputs
+        if isinstance(outputs, tuple | list):
+            return type(outputs)(RemoteTensor(self, output) for output in outputs)
+        return RemoteTensor(self, outputs)
+
+    async def delete(self) -> None:
+        await self._offload(self._session.delete)
+
+    def _run_step(self, record: Callable[[Program], Any]) -> Any:
+        return self.run(record, keep=True)

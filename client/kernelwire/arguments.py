@@ -1,0 +1,71 @@
+"""Checks the arguments that aren't tensors, as far as the wire needs. The server does the rest."""
+
+import operator
+from collections.abc import Iterable
+from types import EllipsisType
+from typing import Any, TypeAlias
+
+from kernelwire.dtypes import Shape
+from kernelwire.errors import InvalidArgument, show_name
+
+Subscript: TypeAlias = int | slice | EllipsisType | None
+
+_INT64_MAX = 2**63 - 1
+
+
+def integer(argument: str, value: Any) -> int:
+    number = _whole(argument, value)
+    if not -_INT64_MAX - 1 <= number <= _INT64_MAX:
+        raise InvalidArgument(f"{argument} is out of range for an int64")
+    return number
+
+
+def optional_integer(argument: str, value: Any) -> int | None:
+    return None if value is None else integer(argument, value)
+
+
+def bound(argument: str, value: Any) -> int | None:
+    """A slice's start, end or step. Those clamp, so any size will do."""
+    if value is None:
+        return None
+    return max(-_INT64_MAX, min(_whole(argument, value), _INT64_MAX))
+
+
+def integers(argument: str, values: Any) -> Shape:
+    items = values if isinstance(values, Iterable) else (values,)
+    return tuple(integer(f"an item of {argument}", item) for item in items)
+
+
+def subscripts(key: Any) -> tuple[Subscript, ...]:
+    return tuple(map(_subscript, key if isinstance(key, tuple) else (key,)))
+
+
+def text(argument: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InvalidArgument(f"{argument} is a {type(value).__name__}; it must be a str")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise InvalidArgument(f"{argument} {show_name(value)} is not valid Unicode") from None
+    return value
+
+
+def _subscript(item: Any) -> Subscript:
+    if item is None or item is ...:
+        return item
+    if isinstance(item, slice):
+        return slice(bound("start", item.start), bound("end", item.stop), bound("step", item.step))
+    if isinstance(item, bool) or getattr(item, "ndim", 0) > 0 or not hasattr(item, "__index__"):
+        raise InvalidArgument(
+            f"a subscript is a {type(item).__name__}; use integers, slices, None and ..."
+        )
+    return integer("a subscript", item)
+
+
+def _whole(argument: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InvalidArgument(
+            f"{argument} is a {type(value).__name__}; it must be an integer"
+        ) from None

@@ -1,0 +1,48 @@
+"""What `Client.info` reports."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import Message
+
+from kernelwire.v1.server_pb2 import InfoResponse
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    name: str
+    adapter: str
+    memory_limit: int
+    memory_in_use: int
+    shader_runs: dict[str, int]
+    """On Vulkan, by "primitive/dtype"."""
+    cpu_fallbacks: dict[str, int]
+    """What the CPU kernels ran because the adapter's shaders couldn't."""
+    pipelines: int
+    submissions: int
+
+
+@dataclass(frozen=True)
+class Info:
+    version: str
+    instruction_set: str
+    threads: int
+    devices: list[DeviceInfo]
+    limits: dict[str, float]
+    memory_in_use: int
+    memory_pooled: int
+    shared_memory: bool
+    """Whether this client's large tensors go through shared memory, or else are streamed."""
+
+    @classmethod
+    def of(cls, response: InfoResponse, shared_memory: bool) -> "Info":
+        devices = [DeviceInfo(**_fields(device)) for device in response.devices]
+        fields = _fields(response)
+        fields.update(devices=devices, limits=_fields(response.limits))
+        return cls(**fields, shared_memory=shared_memory)
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    values = {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+    return {name: dict(v) if isinstance(v, Mapping) else v for name, v in values.items()}

@@ -1,0 +1,106 @@
+"""How long a call may take, when it is tried again, and how another thread cancels it."""
+
+import contextlib
+import contextvars
+import numbers
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import grpc
+
+from kernelwire.errors import Cancelled, Error, InvalidArgument, Unavailable, from_status
+
+T = TypeVar("T")
+
+# Without a timeout, how long to wait for a server that has answered before to come back.
+_RESTART_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 0.25
+_TRANSPORT_CODES = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+
+
+class Interrupt:
+    """Cancels the blocking call that runs with it in `current_interrupt`."""
+
+    def __init__(self) -> None:
+        self.fired = threading.Event()
+        self._lock = threading.Lock()
+        self._cancel: Callable[[], object] | None = None
+
+    def fire(self) -> None:
+        with self._lock:
+            self.fired.set()
+            if self._cancel:
+                self._cancel()
+
+    def aim_at(self, cancel: Callable[[], object] | None) -> None:
+        with self._lock:
+            self._cancel = cancel
+            if cancel and self.fired.is_set():
+                cancel()
+
+
+current_interrupt = contextvars.ContextVar[Interrupt | None]("interrupt", default=None)
+_timeouts = contextvars.ContextVar[tuple[float | None, ...]]("timeouts", default=())
+
+
+@contextlib.contextmanager
+def timeout(seconds: float | None) -> Iterator[None]:
+    """Give each call in the block this timeout, in place of its client's."""
+    token = _timeouts.set((check_timeout(seconds),))
+    try:
+        yield
+    finally:
+        _timeouts.reset(token)
+
+
+def check_timeout(seconds: float | None) -> float | None:
+    if seconds is not None and not (isinstance(seconds, numbers.Real) and seconds > 0):
+        raise InvalidArgument(f"timeout is {seconds!r}; it must be a positive number of seconds")
+    return None if seconds is None or seconds > 1e8 else float(seconds)
+
+
+class Patience:
+    """One call's time, across its attempts."""
+
+    def __init__(self, default_timeout: float | None) -> None:
+        (seconds,) = _timeouts.get() or (default_timeout,)
+        self.deadline = None if seconds is None else time.monotonic() + seconds
+        self.interrupt = current_interrupt.get()
+        self.attempts = 0
+
+    def remaining(self) -> float | None:
+        return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
+
+    def persist(self, attempt: Callable[[], T], expect_server: bool) -> T:
+        """Call `attempt` until the server is available. Writes carry ids that make this safe."""
+        give_up_at = self.deadline
+        while True:
+            if self.interrupt and self.interrupt.fired.is_set():
+                raise Cancelled("the call was cancelled")
+            self.attempts += 1
+            try:
+                return attempt()
+            except grpc.RpcError as failure:
+                error = _translate(failure)
+            except Unavailable as failure:
+                error = failure
+            if not isinstance(error, Unavailable):
+                raise error
+            now = time.monotonic()
+            give_up_at = give_up_at or now + (_RESTART_SECONDS if expect_server else 0)
+            pause = min(0.005 * 2 ** min(self.attempts, 10), _LONGEST_PAUSE_SECONDS)
+            # A last attempt with no time to connect would hide the outage behind a deadline.
+            if now + 2 * pause >= give_up_at:
+                raise error
+            time.sleep(pause)
+
+
+def _translate(failure: grpc.RpcError) -> Error:
+    code, details = failure.code(), failure.details() or ""
+    # A server that stops, or a proxy that restarts, cuts its streams in these ways too.
+    cut = code in _TRANSPORT_CODES and ("RST_STREAM" in details or "Stream removed" in details)
+    if cut or code == grpc.StatusCode.CANCELLED:
+        code = grpc.StatusCode.UNAVAILABLE
+    return from_status(code, details)

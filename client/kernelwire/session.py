@@ -1,0 +1,207 @@
+"""Sessions, and the tensors that stay in them."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+from kernelwire import wire
+from kernelwire.arguments import integers, optional_integer, text
+from kernelwire.dtypes import Array, DType, Shape, as_dtype
+from kernelwire.errors import Error, NotFound
+from kernelwire.link import Link, Resident
+from kernelwire.operators import DTypeLike, TensorLike
+from kernelwire.syntax import TensorSyntax
+from kernelwire.tracing import Handle, Program, Runner
+from kernelwire.v1.sessions_pb2 import DeleteRequest
+
+
+class Described(Handle):
+    """A resident tensor's properties. For a named tensor, each asks the server."""
+
+    @property
+    def name(self) -> str:
+        return self._resident.name
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self._resident.describe().shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return wire.DTYPES[self._resident.describe().dtype]
+
+    @property
+    def device(self) -> str:
+        return self._resident.describe().device
+
+    @property
+    def storage(self) -> str:
+        return self._resident.describe().storage
+
+    def __len__(self) -> int:
+        if not (shape := self.shape):
+            raise TypeError("a tensor of rank 0 has no length")
+        return shape[0]
+
+    def __repr__(self) -> str:
+        return f"<RemoteTensor {self.name!r} in session {self._resident.link.info.id!r}>"
+
+
+class RemoteTensor(Described, TensorSyntax["RemoteTensor", tuple["RemoteTensor", "RemoteTensor"]]):
+    """A named tensor, looked up at each use, or a result, which never changes.
+
+    Python's operators and basic indexing run on the server, and leave their results there.
+    """
+
+    def __init__(self, session: "Session", resident: Resident) -> None:
+        self._session = session
+        self._resident = resident
+
+    @property
+    def _operators(self) -> "Session":
+        return self._session
+
+    def numpy(self, progress: bool = False) -> Array:
+        """Fetch the elements."""
+        array: Array = self._session._run(lambda p, tensor: tensor, (self,), progress=progress)
+        return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+
+class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
+    """Tensors that stay on the server. Its operators leave their results there too."""
+
+    def __init__(self, link: Link, temporary: bool) -> None:
+        self._link = link
+        self._temporary = temporary
+        self.id = link.info.id
+        self.durable = link.info.durable
+        self.ttl = link.info.ttl if link.info.HasField("ttl") else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        if self._deletes_on_exit:
+            # An error that is already on its way says more than a failed clean-up would.
+            with contextlib.suppress(Error if failure else NotFound):
+                self.delete()
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id!r}>"
+
+    def __getitem__(self, name: str) -> RemoteTensor:
+        return RemoteTensor(self, Resident(self._link, text("name", name)))
+
+    def __delitem__(self, name: str) -> None:
+        self.drop(name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names())
+
+    def names(self) -> list[str]:
+        return [info.name for info in self._link.describe()]
+
+    def put(
+        self,
+        value: TensorLike,
+        name: str | None = None,
+        device: str | None = None,
+        storage: str | None = None,
+        progress: bool = False,
+    ) -> RemoteTensor:
+        """Store a tensor, or copy a resident one, on "cpu" or "vulkan".
+
+        With a name, it replaces what was there and stays until it is dropped. Without one, it is
+        freed with its handle. On Vulkan, `storage` may be "texture".
+        """
+        options = {"name": name, "device": device, "storage": storage}
+        options = {key: text(key, option) for key, option in options.items() if option is not None}
+        kept: RemoteTensor = self._run(
+            lambda p: p._apply("put", {"value": value}, int(name is None), **options),
+            keep=True,
+            progress=progress,
+        )
+        return kept if name is None else self[name]
+
+    def accumulator(
+        self,
+        name: str,
+        row_shape: int | Sequence[int],
+        dtype: DTypeLike,
+        max_rows: int | None = None,
+        device: str = "cpu",
+    ) -> RemoteTensor:
+        """Declare an accumulator ahead of its first write. Declaring it again alike is harmless."""
+        options = {
+            "name": text("name", name),
+            "row_shape": integers("row_shape", row_shape),
+            "dtype": as_dtype(dtype),
+            "max_rows": optional_integer("max_rows", max_rows),
+            "device": text("device", device),
+        }
+        self._run(lambda p: p._apply("accumulator", {}, 0, **options))
+        return self[name]
+
+    def copy_index(self, name: str, value: TensorLike, index: int | None = None) -> int:
+        """Write one row, at `index` or else at the end, and return its index.
+
+        The first write fixes the rows' shape and dtype. Skipped rows read as zeros.
+        """
+        return int(self._run(lambda p: p.copy_index(name, value, index)))
+
+    def extend(self, name: str, value: TensorLike) -> int:
+        """Append a block of rows, and return the index of the first."""
+        return int(self._run(lambda p: p.extend(name, value)))
+
+    def drop(self, name: str) -> None:
+        """Remove a named tensor, as `del session[name]` does."""
+        self._run(lambda p: p._apply("drop", {}, 0, name=text("name", name)))
+
+    def run(self, fn: Callable[..., Any], *tensors: TensorLike, keep: bool = False) -> Any:
+        """Trace `fn(p, *tensors)` and run it in one call, wholly or not at all.
+
+        Returns what `fn` returned, as arrays or, with `keep`, as RemoteTensors.
+        """
+        return self._run(fn, tensors, keep)
+
+    def delete(self) -> None:
+        """Delete the session and its tensors, for every client."""
+        connection, patience = self._link.connection, self._link.connection.patience()
+        request = DeleteRequest(request_id=secrets.token_hex(12), **self._link.address)
+        try:
+            connection.call(connection.sessions.Delete, request, self.id, patience)
+        except NotFound:
+            if patience.attempts == 1:  # Otherwise an earlier attempt did it, before a restart.
+                raise
+
+    @property
+    def _deletes_on_exit(self) -> bool:
+        connection = self._link.connection
+        return self._temporary and not (connection.inherited or connection.closed)
+
+    def _run_step(self, record: Callable[[Program], Any]) -> Any:
+        return self._run(record, keep=True)
+
+    def _run(
+        self,
+        fn: Callable[..., Any],
+        tensors: Sequence[TensorLike] = (),
+        keep: bool = False,
+        progress: bool = False,
+    ) -> Any:
+        trace = Program.trace(fn, tensors)
+        outputs = self._link.run(trace, keep, progress)
+        return trace.restructure(
+            [RemoteTensor(self, out) if isinstance(out, Resident) else out for out in outputs]
+        )

@@ -1,0 +1,227 @@
+"""Records a Python function's operator calls as a program. Shapes are left to the server."""
+
+import abc
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from kernelwire import wire
+from kernelwire.arguments import Subscript, optional_integer, text
+from kernelwire.arrays import Input, as_array
+from kernelwire.errors import InvalidArgument
+from kernelwire.operators import One, Operators, TensorLike, Two
+from kernelwire.syntax import TensorSyntax
+from kernelwire.v1 import program_pb2
+
+if TYPE_CHECKING:
+    from kernelwire.link import Resident
+
+_WRITES = ("put", "copy_index", "extend", "accumulator", "drop")
+
+
+class Handle:
+    """A tensor that stays on the server."""
+
+    _resident: "Resident"
+
+
+class Traced(TensorSyntax["Traced", tuple["Traced", "Traced"]]):
+    """A tensor in a program that is being recorded. It has no shape or values yet."""
+
+    def __init__(self, program: "Program", variable: str) -> None:
+        self._program = program
+        self._block = program._blocks[-1]
+        self._variable = variable
+
+    @property
+    def _operators(self) -> "Program":
+        return self._program
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise InvalidArgument("a traced tensor has no values; return it from the program")
+
+
+class Trace(NamedTuple):
+    program: program_pb2.Program
+    inputs: list[Input | str]
+    """A str is a resident tensor's name."""
+    residents: "list[Resident]"
+    """Every resident tensor that the program reads."""
+    writes: bool
+    restructure: Callable[[Sequence[Any]], Any]
+    """Arranges the outputs as the traced function returned them."""
+
+
+class Program(Operators[Traced, tuple[Traced, Traced]]):
+    """The `p` that `run` passes to its function."""
+
+    def __init__(self) -> None:
+        self._blocks = [program_pb2.Program()]
+        """The top level, then each open `map` body. Empty once the trace is over."""
+        self._inputs: list[Input | str] = []
+        self._captured: dict[int, tuple[Any, str]] = {}
+        self._residents: list[Resident] = []
+        self._names = (f"v{number}" for number in itertools.count())
+        self._writes = False
+
+    @classmethod
+    def trace(cls, fn: Callable[..., Any], tensors: Sequence[TensorLike]) -> Trace:
+        p = cls()
+        top = p._blocks[0]
+        try:
+            arguments = [Traced(p, p._input(f"tensor {i}", t)) for i, t in enumerate(tensors)]
+            restructure = p._set_outputs(fn(p, *arguments))
+        finally:
+            p._blocks = []
+        return Trace(top, p._inputs, p._residents, p._writes, restructure)
+
+    def __getitem__(self, name: str) -> Traced:
+        """A session's named tensor, as it stands at this step."""
+        return self._one("get", {}, name=text("name", name))
+
+    def copy_index(self, name: str, value: TensorLike, index: int | None = None) -> Traced:
+        """As `Session.copy_index`. Gives the index as a rank-0 tensor."""
+        index = optional_integer("index", index)
+        return self._one("copy_index", {"value": value}, name=text("name", name), index=index)
+
+    def extend(self, name: str, value: TensorLike) -> Traced:
+        """As `Session.extend`. Gives the first index as a rank-0 tensor."""
+        return self._one("extend", {"value": value}, name=text("name", name))
+
+    def put(
+        self, value: TensorLike, name: str, device: str | None = None, storage: str | None = None
+    ) -> None:
+        """As `Session.put`."""
+        self._apply(
+            "put", {"value": value}, 0, name=text("name", name), device=device, storage=storage
+        )
+
+    def _apply(
+        self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
+    ) -> Any:
+        fields = {name: self._operand(f"{operator}: {name}", v) for name, v in operands.items()}
+        for name, value in options.items():
+            if isinstance(value, np.dtype):
+                value = wire.DTYPE_NUMBERS[value]
+            elif name == "subscripts":
+                value = [_subscript(item) for item in value]
+            if value is not None:
+                fields[name] = value
+        outputs = self._add_step(operator, fields, results)
+        return outputs[0] if results == 1 else tuple(outputs) or None
+
+    def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
+        operands = [self._operand(f"map: xs[{i}]", x) for i, x in enumerate(xs)]
+        if len(self._open_blocks()) > wire.MAP_DEPTH:
+            raise wire.maps_too_deep()
+        block = program_pb2.Program(parameters=[next(self._names) for _ in xs])
+        self._blocks.append(block)
+        try:
+            restructure = self._set_outputs(body(*(Traced(self, n) for n in block.parameters)))
+        finally:
+            self._blocks.pop()
+        return restructure(
+            self._add_step("map", {"body": block, "xs": operands}, len(block.outputs))
+        )
+
+    def _add_step(self, operator: str, fields: dict[str, Any], results: int) -> list[Traced]:
+        names = [next(self._names) for _ in range(results)]
+        self._open_blocks()[-1].steps.add(results=names, **{operator: fields})
+        self._writes |= operator in _WRITES and "name" in fields
+        return [Traced(self, name) for name in names]
+
+    def _set_outputs(self, returned: Any) -> Callable[[Sequence[Any]], Any]:
+        several = isinstance(returned, tuple | list)
+        values = returned if several else () if returned is None else (returned,)
+        self._blocks[-1].outputs.extend([self._variable("an output", value) for value in values])
+        if several:
+            return list if isinstance(returned, list) else tuple
+        return lambda outputs: outputs[0] if outputs else None
+
+    def _operand(self, argument: str, value: TensorLike) -> Any:
+        if isinstance(value, Handle):  # Looked up at its step, so that it sees earlier writes.
+            self._residents.append(value._resident)
+            return {"ref": {"name": value._resident.name}}
+        return {"variable": self._variable(argument, value)}
+
+    def _variable(self, argument: str, value: TensorLike) -> str:
+        if isinstance(value, Traced):
+            if not any(block is value._block for block in self._blocks):
+                raise _outside(argument)
+            return value._variable
+        if isinstance(value, Handle):
+            self._residents.append(value._resident)
+            return self[value._resident.name]._variable
+        if not isinstance(value, np.ndarray):
+            return self._input(argument, value)
+        if id(value) not in self._captured:  # An array travels once, however many steps use it.
+            self._captured[id(value)] = (value, self._input(argument, value))
+        return self._captured[id(value)][1]
+
+    def _input(self, argument: str, value: TensorLike) -> str:
+        top = self._open_blocks()[0]
+        if isinstance(value, Traced):
+            raise _outside(argument)
+        if isinstance(value, Handle):
+            self._inputs.append(value._resident.name)
+            self._residents.append(value._resident)
+        else:
+            self._inputs.append(as_array(argument, value))
+        top.parameters.append(name := next(self._names))
+        return name
+
+    def _open_blocks(self) -> list[program_pb2.Program]:
+        if not self._blocks:
+            raise _outside("an operand")
+        return self._blocks
+
+
+class Runner(Operators[One, Two]):
+    """Runs each operator as a program of one step."""
+
+    @abc.abstractmethod
+    def _run_step(self, record: Callable[[Program], Any]) -> Any: ...
+
+    def _apply(
+        self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
+    ) -> Any:
+        return self._step(
+            operands.values(), lambda p: p._apply(operator, operands, results, **options)
+        )
+
+    def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
+        return self._step(xs, lambda p: p._map(body, xs))
+
+    def _step(self, operands: Iterable[TensorLike], record: Callable[[Program], Any]) -> Any:
+        # In a map body there is no `p` at hand, so a traced operand brings its own.
+        tracer = tracer_of(operands)
+        return record(tracer) if tracer else self._run_step(record)
+
+
+def tracer_of(operands: Iterable[TensorLike]) -> Program | None:
+    for operand in operands:
+        if isinstance(operand, Traced):
+            return operand._program
+    return None
+
+
+def _outside(argument: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"{argument} is a traced tensor used outside its program or map body; "
+        "return it from there, and use the result"
+    )
+
+
+def _subscript(item: Subscript) -> dict[str, Any]:
+    if isinstance(item, slice):
+        bounds = {"start": item.start, "end": item.stop, "step": item.step}
+        return {"slice": {name: value for name, value in bounds.items() if value is not None}}
+    return (
+        {"new_axis": True}
+        if item is None
+        else {"ellipsis": True}
+        if item is ...
+        else {"index": item}
+    )

@@ -1,0 +1,156 @@
+"""Moves one call's tensors over a stream, each by the cheapest way: inline, shared or chunked."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from kernelwire import wire
+from kernelwire.arena import Arena
+from kernelwire.arrays import Input, pieces
+from kernelwire.dtypes import Array
+from kernelwire.patience import Patience
+from kernelwire.stream import Stream
+from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
+from kernelwire.v1.program_pb2 import RunRequest, RunResponse
+from kernelwire.v1.tensor_pb2 import SharedRange, Tensor
+
+# A whole copy in shared memory doubles an input's memory. Past this total, inputs pass through a
+# ring instead, one slot filling while the server empties another.
+_STAGED_BYTES = 256 << 20
+_RING_SLOTS = 4
+_RING_SLOT_BYTES = 4 << 20
+
+
+class Transfer:
+    def __init__(self, arena: Arena | None, patience: Patience, progress: bool) -> None:
+        self._arena = arena
+        self._patience = patience
+        self._progress = progress
+        self._bar: Any = None
+        self._staged: list[Array] = []
+        self._chunked: list[Array] = []
+        self._inline_room = wire.INLINE_TOTAL_BYTES
+        self._staging_room = _STAGED_BYTES
+
+    def header(self, request: RunRequest, inputs: Sequence[Input | str]) -> bytes:
+        """The call's first message. A str among the inputs is a resident tensor's name."""
+        message = ExchangeRequest(run=request)
+        run = message.run
+        for value in inputs:
+            if isinstance(value, str):
+                run.inputs.add().ref.name = value
+            else:
+                self._place(value, run.inputs.add())
+        if self._arena:
+            run.arena = self._arena.key
+        if (remaining := self._patience.remaining()) is not None:
+            run.timeout = remaining
+        if self._progress:
+            self._show_bar(
+                sum(v.array.nbytes for v in inputs if isinstance(v, Input)), self._chunked
+            )
+        return message.SerializeToString()
+
+    def exchange(self, stream: Stream, header: bytes) -> tuple[RunResponse, list[Array]]:
+        try:
+            stream.send((header,))
+            if self._chunked:
+                self._upload(stream)
+            result = ExchangeResponse.FromString(stream.receive()).result
+            arrays = [self._output(tensor) for tensor in result.outputs]
+            pending = [a for a, t in zip(arrays, result.outputs, strict=True) if t.chunked]
+            if self._progress:
+                self._show_bar(sum(array.nbytes for array in arrays), pending)
+            for array in pending:
+                self._download(stream, array.reshape(-1).view(np.uint8))
+            return result, arrays
+        finally:
+            self._staged.clear()
+            if self._bar is not None:
+                self._bar.close()
+
+    def _place(self, value: Input, tensor: Tensor) -> None:
+        array = value.array
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+        tensor.dtype, tensor.weak = wire.DTYPE_NUMBERS[dtype], value.weak
+        tensor.shape.extend(array.shape)
+        if array.nbytes <= min(wire.INLINE_BYTES, self._inline_room):
+            self._inline_room -= array.nbytes
+            tensor.data = array.astype(dtype, copy=False).tobytes()
+        elif self._arena and (where := self._share(self._arena, array, dtype)):
+            tensor.shared.CopyFrom(where)
+        else:
+            tensor.chunked = True
+            self._chunked.append(array)
+
+    def _share(self, arena: Arena, array: Array, dtype: np.dtype[Any]) -> SharedRange | None:
+        if where := arena.locate(array):
+            return where
+        if not wire.INLINE_BYTES < array.nbytes <= self._staging_room:
+            return None
+        memory = arena.allocate(array.nbytes, self._patience.remaining())
+        if memory is None:
+            return None
+        self._staging_room -= array.nbytes
+        self._staged.append(memory)
+        np.copyto(memory.view(dtype).reshape(array.shape), array)
+        return arena.locate(memory)
+
+    def _upload(self, stream: Stream) -> None:
+        ring = None
+        if self._arena and max(array.nbytes for array in self._chunked) > _RING_SLOT_BYTES:
+            ring = self._arena.allocate(_RING_SLOTS * _RING_SLOT_BYTES, self._patience.remaining())
+        if ring is None or self._arena is None:
+            stream.send(map(wire.frame_chunk, self._pieces(wire.CHUNK_BYTES)))
+            return
+        in_flight = 0
+        slots = itertools.cycle(ring.reshape(_RING_SLOTS, -1))
+        for piece, slot in zip(self._pieces(_RING_SLOT_BYTES), slots, strict=False):
+            if in_flight == _RING_SLOTS:
+                stream.receive()
+                in_flight -= 1
+            slot[: piece.size] = piece
+            where = self._arena.locate(slot[: piece.size])
+            stream.send((ExchangeRequest(shared_chunk=where).SerializeToString(),))
+            in_flight += 1
+        for _ in range(in_flight):
+            stream.receive()
+
+    def _pieces(self, piece_bytes: int) -> Iterator[Array]:
+        for array in self._chunked:
+            for piece in pieces(array, piece_bytes):
+                yield piece
+                self._advance(piece.size)
+
+    def _output(self, tensor: Tensor) -> Array:
+        dtype, shape = wire.DTYPES[tensor.dtype], tensor.shape[:]
+        if tensor.chunked:
+            return np.empty(shape, dtype)
+        if self._arena and tensor.HasField("shared"):
+            return self._arena.take(tensor.shared).view(dtype).reshape(shape)
+        return np.frombuffer(tensor.data, dtype).reshape(shape).copy()
+
+    def _download(self, stream: Stream, memory: Array) -> None:
+        filled = 0
+        while filled < memory.size:
+            message = stream.receive()
+            chunk = wire.unframe_chunk(message)
+            if chunk is None:  # A proxy may have encoded it anew.
+                chunk = np.frombuffer(ExchangeResponse.FromString(message).chunk, np.uint8)
+            memory[filled : filled + chunk.size] = chunk
+            filled += chunk.size
+            self._advance(chunk.size)
+
+    def _show_bar(self, total: int, pending: list[Array]) -> None:
+        if total:
+            done = total - sum(array.nbytes for array in pending)
+            self._bar = tqdm(
+                total=total, initial=done, unit="B", unit_scale=True, unit_divisor=1024
+            )
+
+    def _advance(self, nbytes: int) -> None:
+        if self._bar is not None:
+            self._bar.update(nbytes)

@@ -1,0 +1,68 @@
+"""What the SDK and the server agree on beyond the protos: sizes, headers and chunk framing."""
+
+import functools
+import string
+import urllib.parse
+
+import numpy as np
+
+from kernelwire import dtypes
+from kernelwire.dtypes import Array
+from kernelwire.errors import InvalidArgument
+from kernelwire.v1 import tensor_pb2
+
+DTYPE_NUMBERS = {dtype: getattr(tensor_pb2, dtype.name.upper()) for dtype in dtypes.ALL}
+DTYPES = {number: dtype for dtype, number in DTYPE_NUMBERS.items()}
+
+SESSION_HEADER = "kernelwire-session"
+PROXY_HEADER = "kernelwire-proxy"
+ARENA_GONE = "the client's shared memory is gone; open it again"
+
+MAP_DEPTH = 8
+NAME_BYTES = 256
+MESSAGE_BYTES = 64 << 20
+PACKET_BYTES = 4096
+# Up to here, protobuf's copies of a tensor cost less than another message or a segment would.
+INLINE_BYTES = 256 << 10
+INLINE_TOTAL_BYTES = 2 << 20
+# Large enough to hide the cost of a message, and small enough that its copies stay in cache.
+CHUNK_BYTES = 1 << 20
+
+TRANSPORT_OPTIONS = [("grpc.max_receive_message_length", MESSAGE_BYTES)]
+
+_CHUNK_TAG = 15 << 3 | 2  # Field 15, length-delimited, in both Exchange messages.
+
+
+@functools.lru_cache(1024)
+def session_header(session_id: str) -> str:
+    return urllib.parse.quote(session_id, safe=string.punctuation.replace("%", ""))
+
+
+def socket_address(name: str) -> str:
+    return "\0" + name[1:] if name.startswith("@") else name
+
+
+def maps_too_deep() -> InvalidArgument:
+    return InvalidArgument(f"maps nest past the limit of {MAP_DEPTH}; reshape to merge some loops")
+
+
+def frame_chunk(data: Array) -> bytes:
+    """An Exchange message whose `chunk` is these bytes, in one copy where protobuf takes three."""
+    return b"".join((_chunk_header(data.size), data.data))
+
+
+def unframe_chunk(message: bytes) -> Array | None:
+    """The bytes of a message that is just one `chunk`, with no copy. Otherwise None: parse it."""
+    for header_size in range(2, min(7, len(message) + 1)):
+        header = _chunk_header(len(message) - header_size)
+        if len(header) == header_size and message.startswith(header):
+            return np.frombuffer(message, np.uint8)[header_size:]
+    return None
+
+
+def _chunk_header(size: int) -> bytes:
+    header = [_CHUNK_TAG]
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size])
