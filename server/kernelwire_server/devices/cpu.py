@@ -18,6 +18,7 @@ class Cpu:
     name = "cpu"
 
     def __init__(self, threads: int, memory_limit: int) -> None:
+        self.memory_limit = memory_limit
         self.pool = _native.BufferPool(memory_limit)
         self.engine = engine = _native.Engine(threads, self.pool)
         self.reclaimers: list[Callable[[], bool]] = []

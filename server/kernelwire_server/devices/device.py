@@ -21,6 +21,7 @@ class Device(Protocol):
     """
 
     name: str
+    memory_limit: int
 
     def allocate(self, dtype: DType, shape: Shape, texture: bool = False) -> Any:
         """Uninitialised storage for a contiguous tensor, or ResourceExhausted."""

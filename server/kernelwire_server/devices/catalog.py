@@ -1,0 +1,47 @@
+"""Finds a device by its name."""
+
+import contextlib
+import threading
+from typing import TYPE_CHECKING
+
+from kernelwire.errors import FailedPrecondition, InvalidArgument, show_name
+from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.devices.device import Device
+
+if TYPE_CHECKING:
+    from kernelwire_server.devices.vulkan import Vulkan
+
+
+class Devices:
+    """The CPU, and Vulkan from its first use."""
+
+    def __init__(self, cpu: Cpu, gpu_memory_limit: int | None = None) -> None:
+        self.cpu = cpu
+        self.opened_vulkan: Vulkan | None = None
+        self._gpu_memory_limit = gpu_memory_limit
+        self._opening = threading.Lock()
+
+    def get(self, name: str) -> Device:
+        match name.strip().lower():
+            case "cpu":
+                return self.cpu
+            case "vulkan":
+                return self._vulkan()
+        raise InvalidArgument(f"device is {show_name(name)}; it must be 'cpu' or 'vulkan'")
+
+    def vulkan_if_present(self) -> "Vulkan | None":
+        with contextlib.suppress(FailedPrecondition):
+            self._vulkan()
+        return self.opened_vulkan
+
+    def close(self) -> None:
+        if self.opened_vulkan:
+            self.opened_vulkan.close()
+
+    def _vulkan(self) -> "Vulkan":
+        from kernelwire_server.devices.vulkan import Vulkan
+
+        with self._opening:
+            if self.opened_vulkan is None:
+                self.opened_vulkan = Vulkan(self.cpu, self._gpu_memory_limit)
+            return self.opened_vulkan

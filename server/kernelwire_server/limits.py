@@ -1,0 +1,49 @@
+"""The server's limits. `Server.Info` reports them under these names."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwire import wire
+from kernelwire.errors import InvalidArgument, show_name
+
+PROGRAM_STEPS = 10_000
+
+_CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int
+    shared_memory_bytes: int
+    message_bytes: int = wire.MESSAGE_BYTES
+    program_steps: int = PROGRAM_STEPS
+    map_depth: int = wire.MAP_DEPTH
+    sessions: int = 10_000
+    names_per_session: int = 100_000
+    name_bytes: int = wire.NAME_BYTES
+    calls: int = 256
+    streams: int = 2048
+    idle_session_seconds: float = 3600
+    request_id_seconds: float = 600
+    stall_seconds: float = 30
+
+
+def default_memory_limit() -> int:
+    """Half of the container's memory, or else of the machine's."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name in _CGROUP_LIMITS:
+        path = Path("/sys/fs/cgroup", name)
+        if path.exists() and (text := path.read_text().strip()).isdigit():
+            memory = min(memory, int(text))
+    return memory // 2
+
+
+def check_name(argument: str, name: str) -> None:
+    if not name:
+        raise InvalidArgument(f"{argument} is required, and can't be empty")
+    if (length := len(name.encode())) > wire.NAME_BYTES:
+        raise InvalidArgument(
+            f"{argument} {show_name(name)} has {length} bytes, and the limit is {wire.NAME_BYTES}; "
+            "use a shorter one"
+        )

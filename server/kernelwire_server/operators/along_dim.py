@@ -1,0 +1,52 @@
+"""Operators that work along one dimension. As in PyTorch, rank 0 counts as one element in a row."""
+
+from kernelwire.dtypes import FLOATS, INT64, DType
+from kernelwire.errors import InvalidArgument
+from kernelwire_server.devices.view import View
+from kernelwire_server.operators.checks import NUMBERS, axis_of, check_dtype
+from kernelwire_server.operators.plan import Plan
+from kernelwire_server.operators.promotion import dtype_of
+from kernelwire_server.operators.registry import operator
+
+
+@operator(literals=("input",))
+def cumsum(plan: Plan, input: View, dim: int, dtype: DType | None = None) -> View:
+    axis = _axis_from_end(input, dim)
+    if dtype is None:
+        dtype = dtype_of(input) if input.dtype in FLOATS else INT64
+    out = plan.empty(dtype, input.shape)
+    plan.emit("scan", _ranked(input), _ranked(out), options=(axis,))
+    return out
+
+
+@operator()
+def softmax(plan: Plan, input: View, dim: int) -> View:
+    axis = _axis_from_end(input, dim)
+    check_dtype("input", input.dtype, FLOATS)
+    out = plan.empty(input.dtype, input.shape)
+    plan.emit("softmax", _ranked(input), _ranked(out), options=(axis,))
+    return out
+
+
+@operator()
+def topk(plan: Plan, input: View, k: int, dim: int = -1, largest: bool = True) -> tuple[View, View]:
+    axis = _axis_from_end(input, dim)
+    check_dtype("input", input.dtype, NUMBERS)
+    size = _ranked(input).shape[axis]
+    if not 0 <= k <= size:
+        raise InvalidArgument(
+            f"k is {k} and dimension {dim} has size {size}; k must be from 0 to {size}"
+        )
+    shape = input.sliced(axis, 0, k).shape if input.shape else ()
+    values, indices = plan.empty(input.dtype, shape), plan.empty(INT64, shape)
+    plan.emit("topk", _ranked(input), _ranked(values), _ranked(indices), options=(axis, largest))
+    return values, indices
+
+
+def _ranked(view: View) -> View:
+    return view if view.shape else view.unsqueezed(0)
+
+
+def _axis_from_end(input: View, dim: int) -> int:
+    input = _ranked(input)
+    return axis_of(input, dim) - len(input.shape)

@@ -1,0 +1,70 @@
+"""PyTorch's dtype promotion, and its weakly typed Python values."""
+
+import numpy as np
+
+from kernelwire.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    UINT16,
+    UINT32,
+    UINT64,
+    Array,
+    DType,
+)
+from kernelwire.errors import InvalidArgument
+from kernelwire_server.devices.view import View
+
+_UNPROMOTABLE = (UINT16, UINT32, UINT64)
+
+
+def dtype_of(view: View) -> DType:
+    """A tensor's dtype, or the one that `torch.tensor` gives a literal."""
+    if view.storage.literal is None or view.dtype in (BOOL, UINT64):
+        return view.dtype
+    return FLOAT32 if view.dtype in FLOATS else INT64
+
+
+def result_type(input: View, other: View) -> DType:
+    """Tensors outrank rank-0 tensors, which outrank scalars. The lower can only raise the kind."""
+    high, low = dtype_of(input), dtype_of(other)
+    if high == low:
+        return high
+    if _standing(input) == _standing(other):
+        return _promote(high, low)
+    if _standing(input) < _standing(other):
+        high, low = low, high
+    if high not in FLOATS and (high == BOOL or low in FLOATS):
+        return _promote(high, low)
+    return high
+
+
+def _standing(view: View) -> int:
+    return 2 if view.shape else 1 if view.storage.literal is None else 0
+
+
+def _promote(a: DType, b: DType) -> DType:
+    if a in FLOATS and b in FLOATS:
+        return FLOAT64 if FLOAT64 in (a, b) else FLOAT32
+    if a in FLOATS or b in FLOATS:
+        return a if a in FLOATS else b
+    if a in _UNPROMOTABLE or b in _UNPROMOTABLE:
+        raise InvalidArgument(
+            f"input and other mix {a} and {b}, which have no common dtype; cast one with `to`"
+        )
+    return np.promote_types(a, b)
+
+
+def check_holds(argument: str, values: Array, dtype: DType) -> None:
+    """Floats round, but an integer or bool dtype must hold each value exactly."""
+    if dtype in FLOATS or values.size == 0:
+        return
+    low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    # Python compares a float with an integer exactly, where NumPy would round the bound.
+    misfits = [v for v in (values.min().item(), values.max().item()) if not low <= v <= high]
+    if not misfits and values.dtype in FLOATS:
+        misfits = values[values != np.floor(values)][:1].tolist()
+    if misfits:
+        raise InvalidArgument(f"{argument} has the value {misfits[0]}, which {dtype} can't hold")
