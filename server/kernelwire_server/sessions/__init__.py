@@ -1,0 +1,1 @@
+"""Sessions: named tensors and accumulators, their transactions, expiry and durable store."""

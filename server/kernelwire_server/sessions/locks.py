@@ -1,0 +1,128 @@
+"""How calls wait for each other. Every wait gives up when its call is stopped."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from kernelwire_server._native import Cancel
+from kernelwire_server.devices.device import raise_if_stopped
+
+Job = TypeVar("Job")
+
+_POLL_SECONDS = 0.02
+
+
+class ReadWriteLock:
+    """Readers share it. New readers queue behind a waiting writer, so neither side starves."""
+
+    def __init__(self) -> None:
+        self._turnstile = threading.Lock()
+        self._drained = threading.Condition(threading.Lock())
+        self._readers = 0
+
+    @contextlib.contextmanager
+    def reading(self, cancel: Cancel) -> Iterator[None]:
+        self._pass_turnstile(cancel)
+        with self._drained:
+            self._readers += 1
+        self._turnstile.release()
+        try:
+            yield
+        finally:
+            with self._drained:
+                self._readers -= 1
+                self._drained.notify()
+
+    @contextlib.contextmanager
+    def writing(self, cancel: Cancel) -> Iterator[None]:
+        self._pass_turnstile(cancel)
+        try:
+            with self._drained:
+                while self._readers:
+                    raise_if_stopped(cancel)
+                    self._drained.wait(_POLL_SECONDS)
+            yield
+        finally:
+            self._turnstile.release()
+
+    def _pass_turnstile(self, cancel: Cancel) -> None:
+        while not self._turnstile.acquire(timeout=_POLL_SECONDS):
+            raise_if_stopped(cancel)
+
+
+@dataclass(eq=False)
+class _Ticket(Generic[Job]):
+    job: Job
+    taken: bool = False
+    done: bool = False
+    error: Exception | None = None
+
+
+class Batcher(Generic[Job]):
+    """Runs the jobs that arrive together as one batch, on one of their threads.
+
+    `run` must do all of a batch or nothing. If it raises, each job runs again alone, so a job gets
+    only its own error. `guard` is held around the batch.
+    """
+
+    def __init__(
+        self,
+        run: Callable[[list[Job]], None],
+        guard: Callable[[Cancel], AbstractContextManager[None]] | None = None,
+    ) -> None:
+        self._run = run
+        self._guard = guard
+        self._changed = threading.Condition(threading.Lock())
+        self._waiting: list[_Ticket[Job]] = []
+        self._leading = False
+
+    def submit(self, job: Job, cancel: Cancel) -> None:
+        ticket = _Ticket(job)
+        with self._changed:
+            self._waiting.append(ticket)
+            while self._leading and not ticket.done:
+                self._changed.wait(_POLL_SECONDS)
+                if cancel.stopped and not ticket.taken:
+                    self._waiting.remove(ticket)
+                    raise_if_stopped(cancel)
+            if leads := not ticket.done:
+                self._leading = True
+        if leads:
+            self._lead(ticket, cancel)
+        if ticket.error:
+            try:
+                raise ticket.error
+            finally:
+                ticket.error = None  # Or the traceback would hold the job's memory in a cycle.
+
+    def _lead(self, own: _Ticket[Job], cancel: Cancel) -> None:
+        batch: list[_Ticket[Job]] = []
+        try:
+            with self._guard(cancel) if self._guard else contextlib.nullcontext():
+                with self._changed:
+                    batch, self._waiting = self._waiting, []
+                    for ticket in batch:
+                        ticket.taken = True
+                self._attempt(batch)
+        finally:
+            with self._changed:
+                if not own.taken:
+                    self._waiting.remove(own)
+                for ticket in batch:
+                    ticket.done = True
+                self._leading = False
+                self._changed.notify_all()
+
+    def _attempt(self, batch: list[_Ticket[Job]]) -> None:
+        try:
+            self._run([ticket.job for ticket in batch])
+            return
+        except Exception as error:
+            if len(batch) == 1:
+                batch[0].error = error
+                return
+        for ticket in batch:
+            self._attempt([ticket])

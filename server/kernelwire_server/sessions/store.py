@@ -1,0 +1,211 @@
+"""Durable sessions in SQLite. A tensor is stored as pages of its row-major bytes."""
+
+import base64
+import collections
+import contextlib
+import json
+import os
+import sqlite3
+import threading
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelwire import dtypes
+from kernelwire.errors import DataLoss, ResourceExhausted
+from kernelwire_server._native import Cancel
+from kernelwire_server.devices.catalog import Devices
+from kernelwire_server.devices.cpu import array_of
+from kernelwire_server.devices.view import contiguous
+from kernelwire_server.sessions.database import lock_folder, open_database
+from kernelwire_server.sessions.locks import Batcher
+from kernelwire_server.sessions.records import (
+    Named,
+    Receipt,
+    SessionSpec,
+    TensorChange,
+    TensorSpec,
+)
+
+# Part of the format. A write replaces whole pages; bytes that no page covers are zeros.
+PAGE_BYTES = 16 << 10
+_PAGES_PER_READ = 256
+
+
+class Commit(NamedTuple):
+    session: SessionSpec
+    tensors: Mapping[str, Named | None]
+    changes: Mapping[str, TensorChange]
+    receipts: Mapping[str, Receipt]
+    devices: Devices
+
+
+class Store:
+    """Each method that writes returns once the change is on disk, or raises having made none."""
+
+    def __init__(self, folder: Path) -> None:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(os.close, lock_folder(folder))
+            self._database = cleanup.enter_context(contextlib.closing(open_database(folder)))
+            self._cleanup = cleanup.pop_all()
+        self._lock = threading.Lock()
+        self._batcher = Batcher(self._commit_together)
+        self._forgotten: collections.deque[tuple[int, str]] = collections.deque()
+
+    def close(self) -> None:
+        with self._lock:
+            self._cleanup.close()
+
+    def contents(self) -> Iterator[tuple[SessionSpec, list[TensorSpec], dict[str, Receipt]]]:
+        """Every session, without its elements. Receipts start their time again."""
+        query = self._database.execute
+        for key, owner, name, ttl in query("SELECT incarnation, owner, id, ttl FROM sessions"):
+            tensors = query("SELECT spec FROM tensors WHERE session = ?", (key,))
+            receipts = query(
+                "SELECT request_id, fingerprint, outputs FROM receipts WHERE session = ?", (key,)
+            )
+            try:
+                specs = [_spec_from(json.loads(spec)) for (spec,) in tensors]
+                answers = {request: _receipt_from(*columns) for request, *columns in receipts}
+            except (ValueError, KeyError, TypeError, sqlite3.Error) as error:
+                raise DataLoss(f"the state folder's store is damaged ({error!r})") from None
+            yield SessionSpec(owner, name, key, ttl, durable=True), specs, answers
+
+    def create(self, session: SessionSpec) -> None:
+        with self._transaction() as database:
+            database.execute(
+                "INSERT INTO sessions VALUES (?, ?, ?, ?)",
+                (session.incarnation, session.owner, session.id, session.ttl),
+            )
+
+    def delete(self, session: SessionSpec) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM sessions WHERE incarnation = ?", (session.incarnation,))
+
+    def commit(self, commit: Commit) -> None:
+        self._batcher.submit(commit, Cancel())
+
+    def forget_later(self, session: SessionSpec, request_id: str) -> None:
+        """Remove a receipt with the next commit."""
+        self._forgotten.append((session.incarnation, request_id))
+
+    def load(self, session: SessionSpec, spec: TensorSpec, devices: Devices) -> object:
+        """A tensor's storage, on its device."""
+        cpu, device = devices.cpu, devices.get(spec.device)
+        host = contiguous(cpu.allocate(spec.dtype, spec.shape), spec.dtype, spec.shape)
+        memory = host.storage.array()
+        memory.fill(0)
+        try:
+            with self._lock:
+                for page, data in self._database.execute(
+                    "SELECT page, data FROM tensors JOIN pages ON tensor = key "
+                    "WHERE session = ? AND name = ?",
+                    (session.incarnation, spec.name),
+                ):
+                    memory[page * PAGE_BYTES :][: len(data)] = np.frombuffer(data, np.uint8)
+        except (sqlite3.Error, ValueError) as error:
+            raise DataLoss(f"the stored tensor can't be read ({error})") from None
+        if device is cpu:
+            return host.storage
+        placed = host._replace(storage=device.allocate(spec.dtype, spec.shape, spec.texture))
+        device.upload(host, placed, Cancel())
+        return placed.storage
+
+    def _commit_together(self, commits: list[Commit]) -> None:
+        with self._transaction() as database:
+            forgotten = [self._forgotten.popleft() for _ in range(len(self._forgotten))]
+            database.executemany(
+                "DELETE FROM receipts WHERE session = ? AND request_id = ?", forgotten
+            )
+            for commit in commits:
+                _write(database, commit)
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                with self._database:
+                    self._database.execute("BEGIN IMMEDIATE")
+                    yield self._database
+            except sqlite3.OperationalError as error:
+                # A failed write can leave the log holding all of the disk's free space.
+                with contextlib.suppress(sqlite3.Error):
+                    self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                raise ResourceExhausted(
+                    f"the write could not be stored ({error}), and changed nothing; "
+                    "check the free space in --state-dir"
+                ) from None
+            except sqlite3.DatabaseError as error:
+                raise DataLoss(f"the state folder's store is damaged ({error})") from None
+
+
+def _write(database: sqlite3.Connection, commit: Commit) -> None:
+    session = commit.session.incarnation
+    for name, named in commit.tensors.items():
+        change = commit.changes[name]
+        if change.replaced:
+            database.execute("DELETE FROM tensors WHERE session = ? AND name = ?", (session, name))
+        if named:
+            [(key,)] = database.execute(
+                "INSERT INTO tensors (session, name, spec) VALUES (?, ?, ?) "
+                "ON CONFLICT DO UPDATE SET spec = excluded.spec RETURNING key",
+                (session, name, json.dumps(_spec_to(named.spec))),
+            )
+            pages = _changed_pages(named, change, commit.devices)
+            database.executemany(
+                "REPLACE INTO pages VALUES (?, ?, ?, ?)",
+                ((key, page, zlib.crc32(data), data) for page, data in pages),
+            )
+    database.executemany(
+        "REPLACE INTO receipts VALUES (?, ?, ?, ?)",
+        [(session, request, *_receipt_to(receipt)) for request, receipt in commit.receipts.items()],
+    )
+
+
+def _changed_pages(
+    named: Named, change: TensorChange, devices: Devices
+) -> Iterator[tuple[int, memoryview]]:
+    spec = named.spec
+    device = devices.get(spec.device)
+    size = contiguous(None, spec.dtype, spec.shape).size
+    per_page = PAGE_BYTES // spec.dtype.itemsize
+    next_page = 0
+    for start, stop in sorted(change.byte_ranges):
+        end_page = -(-stop // PAGE_BYTES) if stop > start else 0
+        for first in range(max(next_page, start // PAGE_BYTES), end_page, _PAGES_PER_READ):
+            next_page = min(end_page, first + _PAGES_PER_READ)
+            shape = (min(size, next_page * per_page) - first * per_page,)
+            view = contiguous(named.storage, spec.dtype, shape, first * per_page)
+            if device is not devices.cpu:
+                host = contiguous(np.empty(view.nbytes, np.uint8), spec.dtype, shape)
+                device.download(view, host, Cancel())
+                view = host
+            data = array_of(view).view(np.uint8).data
+            for offset in range(0, len(data), PAGE_BYTES):
+                yield first + offset // PAGE_BYTES, data[offset : offset + PAGE_BYTES]
+
+
+def _spec_to(spec: TensorSpec) -> dict[str, Any]:
+    return spec._asdict() | {"dtype": spec.dtype.name}
+
+
+def _spec_from(fields: dict[str, Any]) -> TensorSpec:
+    spec = TensorSpec(**fields)
+    return spec._replace(dtype=dtypes.BY_NAME[fields["dtype"]], shape=tuple(spec.shape))
+
+
+def _receipt_to(receipt: Receipt) -> tuple[int, str]:
+    if receipt.outputs is None:
+        return receipt.fingerprint, "null"
+    outputs = [(_spec_to(spec), base64.b64encode(data).decode()) for spec, data in receipt.outputs]
+    return receipt.fingerprint, json.dumps(outputs)
+
+
+def _receipt_from(fingerprint: int, stored: str) -> Receipt:
+    outputs = json.loads(stored)
+    outputs = outputs and [(_spec_from(spec), base64.b64decode(data)) for spec, data in outputs]
+    return Receipt(fingerprint, outputs, time.monotonic(), None)

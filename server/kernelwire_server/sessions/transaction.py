@@ -1,0 +1,190 @@
+"""Runs programs on a session, each wholly or not at all, and at most once."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kernelwire.errors import DataLoss, FailedPrecondition, InvalidArgument, show_bytes, show_name
+from kernelwire_server._native import Cancel
+from kernelwire_server.devices.cpu import array_of
+from kernelwire_server.devices.device import raise_if_stopped
+from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.limits import check_name
+from kernelwire_server.operators.plan import Plan
+from kernelwire_server.programs.executor import execute
+from kernelwire_server.programs.outputs import Destination, anywhere, for_caller, for_session
+from kernelwire_server.programs.program import Operand, Program
+from kernelwire_server.sessions.drafts import Drafts, UndoLog
+from kernelwire_server.sessions.records import (
+    ENTRY_BYTES,
+    Named,
+    Output,
+    Receipt,
+    Result,
+    TensorChange,
+    TensorSpec,
+)
+from kernelwire_server.sessions.session import Session
+from kernelwire_server.sessions.store import Commit
+
+_REMEMBERED_BYTES = 1 << 20
+
+
+@dataclass(slots=True)
+class Call:
+    """A program to run and, afterwards, its reply. The fields are those of `RunRequest`."""
+
+    program: Program
+    inputs: Sequence[Operand]
+    cancel: Cancel
+    destination: Destination = anywhere
+    request_id: str = ""
+    fingerprint: int = 0
+    """Tells a retry from another request under the same id."""
+    keep: Sequence[str] = ()
+    holder: str = ""
+    outputs: list[Output] = field(default_factory=list)
+    kept: list[TensorSpec] = field(default_factory=list)
+
+    @property
+    def writes(self) -> bool:
+        return any(Drafts.writes(step.operator) for step in self.program.steps)
+
+
+def transact(session: Session, calls: list[Call]) -> None:
+    """Run the calls in order and commit them together. The caller holds the session's lock."""
+    session.check_open()
+    transaction = _Transaction(session)
+    try:
+        for call in calls:
+            transaction.run(call)
+        transaction.commit()
+    except BaseException:
+        transaction.roll_back()
+        raise
+    finally:
+        session.uncommitted.difference_update(transaction.changes)
+
+
+class _Transaction:
+    def __init__(self, session: Session) -> None:
+        self.changes: dict[str, TensorChange] = {}
+        self._session = session
+        self._cpu = session.devices.cpu
+        self._receipts: dict[str, Receipt] = {}
+        self._results: list[Result] = []
+        self._undo: UndoLog = []
+
+    def run(self, call: Call) -> None:
+        session = self._session
+        remembered = bool(call.request_id) and call.writes
+        if remembered:
+            check_name("request_id", call.request_id)
+            earlier = self._receipts.get(call.request_id) or session.receipts.get(call.request_id)
+            if earlier:
+                return _replay(earlier, call)
+
+        plan = Plan(self._cpu)
+        drafts = Drafts(session, plan, self._undo)
+        planned = drafts.lower(call.program, call.inputs)
+        if call.keep:
+            self._check_keep(call, len(planned), drafts)
+            planned = [for_session(plan, view) for view in planned]
+        else:
+            planned = for_caller(plan, planned, call.destination)
+        views = execute(plan, planned, call.cancel)
+        raise_if_stopped(call.cancel)
+
+        if call.keep:
+            results = [
+                self._result(name, view, plan_view, drafts, call.holder)
+                for name, view, plan_view in zip(call.keep, views, planned, strict=True)
+            ]
+            self._results += results
+            call.kept = [result.spec for result in results]
+        else:
+            call.outputs = [Output(v, drafts.pin(p)) for v, p in zip(views, planned, strict=True)]
+        if remembered:
+            self._receipts[call.request_id] = self._receipt(call)
+        for name, named, change in drafts.changes():
+            self._publish(name, named, change)
+
+    def commit(self) -> None:
+        session = self._session
+        if session.store and (self.changes or self._receipts):
+            tensors = {name: session.tensors.get(name) for name in self.changes}
+            commit = Commit(session.spec, tensors, self.changes, self._receipts, session.devices)
+            session.store.commit(commit)
+        if self._receipts:
+            with session.table_lock:
+                session.receipts.update(self._receipts)
+        for result in self._results:
+            session.results.add(result)
+
+    def roll_back(self) -> None:
+        while self._undo:
+            with contextlib.suppress(DataLoss):  # A lost device has nothing left to restore.
+                self._undo.pop()()
+
+    def _publish(self, name: str, named: Named | None, change: TensorChange) -> None:
+        session = self._session
+        if change.replaced or name not in self.changes:
+            self.changes[name] = change
+        else:
+            self.changes[name].byte_ranges += change.byte_ranges
+        with session.table_lock:
+            session.uncommitted.add(name)
+            previous = session.tensors.get(name)
+            self._undo.append(lambda: session.assign(name, previous))
+            session.assign(name, named)
+
+    def _check_keep(self, call: Call, outputs: int, drafts: Drafts) -> None:
+        if len(set(call.keep)) != len(call.keep) or len(call.keep) != outputs:
+            raise InvalidArgument(f"keep must have a different name for each of {outputs} outputs")
+        for name in call.keep:
+            check_name("a name in keep", name)
+            if drafts.exists(name):
+                raise InvalidArgument(f"keep has {show_name(name)}, which is a named tensor")
+        if call.holder:
+            check_name("holder", call.holder)
+        self._session.check_room(outputs + drafts.added_names)
+
+    def _result(self, name: str, view: View, planned: View, drafts: Drafts, holder: str) -> Result:
+        slot = planned.storage
+        spec = TensorSpec(name, view.dtype, view.shape, slot.device.name, slot.texture)
+        charge = self._cpu.reserve(ENTRY_BYTES)
+        return Result(spec, view, slot.device, drafts.pin(planned), holder, charge)
+
+    def _receipt(self, call: Call) -> Receipt:
+        views = [output.view for output in call.outputs]
+        nbytes = sum(view.nbytes for view in views) + ENTRY_BYTES * (len(views) + len(call.kept))
+        outputs = None
+        if nbytes <= _REMEMBERED_BYTES:
+            outputs = [(spec, b"") for spec in call.kept] + [
+                (TensorSpec("", view.dtype, view.shape, "cpu"), array_of(view).tobytes())
+                for view in views
+            ]
+        # Dropping must work when memory is full, and can't happen more often than names are made.
+        free = all(step.operator == "drop" for step in call.program.steps)
+        charge = None if free else self._cpu.reserve(nbytes if outputs else ENTRY_BYTES)
+        return Receipt(call.fingerprint, outputs, time.monotonic(), charge)
+
+
+def _replay(receipt: Receipt, call: Call) -> None:
+    shown = show_name(call.request_id)
+    if receipt.fingerprint != call.fingerprint:
+        raise InvalidArgument(f"request_id {shown} was used for another request; use a new one")
+    if receipt.outputs is None:
+        raise FailedPrecondition(
+            f"request_id {shown} was applied already, and its outputs were too large to remember "
+            f"(over {show_bytes(_REMEMBERED_BYTES)}); read what it wrote instead"
+        )
+    call.kept = [spec for spec, _ in receipt.outputs if spec.name]
+    call.outputs = [
+        Output(contiguous(np.frombuffer(data, np.uint8), spec.dtype, spec.shape))
+        for spec, data in receipt.outputs
+        if not spec.name
+    ]
