@@ -1,0 +1,3 @@
+from kernelwire_server.cli import main
+
+main(prog_name="kernelwire-server")

@@ -1,0 +1,152 @@
+"""Assembles the layers into a running server."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+
+from kernelwire import wire
+from kernelwire.errors import InvalidArgument
+from kernelwire_server._native import ISA, usable_cpus
+from kernelwire_server.config import Config, parse_size
+from kernelwire_server.devices.catalog import Devices
+from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.limits import Limits, default_memory_limit
+from kernelwire_server.sessions.registry import Sessions
+from kernelwire_server.sessions.store import Store
+from kernelwire_server.transport.access import Access, server_credentials
+from kernelwire_server.transport.addresses import Address
+from kernelwire_server.transport.arenas import Arenas
+from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.gateway import Gateway
+from kernelwire_server.transport.metrics import Metrics
+from kernelwire_server.transport.segment_socket import SegmentSocket
+from kernelwire_server.transport.services import add_services
+from kernelwire_server.transport.workers import Workers
+
+_log = logging.getLogger(__name__)
+
+_SWEEP_SECONDS = 0.25
+_WARM_BUFFER_SECONDS = 10
+
+_GRPC_OPTIONS = [
+    *wire.TRANSPORT_OPTIONS,
+    # Otherwise a second server would silently share the port, and split the sessions.
+    ("grpc.so_reuseport", 0),
+    # Find dead clients, whose results would otherwise stay, and let clients look for us too.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+]
+
+
+class Server:
+    """A running server. Leave its `with` block, or call `stop`, to shut it down cleanly."""
+
+    addresses: list[str]
+    """Where it listens, with the ports that it picked."""
+    address: str
+    """The first of them, as a client on this host would dial it."""
+    metrics_address: str | None
+    generated_token: str | None
+
+    def __init__(self, config: Config) -> None:
+        self._stopped = threading.Event()
+        with contextlib.ExitStack() as shutdown:
+            self._start(config, shutdown)
+            self._shutdown = shutdown.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def wait(self) -> None:
+        while not self._stopped.wait(_SWEEP_SECONDS):
+            pass  # Waking lets the main thread see a signal that another thread received.
+
+    def stop(self) -> None:
+        """Refuse new calls, let those in flight finish, and free everything."""
+        self._shutdown.close()
+
+    def _start(self, config: Config, shutdown: contextlib.ExitStack) -> None:
+        listen = Address.parse_all("--listen", config.listen)
+        credentials = server_credentials(config)
+        limits = _limits(config)
+        if config.threads is not None and config.threads < 1:
+            raise InvalidArgument(f"--threads is {config.threads}; it must be at least 1")
+
+        cpu = Cpu(config.threads or usable_cpus(), limits.memory_bytes)
+        shutdown.callback(cpu.pool.trim)
+        devices = Devices(cpu, parse_size("--gpu-memory-limit", config.gpu_memory_limit))
+        shutdown.callback(devices.close)
+        arenas = Arenas(cpu, limits.shared_memory_bytes)
+        store = Store(Path(config.state_dir)) if config.state_dir else None
+        if store:
+            shutdown.callback(store.close)
+        sessions = Sessions(devices, limits, store)
+        access = Access(config, exposed=not all(address.is_local for address in listen))
+        self.generated_token = access.generated_token
+
+        segment_socket = SegmentSocket.open(config.shm_socket, arenas)
+        if segment_socket:
+            shutdown.callback(segment_socket.close)
+        metrics, self.metrics_address = None, None
+        if config.metrics_listen:
+            metrics = Metrics(Address.parse("--metrics-listen", config.metrics_listen))
+            shutdown.callback(metrics.close)
+            metrics.watch(devices, sessions, arenas)
+            self.metrics_address = str(metrics.address)
+
+        workers = Workers(2 * limits.streams)
+        shutdown.callback(workers.shutdown)
+        gateway = Gateway(access, limits, cpu, metrics)
+        server = grpc.server(workers, options=_GRPC_OPTIONS)  # type: ignore[arg-type]
+        backend = Backend(devices, sessions, arenas, segment_socket, limits, workers)
+        health = add_services(server, gateway, backend)
+        bound = [address.bind(server, credentials) for address in listen]
+        self.addresses, self.address = [str(address) for address in bound], bound[0].to_dial()
+        server.start()
+
+        def trim() -> None:
+            cpu.pool.trim(_WARM_BUFFER_SECONDS)
+            arenas.sweep(_WARM_BUFFER_SECONDS)
+
+        sweeper = threading.Thread(
+            target=self._sweep, args=(gateway.sweep, sessions.sweep, trim), daemon=True
+        )
+        sweeper.start()
+
+        def stop_serving() -> None:
+            _log.info("stopping")
+            health.enter_graceful_shutdown()
+            gateway.drain(config.shutdown_grace)
+            self._stopped.set()
+            sweeper.join()
+            sessions.close()
+            server.stop(_SWEEP_SECONDS).wait()
+
+        shutdown.callback(stop_serving)
+        fields = {"addresses": self.addresses, "isa": ISA, "threads": cpu.engine.threads}
+        _log.info("serving", extra={"fields": fields | {"memory_limit": limits.memory_bytes}})
+
+    def _sweep(self, *sweeps: Callable[[], None]) -> None:
+        while not self._stopped.wait(_SWEEP_SECONDS):
+            for sweep in sweeps:
+                sweep()
+
+
+def serve(listen: str | list[str] = "127.0.0.1:0", **options: Any) -> Server:
+    """Start a server in this process. Options are the command's flags, as `memory_limit="2GiB"`."""
+    return Server(Config(listen, **options))
+
+
+def _limits(config: Config) -> Limits:
+    memory = parse_size("--memory-limit", config.memory_limit) or default_memory_limit()
+    quota = parse_size("--shm-quota", config.shm_quota) or memory // 4
+    return Limits(memory, quota, stall_seconds=config.stall_timeout)

@@ -1,0 +1,1 @@
+"""gRPC methods, codec, credentials, shared memory and metrics. Knows no operator by name."""

@@ -1,0 +1,209 @@
+"""Shared-memory segments, and who is using each.
+
+Every client has an arena of its own, and a segment never leaves its arena. A segment is reused
+only when the client has released it and no call uses it.
+"""
+
+import fcntl
+import io
+import itertools
+import mmap
+import os
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from kernelwire import wire
+from kernelwire.dtypes import Array
+from kernelwire.errors import InvalidArgument, ResourceExhausted, Unavailable
+from kernelwire.v1.tensor_pb2 import SharedRange
+from kernelwire_server.devices.cpu import Cpu
+
+# Each costs both sides a descriptor.
+_SEGMENTS_PER_CLIENT = 128
+_OFFER_SECONDS = 60
+
+
+class Segment:
+    def __init__(self, number: int, size: int, cpu: Cpu) -> None:
+        self.number = number
+        self.size = size
+        self._charge = cpu.reserve(size)
+        self.file = io.FileIO(os.memfd_create("kernelwire", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+        """Closed once the client has it."""
+        os.ftruncate(self.file.fileno(), size)
+        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+        fcntl.fcntl(self.file, fcntl.F_ADD_SEALS, seals)
+        self._mapping = mmap.mmap(self.file.fileno(), size)
+        self.memory: Array = np.frombuffer(self._mapping, np.uint8)
+        self.calls = 0
+        self.held = False
+        self.offered_at: float | None = None
+        self.used_at = time.monotonic()
+
+    @property
+    def free(self) -> bool:
+        return not self.calls and not self.held and self.offered_at is None
+
+    def discard(self) -> None:
+        """Free the pages, which the client's mapping would keep."""
+        self._mapping.madvise(mmap.MADV_REMOVE)
+
+
+@dataclass(eq=False)
+class Arena:
+    key: bytes
+    segments: dict[int, Segment] = field(default_factory=dict)
+    discarded: list[int] = field(default_factory=list)
+    """Segments that the client should unmap."""
+    closed: bool = False
+
+
+class Arenas:
+    def __init__(self, cpu: Cpu, quota: int) -> None:
+        self.lock = threading.RLock()
+        self._cpu = cpu
+        self._quota = quota
+        self._arenas: dict[bytes, Arena] = {}
+        self._numbers = itertools.count(1)
+        self._total = 0
+        cpu.reclaimers.append(lambda: self.sweep(0))
+
+    def memory_use(self) -> tuple[int, int]:
+        """The CPU's bytes in use and pooled, with free segments counted as pooled."""
+        with self.lock:
+            segments = (s for arena in self._arenas.values() for s in arena.segments.values())
+            free = sum(segment.size for segment in segments if segment.free)
+            return self._cpu.pool.in_use - free, self._cpu.pool.pooled + free
+
+    def open(self, key: bytes) -> Arena:
+        with self.lock:
+            return self._arenas.setdefault(key, Arena(key))
+
+    def close(self, arena: Arena) -> None:
+        with self.lock:
+            arena.closed = True
+            del self._arenas[arena.key]
+            for segment in list(arena.segments.values()):
+                self.remove(arena, segment)
+
+    def loan(self, key: bytes) -> "Loan":
+        arena = self._arenas.get(key)
+        if key and arena is None:
+            raise Unavailable(wire.ARENA_GONE)
+        return Loan(self, arena)
+
+    def acquire(self, arena: Arena, nbytes: int) -> Segment | None:
+        """A free segment, or None past the quota. Hold `lock` until it is marked as used."""
+        fitting = [s for s in arena.segments.values() if s.free and nbytes <= s.size <= 2 * nbytes]
+        if fitting:
+            return min(fitting, key=lambda segment: (segment.size, -segment.used_at))
+        # Rounding up, by an eighth at most, lets nearly equal sizes share segments.
+        step = max(mmap.PAGESIZE, 1 << max(nbytes.bit_length() - 4, 0))
+        size = -(-nbytes // step) * step
+        if arena.closed or not 0 < size <= self._quota:
+            return None
+        if not self._has_room(arena, size):
+            self._discard_free(arena, time.monotonic())
+            if not self._has_room(arena, size):
+                return None
+        try:
+            segment = Segment(next(self._numbers), size, self._cpu)
+        except (ResourceExhausted, OSError):
+            return None
+        arena.segments[segment.number] = segment
+        self._total += size
+        return segment
+
+    def remove(self, arena: Arena, segment: Segment) -> None:
+        """Let go of a segment. Its pages stay if the client or a call may still read them."""
+        del arena.segments[segment.number]
+        self._total -= segment.size
+        if segment.free:
+            segment.discard()
+            arena.discarded.append(segment.number)
+        segment.file.close()
+
+    def sweep(self, idle_seconds: float) -> bool:
+        """Discard the segments that have been free this long. Says whether there were any."""
+        now = time.monotonic()
+        with self.lock:
+            before = self._total
+            for arena in self._arenas.values():
+                for segment in arena.segments.values():
+                    if segment.offered_at and now - segment.offered_at > _OFFER_SECONDS:
+                        segment.offered_at = None
+                self._discard_free(arena, now - idle_seconds)
+            return self._total < before
+
+    def _has_room(self, arena: Arena, size: int) -> bool:
+        return (
+            len(arena.segments) < _SEGMENTS_PER_CLIENT
+            and sum(segment.size for segment in arena.segments.values()) + size <= self._quota
+            # Results that clients sit on must leave memory for everyone's work.
+            and self._total + size <= max(self._quota, self._cpu.memory_limit // 2)
+        )
+
+    def _discard_free(self, arena: Arena, used_before: float) -> None:
+        for segment in list(arena.segments.values()):
+            if segment.free and segment.used_at <= used_before:
+                self.remove(arena, segment)
+
+
+class Loan:
+    """The segments that one call uses, for the length of its `with` block."""
+
+    def __init__(self, arenas: Arenas, arena: Arena | None) -> None:
+        self._arenas = arenas
+        self._arena = arena
+        self._segments: set[Segment] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._arena:
+            with self._arenas.lock:
+                self._arena = None
+                while self._segments:
+                    segment = self._segments.pop()
+                    segment.calls -= 1
+                    segment.used_at = time.monotonic()
+
+    def read(self, argument: str, where: SharedRange) -> Array:
+        with self._arenas.lock:
+            if self._arena and self._arena.closed:
+                raise Unavailable(wire.ARENA_GONE)
+            segment = self._arena.segments.get(where.segment) if self._arena else None
+            if segment is None or not segment.held:
+                raise InvalidArgument(
+                    f"{argument} is in segment {where.segment}, which this client doesn't hold"
+                )
+            if where.offset + where.size > segment.size:
+                raise InvalidArgument(
+                    f"{argument} has offset {where.offset} and size {where.size}, out of range "
+                    f"for a segment of {segment.size} bytes"
+                )
+            self._use(segment)
+        return segment.memory[where.offset : where.offset + where.size]
+
+    def claim(self, nbytes: int) -> Segment | None:
+        """A segment for an output, if the caller has an arena with room."""
+        with self._arenas.lock:
+            segment = self._arenas.acquire(self._arena, nbytes) if self._arena else None
+            if segment:
+                self._use(segment)
+            return segment
+
+    def offer(self, segment: Segment) -> int:
+        """Keep a finished output for the client to take."""
+        segment.offered_at = time.monotonic()
+        return segment.number
+
+    def _use(self, segment: Segment) -> None:
+        if segment not in self._segments:
+            self._segments.add(segment)
+            segment.calls += 1

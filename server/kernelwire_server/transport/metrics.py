@@ -1,0 +1,86 @@
+"""Prometheus metrics. Labels come from fixed sets, never from a caller."""
+
+from collections.abc import Callable, Iterator
+
+import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from kernelwire.errors import FailedPrecondition, InvalidArgument
+from kernelwire_server.devices.catalog import Devices
+from kernelwire_server.sessions.registry import Sessions
+from kernelwire_server.transport.addresses import Address
+from kernelwire_server.transport.arenas import Arenas
+
+_LATENCY_BUCKETS = [digit * 10.0**power for power in range(-4, 2) for digit in (1, 3)]
+
+
+class Metrics:
+    def __init__(self, address: Address) -> None:
+        if address.port is None:
+            raise InvalidArgument("--metrics-listen must be HOST:PORT")
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        self._calls = prometheus.Counter(
+            "kernelwire_calls", "Finished calls.", ["method", "code"], registry=registry
+        )
+        self._latency = prometheus.Histogram(
+            "kernelwire_call_seconds",
+            "Time from a call's first message to its last.",
+            ["method"],
+            buckets=_LATENCY_BUCKETS,
+            registry=registry,
+        )
+        traffic = prometheus.Counter(
+            "kernelwire_bytes", "Bytes in messages and segments.", ["direction"], registry=registry
+        )
+        self._received, self._sent = traffic.labels("received"), traffic.labels("sent")
+        try:
+            self._http, _ = prometheus.start_http_server(address.port, address.host, registry)
+        except OSError as error:
+            raise FailedPrecondition(
+                f"can't listen on {address}: {error.strerror}; choose another --metrics-listen"
+            ) from None
+        self.address = address._replace(port=self._http.server_port)
+
+    def watch(self, devices: Devices, sessions: Sessions, arenas: Arenas) -> None:
+        self._registry.register(_OnScrape(lambda: _state(devices, sessions, arenas)))
+
+    def record(self, method: str, code: str, seconds: float, received: int, sent: int) -> None:
+        self._calls.labels(method, code).inc()
+        self._latency.labels(method).observe(seconds)
+        self._received.inc(received)
+        self._sent.inc(sent)
+
+    def close(self) -> None:
+        self._http.shutdown()
+        self._http.server_close()
+
+
+class _OnScrape(Collector):
+    def __init__(self, read: Callable[[], Iterator[Metric]]) -> None:
+        self._read = read
+
+    def collect(self) -> Iterator[Metric]:
+        return self._read()
+
+
+def _state(devices: Devices, sessions: Sessions, arenas: Arenas) -> Iterator[Metric]:
+    in_use, pooled = arenas.memory_use()
+    memory = GaugeMetricFamily(
+        "kernelwire_memory_bytes", "Tensor memory.", labels=["device", "state"]
+    )
+    memory.add_metric(["cpu", "in_use"], in_use)
+    memory.add_metric(["cpu", "pooled"], pooled)
+    memory.add_metric(["cpu", "limit"], devices.cpu.memory_limit)
+    if vulkan := devices.opened_vulkan:
+        memory.add_metric(["vulkan", "in_use"], vulkan.memory_in_use)
+        memory.add_metric(["vulkan", "limit"], vulkan.memory_limit)
+    yield memory
+    yield GaugeMetricFamily("kernelwire_sessions", "Live sessions.", len(sessions))
+    evictions = CounterMetricFamily(
+        "kernelwire_evictions", "Sessions expired, and durable tensors unloaded.", labels=["kind"]
+    )
+    for kind, count in sessions.evictions.items():
+        evictions.add_metric([kind], count)
+    yield evictions

@@ -1,0 +1,146 @@
+"""The Unix socket over which clients get segments. `server.proto` describes its packets."""
+
+import contextlib
+import os
+import secrets
+import selectors
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from kernelwire import wire
+from kernelwire.errors import FailedPrecondition
+from kernelwire.v1.server_pb2 import SegmentRequest, SegmentResponse
+from kernelwire_server.transport.addresses import check_unix_path_free
+from kernelwire_server.transport.arenas import Arena, Arenas, Segment
+
+_TICKET_SECONDS = 10
+_MOST_STRANGERS = 1024
+
+
+class SegmentSocket:
+    @classmethod
+    def open(cls, path: Path | str | None, arenas: Arenas) -> "SegmentSocket | None":
+        """None if shared memory is off."""
+        if sys.platform != "linux" or str(path).strip().lower() in ("off", ""):
+            return None
+        name = str(path or f"@kernelwire-{secrets.token_hex(8)}")
+        try:
+            return cls(name if name.startswith("@") else os.path.abspath(name), arenas)
+        except OSError as error:
+            raise FailedPrecondition(
+                f"can't listen on {name}: {error.strerror or error}; choose another --shm-socket"
+            ) from None
+
+    def __init__(self, name: str, arenas: Arenas) -> None:
+        self.name = name
+        self._arenas = arenas
+        self._path = None if name.startswith("@") else Path(name)
+        if self._path and self._path.is_socket():
+            check_unix_path_free(name, socket.SOCK_SEQPACKET)
+            self._path.unlink()
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._listener.bind(wire.socket_address(name))
+        if self._path:
+            self._path.chmod(0o666)  # The ticket decides who gets in, whatever their user id.
+        self._listener.listen(_MOST_STRANGERS)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._tickets: dict[bytes, float] = {}
+        self._strangers: dict[socket.socket, float] = {}
+        self._clients: dict[socket.socket, Arena] = {}
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def issue_ticket(self) -> bytes:
+        key = secrets.token_bytes(16)
+        self._tickets[key] = time.monotonic()
+        return key
+
+    def close(self) -> None:
+        self._closing = True
+        self._listener.shutdown(socket.SHUT_RDWR)  # Wakes the thread.
+        self._thread.join()
+        for peer in [*self._strangers, *self._clients]:
+            self._drop(peer)
+        self._selector.close()
+        self._listener.close()
+        if self._path:
+            self._path.unlink(missing_ok=True)
+
+    def _serve(self) -> None:
+        while True:
+            ready = self._selector.select(_TICKET_SECONDS)
+            if self._closing:
+                return
+            for key, _ in ready:
+                peer = key.data
+                try:
+                    self._answer(peer) if peer else self._accept()
+                except (OSError, DecodeError):
+                    # Out of descriptors, a pause keeps the listener from spinning.
+                    self._drop(peer) if peer else time.sleep(0.01)
+            self._expire(time.monotonic() - _TICKET_SECONDS)
+
+    def _accept(self) -> None:
+        peer, _ = self._listener.accept()
+        peer.setblocking(False)
+        self._strangers[peer] = time.monotonic()
+        self._selector.register(peer, selectors.EVENT_READ, peer)
+
+    def _expire(self, before: float) -> None:
+        for key, issued_at in self._tickets.copy().items():
+            if issued_at < before:
+                del self._tickets[key]
+        for peer, connected_at in list(self._strangers.items()):
+            if connected_at < before or len(self._strangers) > _MOST_STRANGERS:
+                self._drop(peer)
+
+    def _answer(self, peer: socket.socket) -> None:
+        request = SegmentRequest.FromString(peer.recv(wire.PACKET_BYTES))
+        action, arena = request.WhichOneof("action"), self._clients.get(peer)
+        if arena is None and self._tickets.pop(request.arena, 0) > 0:
+            del self._strangers[peer]
+            self._clients[peer] = self._arenas.open(request.arena)
+            peer.send(SegmentResponse(size=0).SerializeToString())
+        elif arena is None or action in (None, "arena"):
+            self._drop(peer)
+        else:
+            with self._arenas.lock:
+                if action == "allocate":
+                    _hand_over(peer, arena, self._arenas.acquire(arena, request.allocate))
+                elif action == "take":
+                    segment = arena.segments.get(request.take)
+                    _hand_over(peer, arena, segment if segment and segment.offered_at else None)
+                elif (
+                    segment := arena.segments.get(request.release or request.retire)
+                ) and segment.held:
+                    if request.retire:
+                        self._arenas.remove(arena, segment)
+                    segment.held, segment.used_at = False, time.monotonic()
+
+    def _drop(self, peer: socket.socket) -> None:
+        self._strangers.pop(peer, None)
+        if arena := self._clients.pop(peer, None):
+            self._arenas.close(arena)
+        with contextlib.suppress(KeyError):
+            self._selector.unregister(peer)
+        peer.close()
+
+
+def _hand_over(peer: socket.socket, arena: Arena, segment: Segment | None) -> None:
+    response = SegmentResponse(size=0, discarded=arena.discarded)
+    arena.discarded.clear()
+    descriptors = []
+    if segment:
+        segment.held, segment.offered_at = True, None
+        response.segment, response.size = segment.number, segment.size
+        descriptors = [] if segment.file.closed else [segment.file.fileno()]
+    socket.send_fds(peer, [response.SerializeToString()], descriptors)
+    if segment:
+        segment.file.close()

@@ -1,0 +1,84 @@
+"""Registers every gRPC method, with reflection and health."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+
+from kernelwire.v1 import kernels_pb2, program_pb2, server_pb2, sessions_pb2
+from kernelwire_server.transport import server_methods, session_methods, unary
+from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.exchange import exchange
+from kernelwire_server.transport.gateway import Gateway
+
+_SERVICES = [
+    service
+    for module in (kernels_pb2, sessions_pb2, server_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+]
+
+_UNARY: dict[str, Callable[..., Message]] = {
+    "Run": unary.run,
+    "Create": session_methods.create,
+    "Delete": session_methods.delete,
+    "List": session_methods.list_sessions,
+    "Describe": session_methods.describe,
+    "Info": server_methods.info,
+    "OpenSharedMemory": server_methods.open_shared_memory,
+}
+
+# Any other method runs the step of its name: `SliceCopy` runs `slice_copy`.
+_STEP_OF_METHOD = {
+    field.name.title().replace("_", ""): field.name
+    for field in program_pb2.Step.DESCRIPTOR.oneofs_by_name["operator"].fields
+}
+
+
+def add_services(server: grpc.Server, gateway: Gateway, backend: Backend) -> health.HealthServicer:
+    checks = health.HealthServicer()
+    for service in _SERVICES:
+        handlers = {method.name: _handler(method, gateway, backend) for method in service.methods}
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(service.full_name, handlers)]
+        )
+        checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(gateway), server)
+    return checks
+
+
+def _handler(
+    method: MethodDescriptor, gateway: Gateway, backend: Backend
+) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    if method.name == "Exchange":
+        return grpc.stream_stream_rpc_method_handler(functools.partial(exchange, gateway, backend))
+    if method.name == "Hold":
+        return session_methods.hold_handler(gateway, backend)
+    if method.name in _UNARY:
+        handle = functools.partial(_UNARY[method.name], backend)
+    else:
+        step, response_type = _STEP_OF_METHOD[method.name], GetMessageClass(method.output_type)
+        handle = functools.partial(unary.run_step, backend, step, response_type)
+    label = f"{method.containing_service.name}/{method.name}"
+    return gateway.unary(label, GetMessageClass(method.input_type), handle)
+
+
+class _Reflection:
+    """The standard service, for callers who are let in."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        names = [service.full_name for service in _SERVICES]
+        self._standard = reflection.ReflectionServicer(
+            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        )
+        self._gateway = gateway
+
+    def ServerReflectionInfo(self, requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+        self._gateway.open("Reflection", context)
+        return self._standard.ServerReflectionInfo(requests, context)

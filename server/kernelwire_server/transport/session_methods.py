@@ -1,0 +1,83 @@
+"""The methods of `Sessions` that aren't program steps."""
+
+from collections.abc import Callable
+
+import grpc
+
+from kernelwire.errors import InvalidArgument
+from kernelwire.v1 import sessions_pb2 as pb
+from kernelwire_server.limits import check_name
+from kernelwire_server.sessions.records import SessionSpec
+from kernelwire_server.sessions.registry import SessionKey
+from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.codec import encode_spec
+from kernelwire_server.transport.gateway import Gateway, Rpc
+
+
+def create(backend: Backend, rpc: Rpc, request: pb.CreateRequest) -> pb.SessionInfo:
+    if request.id or request.join_only:
+        check_name("id", request.id)
+        key = rpc.session_key(request.id)
+    elif rpc.proxied:
+        raise InvalidArgument(
+            "id is required behind a proxy; choose one, and add it as the kernelwire-session header"
+        )
+    else:
+        key = SessionKey(rpc.owner, "")
+    ttl = request.ttl if request.HasField("ttl") else None
+    durable = request.durable if request.HasField("durable") else None
+    if request.join_only:
+        return _info(backend.sessions.join(key, ttl, durable))
+    return _info(
+        backend.sessions.create(key, ttl, durable, request.generated, _request_id(request))
+    )
+
+
+def delete(backend: Backend, rpc: Rpc, request: pb.DeleteRequest) -> pb.DeleteResponse:
+    key = rpc.session_key(request.id or request.session, request.incarnation)
+    backend.sessions.delete(key, _request_id(request), rpc.cancel)
+    return pb.DeleteResponse()
+
+
+def list_sessions(backend: Backend, rpc: Rpc, request: pb.ListRequest) -> pb.ListResponse:
+    return pb.ListResponse(sessions=map(_info, backend.sessions.owned_by(rpc.owner)))
+
+
+def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.DescribeResponse:
+    key = rpc.session_key(request.session, request.incarnation)
+    with backend.sessions.using(key) as session, session.lock.reading(rpc.cancel):
+        session.check_open()
+        specs = session.describe(request.name if request.HasField("name") else None)
+    return pb.DescribeResponse(tensors=map(encode_spec, specs))
+
+
+def hold_handler(gateway: Gateway, backend: Backend) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def hold(
+        message: bytes, context: grpc.ServicerContext, send: Callable[[bytes | None], None]
+    ) -> None:
+        rpc = gateway.open("Sessions/Hold", context, watched=False)
+        with gateway.call(rpc):
+            request = rpc.parse(pb.HoldRequest, message)
+            check_name("holder", request.holder)
+            key = rpc.session_key(request.session, request.incarnation)
+            results = backend.sessions.find(key).results
+            send(pb.HoldResponse().SerializeToString())
+            let_go = results.hold(request.holder, lambda: send(None))
+            if not context.add_callback(let_go):
+                let_go()
+
+    # As in gRPC's own health Watch, the stream stays open without a thread.
+    hold.experimental_non_blocking = True  # type: ignore[attr-defined]
+    return grpc.unary_stream_rpc_method_handler(hold)
+
+
+def _request_id(request: pb.CreateRequest | pb.DeleteRequest) -> str:
+    if request.request_id:
+        check_name("request_id", request.request_id)
+    return request.request_id
+
+
+def _info(spec: SessionSpec) -> pb.SessionInfo:
+    return pb.SessionInfo(
+        id=spec.id, incarnation=spec.incarnation, ttl=spec.ttl, durable=spec.durable
+    )

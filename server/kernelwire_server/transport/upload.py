@@ -1,0 +1,93 @@
+"""Reads a call's chunks straight into their tensors' buffers."""
+
+import queue
+import time
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from kernelwire import wire
+from kernelwire.dtypes import Array
+from kernelwire.errors import DeadlineExceeded, InvalidArgument
+from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
+from kernelwire_server._native import Buffer
+from kernelwire_server.devices.device import raise_if_stopped
+from kernelwire_server.transport.arenas import Loan
+from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.gateway import Rpc
+
+_COPIED = ExchangeResponse(copied=True).SerializeToString()
+_POLL_SECONDS = 0.05
+
+
+class Upload:
+    """gRPC's read has no timeout, so another thread reads while this one watches for a stall."""
+
+    def __init__(self, backend: Backend, rpc: Rpc, loan: Loan, requests: Iterator[bytes]) -> None:
+        self._backend = backend
+        self._rpc = rpc
+        self._loan = loan
+        self._requests = requests
+        self._replies: queue.SimpleQueue[bytes | Exception | None] = queue.SimpleQueue()
+        self._last_chunk_at = time.monotonic()
+        self._position = ""
+
+    def fill(self, buffers: Mapping[str, Buffer]) -> Iterator[bytes]:
+        """Yields the replies that chunks in shared memory need."""
+        self._backend.workers.submit(self._read, buffers)
+        patience = self._backend.limits.stall_seconds
+        while True:
+            try:
+                reply = self._replies.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                raise_if_stopped(self._rpc.cancel)
+                if time.monotonic() - self._last_chunk_at > patience:
+                    raise DeadlineExceeded(
+                        f"the stream stalled for {patience:g} seconds {self._position}"
+                    ) from None
+                continue
+            if reply is None:
+                return
+            if isinstance(reply, Exception):
+                raise reply
+            yield reply
+
+    def _read(self, buffers: Mapping[str, Buffer]) -> None:
+        try:
+            for argument, buffer in buffers.items():
+                self._read_tensor(argument, buffer.array())
+        except Exception as error:
+            self._replies.put(error)
+        else:
+            self._replies.put(None)
+
+    def _read_tensor(self, argument: str, memory: Array) -> None:
+        filled = 0
+        while filled < memory.size:
+            self._position = f"after {filled} of {argument}'s {memory.size} bytes"
+            chunk, shared = self._next_chunk(argument)
+            if not 0 < chunk.size <= memory.size - filled:
+                raise InvalidArgument(
+                    f"a chunk of {chunk.size} bytes came {self._position}; it must hold from one "
+                    "byte to the rest of that tensor"
+                )
+            memory[filled : filled + chunk.size] = chunk
+            filled += chunk.size
+            self._rpc.received += chunk.size
+            self._last_chunk_at = time.monotonic()
+            if shared:
+                self._replies.put(_COPIED)
+
+    def _next_chunk(self, argument: str) -> tuple[Array, bool]:
+        """The bytes, and whether they are in shared memory."""
+        message = next(self._requests, None)
+        if message is None:
+            raise InvalidArgument(f"the stream ended {self._position}")
+        if (chunk := wire.unframe_chunk(message)) is not None:
+            return chunk, False
+        parsed = self._rpc.parse(ExchangeRequest, message)
+        if parsed.HasField("shared_chunk"):
+            return self._loan.read(argument, parsed.shared_chunk), True
+        if parsed.HasField("chunk"):
+            return np.frombuffer(parsed.chunk, np.uint8), False
+        raise InvalidArgument(f"a message that is no chunk came {self._position}")
