@@ -1,0 +1,53 @@
+"""Every operator test runs on each instruction set with 1, 2 and 7 threads, and on Vulkan."""
+
+import numpy as np
+import pytest
+
+import kernelwire as kw
+from kernelwire_server._native import SUPPORTED_ISAS
+from support.processes import ServerProcess
+from support.tools import missing
+
+TARGETS = [f"{isa}/{threads}" for isa in SUPPORTED_ISAS for threads in (1, 2, 7)] + ["vulkan"]
+
+
+class OnVulkan:
+    """A client's operators, with each array put on the GPU first."""
+
+    def __init__(self, session):
+        self._session = session
+
+    def __getattr__(self, operator):
+        def call(*arguments, **options):
+            placed = [
+                self._session.put(value, device="vulkan")
+                if isinstance(value, np.ndarray)
+                else value
+                for value in arguments
+            ]
+            result = getattr(self._session, operator)(*placed, **options)
+            return tuple(r.numpy() for r in result) if isinstance(result, tuple) else result.numpy()
+
+        return call
+
+
+@pytest.fixture(scope="session", params=TARGETS)
+def ops(request, server):
+    if request.param == "vulkan":
+        with kw.connect(server.address) as k, k.session() as s:
+            if "vulkan" not in [device.name for device in k.info().devices]:
+                missing("wgpu or a Vulkan driver")
+            yield OnVulkan(s)
+        return
+    isa, threads = request.param.split("/")
+    with (
+        ServerProcess("--threads", threads, env={"KERNELWIRE_ISA": isa}) as process,
+        kw.connect(process.address) as k,
+    ):
+        yield k
+        assert (k.info().instruction_set, k.info().threads) == (isa, int(threads))
+
+
+@pytest.fixture
+def on_gpu(ops):
+    return isinstance(ops, OnVulkan)

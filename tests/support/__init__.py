@@ -1,0 +1,1 @@
+"""What the tests share: server processes, outside tools and the PyTorch reference."""

@@ -1,0 +1,62 @@
+"""Real servers, in processes of their own."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
+
+class ServerProcess:
+    """`kernelwire-server` with these flags, on a free loopback port unless they say otherwise."""
+
+    def __init__(self, *flags, env=None):
+        flags = [str(flag) for flag in flags]
+        if "--listen" not in flags and "KERNELWIRE_LISTEN" not in (env or {}):
+            flags += ["--listen", "127.0.0.1:0"]
+        self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "kernelwire_server", *flags],
+            env=os.environ | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=self._stderr,
+            text=True,
+        )
+        self.pid = self.process.pid
+        line = self.read_line()
+        if not line.startswith("listening on "):
+            raise RuntimeError(f"the server exited with {self.process.wait()}: {self.log()}")
+        self.address = line.removeprefix("listening on ")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+        self.process.stdout.close()
+        self._stderr.close()
+
+    def read_line(self):
+        return self.process.stdout.readline().strip()
+
+    def log(self):
+        self._stderr.seek(0)
+        return self._stderr.read()
+
+    def stop(self):
+        """SIGTERM. Returns the exit code."""
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(60)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def eventually(condition, seconds=30):
+    """Wait for something that the server does in its own time."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
