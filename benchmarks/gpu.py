@@ -6,11 +6,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from unittest import mock
 
 import torch
 
 import kernelwire as kw
 import kernelwire_server
+from kernelwire_server.devices.catalog import Devices
 from timing import Call, milliseconds, seconds, table
 
 
@@ -51,6 +53,14 @@ def rows(side: int) -> list[Row]:
         Row("cumsum, one line", 0.7, lambda: [one()[0].flatten()], lambda on, x: on.cumsum(x, 0)),
         Row("bmm, float32", 0.5, batches, lambda on, a, b: on.bmm(a, b)),
     ]
+
+
+def serve() -> tuple[kernelwire_server.Server, Devices]:
+    """A server in this process, and its devices, whose clock the SDK can't read."""
+    with mock.patch.object(
+        Devices, "__init__", autospec=True, side_effect=Devices.__init__
+    ) as made:
+        return kernelwire_server.serve(gpu_memory_limit="4GiB"), made.call_args.args[0]
 
 
 def cuda_seconds(call: Call) -> float:
@@ -111,13 +121,14 @@ def main() -> None:
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = False
 
-    with kernelwire_server.serve() as server, kw.connect(server.address) as k:
+    server, devices = serve()
+    with server, kw.connect(server.address) as k:
         try:
-            device = server.devices.get("vulkan")
+            device = devices.get("vulkan")
         except kw.Error as error:
             sys.exit(str(error))
         if device.is_software and not smoke:
-            sys.exit(f"{device.adapter} is not a GPU, so its times would mean nothing; try --smoke")
+            sys.exit(f"the adapter ({device.adapter}) is not a GPU, so it is not timed; try --smoke")
         if not (smoke or torch.cuda.is_available()):
             sys.exit("the comparison needs PyTorch built for CUDA, and an NVIDIA GPU; try --smoke")
         results = []

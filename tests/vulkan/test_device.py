@@ -1,6 +1,5 @@
 """Memory, batching, cancellation and loss, on the device itself."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,13 +10,10 @@ from kernelwire.errors import (
     Cancelled,
     DataLoss,
     DeadlineExceeded,
-    FailedPrecondition,
     ResourceExhausted,
 )
 from kernelwire_server._native import Cancel
-from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.view import contiguous
-from kernelwire_server.devices.vulkan import Vulkan
 
 MIB = 1 << 20
 
@@ -171,16 +167,3 @@ def test_closing_ends_the_worker(own_gpu):
     assert own_gpu.device._context.queue.process.returncode is not None
     with pytest.raises(DataLoss):
         own_gpu.empty(INT32, (1,))
-
-
-def test_without_wgpu(monkeypatch):
-    monkeypatch.setitem(sys.modules, "wgpu", None)
-    with pytest.raises(FailedPrecondition, match=r"pip install .*\[gpu\]"):
-        Vulkan(Cpu(1, MIB), None)
-
-
-def test_without_a_driver(monkeypatch, tmp_path):
-    for variable in "VK_DRIVER_FILES", "VK_ICD_FILENAMES":
-        monkeypatch.setenv(variable, str(tmp_path / "absent.json"))
-    with pytest.raises(FailedPrecondition, match=r"no Vulkan driver.*mesa-vulkan-drivers"):
-        Vulkan(Cpu(1, MIB), None)

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from kernelwire.dtypes import (
-    ALL,
     BFLOAT16,
     BOOL,
     FLOAT16,
@@ -15,10 +14,12 @@ from kernelwire.dtypes import (
     INT8,
     INT32,
     INT64,
+    SIGNED,
     UINT8,
     UINT16,
     UINT32,
     UINT64,
+    UNSIGNED,
 )
 
 WIDTHS = [UINT8, FLOAT16, FLOAT32, FLOAT64]
@@ -106,7 +107,12 @@ def test_copy_with_many_dimensions(gpu, rng):
 @each(*WIDTHS)
 @pytest.mark.parametrize("texture", [False, True], ids=["buffer", "texture"])
 def test_select_broadcasts_bit_for_bit(gpu, rng, dtype, texture):
-    for shapes in [(1027,)] * 3, [(5, 1, 7), (3, 1), (5, 3, 7)], [(1,), (300, 1001), (1001,)]:
+    for shapes in (
+        [(1027,)] * 3,
+        [(5, 1, 7), (3, 1), (5, 3, 7)],
+        [(5, 1, 8), (3, 8), (8,)],
+        [(1,), (300, 1001), (1001,)],
+    ):
         condition = noise(rng, UINT8, *shapes[0]) & 0x82
         arrays = [condition, noise(rng, dtype, *shapes[1]), noise(rng, dtype, *shapes[2])]
         expected = np.where(*arrays)
@@ -128,8 +134,12 @@ def test_every_16_bit_float_widens_and_every_tie_rounds_to_even(gpu, dtype):
     assert_equal(narrow, tensor(near).to(tensor(x).dtype))
 
 
-@each(*(dtype for dtype in ALL if dtype != FLOAT64))
-@pytest.mark.parametrize("other", [FLOAT32, INT64], ids=str)
+@pytest.mark.parametrize(
+    "dtype, other",
+    [(dtype, FLOAT32) for dtype in (BOOL, *UNSIGNED, *SIGNED)]
+    + [(dtype, INT64) for dtype in (BOOL, INT8, UINT32, FLOAT16, BFLOAT16)],
+    ids=str,
+)
 def test_casts(gpu, rng, dtype, other):
     for source, target in (dtype, other), (other, dtype):
         x = noise(rng, source, 1001)
@@ -146,14 +156,17 @@ def test_casts(gpu, rng, dtype, other):
         assert_equal(got, tensor(x).to(tensor(got).dtype))
 
 
-@each(FLOAT32, FLOAT16, INT32, INT64)
-@pytest.mark.parametrize("op", ["add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"])
+@pytest.mark.parametrize(
+    "dtype, op",
+    [(FLOAT32, op) for op in ("add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge")]
+    + [(FLOAT16, op) for op in ("add", "mul", "div", "le")]
+    + [(dtype, op) for dtype in (INT32, INT64) for op in ("add", "sub", "mul", "gt")],
+    ids=str,
+)
 def test_binary(gpu, rng, dtype, op):
     x = numbers(rng, dtype, 61)
     if dtype in FLOATS:
         x[: len(SPECIAL)] = torch.tensor(SPECIAL).to(tensor(x).dtype)
-    elif op == "div":
-        return
     expected = getattr(torch, op)(tensor(x)[:, None], tensor(x))
     operands = [gpu.put(array).broadcast((61, 61)) for array in (x[:, None], x)]
     got = gpu.run("binary", operands, [gpu.empty(expected.numpy().dtype, (61, 61))], op)

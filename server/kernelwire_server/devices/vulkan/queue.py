@@ -88,6 +88,7 @@ class Queue:
         self._commands: list[tuple[Any, ...]] = []
         self._constants = bytearray()
         self._cost = 0
+        self._ended = False
         self._courier = futures.ThreadPoolExecutor(1, thread_name_prefix="kernelwire-vulkan")
         self._last = self._courier.submit(lambda: None)
 
@@ -101,6 +102,7 @@ class Queue:
         return self.process.poll() is not None
 
     def close(self) -> None:
+        self._ended = True
         self.process.kill()
         self.process.wait()
         self._courier.shutdown()
@@ -207,7 +209,10 @@ class Queue:
             refusal, result = self._connection.recv()
         except (EOFError, OSError) as error:
             self.process.kill()
-            log.error("the Vulkan worker ended with status %d (%r)", self.process.wait(), error)
+            status = self.process.wait()
+            if not self._ended:
+                log.error("the Vulkan worker ended with status %d: %r", status, error)
+            self._ended = True
             raise data_loss() from None
         if refusal is not None:
             raise Refused(refusal)
