@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 import kernelwire as kw
-from support.processes import ServerProcess
+from support.processes import ServerProcess, eventually
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,3 +35,19 @@ def s(k):
 def rng(request):
     """Seeded by the test's name."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(scope="module")
+def small_server():
+    """A server that one module has to itself, so that its memory can be counted."""
+    with ServerProcess("--memory-limit", "256MiB", "--stall-timeout", 2) as process:
+        yield process
+        assert '"level": "error"' not in process.log()
+
+
+@pytest.fixture
+def counted(small_server):
+    """A client of `small_server`. The test must leave no memory in use."""
+    with kw.connect(small_server.address, shared_memory=False) as client:
+        yield client
+        eventually(lambda: client.info().memory_in_use == 0)

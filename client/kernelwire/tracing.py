@@ -144,6 +144,9 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         if isinstance(value, Handle):  # Looked up at its step, so that it sees earlier writes.
             self._residents.append(value._resident)
             return {"ref": {"name": value._resident.name}}
+        if type(value) in (bool, int, float):  # In the step, it doesn't count as a parameter.
+            array, _ = as_array(argument, value)
+            return {"dtype": wire.DTYPE_NUMBERS[array.dtype], "weak": True, "data": array.tobytes()}
         return {"variable": self._variable(argument, value)}
 
     def _variable(self, argument: str, value: TensorLike) -> str:

@@ -33,7 +33,7 @@ def random_array(rng, shape, dtype):
     dtype = np.dtype(dtype)
     if dtype.name in FLOATS:
         values = rng.standard_normal(shape) * 3
-    elif dtype == bool:
+    elif dtype.name == "bool":
         values = rng.random(shape) < 0.5
     else:
         values = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, True)

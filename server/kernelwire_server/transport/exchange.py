@@ -1,7 +1,8 @@
 """`Kernels.Exchange`: calls on an open stream, with tensors in chunks or in shared memory."""
 
+import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import grpc
@@ -12,10 +13,13 @@ from kernelwire.errors import InvalidArgument
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.tensor_pb2 import Tensor
+from kernelwire_server._native import Buffer
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.programs.program import Inline, Operand, inputs_mismatch
+from kernelwire_server.sessions.records import Output
+from kernelwire_server.sessions.transaction import Call
 from kernelwire_server.transport import codec
 from kernelwire_server.transport.arenas import Loan, Segment
 from kernelwire_server.transport.backend import Backend, call_of, tidy
@@ -41,8 +45,6 @@ def exchange(
                     rpc.waiting_since = time.monotonic()
                     yield reply
                     rpc.waiting_since = None
-        if gateway.draining:
-            return
 
 
 class _Exchange:
@@ -55,49 +57,58 @@ class _Exchange:
         self._segments: list[Segment | None] = []
 
     def replies(self, request: RunRequest, requests: Iterator[bytes]) -> Iterator[bytes]:
+        # Only the outputs still to be chunked outlive `_run`, so the rest is freed by now.
+        result, chunked = yield from self._run(request, requests)
+        yield result
+        for output in chunked:
+            yield from self._chunks(output.view)
+
+    def _run(
+        self, request: RunRequest, requests: Iterator[bytes]
+    ) -> Generator[bytes, None, tuple[bytes, list[Output]]]:
         backend, rpc = self._backend, self._rpc
         rpc.set_deadline(request.timeout if request.HasField("timeout") else None)
         decoder = Decoder(request.session, request.incarnation)
         program = decoder.program(request.program)
         if len(request.inputs) != len(program.parameters):
             raise inputs_mismatch(len(program.parameters), len(request.inputs))
-        inputs = [self._operand(decoder, i, tensor) for i, tensor in enumerate(request.inputs)]
+        present = [self._operand(decoder, i, tensor) for i, tensor in enumerate(request.inputs)]
 
         with backend.session_of(rpc, decoder) as session:
             tidy(session, request)
-            if None in inputs:
-                yield from self._receive(request.inputs, inputs, requests)
-            call = call_of(rpc, request, program, inputs, self._destination)  # type: ignore[arg-type]
+            awaited: dict[str, Buffer] = {}
+            inputs = [
+                operand or self._reserve(position, request.inputs[position], awaited)
+                for position, operand in enumerate(present)
+            ]
+            if awaited:
+                yield from Upload(backend, rpc, self._loan, requests).fill(awaited)
+            call = call_of(rpc, request, program, inputs, self._destination)
             backend.run(session, call)
-        outputs, kept = call.outputs, call.kept
-        del call, inputs  # A long download needn't hold the inputs.
+        return self._result(call)
 
+    def _result(self, call: Call) -> tuple[bytes, list[Output]]:
         response = ExchangeResponse()
         result = response.result
-        result.proxied = rpc.proxied
-        result.kept.extend(map(codec.encode_spec, kept))
+        result.proxied = self._rpc.proxied
+        result.kept.extend(map(codec.encode_spec, call.kept))
         chunked = []
         room = wire.INLINE_TOTAL_BYTES
-        segments = self._segments or [None] * len(outputs)
-        for output, segment in zip(outputs, segments, strict=True):
+        for output, segment in itertools.zip_longest(call.outputs, self._segments):
             view, tensor = output.view, result.outputs.add()
             nbytes = view.nbytes
             if segment:
                 codec.encode_layout(view, tensor)
                 tensor.shared.segment, tensor.shared.size = self._loan.offer(segment), nbytes
-                rpc.sent += nbytes
+                self._rpc.sent += nbytes
             elif nbytes <= min(wire.INLINE_BYTES, room):
                 codec.encode(view, tensor, raw=True)
                 room -= nbytes
             else:
                 codec.encode_layout(view, tensor)
                 tensor.chunked = True
-                chunked.append(view)
-        if not chunked:
-            outputs = output = view = None  # type: ignore[assignment]
-        yield response.SerializeToString()
-        for view in chunked:
-            yield from self._chunks(view)
+                chunked.append(output)
+        return response.SerializeToString(), chunked
 
     def _operand(self, decoder: Decoder, position: int, tensor: Tensor) -> Operand | None:
         """None for a tensor whose chunks are still to come."""
@@ -112,17 +123,11 @@ class _Exchange:
         self._rpc.received += memory.size
         return Inline(contiguous(memory, dtype, shape), tensor.weak)
 
-    def _receive(
-        self, tensors: Sequence[Tensor], inputs: list[Operand | None], requests: Iterator[bytes]
-    ) -> Iterator[bytes]:
-        cpu, buffers = self._backend.devices.cpu, {}
-        for position, tensor in enumerate(tensors):
-            if tensor.chunked:
-                argument = f"inputs[{position}]"
-                dtype, shape, _ = codec.decode_layout(argument, tensor)
-                buffers[argument] = buffer = cpu.allocate(dtype, shape)
-                inputs[position] = Inline(contiguous(buffer, dtype, shape), tensor.weak, owned=True)
-        yield from Upload(self._backend, self._rpc, self._loan, requests).fill(buffers)
+    def _reserve(self, position: int, tensor: Tensor, awaited: dict[str, Buffer]) -> Inline:
+        argument = f"inputs[{position}]"
+        dtype, shape, _ = codec.decode_layout(argument, tensor)
+        awaited[argument] = buffer = self._backend.devices.cpu.allocate(dtype, shape)
+        return Inline(contiguous(buffer, dtype, shape), tensor.weak, owned=True)
 
     def _destination(self, outputs: Sequence[View]) -> list[Any]:
         sizes = [view.nbytes for view in outputs]

@@ -1,0 +1,196 @@
+import contextlib
+import mmap
+import os
+import socket
+import subprocess
+import sys
+
+import grpc
+import numpy as np
+import pytest
+
+import kernelwire as kw
+from kernelwire.v1.kernels_pb2 import ExchangeRequest
+from kernelwire.v1.kernels_pb2_grpc import KernelsStub
+from kernelwire.v1.server_pb2 import OpenSharedMemoryRequest, SegmentRequest, SegmentResponse
+from kernelwire.v1.server_pb2_grpc import ServerStub
+from kernelwire.wire import socket_address
+from support.processes import ServerProcess, eventually
+from support.stubs import raw, refused
+from support.tensors import assert_same
+
+MIB = 1 << 20
+X = np.arange(MIB, dtype=np.int32)
+
+
+def is_shared(array):
+    address = array.__array_interface__["data"][0]
+    with open("/proc/self/maps") as maps:
+        spans = [line.split()[0].split("-") for line in maps if "memfd:kernelwire" in line]
+    return any(int(start, 16) <= address < int(end, 16) for start, end in spans)
+
+
+def test_results_are_ordinary_arrays_that_are_never_overwritten(server):
+    with kw.connect(server.address) as k:
+        assert k.info().shared_memory
+        windows = [k.add(X, i)[5:] for i in range(6)]  # Only views remain.
+        for _ in range(6):
+            k.mul(X, 0)
+    with kw.connect(server.address) as other:
+        other.mul(X, 0)
+    for i, window in enumerate(windows):
+        assert type(window) is np.ndarray
+        assert is_shared(window)
+        window += 1
+        assert_same(window, X[5:] + i + 1)
+
+
+def test_a_dropped_result_s_segment_is_reused(k):
+    addresses = {k.add(X, 1).__array_interface__["data"][0] for _ in range(30)}
+    assert len(addresses) <= 4
+
+
+def test_arrays_and_resident_tensors_never_alias(k, s):
+    source = k.empty(X.shape, X.dtype)
+    source[:] = X
+    named, unnamed = s.put(source, "t"), s.put(source)
+    fetched = named.numpy()
+    assert is_shared(source)
+    assert is_shared(fetched)
+    source[:] = fetched[:] = -1
+    assert_same(named.numpy(), X)
+    assert_same(unnamed.numpy(), X)
+
+
+def test_any_view_of_an_empty_array_is_a_good_input(k):
+    source = k.empty((1024, 1024), "int32")
+    source[:] = X.reshape(source.shape)
+    unaligned = source.reshape(-1).view(np.uint8)[1:-3].view(np.int32)
+    for view in (source, source[300:], source.T, source[:, ::2], source[:1], unaligned):
+        assert_same(k.cumsum(view, -1), view.cumsum(-1, np.int64))
+    assert k.empty((0, 3), "bool").shape == (0, 3)
+
+
+def test_past_the_quota_results_are_copied(counted, small_server):
+    with kw.connect(small_server.address) as k:
+        results = [k.add(X, i) for i in range(24)]  # 96 MiB, with a quota of 64.
+        assert is_shared(results[0])
+        assert not is_shared(results[-1])
+        for i, result in enumerate(results):
+            assert_same(result, X + i)
+
+
+def test_free_segments_give_way_to_other_work(counted, small_server):
+    with kw.connect(small_server.address) as k, counted.session() as s:
+        k.add(np.zeros(6 * MIB, np.int32), 1)
+        eventually(lambda: k.info().memory_in_use == 0)
+        assert s.copy_index("t", np.uint8(1), 240 * MIB) == 240 * MIB
+
+
+def test_a_killed_client_s_segments_are_let_go(counted, small_server):
+    script = (
+        "import sys, kernelwire\n"
+        "held = kernelwire.connect(sys.argv[1]).empty(1 << 22)\n"
+        "print(flush=True)\n"
+        "input()"
+    )
+    command = [sys.executable, "-c", script, small_server.address]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
+        client.stdout.readline()
+        assert counted.info().memory_in_use >= 16 * MIB
+        client.kill()
+    eventually(lambda: counted.info().memory_in_use == 0)
+
+
+@pytest.mark.parametrize("off_at", ["server", "client", "wrong path"])
+def test_without_shared_memory_the_sdk_streams(tmp_path, off_at):
+    flag = "off" if off_at == "server" else tmp_path / "shm"
+    option = {"server": True, "client": False, "wrong path": tmp_path / "none"}[off_at]
+    with (
+        ServerProcess("--shm-socket", flag) as server,
+        kw.connect(server.address, shared_memory=option) as k,
+    ):
+        result = k.add(X, 1)
+        assert_same(result, X + 1)
+        assert not (k.info().shared_memory or is_shared(result) or is_shared(k.empty(MIB)))
+
+
+def test_the_socket_may_be_seen_under_another_path_and_survives_a_restart(tmp_path):
+    (tmp_path / "inside").mkdir()
+    (tmp_path / "outside").symlink_to("inside")
+    flags = ["--shm-socket", tmp_path / "inside/shm", "--listen", f"unix:{tmp_path}/grpc"]
+    with kw.connect(flags[-1], shared_memory=tmp_path / "outside/shm", timeout=60) as k:
+        previous = X
+        for _ in range(2):
+            with ServerProcess(*flags):
+                previous = k.add(k.add(previous, 1), 1)
+                assert is_shared(previous)
+        assert_same(previous, X + 4)
+
+
+class RawClient:
+    """The protocol of `server.proto`, without the SDK."""
+
+    def __init__(self, channel):
+        self.channel = channel
+        offer = ServerStub(channel).OpenSharedMemory(OpenSharedMemoryRequest())
+        self.key, self.path = offer.arena, socket_address(offer.socket)
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.socket.connect(self.path)
+        self.ask(arena=self.key)
+
+    def close(self):
+        self.socket.close()
+
+    def ask(self, **action):
+        self.socket.send(SegmentRequest(**action).SerializeToString())
+        packet, descriptors, _, _ = socket.recv_fds(self.socket, 4096, 1)
+        return SegmentResponse.FromString(packet), descriptors
+
+    def echo(self, **where):
+        tensor = raw(np.empty(where["size"], np.uint8), shared=where)
+        run = {
+            "program": {"parameters": ["x"], "outputs": ["x"]},
+            "inputs": [tensor],
+            "arena": self.key,
+        }
+        (reply,) = KernelsStub(self.channel).Exchange(iter([ExchangeRequest(run=run)]))
+        return reply.result.outputs[0].data
+
+
+@pytest.fixture
+def raw_clients(server):
+    with (
+        grpc.insecure_channel(server.address) as channel,
+        contextlib.closing(RawClient(channel)) as first,
+        contextlib.closing(RawClient(channel)) as second,
+    ):
+        yield first, second
+
+
+def test_a_segment_is_sealed_bounded_and_private(raw_clients):
+    owner, other = raw_clients
+    answer, (descriptor,) = owner.ask(allocate=4096)
+    with pytest.raises(PermissionError):
+        os.ftruncate(descriptor, 0)
+    with mmap.mmap(descriptor, answer.size) as memory:
+        memory[10:15] = b"hello"
+    os.close(descriptor)
+
+    assert owner.echo(segment=answer.segment, offset=10, size=5) == b"hello"
+    for offset in (answer.size - 4, 2**64 - 1):
+        with refused("INVALID_ARGUMENT", "out of range"):
+            owner.echo(segment=answer.segment, offset=offset, size=5)
+    with refused("INVALID_ARGUMENT", "doesn't hold"):
+        other.echo(segment=answer.segment, offset=10, size=5)
+    assert other.ask(take=answer.segment) == (SegmentResponse(size=0), [])
+    assert other.ask(allocate=2**64 - 1) == (SegmentResponse(size=0), [])
+
+
+def test_the_socket_admits_only_a_fresh_ticket(raw_clients):
+    first, _ = raw_clients
+    for request in (SegmentRequest(arena=first.key), SegmentRequest(allocate=4096)):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as stranger:
+            stranger.connect(first.path)
+            stranger.send(request.SerializeToString())
+            assert stranger.recv(4096) == b""
