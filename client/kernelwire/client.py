@@ -109,9 +109,9 @@ class Client(Runner[Array, tuple[Array, Array]]):
         return self._open(CreateRequest(id=_session_id(id), join_only=True), temporary=False)
 
     def sessions(self) -> list[str]:
-        """The ids of this owner's sessions."""
-        reply = self._connection.call(self._connection.sessions.List, ListRequest())
-        return [session.id for session in reply.sessions]
+        """The ids of this owner's sessions, on every replica if there is a proxy."""
+        replies = self._connection.call_every_replica(self._connection.sessions.List, ListRequest())
+        return [session.id for reply in replies for session in reply.sessions]
 
     def info(self) -> Info:
         reply = self._connection.call(self._connection.server.Info, InfoRequest())

@@ -80,6 +80,21 @@ class Connection:
             patience, lambda: method(request, metadata=metadata, timeout=patience.remaining())
         )
 
+    def call_every_replica(self, method: Any, request: Any) -> list[Any]:
+        """A proxy's reply says how many replicas hold sessions. A lone server's doesn't."""
+        patience = self.patience()
+
+        def ask(*headers: tuple[str, str]) -> Any:
+            metadata = (*self._metadata, *headers)
+            return self._persist(
+                patience,
+                lambda: method.with_call(request, metadata=metadata, timeout=patience.remaining()),
+            )
+
+        reply, call = ask()
+        count = int(dict(call.initial_metadata()).get(wire.REPLICA_COUNT_HEADER, 0))
+        return [ask((wire.REPLICA_HEADER, str(n)))[0] for n in range(count)] or [reply]
+
     def run(
         self,
         request: RunRequest,

@@ -16,6 +16,8 @@ DTYPES = {number: dtype for dtype, number in DTYPE_NUMBERS.items()}
 
 SESSION_HEADER = "kernelwire-session"
 PROXY_HEADER = "kernelwire-proxy"
+REPLICA_COUNT_HEADER = "kernelwire-replicas"
+REPLICA_HEADER = "kernelwire-replica"
 ARENA_GONE = "the client's shared memory is gone; open it again"
 
 MAP_DEPTH = 8

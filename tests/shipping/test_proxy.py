@@ -1,0 +1,279 @@
+"""deploy/haproxy.cfg, in a real HAProxy before three real servers."""
+
+import collections
+import contextlib
+import re
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import kernelwire as kw
+from shipping.cluster import CONFIG, Cluster, replica_of, session_on
+from support.processes import eventually
+from support.tools import ROOT, GrpcurlError, grpcurl
+
+MIB = 1 << 20
+# A replica frees a client's results 5 seconds after their Hold stream breaks.
+PAST_THE_HOLD_SECONDS = 6
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Tests leave its three replicas and its proxy running."""
+    with Cluster(tmp_path_factory.mktemp("cluster"), "--memory-limit", "2GiB") as cluster:
+        cluster.start()
+        yield cluster
+
+
+@pytest.fixture
+def k(cluster):
+    with kw.connect(cluster.address, timeout=60) as client:
+        yield client
+
+
+def holders(cluster, session_id):
+    """The running replicas that have this session."""
+    found = []
+    for number, replica in cluster.replicas.items():
+        if replica.process.poll() is None:
+            with cluster.direct(number) as direct:
+                found += [number] * (session_id in direct.sessions())
+    return found
+
+
+def memory_in_use(cluster, number):
+    with cluster.direct(number, shared_memory=False) as direct:
+        return direct.info().memory_in_use
+
+
+def edited_config(folder, *replacements):
+    text = CONFIG.read_text()
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new)
+    path = folder / "haproxy.cfg"
+    path.write_text(text)
+    return path
+
+
+def test_one_clients_stateless_calls_spread_evenly(cluster, k, rng):
+    cluster.await_spread([0, 1, 2])
+    answered = collections.Counter(k.info().threads - 1 for _ in range(30))
+    assert all(9 <= answered[number] <= 11 for number in range(3))
+
+    # An operator's call is a stream. The replica that took it is the one whose log has the refusal.
+    before = [cluster.replicas[n].log().count("dim") for n in range(3)]
+    for _ in range(3):
+        x = rng.integers(0, 9, (3, 4))
+        np.testing.assert_array_equal(k.cumsum(x, 1), x.cumsum(1))
+        with pytest.raises(kw.InvalidArgument, match="dim"):
+            k.cumsum(x, 7)
+    assert all(cluster.replicas[n].log().count("dim") > before[n] for n in range(3))
+
+
+@pytest.mark.parametrize(
+    "id", ["plain", "a,b", "b,a", "x, y;z", 'q"\\=#', " edge ", "100%", "ünï 文", "文" * 85]
+)
+def test_every_call_of_a_session_reaches_its_replica(cluster, k, id):
+    for row in range(6):
+        assert k.session(id).copy_index("rows", [row]) == row
+    assert k.attach(id)["rows"].numpy().ravel().tolist() == list(range(6))
+    assert holders(cluster, id) == [replica_of(id)]
+
+
+def test_the_whole_id_is_hashed(cluster, k):
+    for ids in ([f"{n},same" for n in range(12)], [f"same,{n}" for n in range(12)]):
+        assert {holders(cluster, k.session(id).id)[0] for id in ids} == {0, 1, 2}
+
+
+def test_sessions_are_listed_from_every_replica(cluster, k):
+    ids = {k.session(session_on(number, "listed")).id for number in range(3)}
+    listed = k.sessions()
+    assert ids <= set(listed)
+    assert len(listed) == len(set(listed))
+
+
+def test_only_a_listing_may_choose_its_replica(cluster):
+    id = session_on(0, "chosen")
+    headers = ("-H", f"kernelwire-session: {id}", "-H", "kernelwire-replica: 1")
+    grpcurl(cluster.address, "Sessions/Create", {"id": id}, *headers)
+    assert holders(cluster, id) == [0]
+
+
+def test_a_session_call_without_the_header_is_told_to_add_it(cluster):
+    with pytest.raises(GrpcurlError, match="add 'kernelwire-session: bare'"):
+        grpcurl(cluster.address, "Sessions/Create", {"id": "bare"})
+    assert holders(cluster, "bare") == []
+    grpcurl(cluster.address, "Sessions/Create", {"id": "bare"}, "-H", "kernelwire-session: bare")
+    assert holders(cluster, "bare") == [replica_of("bare")]
+
+
+def test_256_mib_stream_through(k, rng):
+    assert not k.info().shared_memory
+    x = rng.integers(0, 2**62, (32, MIB))
+    assert np.array_equal(k.slice_copy(x), x)
+    with k.session() as s:
+        assert np.array_equal(s.put(x, name="x").numpy(), x)
+
+
+def test_threads_share_a_connection_for_large_calls(k, s, rng):
+    rows = rng.integers(0, 2**62, (12, MIB))
+
+    def write_and_read(index):
+        s.copy_index("rows", rows[index], index)
+        return np.array_equal(s.select_copy(s["rows"], 0, index).numpy(), rows[index])
+
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(write_and_read, range(len(rows))))
+
+
+def test_a_client_holds_results_in_hundreds_of_sessions(k):
+    with contextlib.ExitStack() as stack:
+        results = [stack.enter_context(k.session()).put([n]) for n in range(330)]
+        assert [result.numpy().item() for result in results] == list(range(330))
+
+
+def test_a_departed_clients_results_are_freed(cluster):
+    before = memory_in_use(cluster, 0)
+    with kw.connect(cluster.address) as k:
+        result = k.session(session_on(0, "departed")).put(np.ones(32 * MIB, np.uint8))
+        assert result.shape == (32 * MIB,)
+        time.sleep(0.5)  # For the Hold stream to get there.
+        assert memory_in_use(cluster, 0) > before + 16 * MIB
+    eventually(lambda: memory_in_use(cluster, 0) < before + 16 * MIB)
+
+
+def test_cancelling_a_call_stops_its_replica(cluster, k):
+    id = session_on(0, "cancelled")
+    k.session(id).put(np.ones((512, 1024), np.float32), name="a")
+    leaving = kw.connect(cluster.address)
+
+    def endless(p, steps):  # Some 100 TFLOP.
+        return p.map(lambda _: (p["a"] @ p["a"].T)[0, 0], steps)
+
+    before = memory_in_use(cluster, 0)
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(leaving.attach(id).run, endless, np.zeros(200_000, np.uint8))
+        eventually(lambda: memory_in_use(cluster, 0) > before + MIB)
+        leaving.close()
+        assert isinstance(call.exception(), kw.Error)
+    k.attach(id).drop("a")  # A write waits for the session's readers.
+
+
+def test_restarting_the_proxy_moves_no_session_and_loses_no_result(cluster, k):
+    sessions = [k.session(session_on(number, "restart")) for number in range(3)]
+    results = [s.cumsum(s.put([1, 2, n], name="x"), 0) for n, s in enumerate(sessions)]
+    cluster.start_proxy()
+    time.sleep(PAST_THE_HOLD_SECONDS)
+    for number, s in enumerate(sessions):
+        assert k.session(s.id)["x"].numpy().tolist() == [1, 2, number]
+        assert results[number].numpy().tolist() == [1, 3, 3 + number]
+        assert holders(cluster, s.id) == [number]
+
+
+def test_results_outlast_the_proxys_timeouts(cluster, k, tmp_path, request):
+    request.addfinalizer(cluster.start_proxy)
+    cluster.start_proxy(edited_config(tmp_path, (" 24h", " 700ms")))
+    result = k.session().cumsum([1, 2, 3], 0)
+    time.sleep(1 + PAST_THE_HOLD_SECONDS)
+    assert result.numpy().tolist() == [1, 3, 6]
+
+
+def test_an_added_replica_takes_stateless_calls_and_no_session(cluster, k):
+    ids = [f"before-{n}" for n in range(12)]
+    for id in ids:
+        k.session(id).put([len(id)], name="x")
+    cluster.start_replica(3)
+    try:
+        cluster.await_spread([0, 1, 2, 3])
+        assert all(k.session(id)["x"].numpy() == len(id) for id in ids)
+        for n in range(12):
+            k.session(f"after-{n}")
+        with cluster.direct(3) as added:
+            assert added.sessions() == []
+    finally:
+        cluster.replicas[3].kill()
+        cluster.names.replicas.remove(3)
+
+
+@pytest.mark.parametrize("name_is_gone", [False, True])
+def test_a_down_replicas_sessions_are_unavailable_and_then_whole(cluster, k, rng, name_is_gone):
+    rows = rng.standard_normal((20, 64))
+    sessions = [k.session(session_on(n, f"down-{name_is_gone}"), durable=True) for n in range(3)]
+    for s in sessions:
+        s.extend("rows", rows)
+    lost = sessions[1]
+
+    cluster.replicas[1].kill()
+    try:
+        if name_is_gone:
+            cluster.names.replicas.remove(1)
+            eventually(lambda: "sessions/kernelwire-1 is going DOWN" in cluster.proxy_log())
+        for call in (lambda: k.session(lost.id), lambda: lost.extend("rows", rows), k.sessions):
+            with kw.timeout(1), pytest.raises(kw.Unavailable, match="replica"):
+                call()
+        assert holders(cluster, lost.id) == []
+        assert len(sessions[0]["rows"]) == len(sessions[2]["rows"]) == len(rows)
+        assert all(k.cumsum([1, 2], 0).tolist() == [1, 3] for _ in range(6))
+    finally:
+        cluster.start_replica(1)
+
+    np.testing.assert_array_equal(lost["rows"].numpy(), rows)
+    assert holders(cluster, lost.id) == [1]
+
+
+@pytest.mark.parametrize("stop", ["stop", "kill"])
+def test_a_writer_rides_out_its_replicas_restart(cluster, k, stop):
+    s = k.session(session_on(2, stop), durable=True)
+    s.accumulator("rows", 100_000, "int64")
+
+    def restart():
+        eventually(lambda: len(s["rows"]) >= 5)
+        getattr(cluster.replicas[2], stop)()
+        cluster.start_replica(2)
+
+    with ThreadPoolExecutor(1) as pool:
+        restarted, count = pool.submit(restart), 0
+        while not restarted.done():
+            assert s.copy_index("rows", np.full(100_000, count)) == count
+            count += 1
+        restarted.result()
+    assert (s["rows"].numpy() == np.arange(count)[:, None]).all()
+
+
+def test_tls_ends_at_the_proxy_and_tokens_pass_through(tmp_path, certificate):
+    tls = kw.Tls(ca=certificate, server_name="kernelwire.test")
+    with Cluster(tmp_path, "--token", "sesame") as cluster:
+        cluster.start(TLS_PEM=str(certificate))
+        cluster.await_spread([0, 1, 2], tls=tls, token="sesame")
+        with kw.connect(cluster.address, tls=tls, token="sesame") as k, k.session() as s:
+            assert s.cumsum([1, 2], 0).numpy().tolist() == [1, 3]
+        with kw.connect(cluster.address, tls=tls) as k, pytest.raises(kw.Unauthenticated):
+            k.info()
+
+
+def test_doubling_the_session_replicas_as_the_manual_says(tmp_path):
+    (prune,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    ids = [f"job {n}" for n in range(24)]
+    last = next(line for line in CONFIG.read_text().splitlines() if "server kernelwire-2" in line)
+    more = "\n".join(last.replace("kernelwire-2", f"kernelwire-{n}") for n in range(2, 6))
+    doubled = edited_config(tmp_path, ("int(3)", "int(6)"), (last, more))
+
+    with Cluster(tmp_path) as cluster, kw.connect(cluster.address, timeout=60) as k:
+        cluster.start()
+        for n, id in enumerate(ids):
+            k.session(id, durable=True).put([n], name="x")
+        cluster.stop_proxy()
+        for n in range(3):
+            cluster.replicas[n].stop()
+            shutil.copytree(tmp_path / str(n), tmp_path / str(n + 3))
+        for n in range(6):
+            cluster.start_replica(n)
+        exec(prune, {"addresses": [cluster.replicas[n].address for n in range(6)], "token": None})
+        cluster.start_proxy(doubled)
+
+        assert [k.attach(id)["x"].numpy().item() for id in ids] == list(range(24))
+        assert sorted(k.sessions()) == sorted(ids)
