@@ -1,0 +1,77 @@
+import importlib
+import importlib.util
+import subprocess
+import sys
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+from support.tools import ROOT, missing
+
+EXAMPLES = ROOT / "examples"
+NEEDS = {
+    "demo": ["PIL", "scipy", "skimage"],
+    "search": ["transformers"],
+    "generate": ["transformers"],
+    "rolling_mean": ["matplotlib"],
+}
+
+
+def require(example):
+    for package in NEEDS[example]:
+        if not importlib.util.find_spec(package):
+            missing(package)
+
+
+@pytest.fixture(autouse=True)
+def scratch_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def one_torch_thread():
+    """PyTorch's idle threads spin, which starves the server on a small machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def load(monkeypatch):
+    """Imports an example, so that the tests pay for importing transformers once."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+    def load(example):
+        require(example)
+        return importlib.import_module(example)
+
+    return load
+
+
+@pytest.fixture
+def run(load):
+    """Runs an example in this process, and returns what it printed."""
+
+    def run(example, *arguments, status=0):
+        main = load(example).main
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return run
+
+
+@pytest.fixture
+def run_script():
+    """Runs an example as a user does."""
+
+    def run_script(example, *python_flags):
+        require(example)
+        command = [sys.executable, *python_flags, EXAMPLES / f"{example}.py"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return run_script

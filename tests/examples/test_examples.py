@@ -1,0 +1,78 @@
+"""The three examples pass their own checks, and those checks can fail."""
+
+import click
+import numpy as np
+import pytest
+from PIL import Image
+
+ON_GPU = "Checked: every operator ran in shaders"
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_search(load, run, device):
+    question = load("search").read_passages()[35]  # Padded in its batch, but not as a query.
+    output = run("search", question, "--limit", 40, "--device", device)
+    assert output.count("Checked: the top 10 equal NumPy's") == 2
+    assert (ON_GPU in output) == (device == "vulkan")
+    before, after = output.split("With the best three deleted")
+    best = before.split("(40 passages)\n")[1].splitlines()[0]
+    assert best.startswith(f"  1.000  {question[:40]}") and best not in after
+
+
+def test_search_fails_if_deleted_rows_show(load, run, server, monkeypatch):
+    monkeypatch.setattr(load("search"), "search", lambda p, q: p.topk(p["embeddings"] @ q, 10))
+    output = run("search", "--limit", 20, "--address", server.address, status=1)
+    assert output.count("Checked") == 1 and "not true that the top 10" in output
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_generate(run, device):
+    output = run("generate", "--tokens", 8, "--device", device)
+    assert "Checked: all 8 tokens equal transformers' own" in output
+    assert (ON_GPU in output) == (device == "vulkan")
+
+
+def test_generate_from_an_empty_prompt(run, server):
+    assert "Checked: all 2 tokens" in run(
+        "generate", "", "--tokens", 2, "--address", server.address
+    )
+
+
+def test_generate_refuses_more_than_the_context(run):
+    assert "limit of 1024" in run("generate", "--tokens", 1024, status=2)
+
+
+def test_generate_fails_if_attention_forgets(load, run, monkeypatch):
+    monkeypatch.setattr(load("generate"), "attend", lambda s, layer, qkv: qkv[2].flatten())
+    assert "not true that all" in run("generate", "--tokens", 3, status=1)
+
+
+def test_a_cpu_fallback_fails(load):
+    with (
+        pytest.raises(click.ClickException, match="not true that every operator ran in shaders"),
+        load("search").connect(None, "vulkan") as (k, _),
+        k.session() as s,
+    ):
+        s.cumsum(s.put(np.ones(4, np.float32), device="vulkan"), 0, "float64").numpy()
+
+
+def test_rolling_mean(run_script):
+    output = run_script("rolling_mean").stdout
+    assert "wrote all 1000 rows" in output and "readings equal NumPy's" in output
+    with Image.open("out/rolling_mean.png") as plot:
+        red, _, blue = np.asarray(plot.convert("RGB"), int).T
+    assert (blue - red > 100).sum() > 1000, "the curves are drawn"
+
+
+def test_rolling_mean_leaves_out_unwritten_rows(load, s):
+    example = load("rolling_mean")
+    counts = example.sieved_counts()
+    assert counts[:5].sum() == 168  # The primes below 1,000.
+    for row in (99, 3, 10):
+        s.copy_index("counts", [float(counts[row]), 1.0], row)
+    means, written = s.run(example.rolling_mean)
+    assert means[0] == (counts[3] + counts[10]) / 2
+    assert means[3] == counts[10] and means[-1] == counts[99]
+    assert np.isnan(means[10:-1]).all()
+    assert example.agrees((means, written), counts)
+    assert not example.agrees((np.nan_to_num(means), written), counts)
