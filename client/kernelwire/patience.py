@@ -6,10 +6,11 @@ import numbers
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import grpc
 
+from kernelwire import wire
 from kernelwire.errors import Cancelled, Error, InvalidArgument, Unavailable, from_status
 
 T = TypeVar("T")
@@ -99,6 +100,10 @@ class Patience:
 
 def _translate(failure: grpc.RpcError) -> Error:
     code, details = failure.code(), failure.details() or ""
+    headers = dict(cast(Any, failure).initial_metadata() or ())
+    if refusal := headers.get(wire.REFUSAL_HEADER):  # The status, in case a proxy loses it.
+        name, _, details = refusal.decode().partition(" ")
+        return from_status(grpc.StatusCode[name], details)
     # A server that stops, or a proxy that restarts, cuts its streams in these ways too.
     cut = code in _TRANSPORT_CODES and ("RST_STREAM" in details or "Stream removed" in details)
     if cut or code == grpc.StatusCode.CANCELLED:

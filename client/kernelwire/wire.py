@@ -18,6 +18,7 @@ SESSION_HEADER = "kernelwire-session"
 PROXY_HEADER = "kernelwire-proxy"
 REPLICA_COUNT_HEADER = "kernelwire-replicas"
 REPLICA_HEADER = "kernelwire-replica"
+REFUSAL_HEADER = "kernelwire-refusal-bin"
 ARENA_GONE = "the client's shared memory is gone; open it again"
 
 MAP_DEPTH = 8

@@ -16,8 +16,8 @@ from support.tools import ROOT, tool
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CLIENT = tomllib.loads((ROOT / "client/pyproject.toml").read_text())
 
-# The other instruction sets would triple the time to compile, and add nothing about packaging.
-BASELINE_ONLY = {"SKBUILD_CMAKE_DEFINE": "KERNELWIRE_ISAS=baseline"}
+# Optimising, and more instruction sets, would take minutes and show nothing about packaging.
+QUICK_BUILD = {"SKBUILD_CMAKE_DEFINE": "KERNELWIRE_ISAS=baseline;CMAKE_CXX_FLAGS_RELEASE=-O0"}
 NO_COMPILER = {"CC": "false", "CXX": "false"}
 
 USE_THE_SDK = """
@@ -73,8 +73,9 @@ class Environment:
             command, cwd=self.folder, stdout=subprocess.PIPE, text=True
         ) as server:
             try:
-                address = server.stdout.readline().removeprefix("listening on ").strip()
-                self.python("-c", USE_THE_SDK, address)
+                line = server.stdout.readline()
+                assert line.startswith("listening on ")
+                self.python("-c", USE_THE_SDK, line.split()[-1])
             finally:
                 server.terminate()
             assert server.wait(60) == 0
@@ -126,7 +127,7 @@ def oldest(tmp_path_factory):
 @pytest.fixture(scope="module")
 def wheel(sdist, oldest):
     build = ("wheel", "--no-build-isolation", "--no-deps", "--no-cache-dir", sdist)
-    oldest.pip(*build, **BASELINE_ONLY)
+    oldest.pip(*build, **QUICK_BUILD)
     (path,) = oldest.folder.glob(f"kernelwire-{kw.__version__}-*.whl")
     return path
 
@@ -157,7 +158,7 @@ def test_the_wheel_runs_on_the_oldest_dependencies(wheel, oldest):
 
 def test_a_git_url_installs_the_server_and_the_sdk(source, tmp_path):
     environment = Environment(tmp_path)
-    environment.install(f"git+{source.as_uri()}", **BASELINE_ONLY)
+    environment.install(f"git+{source.as_uri()}", **QUICK_BUILD)
     environment.check_server_and_sdk()
 
 

@@ -111,6 +111,19 @@ def test_a_session_call_without_the_header_is_told_to_add_it(cluster):
     assert holders(cluster, "bare") == [replica_of("bare")]
 
 
+def test_refusals_keep_their_status(k, s):
+    """HAProxy resets a stream that the replica ends first, as it does to refuse a call."""
+    past_the_limit = np.broadcast_to(np.uint8(1), (4096, MIB))
+    for _ in range(10):
+        with kw.timeout(5):
+            with pytest.raises(kw.InvalidArgument, match="cumsum: dim is 7"):
+                k.cumsum([1], 7)
+            with pytest.raises(kw.NotFound, match="größe"):
+                s["größe"].numpy()
+            with pytest.raises(kw.ResourceExhausted):
+                k.slice_copy(past_the_limit)
+
+
 def test_256_mib_stream_through(k, rng):
     assert not k.info().shared_memory
     x = rng.integers(0, 2**62, (32, MIB))
@@ -212,9 +225,13 @@ def test_a_down_replicas_sessions_are_unavailable_and_then_whole(cluster, k, rng
         if name_is_gone:
             cluster.names.replicas.remove(1)
             eventually(lambda: "sessions/kernelwire-1 is going DOWN" in cluster.proxy_log())
-        for call in (lambda: k.session(lost.id), lambda: lost.extend("rows", rows), k.sessions):
-            with kw.timeout(1), pytest.raises(kw.Unavailable, match="replica"):
-                call()
+        with kw.timeout(1):
+            with pytest.raises(kw.Unavailable, match="can't reach session replica 1"):
+                k.session(lost.id)
+            with pytest.raises(kw.Unavailable):
+                lost.extend("rows", rows)
+            with pytest.raises(kw.Unavailable):
+                k.sessions()
         assert holders(cluster, lost.id) == []
         assert len(sessions[0]["rows"]) == len(sessions[2]["rows"]) == len(rows)
         assert all(k.cumsum([1, 2], 0).tolist() == [1, 3] for _ in range(6))
@@ -251,8 +268,9 @@ def test_tls_ends_at_the_proxy_and_tokens_pass_through(tmp_path, certificate):
         cluster.await_spread([0, 1, 2], tls=tls, token="sesame")
         with kw.connect(cluster.address, tls=tls, token="sesame") as k, k.session() as s:
             assert s.cumsum([1, 2], 0).numpy().tolist() == [1, 3]
-        with kw.connect(cluster.address, tls=tls) as k, pytest.raises(kw.Unauthenticated):
-            k.info()
+        stranger = kw.connect(cluster.address, tls=tls, shared_memory=False)
+        with stranger as k, pytest.raises(kw.Unauthenticated):
+            k.cumsum([1, 2], 0)
 
 
 def test_doubling_the_session_replicas_as_the_manual_says(tmp_path):
