@@ -128,7 +128,7 @@ def main() -> None:
         except kw.Error as error:
             sys.exit(str(error))
         if device.is_software and not smoke:
-            sys.exit(f"the adapter ({device.adapter}) is not a GPU, so it is not timed; try --smoke")
+            sys.exit(f"the adapter ({device.adapter}) is no GPU, so it is not timed; try --smoke")
         if not (smoke or torch.cuda.is_available()):
             sys.exit("the comparison needs PyTorch built for CUDA, and an NVIDIA GPU; try --smoke")
         results = []

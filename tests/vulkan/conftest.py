@@ -1,17 +1,22 @@
 import numpy as np
 import pytest
 
+from kernelwire.errors import FailedPrecondition
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu, view_of
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.devices.vulkan import Vulkan
+from support.tools import missing
 
 
 class Gpu:
     """A Vulkan device that takes and gives arrays."""
 
     def __init__(self, memory_limit=2 << 30):
-        self.device = Vulkan(Cpu(2, 2 << 30), memory_limit)
+        try:
+            self.device = Vulkan(Cpu(2, 2 << 30), memory_limit)
+        except FailedPrecondition:
+            missing("wgpu or a Vulkan driver")
 
     def empty(self, dtype, shape, texture=False):
         dtype, shape = np.dtype(dtype), tuple(shape)
@@ -36,7 +41,7 @@ class Gpu:
         return arrays[0] if len(arrays) == 1 else arrays
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def gpu():
     gpu = Gpu()
     yield gpu
@@ -55,8 +60,3 @@ def own_gpu():
 def small_bindings(gpu, monkeypatch):
     """As if the adapter could bind only 4 KiB, so that small tensors are cut into pieces."""
     monkeypatch.setattr(gpu.device._context.kernels, "reach", 4096)
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(6)

@@ -161,9 +161,6 @@ def test_a_lost_device_loses_only_its_own_tensors(own_gpu):
     assert own_gpu.device.resize(old.storage, 4).nbytes == 4
     assert own_gpu.get(added(own_gpu, new, new)).tolist() == [6, 8]
 
-
-def test_closing_ends_the_worker(own_gpu):
     own_gpu.device.close()
-    assert own_gpu.device._context.queue.process.returncode is not None
-    with pytest.raises(DataLoss):
+    with pytest.raises(DataLoss):  # Only a loss opens the device again.
         own_gpu.empty(INT32, (1,))

@@ -1,15 +1,11 @@
 """The vulkan device as a client of a real server sees it."""
 
-import json
-import os
-import shutil
 import subprocess
 import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,9 +15,11 @@ import kernelwire as kw
 import kernelwire_server
 from kernelwire.dtypes import ALL
 from kernelwire_server.devices.vulkan.queue import Queue
+from support.tools import ROOT, grpcurl
 
-ROOT = Path(__file__).parents[2]
 MIB = 1 << 20
+
+pytestmark = pytest.mark.usefixtures("gpu")  # For its check that there is a driver.
 
 
 @contextmanager
@@ -257,13 +255,8 @@ def test_asking_for_an_absent_device_says_what_to_install(monkeypatch, tmp_path,
 
 
 def test_grpcurl(service, k, s):
-    program = shutil.which("grpcurl") or shutil.which("grpcurl", path=ROOT / ".tools" / "bin")
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("grpcurl is not installed")
-
     def call(method, **request):
-        command = [program, "-plaintext", "-d", json.dumps(request), service[0].address]
-        return json.loads(subprocess.check_output([*command, f"kernelwire.v1.{method}"]))
+        return grpcurl(service[0].address, method, request)
 
     def ref(name):
         return {"ref": {"session": s.id, "name": name}}

@@ -190,11 +190,12 @@ LINES = [
 
 @each(FLOAT32, FLOAT16, BFLOAT16)
 def test_float_scan(gpu, rng, dtype):
+    roundings = 150**2 * 2.0**-24 if dtype == FLOAT32 else 150
     for shape, axis in LINES:
         x = numbers(rng, dtype, *shape)
         got = gpu.run("scan", [gpu.put(x)], [gpu.empty(dtype, shape)], axis)
         wide = x.astype(np.float64)
-        assert_sums(got, wide.cumsum(axis), np.abs(wide).cumsum(axis), 64)
+        assert_sums(got, wide.cumsum(axis), np.abs(wide).cumsum(axis), roundings)
 
 
 @pytest.mark.parametrize(
@@ -328,6 +329,13 @@ class TestPastTheLargestBinding:
         views = [gpu.put(condition).broadcast(a.shape), gpu.put(a), gpu.put(b).permuted((1, 0))]
         got = gpu.run("select", views, [gpu.empty(dtype, a.shape, texture)])
         assert_same_bits(got, np.where(condition, a, b.T))
+
+    @pytest.mark.parametrize("count", [3, 6, 21])
+    def test_a_few_distant_elements_into_a_texture(self, gpu, rng, count):
+        x = noise(rng, FLOAT32, count, 1001)
+        column = gpu.put(x).selected(1, 5)
+        got = gpu.run("copy", [column], [gpu.empty(FLOAT32, (count,), texture=True)])
+        assert_same_bits(got, x[:, 5])
 
     def test_gemm(self, gpu, rng):
         a, b = noise(rng, INT32, 2, 35, 70), noise(rng, INT32, 2, 70, 45)

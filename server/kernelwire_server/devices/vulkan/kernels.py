@@ -187,8 +187,8 @@ class Kernels:
         pipeline = self._pipeline("elementwise.wgsl", op, signature, views)
         *sources, dst = views
         parts = list(pieces(views, self.reach))
-        if dst.storage.texture and len(parts) > 1 and len(dst.shape) > 1:
-            # Two parts might share a texel, and a texel is written whole.
+        in_texels = all(part[-1].is_contiguous and part[-1].offset % 4 == 0 for part in parts)
+        if dst.storage.texture and not in_texels:  # A texel can only be written whole.
             between = self._scratch(dst.dtype, dst.shape)
             self._elementwise(op, signature, [*sources, between], cancel)
             return self.copy(between, dst, cancel)

@@ -39,6 +39,9 @@ ALIGNMENT = 256
 GRID_BYTES = 1184
 """The size of `Grid` in grid.wgsl."""
 
+MAX_COMMANDS = 2048
+"""However small they are, the worker needs a few tenths of a second to encode this many."""
+
 MAX_GROUPS = 65_535
 POLL_SECONDS = 0.01
 HUNG_SECONDS = 120
@@ -167,7 +170,8 @@ class Queue:
     def _make_room(self, nbytes: int, cost: int) -> futures.Future[None] | None:
         """Submit a full batch. The caller then waits for the one before, to stay only one ahead."""
         ahead = None
-        if len(self._constants) + nbytes > CONSTANTS or self._cost + cost > self._batch_cost:
+        full = len(self._commands) >= MAX_COMMANDS or len(self._constants) + nbytes > CONSTANTS
+        if full or self._cost + cost > self._batch_cost:
             ahead = self._last
             self._seal()
         self._cost += cost

@@ -12,6 +12,7 @@ struct Grid {
     first_group: u32,
     count: u32,  // The product of the dimensions' sizes.
     rank: u32,
+    zero: u32,  // One that the compiler can't see.
     origin: vec4u,
     @size(128) args: Args,  // Each kernel declares its own.
     dimensions: array<Dimension, 32>,  // Innermost first.

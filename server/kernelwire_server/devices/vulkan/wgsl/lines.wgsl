@@ -15,7 +15,7 @@ struct Args {
     steps: vec4u,
     totalling: u32,
     length: u32,
-    spacing: u32,  // Between a line's threads. Above 1, neighbouring threads take neighbouring lines.
+    spacing: u32,  // Between a line's threads. Above 1, adjacent threads take adjacent lines.
     along: u32,
     tiles: u32,
     segments: u32,

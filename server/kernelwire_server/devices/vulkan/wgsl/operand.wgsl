@@ -1,5 +1,5 @@
-// How kernels reach an operand, whatever its storage and width. `load` and `store` move one element,
-// `load_vector` and `store_vector` an aligned four, and `load4` and `store4` any four.
+// How kernels reach an operand, whatever its storage and width. `load` and `store` move one
+// element, `load_vector` and `store_vector` an aligned four, and the functions below any four.
 // Reading past the end is harmless, because wgpu checks bounds.
 
 const ${x}_type = Type($kind, $width);

@@ -1,14 +1,24 @@
-// Running sums. A summary is a float32 in its low word, or a 64-bit integer.
+// Running sums. A summary is a 64-bit integer, or two singles: a sum, and for a float32 result what
+// rounding has lost of it. That comes close to summing in float64, which many GPUs lack.
 
 #include lines.wgsl
 
 const EMPTY = Summary();
 
+// The same value. A compiler that could tell would cancel `x + y - x` to `y`.
+fn opaque(value: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(value) ^ grid.zero);
+}
+
 fn combine(a: Summary, b: Summary) -> Summary {
-    if is_float(dst_type) {
-        return Summary(bitcast<u32>(bitcast<f32>(a.x) + bitcast<f32>(b.x)), 0u);
-    }
-    return add_long(a, b);
+    if !is_float(dst_type) { return add_long(a, b); }
+    let x = bitcast<vec2f>(a);
+    let y = bitcast<vec2f>(b);
+    if dst_type.width < 32u { return Summary(bitcast<u32>(x.x + y.x), 0u); }
+    let sum = opaque(x.x + y.x);
+    let larger_first = select(vec2f(y.x, x.x), vec2f(x.x, y.x), abs(x.x) >= abs(y.x));
+    let lost = larger_first.y - opaque(sum - larger_first.x);
+    return bitcast<Summary>(vec2f(sum, x.y + y.y + lost));
 }
 
 fn term(bits: Bits, present: bool) -> Summary {
@@ -30,8 +40,9 @@ fn summarise(items: Items) -> Summary {
 }
 
 fn result(sum: Summary) -> Bits {
-    if is_float(dst_type) { return from_single(sum.x, dst_type); }
-    return from_long(sum, dst_type);
+    if !is_float(dst_type) { return from_long(sum, dst_type); }
+    let corrected = bitcast<u32>(bitcast<f32>(sum.x) + bitcast<f32>(sum.y));
+    return from_single(select(corrected, sum.x, (sum.x & INFINITY) == INFINITY), dst_type);
 }
 
 fn results(s: array<Summary, 4>) -> Quad {
@@ -40,7 +51,9 @@ fn results(s: array<Summary, 4>) -> Quad {
 
 fn write_segment(place: Place) {
     var carry = EMPTY;
-    if grid.args.segments > 1u { carry = sweep(place, share_of_totals(place, place.segment)).total; }
+    if grid.args.segments > 1u {
+        carry = sweep(place, share_of_totals(place, place.segment)).total;
+    }
     for (var tile = 0u; tile < grid.args.tiles; tile++) {
         let items = load_items(place, tile);
         let swept = sweep(place, summarise(items));
