@@ -17,6 +17,17 @@ constexpr auto truncate = []<class Float>(Float value) {
   return static_cast<Int>((value >= kLowest) & (value < kPastHighest) ? value : 0);
 };
 
+template <class Bits>
+void copy_pieces(const std::byte* const* inputs, std::byte* out, int64_t pieces, bool stream) {
+  const std::byte* in = inputs[0];
+  const int64_t bytes = pieces * kPiece * sizeof(Bits);
+  if (!stream) return copy_bytes(out, in, bytes);
+  for (int64_t at = 0; at < bytes; at += kCacheLine) {
+    prefetch(in, at + kPrefetchDistance, 1);
+    stream_line(out + at, in + at);
+  }
+}
+
 template <class From, class To>
 constexpr Loop cast_loop() {
   if constexpr (std::is_same_v<To, Bool>) {
@@ -36,7 +47,9 @@ constexpr Loop cast_loop() {
 
 Loop cast_loop(DType from, DType to) {
   if (from == to) {
-    return visit_bits(size_of(to), []<class Bits>() { return cast_loop<Bits, Bits>(); });
+    return visit_bits(size_of(to), []<class Bits>() {
+      return Loop{copy_pieces<Bits>, sizeof(Bits), 1, {sizeof(Bits)}};
+    });
   }
   return visit(from, [to]<class From>() {
     return visit(to, []<class To>() { return cast_loop<From, To>(); });

@@ -70,7 +70,6 @@ template <class Out, auto function, class... In, size_t... I>
 constexpr Loop make_loop(std::index_sequence<I...>) {
   constexpr auto run = [](const std::byte* const* inputs, std::byte* out, int64_t pieces,
                           bool stream) {
-    constexpr int64_t kPrefetchDistance = 1024;
     const std::byte* in[] = {inputs[I]...};
     alignas(kCacheLine) std::byte staged[kPiece * sizeof(Out)];
     for (; pieces > 0; --pieces, out += sizeof staged, ((in[I] += kPiece * sizeof(In)), ...)) {

@@ -10,6 +10,9 @@ using Bytes = Vec<uint8_t>;
 // Kernels work through blocks of this size, so that a few of them fit in the first-level cache.
 inline constexpr int64_t kBlockBytes = 4096;
 
+// How far ahead a sequential reader prefetches: memory delivers about this much in one latency.
+inline constexpr int64_t kPrefetchDistance = 2048;
+
 // An ordinary store first reads the line that it overwrites. That is only worth it for an output
 // that will still be in cache when the next kernel reads it.
 constexpr bool worth_streaming(int64_t output_bytes) { return output_bytes >= 3 << 20; }

@@ -22,24 +22,36 @@ constexpr int64_t kLongestUndivided = 128 << 10;
 constexpr int64_t kBlocksPerChunk = 32;
 constexpr int64_t kWidestTile = 4096;
 
-// BlockScan<T>, without its type. A state is an array of vectors.
+// A BlockScan or a ByteScan, without its type.
 struct BlockKernels {
-  int64_t (*groups)(int64_t width);
-  void (*scan_slices)(const std::byte* in, std::byte* out, int64_t slices, int64_t rows,
-                      int64_t width);
-  void (*scan)(const std::byte* in, std::byte* out, int64_t rows, int64_t width, std::byte* state);
+  DType input;
+  int64_t (*state_bytes)(int64_t width);
+  void (*scan_slices)(ScanBlock block, int64_t slices);
+  void (*scan)(ScanBlock block, std::byte* state);
   void (*total)(const std::byte* in, int64_t rows, int64_t width, std::byte* state);
-  void (*add)(const std::byte* totals, int64_t groups, std::byte* state);
+  void (*add_totals)(const std::byte* totals, int64_t bytes, std::byte* state);
 };
 
-template <class T>
-constexpr BlockKernels block_kernels() {
-  if constexpr (std::is_signed_v<T> && !Floating<T>) {
-    return block_kernels<std::make_unsigned_t<T>>();
-  } else {
-    using Scan = BlockScan<T>;
-    return {Scan::groups, Scan::scan_slices, Scan::scan, Scan::total, Scan::add_totals};
+template <class Blocks, class States = Blocks>
+BlockKernels kernels_of(DType input) {
+  return {input,        States::state_bytes, Blocks::scan_slices,
+          Blocks::scan, Blocks::total,       States::add_totals};
+}
+
+BlockKernels choose_kernels(DType src, DType dst, int64_t width) {
+  if (dst == DType::kInt64 && width == 1) {
+    using States = BlockScan<uint64_t>;
+    if (src == DType::kBool) return kernels_of<ByteScan<Bool>, States>(src);
+    if (src == DType::kUInt8) return kernels_of<ByteScan<uint8_t>, States>(src);
+    if (src == DType::kInt8) return kernels_of<ByteScan<int8_t>, States>(src);
   }
+  return visit(dst, [&]<class T>() {
+    if constexpr (std::is_integral_v<T>) {
+      return kernels_of<BlockScan<std::make_unsigned_t<T>>>(dst);
+    } else {
+      return kernels_of<BlockScan<T>>(dst);
+    }
+  });
 }
 
 // The sums so far of up to `kColumns` columns.
@@ -81,8 +93,8 @@ class Scan {
  public:
   Scan(const Context& context, const View& src, const View& dst, int axis)
       : context_(context),
-        source_(context, src, dst.dtype),
-        kernels_(visit(dst.dtype, []<class T>() { return block_kernels<T>(); })),
+        kernels_(choose_kernels(src.dtype, dst.dtype, dst.size(axis + 1, dst.rank))),
+        source_(context, src, kernels_.input),
         out_(dst.data),
         item_size_(dst.item_size()),
         slices_(dst.size(0, axis)),
@@ -90,7 +102,7 @@ class Scan {
         width_(dst.size(axis + 1, dst.rank)),
         slice_size_(rows_ * width_),
         block_rows_(kBlock / width_),
-        state_bytes_(kernels_.groups(width_) * kVectorBytes),
+        state_bytes_(kernels_.state_bytes(width_)),
         cost_(std::max<int64_t>(source_.cost() + item_size_, 8)),
         stream_(worth_streaming(dst.size() * item_size_)) {}
 
@@ -102,6 +114,13 @@ class Scan {
   }
 
  private:
+  // `upcoming` is the first element of the block to prefetch meanwhile.
+  ScanBlock block(Reader& reader, Writer& writer, int64_t first, int64_t rows, int64_t width,
+                  int64_t upcoming) const {
+    const std::byte* in = reader.read(first, rows * width);
+    return {in, writer.block(), rows, width, source_.prefetch_target(upcoming, rows * width, in)};
+  }
+
   // Several slices at a time.
   void scan_short_slices() const {
     const int64_t per_block = kBlock / slice_size_;
@@ -112,8 +131,10 @@ class Scan {
           for (int64_t slice = begin; slice < end; slice += per_block) {
             const int64_t slices = std::min(per_block, end - slice);
             const int64_t first = slice * slice_size_, count = slices * slice_size_;
-            source_.prefetch(first + count, count);
-            kernels_.scan_slices(reader.read(first, count), writer.block(), slices, rows_, width_);
+            ScanBlock slice_block =
+                block(reader, writer, first, slices * rows_, width_, first + 2 * count);
+            slice_block.rows = rows_;
+            kernels_.scan_slices(slice_block, slices);
             writer.commit(count * item_size_);
           }
         });
@@ -126,7 +147,7 @@ class Scan {
       for (int64_t slice = begin; slice < end; ++slice) {
         State<kBlock> state;
         std::memset(state.sums, 0, state_bytes_);
-        scan_rows(reader, writer, slice * slice_size_, rows_, state.sums, kBlock);
+        scan_rows(reader, writer, slice * slice_size_, rows_, state.sums, 2 * kBlock);
       }
     });
   }
@@ -135,8 +156,7 @@ class Scan {
                  int64_t prefetch_distance) const {
     for (int64_t row = 0; row < rows; row += block_rows_) {
       const int64_t height = std::min(block_rows_, rows - row), count = height * width_;
-      source_.prefetch(first + prefetch_distance, count);
-      kernels_.scan(reader.read(first, count), writer.block(), height, width_, state);
+      kernels_.scan(block(reader, writer, first, height, width_, first + prefetch_distance), state);
       writer.commit(count * item_size_);
       first += count;
     }
@@ -163,16 +183,15 @@ class Scan {
 
   void scan_tile(Reader& reader, Writer& writer, int64_t first, int64_t width) const {
     State<kWidestTile> state;
-    std::memset(state.sums, 0, kernels_.groups(width) * kVectorBytes);
-    const int64_t block_state_bytes = kernels_.groups(kBlock) * kVectorBytes;
+    std::memset(state.sums, 0, kernels_.state_bytes(width));
+    const int64_t block_state_bytes = kernels_.state_bytes(kBlock);
     for (int64_t row = 0; row < rows_; ++row, first += width_) {
       if (row % 16 == 15) context_.throw_if_stopped();
       writer.seek(out_ + first * item_size_);
       for (int64_t column = 0; column < width; column += kBlock) {
         const int64_t count = std::min(kBlock, width - column), next = column + kBlock;
-        source_.prefetch(first + (next < width ? next : width_),
-                         std::min(kBlock, next < width ? width - next : width));
-        kernels_.scan(reader.read(first + column, count), writer.block(), 1, count,
+        const int64_t upcoming = first + (next < width ? next : width_);
+        kernels_.scan(block(reader, writer, first + column, 1, count, upcoming),
                       state.sums + column / kBlock * block_state_bytes);
         writer.commit(count * item_size_);
       }
@@ -204,8 +223,7 @@ class Scan {
         const bool published = totals.await(added);
         if (!published)
           total_chunk(reader, slice_start + (added - first_task) * chunk_size, state.sums);
-        kernels_.add(published ? totals.sums(added) : state.sums, state_bytes_ / kVectorBytes,
-                     carry);
+        kernels_.add_totals(published ? totals.sums(added) : state.sums, state_bytes_, carry);
       }
       carries.mark(worker).store(added, std::memory_order_relaxed);
 
@@ -221,14 +239,15 @@ class Scan {
   void total_chunk(Reader& reader, int64_t first, std::byte* totals) const {
     const int64_t count = block_rows_ * width_;
     std::memset(totals, 0, state_bytes_);
-    for (int64_t block = 0; block < kBlocksPerChunk; ++block) {
-      kernels_.total(reader.read(first + block * count, count), block_rows_, width_, totals);
+    for (int64_t i = 0; i < kBlocksPerChunk; ++i) {
+      const std::byte* in = reader.read(first + i * count, count);
+      kernels_.total(in, block_rows_, width_, totals);
     }
   }
 
   const Context& context_;
-  const Source source_;
   const BlockKernels kernels_;
+  const Source source_;
   std::byte* const out_;
   const int64_t item_size_;
   const int64_t slices_, rows_, width_, slice_size_;

@@ -8,107 +8,135 @@
 
 namespace kw::KW_ISA {
 
-// A block is `rows` × `width` elements of type T, and sums run down its columns.
+// `rows` × `width` elements, summed down the columns.
+struct ScanBlock {
+  const std::byte* in;
+  std::byte* out;
+  int64_t rows;
+  int64_t width;
+  // Where later input lies. It is prefetched in step with the work: a burst would stall.
+  const std::byte* upcoming;
+};
+
+template <class V>
+struct Prefix {
+  V sums;   // Lane `i` holds the sum of lanes 0 to `i`.
+  V total;  // In every lane.
+};
+
+// Shifts are cheap only within each 16 bytes, so those parts are scanned first and then joined.
+template <auto add, int kStep = 1, class V>
+KW_INLINE Prefix<V> prefix(V sums, V total = V{}) {
+  constexpr int kCount = kLanesOf<V>, kPart = 16 / sizeof(LaneOf<V>);
+  if constexpr (kStep < kPart) {
+    constexpr auto shifted = [](int i) {
+      return i % kPart >= kStep ? i - kStep : kCount + i + kPart - kStep;
+    };
+    sums = add(sums, shuffle<shifted>(sums, V{}));
+    constexpr auto last_of_part = [](int i) { return i | (kPart - 1); };
+    return prefix<add, 2 * kStep>(sums, shuffle<last_of_part>(sums, sums));
+  } else if constexpr (kStep < kCount) {
+    constexpr auto partner = [](int i) { return i ^ kStep; };
+    constexpr auto later_half = [](int i) { return i & kStep ? i : kCount + i; };
+    const V other = shuffle<partner>(total, total);
+    return prefix<add, 2 * kStep>(add(sums, shuffle<later_half>(other, V{})), add(total, other));
+  } else {
+    return {sums, total};
+  }
+}
+
+// T is the type of the input and the output. Signed integers are summed as unsigned ones.
+//
+// The state of a scan is a vector of sums for each group of columns. The last group overlaps the
+// one before it, unless it is the only one. With one column, every lane holds its sum.
 template <class T>
 class BlockScan {
  public:
-  using Sum = std::conditional_t<
-      Half<T>, float,
-      std::conditional_t<Floating<T>, double,
-                         std::conditional_t<std::is_same_v<T, Bool>, uint8_t, T>>>;
-  using Sums = Vec<Sum>;
-  static constexpr int64_t kGroup = kLanes<Sum>;
-
-  // The state of a scan is a vector for each group of columns. The last group overlaps the one
-  // before it, unless it is the only one.
-  static int64_t groups(int64_t width) { return ceil_div(width, kGroup); }
-
-  template <class V>
-  KW_INLINE static V add(V a, V b) {
-    if constexpr (std::is_same_v<T, Bool>) {
-      return a | b;
-    } else {
-      return a + b;
-    }
-  }
+  static int64_t state_bytes(int64_t width) { return ceil_div(width, kGroup) * kVectorBytes; }
 
   // Scans `slices` blocks that follow each other, each from zero.
-  static void scan_slices(const std::byte* in, std::byte* out, int64_t slices, int64_t rows,
-                          int64_t width) {
-    const int64_t bytes = rows * width * sizeof(T);
-    if (width == 1) {
-      for (int64_t i = 0; i < slices; ++i) scan_line(in + i * bytes, out + i * bytes, rows, Sums{});
-    } else if (width < kGroup) {  // What spills into the next slice is overwritten in its turn.
-      for (int64_t i = 0; i < slices; ++i) {
-        scan_narrow(in + i * bytes, out + i * bytes, rows, width, (slices - i) * bytes, Sums{});
-      }
-    } else {
-      for (int64_t i = 0; i < slices; ++i) {
-        for_each_group(width, [&](int64_t, int64_t offset) {
-          scan_group(in + i * bytes + offset, out + i * bytes + offset, rows, width, Sums{});
-        });
-      }
-    }
+  static void scan_slices(ScanBlock block, int64_t slices) {
+    const int64_t bytes = block.rows * block.width * sizeof(T);
+    const auto each_slice = [&](auto scan_one) {
+      for (; slices > 0; --slices, block = skip(block, bytes)) scan_one();
+    };
+    if (block.width == 1) return each_slice([&] { scan_line(block, Sums{}); });
+    if (block.width < kGroup)
+      return each_slice([&] { scan_narrow(block, slices * bytes, Sums{}); });
+    each_slice([&] {
+      for_each_group(block.width,
+                     [&](int64_t at, int64_t) { scan_group(skip(block, at), Sums{}); });
+    });
   }
 
   // Scans a block from `state`, and leaves there what the next block starts from.
-  static void scan(const std::byte* in, std::byte* out, int64_t rows, int64_t width,
-                   std::byte* memory) {
-    Sums* state = reinterpret_cast<Sums*>(memory);
-    if (width == 1) {
-      *state = scan_line(in, out, rows, *state);
-    } else if (width < kGroup) {
-      *state = scan_narrow(in, out, rows, width, rows * width * sizeof(T), *state);
-    } else if (rows == 1) {
-      for_each_group(width, [&](int64_t group, int64_t offset) {
-        state[group] = scan_group(in + offset, out + offset, 1, width, state[group]);
+  static void scan(ScanBlock block, std::byte* state) {
+    const auto scan_groups = [&] {
+      for_each_group(block.width, [&](int64_t at, int64_t slot) {
+        store(state + slot, scan_group(skip(block, at), load<Sums>(state + slot)));
       });
-    } else {
-      for_each_group(width, [&](int64_t group, int64_t offset) {
-        state[group] = scan_group(in + offset, out + offset, rows, width, state[group]);
-      });
+    };
+    if (block.width == 1) return store(state, scan_line(block, load<Sums>(state)));
+    if (block.width < kGroup) {
+      const int64_t bytes = block.rows * block.width * sizeof(T);
+      return store(state, scan_narrow(block, bytes, load<Sums>(state)));
     }
+    if (block.rows == 1) return scan_groups();  // The compiler drops the loop over rows here.
+    scan_groups();
   }
 
   // Adds a block's column totals to `state`. With one column, `rows` is a multiple of kGroup.
-  static void total(const std::byte* in, int64_t rows, int64_t width, std::byte* memory) {
-    Sums* state = reinterpret_cast<Sums*>(memory);
-    const int64_t row_bytes = width * sizeof(T);
+  static void total(const std::byte* in, int64_t rows, int64_t width, std::byte* state) {
+    const auto add_to = [&](int64_t slot, Sums sums) {
+      store(state + slot, add(load<Sums>(state + slot), sums));
+    };
     if (width == 1) {
-      *state = add(*state, last(prefix(total_group(in, rows / kGroup, kGroup * sizeof(T)))));
+      add_to(0, prefix<add>(total_group(in, rows / kGroup, kGroup)).total);
     } else if (width < kGroup) {
-      const int64_t whole = std::max<int64_t>(rows - (kGroup - 1) / width, 0);
-      Sums sums = total_group(in, whole, row_bytes);
+      const int64_t whole = rows - (kGroup - 1) / width;
+      add_to(0, total_group(in, whole, width));
       for (int64_t row = whole; row < rows; ++row) {
-        sums = add(sums, read_first(in + row * row_bytes, width));
+        add_to(0, read_first(in + row * width * sizeof(T), width));
       }
-      *state = add(*state, sums);
     } else {
-      for_each_group(width, [&](int64_t group, int64_t offset) {
-        state[group] = add(state[group], total_group(in + offset, rows, row_bytes));
+      for_each_group(width, [&](int64_t at, int64_t slot) {
+        add_to(slot, total_group(in + at, rows, width));
       });
     }
   }
 
-  static void add_totals(const std::byte* totals, int64_t groups, std::byte* state) {
-    for (int64_t i = 0; i < groups * kVectorBytes; i += kVectorBytes) {
-      store(state + i, add(load<Sums>(state + i), load<Sums>(totals + i)));
+  static void add_totals(const std::byte* totals, int64_t bytes, std::byte* state) {
+    for (int64_t slot = 0; slot < bytes; slot += kVectorBytes) {
+      store(state + slot, add(load<Sums>(state + slot), load<Sums>(totals + slot)));
     }
   }
 
  private:
+  static constexpr bool kIsBool = std::is_same_v<T, Bool>;
+  using Plain = std::conditional_t<kIsBool, uint8_t, T>;
+  using Sum = std::conditional_t<Half<T>, float, std::conditional_t<Floating<T>, double, Plain>>;
+  using Sums = Vec<Sum>;
+  static constexpr int64_t kGroup = kLanes<Sum>;
   static constexpr int64_t kGroupBytes = kGroup * sizeof(T);
 
+  static constexpr auto add = []<class V>(V a, V b) -> V {
+    if constexpr (kIsBool) {
+      return a | b;
+    } else {
+      return a + b;
+    }
+  };
+
+  KW_INLINE static ScanBlock skip(const ScanBlock& block, int64_t bytes) {
+    return {block.in + bytes, block.out + bytes, block.rows, block.width, block.upcoming + bytes};
+  }
+
   KW_INLINE static Sums read(const std::byte* in) {
-    if constexpr (std::is_same_v<T, Bool>) {
+    if constexpr (kIsBool) {
       return Sums(load<Sums>(in) != 0) & 1;
     } else {
       return load_as<Sums, T>(in);
     }
-  }
-
-  KW_INLINE static void write(std::byte* out, Sums sums) {
-    store_as<std::conditional_t<Floating<T>, T, Sum>>(out, sums);
   }
 
   KW_INLINE static Sums read_first(const std::byte* in, int64_t count) {
@@ -119,88 +147,86 @@ class BlockScan {
 
   KW_INLINE static void write_first(std::byte* out, Sums sums, int64_t count) {
     std::byte padded[kGroupBytes];
-    write(padded, sums);
+    store_as<Plain>(padded, sums);
     copy_bytes<kGroupBytes / 2>(out, padded, count * sizeof(T));
   }
 
-  // The running sums of a vector's lanes: shifts within each 16 bytes, where they are cheap, and
-  // then each half's total is added to the half after it.
-  template <int kStep = 1>
-  KW_INLINE static Sums prefix(Sums sums) {
-    constexpr int kPart = 16 / sizeof(Sum);
-    constexpr auto earlier = [](int i) -> int {
-      if (kStep < kPart) return i % kPart >= kStep ? i - kStep : kGroup + i + kPart - kStep;
-      return i & kStep ? i / kStep * kStep - 1 : kGroup + i;
-    };
-    if constexpr (kStep < kGroup) {
-      return prefix<2 * kStep>(add(sums, shuffle<earlier>(sums, Sums{})));
-    } else {
-      return sums;
+  // Scanning several vectors before any of them meets the carry keeps the processor busy.
+  template <int kVectors>
+  KW_INLINE static Sums scan_vectors(const std::byte* in, std::byte* out, Sums carry) {
+    Prefix<Sums> parts[kVectors];
+    for (int i = 0; i < kVectors; ++i) parts[i] = prefix<add>(read(in + i * kGroupBytes));
+    for (int i = 0; i < kVectors; ++i) {
+      store_as<Plain>(out + i * kGroupBytes, add(carry, parts[i].sums));
+      carry = add(carry, parts[i].total);
     }
+    return carry;
   }
 
-  KW_INLINE static Sums last(Sums sums) {
-    return shuffle<[](int) -> int { return kGroup - 1; }>(sums, sums);
-  }
-
-  // One column. Every lane of `carry` holds the sum so far.
-  KW_INLINE static Sums scan_line(const std::byte* in, std::byte* out, int64_t count, Sums carry) {
-    int64_t i = 0;
-#pragma GCC unroll 2
-    for (; i + kGroup <= count; i += kGroup) {
-      const Sums sums = prefix(read(in + i * sizeof(T)));
-      write(out + i * sizeof(T), add(carry, sums));
-      carry = add(carry, last(sums));
+  KW_INLINE static Sums scan_line(const ScanBlock& block, Sums carry) {
+    const auto [in, out, count, width, upcoming] = block;
+    const int64_t bytes = count * sizeof(T);
+    int64_t at = 0;
+    for (; at + 4 * kGroupBytes <= bytes; at += 4 * kGroupBytes) {
+      prefetch(upcoming, at, 4 * kGroupBytes);
+      carry = scan_vectors<4>(in + at, out + at, carry);
     }
-    if (i == count) return carry;
+    for (; at + kGroupBytes <= bytes; at += kGroupBytes) {
+      carry = scan_vectors<1>(in + at, out + at, carry);
+    }
+    if (at == bytes) return carry;
     Sum sum = carry[0];
-    for (; i < count; ++i) {
-      const T value = load<T>(in + i * sizeof(T));
+    for (; at < bytes; at += sizeof(T)) {
+      const Plain value = load<Plain>(in + at);
       if constexpr (Half<T>) {
-        store(out + i * sizeof(T), from_float<T>(sum += to_float(value)));
-      } else if constexpr (std::is_same_v<T, Bool>) {
-        store(out + i, sum |= value != Bool{});
+        store(out + at, from_float<T>(sum += to_float(value)));
       } else {
-        store(out + i * sizeof(T), static_cast<T>(sum += value));
+        sum = add(sum, static_cast<Sum>(kIsBool ? value != 0 : value));
+        store(out + at, static_cast<Plain>(sum));
       }
     }
     return splat<Sums>(sum);
   }
 
+  // Calls `visitor(at, slot)` with each group's offset in a row and in a state.
   template <class Visitor>
   KW_INLINE static void for_each_group(int64_t width, Visitor visitor) {
-    const int64_t last_offset = (width - kGroup) * sizeof(T), count = groups(width);
-    for (int64_t group = 0; group < count; ++group) {
-      visitor(group, std::min(group * kGroupBytes, last_offset));
+    const int64_t last = (width - kGroup) * sizeof(T);
+    int64_t slot = 0;
+#pragma GCC unroll 2
+    for (int64_t at = 0; at < last; at += kGroupBytes, slot += kVectorBytes) {
+      visitor(at, slot);
     }
+    visitor(last, slot);
   }
 
-  KW_INLINE static Sums scan_group(const std::byte* in, std::byte* out, int64_t rows, int64_t width,
-                                   Sums sums) {
-    for (int64_t row = 0; row < rows; ++row) {
-      sums = add(sums, read(in + row * width * sizeof(T)));
-      write(out + row * width * sizeof(T), sums);
+  KW_INLINE static Sums scan_group(const ScanBlock& block, Sums sums) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const int64_t at = row * block.width * sizeof(T);
+      prefetch(block.upcoming, at, 1);
+      sums = add(sums, read(block.in + at));
+      store_as<Plain>(block.out + at, sums);
     }
     return sums;
   }
 
   // Fewer columns than lanes. The spare lanes spill into the next rows, which then overwrite them,
   // but never past `room` bytes.
-  KW_INLINE static Sums scan_narrow(const std::byte* in, std::byte* out, int64_t rows,
-                                    int64_t width, int64_t room, Sums sums) {
-    const int64_t row_bytes = width * sizeof(T);
-    int64_t whole = rows;
-    while (whole > 0 && (whole - 1) * row_bytes + kGroupBytes > room) --whole;
-    sums = scan_group(in, out, whole, width, sums);
-    for (int64_t row = whole; row < rows; ++row) {
-      sums = add(sums, read_first(in + row * row_bytes, width));
-      write_first(out + row * row_bytes, sums, width);
+  KW_INLINE static Sums scan_narrow(const ScanBlock& block, int64_t room, Sums sums) {
+    const int64_t row_bytes = block.width * sizeof(T);
+    ScanBlock roomy = block;
+    while (roomy.rows > 0 && (roomy.rows - 1) * row_bytes + kGroupBytes > room) --roomy.rows;
+    sums = scan_group(roomy, sums);
+    for (int64_t row = roomy.rows; row < block.rows; ++row) {
+      sums = add(sums, read_first(block.in + row * row_bytes, block.width));
+      write_first(block.out + row * row_bytes, sums, block.width);
     }
     return sums;
   }
 
   // Four sums at once hide the latency of an addition.
-  KW_INLINE static Sums total_group(const std::byte* in, int64_t rows, int64_t row_bytes) {
+  KW_INLINE static Sums total_group(const std::byte* in, int64_t rows, int64_t width) {
+    const int64_t row_bytes = width * sizeof(T);
     Sums sums[4] = {};
     int64_t row = 0;
     for (; row + 4 <= rows; row += 4) {
@@ -208,6 +234,68 @@ class BlockScan {
     }
     for (; row < rows; ++row) sums[0] = add(sums[0], read(in + row * row_bytes));
     return add(add(sums[0], sums[1]), add(sums[2], sums[3]));
+  }
+};
+
+// One column of bytes summed into int64, as when counting a mask. A vector's own sums fit in 16
+// bits, so they are widened only afterwards, and a quarter as many vectors are scanned.
+template <class Byte>
+class ByteScan {
+ public:
+  static void scan_slices(ScanBlock block, int64_t slices) {
+    for (; slices > 0; --slices) {
+      scan_line(block, 0);
+      block.in += block.rows;
+      block.upcoming += block.rows;
+      block.out += block.rows * sizeof(int64_t);
+    }
+  }
+
+  static void scan(ScanBlock block, std::byte* state) {
+    store(state, splat<Sums>(scan_line(block, load<int64_t>(state))));
+  }
+
+  static void total(const std::byte* in, int64_t rows, int64_t, std::byte* state) {
+    int32_t sum = 0;
+    for (int64_t i = 0; i < rows; ++i) sum += term(in + i);
+    store(state, load<Sums>(state) + sum);
+  }
+
+ private:
+  using Sums = Vec<int64_t>;
+  using Terms = Vec<int16_t>;
+  static constexpr int kCount = kLanes<int16_t>;
+
+  KW_INLINE static int16_t term(const std::byte* in) {
+    if constexpr (std::is_same_v<Byte, Bool>) {
+      return load<uint8_t>(in) != 0;
+    } else {
+      return load<Byte>(in);
+    }
+  }
+
+  KW_INLINE static Terms terms(const std::byte* in) {
+    if constexpr (std::is_same_v<Byte, Bool>) {
+      return load_as<Terms, uint8_t>(in) == 0 ? Terms{} : splat<Terms>(1);
+    } else {
+      return load_as<Terms, Byte>(in);
+    }
+  }
+
+  KW_INLINE static int64_t scan_line(const ScanBlock& block, int64_t sum) {
+    const auto [in, out, count, width, upcoming] = block;
+    int64_t i = 0;
+    for (; i + kCount <= count; i += kCount) {
+      prefetch(upcoming, i, 1);
+      int16_t sums[kCount];
+      store(sums, prefix<[](Terms a, Terms b) { return a + b; }>(terms(in + i)).sums);
+      for (int j = 0; j < kCount; j += kLanes<int64_t>) {
+        store(out + (i + j) * sizeof sum, load_as<Sums, int16_t>(sums + j) + sum);
+      }
+      sum += sums[kCount - 1];
+    }
+    for (; i < count; ++i) store(out + i * sizeof sum, sum += term(in + i));
+    return sum;
   }
 };
 

@@ -95,13 +95,22 @@ void Shuffle::gather_groups(const std::byte* from, int64_t groups, std::byte* to
     starts[w] = from + starts_[w];
     picks[w] = load<Window>(picks_[w]);
   }
-#pragma GCC unroll 4
-  for (int64_t group = 0; group < groups; ++group) {
+  const auto gather_group = [&](int64_t group) {
     Window picked{};
-    for (int w = 0; w < kWindows; ++w)
+    for (int w = 0; w < kWindows; ++w) {
       picked |= pick(load<Window>(starts[w] + group * step), picks[w]);
+    }
     store(to + group * group_bytes, picked);
+  };
+  constexpr int kUnroll = 4;
+  const int64_t ahead = step * 128;
+  int64_t group = 0;
+  for (; group + kUnroll <= groups; group += kUnroll) {
+    // Adjacent windows take turns to fetch the lines, and distant ones each fetch their own.
+    for (int w = 0; w < kWindows; ++w) prefetch(starts[w], (group + w) * step + ahead, 1);
+    for (int i = 0; i < kUnroll; ++i) gather_group(group + i);
   }
+  for (; group < groups; ++group) gather_group(group);
 }
 
 }  // namespace kw::KW_ISA

@@ -148,13 +148,19 @@ KW_INLINE uint64_t lane_mask(V truths) {
 template <class To, class V>
 KW_INLINE Vec<To, kLanesOf<V>> convert(V value) {
   using Result = Vec<To, kLanesOf<V>>;
-#if defined(__AVX2__)  // GCC would do these by halves.
+#if defined(__AVX2__)  // GCC would do these by halves, or lane by lane.
   using From = LaneOf<V>;
-  if constexpr (sizeof(V) == 16 && std::is_same_v<From, float> && std::is_same_v<To, double>) {
-    return _mm256_cvtps_pd(value);
-  }
-  if constexpr (sizeof(V) == 16 && std::is_same_v<From, uint16_t> && std::is_same_v<To, uint32_t>) {
-    return Result(_mm256_cvtepu16_epi32(__m128i(value)));
+  if constexpr (sizeof(Result) == 32) {
+    [[maybe_unused]] constexpr auto is = []<class A, class B>(A, B) {
+      return std::is_same_v<From, A> && std::is_same_v<To, B>;
+    };
+    if constexpr (is(float{}, double{})) return _mm256_cvtps_pd(value);
+    if constexpr (is(uint8_t{}, int16_t{})) return Result(_mm256_cvtepu8_epi16(__m128i(value)));
+    if constexpr (is(int8_t{}, int16_t{})) return Result(_mm256_cvtepi8_epi16(__m128i(value)));
+    if constexpr (is(uint16_t{}, uint32_t{})) return Result(_mm256_cvtepu16_epi32(__m128i(value)));
+    if constexpr (is(int16_t{}, int64_t{})) {
+      return Result(_mm256_cvtepi16_epi64(_mm_cvtsi64_si128(int64_t(value))));
+    }
   }
 #endif
   return __builtin_convertvector(value, Result);

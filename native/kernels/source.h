@@ -28,6 +28,17 @@ class Source {
     }
   }
 
+  // For a kernel that prefetches a range itself, in step with its input: where the range is, if it
+  // will be read in place. Otherwise it is prefetched now, and the result is `harmless`.
+  const std::byte* prefetch_target(int64_t first, int64_t count, const std::byte* harmless) const {
+    if (conversion_ || first + count > size_) {
+      prefetch(first, count);
+      return harmless;
+    }
+    const std::byte* start = elements_.find_contiguous(first, count);
+    return start ? start : harmless;
+  }
+
  private:
   friend class Reader;
 

@@ -1,0 +1,26 @@
+#include <cstdio>
+#include <cstdlib>
+
+#include "check/check.h"
+
+void kw::check::expect(bool holds, std::source_location where) {
+  if (holds) return;
+  std::fprintf(stderr, "%s:%u: failed in %s\n", where.file_name(), where.line(),
+               where.function_name());
+  std::abort();
+}
+
+int main() {
+  using namespace kw;
+  check::check_memory();
+  check::check_cpu_quota();
+  for (const Isa& isa : supported_isas()) {
+    const auto memory = std::make_shared<BufferPool>(1 << 30);
+    Engine engine(*isa.kernels, 3, memory);
+    check::check_kernels(engine);
+    check::check_concurrency(engine);
+    check::expect(memory->in_use() == 0);
+    std::printf("%s: passed\n", isa.name.data());
+  }
+  return supported_isas().empty();
+}

@@ -1,0 +1,76 @@
+// The buffer pool, and the reading of CPU quotas.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "check/check.h"
+#include "core/cpus.h"
+
+namespace kw::check {
+namespace {
+
+int64_t random_size() { return random_below(int64_t{1} << random_below(22)); }
+
+void check_resizing(const std::shared_ptr<BufferPool>& pool) {
+  Buffer buffer(pool, random_size());
+  for (int i = 0; i < 5; ++i) {
+    std::memset(buffer.data(), 1, buffer.size());
+    const int64_t size = random_size(), kept = std::min(size, buffer.size());
+    expect(buffer.resize(size));
+    expect(std::count(buffer.data(), buffer.data() + kept, std::byte{1}) == kept);
+    expect(std::count(buffer.data() + kept, buffer.data() + size, std::byte{0}) == size - kept);
+  }
+}
+
+void check_sharing(const std::shared_ptr<BufferPool>& pool, int mark) {
+  for (int i = 0; i < 200; ++i) {
+    const Reservation elsewhere(pool, random_size());
+    const Buffer buffer(pool, 1 + random_below(8) * 30'000);
+    std::memset(buffer.data(), mark, buffer.size());
+    expect(throws<OverBudget>([&] { Buffer(pool, pool->limit()); }));
+    if (i % 50 == 0) pool->trim(0);
+    expect(buffer.data()[buffer.size() - 1] == std::byte(mark));
+  }
+}
+
+}  // namespace
+
+void check_memory() {
+  const auto pool = std::make_shared<BufferPool>(16 << 20);
+  for (int i = 0; i < 60; ++i) check_resizing(pool);
+  std::vector<std::thread> threads;
+  for (int mark = 0; mark < 4; ++mark) threads.emplace_back(check_sharing, pool, mark);
+  for (std::thread& thread : threads) thread.join();
+  expect(pool->in_use() == 0 && pool->pooled() <= pool->limit());
+}
+
+void check_cpu_quota() {
+  namespace fs = std::filesystem;
+  const fs::path root = fs::temp_directory_path() / ("kernelwire-" + std::to_string(getpid()));
+  const auto cpus_with = [&](std::initializer_list<std::pair<const char*, const char*>> files) {
+    for (const auto& [name, text] : files) {
+      fs::create_directories((root / name).parent_path());
+      std::ofstream(root / name) << text << "\n";
+    }
+    const int cpus = usable_cpus(root);
+    fs::remove_all(root);
+    return cpus;
+  };
+  const int all = cpus_with({});
+  const char* groups = "proc/self/cgroup";
+  expect(cpus_with({{groups, "0::/"}, {"sys/fs/cgroup/cpu.max", "max 100000"}}) == all);
+  expect(cpus_with({{groups, "0::/"}, {"sys/fs/cgroup/cpu.max", "150000 100000"}}) ==
+         std::min(all, 2));
+  expect(cpus_with({{groups, "0::/pod/box"},
+                    {"sys/fs/cgroup/pod/cpu.max", "50000 100000"},
+                    {"sys/fs/cgroup/pod/box/cpu.max", "max 100000"}}) == 1);
+  expect(cpus_with({{groups, "3:cpuset:/\n2:cpu,cpuacct:/docker/1"},
+                    {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000"},
+                    {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000"}}) == 1);
+}
+
+}  // namespace kw::check
