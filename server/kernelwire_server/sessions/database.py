@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 
 from kernelwire.errors import DataLoss, FailedPrecondition
+from kernelwire_server.sessions.wal import loses_commits
 
 FILE_NAME = "sessions.db"
 FORMAT_VERSION = 1
@@ -22,7 +23,7 @@ CREATE TABLE sessions (
 CREATE TABLE tensors (
     key INTEGER PRIMARY KEY,
     session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
-    name TEXT NOT NULL, spec TEXT NOT NULL,
+    name TEXT NOT NULL, crc INTEGER NOT NULL, spec TEXT NOT NULL,
     UNIQUE (session, name)
 );
 CREATE TABLE pages (
@@ -32,12 +33,24 @@ CREATE TABLE pages (
 );
 CREATE TABLE receipts (
     session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
-    request_id TEXT NOT NULL, fingerprint INTEGER NOT NULL, outputs TEXT,
+    request_id TEXT NOT NULL, fingerprint INTEGER NOT NULL,
+    crc INTEGER NOT NULL, outputs TEXT NOT NULL,
     PRIMARY KEY (session, request_id)
 ) WITHOUT ROWID;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
+"""
+_CHECKSUMMED = {"tensors": "spec", "pages": "data", "receipts": "outputs"}
+
+_SETTINGS = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+PRAGMA foreign_keys = ON;
+-- Without a limit, the log stays as large as the largest write ever made.
+PRAGMA journal_size_limit = {16 << 20};
+-- Some builds zero what is deleted, and then deleting a tensor needs as much free space as it took.
+PRAGMA secure_delete = OFF;
 """
 
 
@@ -57,41 +70,57 @@ def lock_folder(folder: Path) -> int:
 
 def open_database(folder: Path) -> sqlite3.Connection:
     path = folder / FILE_NAME
-    if not path.exists():
-        _create(path)
-    _verify(path)
-    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    database.executescript(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-        # Without a limit, the log stays as large as the largest write ever made.
-        f"PRAGMA journal_size_limit = {64 << 20};"
-    )
+    try:
+        if not path.exists() and not _log_of(path).exists():
+            _create(path)
+        if problem := _find_damage(path):
+            raise DataLoss(
+                f"{path} is damaged ({problem}); restore the folder from a backup, or move it away"
+            )
+        database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        database.executescript(_SETTINGS)
+    except sqlite3.Error as error:
+        raise FailedPrecondition(
+            f"can't open {path} ({error}); check the folder's permissions and free space"
+        ) from None
     return database
+
+
+def _log_of(path: Path) -> Path:
+    return Path(f"{path}-wal")
 
 
 def _create(path: Path) -> None:
     """Build the file under another name, so that a crash leaves a whole store or none."""
     draft = path.with_suffix(".new")
     draft.unlink(missing_ok=True)
+    draft.touch(0o600)
     with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as database:
         database.executescript("PRAGMA journal_mode = MEMORY;" + _SCHEMA)
     draft.rename(path)
 
 
-def _verify(path: Path) -> None:
-    # Either mode leaves the data untouched. Only `ro` sees a log, but it would also create one.
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+def _find_damage(path: Path) -> str | None:
+    """Reads the whole store, and changes no file."""
+    log = _log_of(path)
+    if not path.exists() or not path.stat().st_size:  # SQLite would delete the log.
+        return "it is missing or empty"
+    logged = log.exists() and log.stat().st_size > 0
+    if logged and loses_commits(log):
+        return f"{log.name} has a bad checksum"
+    # `immutable` ignores the log. Exclusive locking keeps the log's index in memory, not in a file,
+    # and a reader can have it only from the VFS that takes no locks.
+    mode = "mode=ro&vfs=unix-none" if logged else "immutable=1"
     uri = f"{path.resolve().as_uri()}?{mode}"
-    try:
-        with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
-            problem = _find_problem(database, path)
-    except (sqlite3.DatabaseError, UnicodeError) as error:
-        problem = str(error)
-    if problem:
-        raise DataLoss(f"{path} is damaged ({problem}); restore it from a backup, or move it away")
+    with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+        try:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            return _check_contents(database, path)
+        except (sqlite3.DatabaseError, UnicodeError) as error:
+            return str(error)
 
 
-def _find_problem(database: sqlite3.Connection, path: Path) -> str | None:
+def _check_contents(database: sqlite3.Connection, path: Path) -> str | None:
     if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         return "it is not a Kernelwire store"
     version = database.execute("PRAGMA user_version").fetchone()[0]
@@ -100,9 +129,21 @@ def _find_problem(database: sqlite3.Connection, path: Path) -> str | None:
             f"{path} has format version {version}, and this server reads up to {FORMAT_VERSION}; "
             "use a newer Kernelwire"
         )
+    with contextlib.closing(sqlite3.connect(":memory:")) as fresh:
+        fresh.executescript(_SCHEMA)
+        if version != FORMAT_VERSION or not _definitions(fresh) <= _definitions(database):
+            return "its tables are not those of its format version"
     if (verdict := database.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
         return str(verdict)
+    if database.execute("PRAGMA foreign_key_check").fetchone():
+        return "a row belongs to no session or tensor"
     database.create_function("crc32", 1, zlib.crc32, deterministic=True)
-    if database.execute("SELECT 1 FROM pages WHERE crc != crc32(data) LIMIT 1").fetchone():
-        return "a tensor's checksum doesn't match"
+    for table, column in _CHECKSUMMED.items():
+        query = f"SELECT 1 FROM {table} WHERE crc IS NOT crc32(CAST({column} AS BLOB)) LIMIT 1"
+        if database.execute(query).fetchone():
+            return f"a checksum in its {table} doesn't match"
     return None
+
+
+def _definitions(database: sqlite3.Connection) -> set[str]:
+    return set(database.execute("SELECT sql FROM sqlite_schema"))

@@ -78,7 +78,7 @@ class Sessions:
             raise InvalidArgument(f"ttl is {ttl}; it must be a positive number of seconds")
         if durable and self._store is None:
             raise FailedPrecondition("durable sessions need a server started with --state-dir")
-        session_id = key.id or uuid.uuid4().hex
+        session_id = key.id or _generate_id(request_id if durable else "")
         check_name("id", session_id)
         with self._lifecycle:
             if earlier := self._answered.get(("create", key.owner, key.id, request_id)):
@@ -86,7 +86,7 @@ class Sessions:
             if existing := self._sessions.get((key.owner, session_id)):
                 self._expire_if_idle(existing)
                 if not existing.closed:
-                    return self.join(key, ttl, durable)
+                    return self.join(key._replace(id=session_id), ttl, durable)
             if len(self._sessions) >= self._limits.sessions:
                 raise ResourceExhausted(
                     f"the server has its limit of {self._limits.sessions} sessions; "
@@ -212,3 +212,8 @@ class Sessions:
         if evicted := any(s.evict_one() for s in sorted(durable, key=lambda s: s.last_used)):
             self.evictions["unloaded_tensor"] += 1
         return evicted
+
+
+def _generate_id(seed: str) -> str:
+    """The same for the same seed, so that a Create repeated after a restart finds its session."""
+    return (uuid.uuid5(uuid.NAMESPACE_OID, seed) if seed else uuid.uuid4()).hex

@@ -97,6 +97,8 @@ class Session:
 
     def sweep(self, now: float) -> None:
         self.results.sweep(now)
+        if not self.receipts:
+            return
         with self.table_lock:
             while self.receipts:
                 request_id, oldest = next(iter(self.receipts.items()))

@@ -6,22 +6,23 @@ import contextlib
 import json
 import os
 import sqlite3
+import sys
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelwire import dtypes
-from kernelwire.errors import DataLoss, ResourceExhausted
+from kernelwire.errors import DataLoss, Error, ResourceExhausted
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.view import contiguous
-from kernelwire_server.sessions.database import lock_folder, open_database
+from kernelwire_server.sessions.database import FILE_NAME, lock_folder, open_database
 from kernelwire_server.sessions.locks import Batcher
 from kernelwire_server.sessions.records import (
     Named,
@@ -34,6 +35,7 @@ from kernelwire_server.sessions.records import (
 # Part of the format. A write replaces whole pages; bytes that no page covers are zeros.
 PAGE_BYTES = 16 << 10
 _PAGES_PER_READ = 256
+_GROWTH_BYTES = 256 << 10
 
 
 class Commit(NamedTuple):
@@ -51,7 +53,12 @@ class Store:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(os.close, lock_folder(folder))
             self._database = cleanup.enter_context(contextlib.closing(open_database(folder)))
+            # Closing this descriptor would drop SQLite's locks, so it stays open to the end.
+            self._file = os.open(folder / FILE_NAME, os.O_WRONLY)
+            cleanup.callback(os.close, self._file)
+            cleanup.callback(self._database.close)
             self._cleanup = cleanup.pop_all()
+        [(self._database_page_bytes,)] = self._database.execute("PRAGMA page_size")
         self._lock = threading.Lock()
         self._batcher = Batcher(self._commit_together)
         self._forgotten: collections.deque[tuple[int, str]] = collections.deque()
@@ -76,15 +83,16 @@ class Store:
             yield SessionSpec(owner, name, key, ttl, durable=True), specs, answers
 
     def create(self, session: SessionSpec) -> None:
-        with self._transaction() as database:
-            database.execute(
-                "INSERT INTO sessions VALUES (?, ?, ?, ?)",
-                (session.incarnation, session.owner, session.id, session.ttl),
-            )
+        row = (session.incarnation, session.owner, session.id, session.ttl)
+        self._transact(
+            lambda: self._database.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row)
+        )
 
     def delete(self, session: SessionSpec) -> None:
-        with self._transaction() as database:
-            database.execute("DELETE FROM sessions WHERE incarnation = ?", (session.incarnation,))
+        key = (session.incarnation,)
+        self._transact(
+            lambda: self._database.execute("DELETE FROM sessions WHERE incarnation = ?", key)
+        )
 
     def commit(self, commit: Commit) -> None:
         self._batcher.submit(commit, Cancel())
@@ -101,11 +109,13 @@ class Store:
         memory.fill(0)
         try:
             with self._lock:
-                for page, data in self._database.execute(
-                    "SELECT page, data FROM tensors JOIN pages ON tensor = key "
+                for page, crc, data in self._database.execute(
+                    "SELECT page, pages.crc, data FROM tensors JOIN pages ON tensor = key "
                     "WHERE session = ? AND name = ?",
                     (session.incarnation, spec.name),
                 ):
+                    if zlib.crc32(data) != crc:
+                        raise ValueError("a checksum doesn't match")
                     memory[page * PAGE_BYTES :][: len(data)] = np.frombuffer(data, np.uint8)
         except (sqlite3.Error, ValueError) as error:
             raise DataLoss(f"the stored tensor can't be read ({error})") from None
@@ -116,31 +126,56 @@ class Store:
         return placed.storage
 
     def _commit_together(self, commits: list[Commit]) -> None:
-        with self._transaction() as database:
-            forgotten = [self._forgotten.popleft() for _ in range(len(self._forgotten))]
-            database.executemany(
+        forgotten = [self._forgotten.popleft() for _ in range(len(self._forgotten))]
+
+        def write() -> None:
+            self._database.executemany(
                 "DELETE FROM receipts WHERE session = ? AND request_id = ?", forgotten
             )
             for commit in commits:
-                _write(database, commit)
+                _write(self._database, commit)
 
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._transact(write)
+        except Error:
+            self._forgotten.extend(forgotten)
+            raise
+
+    def _transact(self, write: Callable[[], object]) -> None:
         with self._lock:
+            for _ in range(2):  # The first failure may be for space that the log was holding.
+                try:
+                    with self._database:
+                        self._database.execute("BEGIN IMMEDIATE")
+                        write()
+                        self._make_room()
+                    return
+                except (sqlite3.OperationalError, OSError) as error:
+                    reason = str(error)
+                    with contextlib.suppress(sqlite3.Error):
+                        self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                except sqlite3.DatabaseError as error:
+                    raise DataLoss(f"the state folder's store is damaged ({error})") from None
+        raise ResourceExhausted(
+            f"the write could not be stored ({reason}), and changed nothing; "
+            "check the free space in --state-dir"
+        )
+
+    def _make_room(self) -> None:
+        """Grow the file before the commit, so that the log can always be emptied into it.
+
+        Otherwise a log that fills the disk would block every later write, deletes included.
+        """
+        if sys.platform != "linux":
+            return
+        [(pages,)] = self._database.execute("PRAGMA page_count")
+        size = os.fstat(self._file).st_size
+        if (missing := pages * self._database_page_bytes - size) > 0:
             try:
-                with self._database:
-                    self._database.execute("BEGIN IMMEDIATE")
-                    yield self._database
-            except sqlite3.OperationalError as error:
-                # A failed write can leave the log holding all of the disk's free space.
-                with contextlib.suppress(sqlite3.Error):
-                    self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                raise ResourceExhausted(
-                    f"the write could not be stored ({error}), and changed nothing; "
-                    "check the free space in --state-dir"
-                ) from None
-            except sqlite3.DatabaseError as error:
-                raise DataLoss(f"the state folder's store is damaged ({error})") from None
+                os.posix_fallocate(self._file, size, missing + -missing % _GROWTH_BYTES)
+            except OSError:
+                os.ftruncate(self._file, size)
+                raise
 
 
 def _write(database: sqlite3.Connection, commit: Commit) -> None:
@@ -151,9 +186,10 @@ def _write(database: sqlite3.Connection, commit: Commit) -> None:
             database.execute("DELETE FROM tensors WHERE session = ? AND name = ?", (session, name))
         if named:
             [(key,)] = database.execute(
-                "INSERT INTO tensors (session, name, spec) VALUES (?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET spec = excluded.spec RETURNING key",
-                (session, name, json.dumps(_spec_to(named.spec))),
+                "INSERT INTO tensors (session, name, crc, spec) VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (session, name) "
+                "DO UPDATE SET crc = excluded.crc, spec = excluded.spec RETURNING key",
+                (session, name, *_checksummed(_spec_to(named.spec))),
             )
             pages = _changed_pages(named, change, commit.devices)
             database.executemany(
@@ -161,7 +197,7 @@ def _write(database: sqlite3.Connection, commit: Commit) -> None:
                 ((key, page, zlib.crc32(data), data) for page, data in pages),
             )
     database.executemany(
-        "REPLACE INTO receipts VALUES (?, ?, ?, ?)",
+        "REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)",
         [(session, request, *_receipt_to(receipt)) for request, receipt in commit.receipts.items()],
     )
 
@@ -189,6 +225,11 @@ def _changed_pages(
                 yield first + offset // PAGE_BYTES, data[offset : offset + PAGE_BYTES]
 
 
+def _checksummed(value: object) -> tuple[int, str]:
+    text = json.dumps(value)
+    return zlib.crc32(text.encode()), text
+
+
 def _spec_to(spec: TensorSpec) -> dict[str, Any]:
     return spec._asdict() | {"dtype": spec.dtype.name}
 
@@ -198,11 +239,11 @@ def _spec_from(fields: dict[str, Any]) -> TensorSpec:
     return spec._replace(dtype=dtypes.BY_NAME[fields["dtype"]], shape=tuple(spec.shape))
 
 
-def _receipt_to(receipt: Receipt) -> tuple[int, str]:
+def _receipt_to(receipt: Receipt) -> tuple[int, int, str]:
     if receipt.outputs is None:
-        return receipt.fingerprint, "null"
+        return receipt.fingerprint, *_checksummed(None)
     outputs = [(_spec_to(spec), base64.b64encode(data).decode()) for spec, data in receipt.outputs]
-    return receipt.fingerprint, json.dumps(outputs)
+    return receipt.fingerprint, *_checksummed(outputs)
 
 
 def _receipt_from(fingerprint: int, stored: str) -> Receipt:
