@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import shlex
 import signal
 from typing import Any
 
@@ -78,18 +79,23 @@ def main(log_level: str, **options: Any) -> None:
     _allow_many_descriptors()
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        _serve(Config(**options))
+
+
+def _serve(config: Config) -> None:
     try:
-        server = Server(Config(**options))
+        server = Server(config, owns_process=True)
     except (Error, OSError) as error:
         raise click.ClickException(str(error)) from None
 
-    with server, contextlib.suppress(KeyboardInterrupt):
+    with server:
         for address in server.addresses:
             click.echo(f"listening on {address}")
         if server.metrics_address:
             click.echo(f"metrics on {server.metrics_address}")
         if server.generated_token:
-            click.echo(_how_to_call(server, tls=bool(options["tls_cert"])))
+            click.echo(_how_to_call(server, config))
         try:
             server.wait()
         finally:
@@ -104,11 +110,11 @@ def _allow_many_descriptors() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def _how_to_call(server: Server, tls: bool) -> str:
+def _how_to_call(server: Server, config: Config) -> str:
+    security = f"-cacert {shlex.quote(str(config.tls_cert))}" if config.tls_cert else "-plaintext"
     return (
         "This server listens beyond loopback, so it generated a token (see --token and "
         "--allow-anonymous). Try:\n"
-        f"grpcurl {'' if tls else '-plaintext '}"
-        f"-H 'authorization: Bearer {server.generated_token}' "
+        f"grpcurl {security} -H 'authorization: Bearer {server.generated_token}' "
         f"{server.address} kernelwire.v1.Server/Info"
     )

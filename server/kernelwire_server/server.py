@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ from kernelwire_server.config import Config, parse_size
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.limits import Limits, default_memory_limit
+from kernelwire_server.process_memory import MemoryWatch
 from kernelwire_server.sessions.registry import Sessions
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.transport.access import Access, server_credentials
@@ -32,6 +34,8 @@ _log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 0.25
 _WARM_BUFFER_SECONDS = 10
+# Loopback delivers a few tens of megabytes in this time.
+_MEMORY_WATCH_SECONDS = 0.02
 
 _GRPC_OPTIONS = [
     *wire.TRANSPORT_OPTIONS,
@@ -54,7 +58,9 @@ class Server:
     metrics_address: str | None
     generated_token: str | None
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, owns_process: bool = False) -> None:
+        """With `owns_process`, the size of the whole process is the server's to manage."""
+        self._owns_process = owns_process
         self._stopped = threading.Event()
         with contextlib.ExitStack() as shutdown:
             self._start(config, shutdown)
@@ -117,17 +123,27 @@ class Server:
             cpu.pool.trim(_WARM_BUFFER_SECONDS)
             arenas.sweep(_WARM_BUFFER_SECONDS)
 
-        sweeper = threading.Thread(
-            target=self._sweep, args=(gateway.sweep, sessions.sweep, trim), daemon=True
-        )
-        sweeper.start()
+        def shed() -> None:
+            gateway.shed()
+            health.drop_waiting(_MEMORY_WATCH_SECONDS)
+
+        # Sessions may wait for the disk, so they are swept on a thread of their own.
+        chores = [
+            self._every(_SWEEP_SECONDS, gateway.sweep, health.drop_waiting, trim),
+            self._every(_SWEEP_SECONDS, sessions.sweep),
+        ]
+        if self._owns_process and sys.platform == "linux":
+            watch = MemoryWatch(devices, shed)
+            chores.append(self._every(_MEMORY_WATCH_SECONDS, watch.check))
+            chores.append(self._every(_WARM_BUFFER_SECONDS, watch.release))
 
         def stop_serving() -> None:
             _log.info("stopping")
-            health.enter_graceful_shutdown()
+            health.stop_serving()
             gateway.drain(config.shutdown_grace)
             self._stopped.set()
-            sweeper.join()
+            for chore in chores:
+                chore.join()
             sessions.close()
             server.stop(_SWEEP_SECONDS).wait()
 
@@ -135,10 +151,18 @@ class Server:
         fields = {"addresses": self.addresses, "isa": ISA, "threads": cpu.engine.threads}
         _log.info("serving", extra={"fields": fields | {"memory_limit": limits.memory_bytes}})
 
-    def _sweep(self, *sweeps: Callable[[], None]) -> None:
-        while not self._stopped.wait(_SWEEP_SECONDS):
-            for sweep in sweeps:
-                sweep()
+    def _every(self, seconds: float, *chores: Callable[[], None]) -> threading.Thread:
+        def repeat() -> None:
+            while not self._stopped.wait(seconds):
+                for chore in chores:
+                    try:
+                        chore()
+                    except Exception:
+                        _log.exception("a background chore failed")
+
+        thread = threading.Thread(target=repeat, daemon=True)
+        thread.start()
+        return thread
 
 
 def serve(listen: str | list[str] = "127.0.0.1:0", **options: Any) -> Server:

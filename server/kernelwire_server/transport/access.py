@@ -1,5 +1,6 @@
 """Who may call, and under which owner's name."""
 
+import codecs
 import hashlib
 import os
 import secrets
@@ -81,13 +82,14 @@ def server_credentials(config: Config) -> grpc.ServerCredentials | None:
 
 def _read_token_file(path: Path) -> list[tuple[str, str]]:
     """Pairs of owner and token. No message quotes the file, since it holds secrets."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InvalidArgument(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    data = path.read_bytes()
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell saves it.
+    text = data.decode("utf-16" if wide else "utf-8", errors="replace").replace("\ufeff", "")
     tokens = []
-    for number, line in enumerate(map(str.strip, lines), 1):
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if line and not line.startswith("#"):
+            if "\0" in line or "\N{REPLACEMENT CHARACTER}" in line:
+                raise InvalidArgument(f"line {number} of {path} is not UTF-8; save it as UTF-8")
             owner, token = line.split(":", 1) if ":" in line else ("", line)
             tokens.append((owner.strip(), _checked(f"line {number} of {path}", token.strip())))
     if not tokens:

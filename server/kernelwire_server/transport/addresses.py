@@ -20,8 +20,8 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, flag: str, text: str) -> "Address":
         text = text.strip()
-        if text.lower().startswith("unix:"):
-            return cls(text[len("unix:") :].removeprefix("//"), None)
+        if text.lower().startswith("unix:") and (path := text[len("unix:") :].removeprefix("//")):
+            return cls(path, None)
         host, _, port = text.rpartition(":")
         if not (host and port.isdecimal() and int(port) < 65536):
             raise InvalidArgument(
@@ -60,7 +60,7 @@ class Address(NamedTuple):
                 port = server.add_secure_port(str(self), credentials)
             else:
                 port = server.add_insecure_port(str(self))
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or "gRPC could not bind it"
             raise FailedPrecondition(
                 f"can't listen on {self}: {reason}; choose another address with --listen"
@@ -72,10 +72,18 @@ class Address(NamedTuple):
         if self.port is None:
             check_unix_path_free(self.host, socket.SOCK_STREAM)
             return
-        family, *_, address = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)[0]
-        with socket.socket(family) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(address)
+        # Of a name's addresses, gRPC settles for any that it can get.
+        failures = []
+        found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        for family, *_, address in found:
+            try:
+                with socket.socket(family) as probe:
+                    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                    probe.bind(address)
+            except OSError as error:
+                failures.append(error)
+                if error.errno == errno.EADDRINUSE or len(failures) == len(found):
+                    raise
 
 
 def check_unix_path_free(path: str, kind: socket.SocketKind) -> None:

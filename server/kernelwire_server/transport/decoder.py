@@ -159,5 +159,12 @@ def _converter(field: FieldDescriptor) -> _Converter:
         case "DType":
             return lambda _, name, number: codec.decode_dtype(name, number)
         case "Subscript":
-            return lambda _, name, items: tuple(map(_subscript, items))
-    return lambda _, name, value: value if field.has_presence else tuple(value)
+            return lambda _, name, items: tuple(map(_subscript, _short(name, items)))
+    return lambda _, name, value: value if field.has_presence else tuple(_short(name, value))
+
+
+def _short(argument: str, items: Sequence[Any]) -> Sequence[Any]:
+    """Operators check a list's real limit. This one keeps a huge list from becoming objects."""
+    if len(items) > PROGRAM_STEPS:
+        raise InvalidArgument(f"{argument} has {len(items)} items, far more than a tensor's rank")
+    return items

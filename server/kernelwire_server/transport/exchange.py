@@ -68,8 +68,9 @@ class _Exchange:
     ) -> Generator[bytes, None, tuple[bytes, list[Output]]]:
         backend, rpc = self._backend, self._rpc
         rpc.set_deadline(request.timeout if request.HasField("timeout") else None)
-        decoder = Decoder(request.session, request.incarnation)
-        program = decoder.program(request.program)
+        program, decoder = backend.programs.decode(
+            request.program, request.session, request.incarnation
+        )
         if len(request.inputs) != len(program.parameters):
             raise inputs_mismatch(len(program.parameters), len(request.inputs))
         present = [self._operand(decoder, i, tensor) for i, tensor in enumerate(request.inputs)]

@@ -8,11 +8,10 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from kernelwire.v1 import kernels_pb2, program_pb2, server_pb2, sessions_pb2
-from kernelwire_server.transport import server_methods, session_methods, unary
+from kernelwire_server.transport import health, server_methods, session_methods, unary
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.exchange import exchange
 from kernelwire_server.transport.gateway import Gateway
@@ -40,15 +39,14 @@ _STEP_OF_METHOD = {
 }
 
 
-def add_services(server: grpc.Server, gateway: Gateway, backend: Backend) -> health.HealthServicer:
-    checks = health.HealthServicer()
+def add_services(server: grpc.Server, gateway: Gateway, backend: Backend) -> health.Health:
+    checks = health.Health([service.full_name for service in _SERVICES])
     for service in _SERVICES:
         handlers = {method.name: _handler(method, gateway, backend) for method in service.methods}
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]
         )
-        checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    server.add_generic_rpc_handlers([checks.handler()])
     reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(gateway), server)
     return checks
 

@@ -1,6 +1,6 @@
 """The methods of `Sessions` that aren't program steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import grpc
 
@@ -53,22 +53,29 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
 
 def hold_handler(gateway: Gateway, backend: Backend) -> "grpc.RpcMethodHandler[bytes, bytes]":
     def hold(
-        message: bytes, context: grpc.ServicerContext, send: Callable[[bytes | None], None]
+        requests: Iterator[bytes],
+        context: grpc.ServicerContext,
+        send: Callable[[bytes | None], None],
     ) -> None:
-        rpc = gateway.open("Sessions/Hold", context, watched=False)
+        rpc = gateway.open("Sessions/Hold", context)
+        message = next(requests, b"")
         with gateway.call(rpc):
             request = rpc.parse(pb.HoldRequest, message)
             check_name("holder", request.holder)
             key = rpc.session_key(request.session, request.incarnation)
-            results = backend.sessions.find(key).results
-            send(pb.HoldResponse().SerializeToString())
-            let_go = results.hold(request.holder, lambda: send(None))
-            if not context.add_callback(let_go):
-                let_go()
+            session = backend.sessions.find(key)
+            gateway.check_room_to_park()
+        send(pb.HoldResponse().SerializeToString())
+        gateway.park(rpc)
+        let_go = session.results.hold(request.holder, lambda: send(None))
+        if not context.add_callback(let_go):
+            let_go()
+        if session.closed:  # Too early to have ended this stream.
+            context.cancel()
 
     # As in gRPC's own health Watch, the stream stays open without a thread.
     hold.experimental_non_blocking = True  # type: ignore[attr-defined]
-    return grpc.unary_stream_rpc_method_handler(hold)
+    return grpc.stream_stream_rpc_method_handler(hold)
 
 
 def _request_id(request: pb.CreateRequest | pb.DeleteRequest) -> str:

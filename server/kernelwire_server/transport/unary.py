@@ -78,5 +78,5 @@ def _one_message(backend: Backend, rpc: Rpc, raw: bool, outputs: Sequence[View])
             f"{show_bytes(backend.limits.message_bytes)}; "
             f"{'' if raw else 'set raw, or '}use Kernels/Exchange or the SDK"
         )
-    rpc.charge_message(nbytes)
+    rpc.charge_message(nbytes, 0 if raw else sum(view.size for view in outputs))
     return anywhere(outputs)

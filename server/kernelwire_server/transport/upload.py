@@ -31,10 +31,18 @@ class Upload:
         self._replies: queue.SimpleQueue[bytes | Exception | None] = queue.SimpleQueue()
         self._last_chunk_at = time.monotonic()
         self._position = ""
+        self._buffers: dict[str, Buffer] = {}
 
     def fill(self, buffers: Mapping[str, Buffer]) -> Iterator[bytes]:
         """Yields the replies that chunks in shared memory need."""
-        self._backend.workers.submit(self._read, buffers)
+        self._buffers.update(buffers)
+        self._backend.workers.submit(self._read, {name: b.nbytes for name, b in buffers.items()})
+        try:
+            yield from self._watch()
+        finally:
+            self._buffers.clear()  # The reader may stay blocked after the call has failed.
+
+    def _watch(self) -> Iterator[bytes]:
         patience = self._backend.limits.stall_seconds
         while True:
             try:
@@ -52,26 +60,26 @@ class Upload:
                 raise reply
             yield reply
 
-    def _read(self, buffers: Mapping[str, Buffer]) -> None:
+    def _read(self, sizes: Mapping[str, int]) -> None:
         try:
-            for argument, buffer in buffers.items():
-                self._read_tensor(argument, buffer.array())
+            for argument, size in sizes.items():
+                self._read_tensor(argument, size)
         except Exception as error:
             self._replies.put(error)
         else:
             self._replies.put(None)
 
-    def _read_tensor(self, argument: str, memory: Array) -> None:
+    def _read_tensor(self, argument: str, size: int) -> None:
         filled = 0
-        while filled < memory.size:
-            self._position = f"after {filled} of {argument}'s {memory.size} bytes"
+        while filled < size:
+            self._position = f"after {filled} of {argument}'s {size} bytes"
             chunk, shared = self._next_chunk(argument)
-            if not 0 < chunk.size <= memory.size - filled:
+            if not 0 < chunk.size <= size - filled:
                 raise InvalidArgument(
                     f"a chunk of {chunk.size} bytes came {self._position}; it must hold from one "
                     "byte to the rest of that tensor"
                 )
-            memory[filled : filled + chunk.size] = chunk
+            self._buffers[argument].array()[filled : filled + chunk.size] = chunk
             filled += chunk.size
             self._rpc.received += chunk.size
             self._last_chunk_at = time.monotonic()
@@ -80,7 +88,7 @@ class Upload:
 
     def _next_chunk(self, argument: str) -> tuple[Array, bool]:
         """The bytes, and whether they are in shared memory."""
-        message = next(self._requests, None)
+        message = self._rpc.receive(self._requests)
         if message is None:
             raise InvalidArgument(f"the stream ended {self._position}")
         if (chunk := wire.unframe_chunk(message)) is not None:

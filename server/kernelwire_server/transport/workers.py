@@ -32,19 +32,25 @@ class Workers(Executor):
         with self._lock:
             if self._idle:
                 self._idle.pop().put(task)  # The newest, so that the others can time out.
-            elif self._threads >= self._most:
-                self._backlog.append(task)
-            else:
-                inbox: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
-                inbox.put(task)
-                threading.Thread(target=self._work, args=(inbox,), daemon=True).start()
+            elif self._threads < self._most and self._start_thread(task):
                 self._threads += 1
+            else:
+                self._backlog.append(task)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
             while self._idle:
                 self._idle.pop().put(None)
+
+    def _start_thread(self, task: _Task) -> bool:
+        inbox: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
+        inbox.put(task)
+        try:
+            threading.Thread(target=self._work, args=(inbox,), daemon=True).start()
+        except RuntimeError:  # The system's limit. Raising would end gRPC's one polling thread.
+            return False
+        return True
 
     def _work(self, inbox: "queue.SimpleQueue[_Task | None]") -> None:
         while self._run_next(inbox):

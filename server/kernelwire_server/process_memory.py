@@ -1,0 +1,56 @@
+"""Bounds the memory that the pool can't see: gRPC's buffers, and what malloc keeps.
+
+gRPC reads a whole message before it reports the size, so nothing can be reserved for one that is on
+its way. Many large ones at once show only in the size of the process.
+"""
+
+import ctypes
+import gc
+import mmap
+import os
+import platform
+from collections.abc import Callable
+
+from kernelwire_server.devices.catalog import Devices
+
+# Room for threads, Python's objects and a message of the largest size, with its copy.
+_HEADROOM_BYTES = 192 << 20
+_VULKAN_DRIVER_BYTES = 128 << 20
+# This far below the ceiling, what is merely unreleased goes first, so that no call pays for it.
+_MARGIN_BYTES = 96 << 20
+_GROWTH_BYTES = 8 << 20
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+class MemoryWatch:
+    """Calls `shed` whenever the process grows while it is past its ceiling. For Linux."""
+
+    def __init__(self, devices: Devices, shed: Callable[[], None]) -> None:
+        self._devices = devices
+        self._shed = shed
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+        gc.freeze()  # Collections needn't walk the modules again.
+        self._last_acted_at = self._resident_bytes()
+        self._ceiling = self._last_acted_at + devices.cpu.memory_limit + _HEADROOM_BYTES
+
+    def check(self) -> None:
+        resident, ceiling = self._resident_bytes(), self._ceiling
+        if vulkan := self._devices.opened_vulkan:  # Its memory may be the host's.
+            ceiling += _VULKAN_DRIVER_BYTES + vulkan.memory_in_use
+        if resident > max(ceiling - _MARGIN_BYTES, self._last_acted_at + _GROWTH_BYTES):
+            if resident > ceiling:
+                self._shed()
+            self.release()
+            self._last_acted_at = resident
+        self._last_acted_at = min(self._last_acted_at, resident)
+
+    def release(self) -> None:
+        """Give the system what is no longer used. gRPC leaves cancelled calls in cycles."""
+        gc.collect()
+        if _GLIBC:
+            _GLIBC.malloc_trim(0)
+
+    def _resident_bytes(self) -> int:
+        # One system call, since under load each one ends in a wait for the interpreter's lock.
+        return int(os.pread(self._statm, 256, 0).split()[1]) * mmap.PAGESIZE

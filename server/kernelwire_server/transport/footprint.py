@@ -1,0 +1,80 @@
+"""How much memory a message takes once it is parsed, read off its bytes beforehand.
+
+Two bytes on the wire can become a hundred in protobuf's arena, so the size alone is no guide.
+"""
+
+import numpy as np
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError, Message
+
+from kernelwire.errors import ResourceExhausted
+
+# Each level is read in Python, so the count bounds the time too. The largest program has fewer.
+MOST_FIELDS = 250_000
+
+# Measured peaks, rounded up: protobuf's arrays double as they grow, and the decoder copies them.
+_PER_FIELD = 512
+PER_NUMBER = 36
+# A short message isn't worth reading, and is charged as if it were the worst.
+_SHORT_BYTES = 128
+_PER_SHORT_BYTE = 72
+
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_UNPACKED = (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES)
+
+
+def expansion(message_type: type[Message], message: bytes) -> int:
+    """An upper bound on what parsing and decoding allocate, beyond plain copies of the bytes."""
+    total = fields = 0
+    pending = [(message_type.DESCRIPTOR, 0, len(message))]
+    while pending:
+        kind, position, end = pending.pop()
+        while position < end:
+            fields += 1
+            if fields > MOST_FIELDS:
+                raise ResourceExhausted(
+                    f"the message is past the limit of {MOST_FIELDS} fields; "
+                    "split it, or send elements as packed lists or raw data"
+                )
+            number, start, position = _field_at(message, position, end)
+            field, size = kind.fields_by_number.get(number), position - start
+            if field is None or field.type in _UNPACKED:
+                continue
+            if size <= _SHORT_BYTES:
+                total += size * _PER_SHORT_BYTE
+            elif field.message_type:
+                pending.append((field.message_type, start, position))
+            elif field.type == FieldDescriptor.TYPE_DOUBLE:
+                total += size // 8 * PER_NUMBER
+            else:
+                last_bytes = np.frombuffer(message, np.int8, size, start) >= 0
+                total += int(np.count_nonzero(last_bytes)) * PER_NUMBER
+    return total + fields * _PER_FIELD
+
+
+def _field_at(message: bytes, position: int, end: int) -> tuple[int, int, int]:
+    """The field's number, and where its delimited contents, if any, start and stop."""
+    tag, position = _varint(message, position, end)
+    size, wire_type = 0, tag & 7
+    if wire_type == _DELIMITED:
+        size, position = _varint(message, position, end)
+    elif wire_type == _VARINT:
+        _, position = _varint(message, position, end)
+    elif wire_type in (_FIXED64, _FIXED32):
+        position += 8 if wire_type == _FIXED64 else 4
+    else:
+        raise DecodeError
+    if position + size > end:
+        raise DecodeError
+    return tag >> 3, position, position + size
+
+
+def _varint(message: bytes, position: int, end: int) -> tuple[int, int]:
+    if position < end and message[position] < 0x80:
+        return message[position], position + 1
+    value = 0
+    for count, byte in enumerate(message[position : min(position + 10, end)]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, position + count + 1
+    raise DecodeError
