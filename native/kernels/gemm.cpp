@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "kernels/kernels.h"
+#include "kernels/split.h"
 
 namespace kw::KW_ISA {
 namespace {
@@ -94,6 +95,7 @@ Choice choose(const Product& product, const Packing& packing) {
   const int64_t lanes = kVectorBytes / packing.sum_size;
   const double m = product.rows(), k = product.depth(), n = product.columns();
   if (m * k * n <= 1000 && m * k + k * n + m * n <= 300) return {tiny_method, false};
+  if (m >= 64 && k <= lanes && n < lanes) return {tall_method, false};
   for (const bool transposes : {m > n, m <= n}) {
     const auto [a, b, c] = transposes ? product.transposed() : product;
     if (a.rows > kFewRows || b.rows < 2 * lanes) continue;
@@ -142,8 +144,7 @@ class Schedule {
         workers_(std::clamp<double>(cycles_each_ * batch.size() / kCyclesPerWorker, 1,
                                     context.threads())),
         wanted_tasks_(workers_ == 1 ? 1 : workers_ * kTasksPerWorker),
-        scratch_step_(round_up(method.scratch_bytes, kCacheLine)),
-        scratch_(context.scratch(workers_ * scratch_step_)) {}
+        scratch_(context, workers_, method.scratch_bytes) {}
 
   void run() {
     const int64_t depth = slab_depth(product_, packing_);
@@ -183,7 +184,7 @@ class Schedule {
     a = a.row_range(row, tiles.rows);
     b = b.column_range(column, tiles.columns);
     c = c.row_range(row, tiles.rows).column_range(column, tiles.columns);
-    method_.multiply(context_, part, scratch_.data() + worker * scratch_step_);
+    method_.multiply(context_, part, scratch_.as<std::byte>(worker));
   }
 
   void run_whole() const {
@@ -244,15 +245,12 @@ class Schedule {
   const double cycles_each_;
   const int workers_;
   const int64_t wanted_tasks_;
-  const int64_t scratch_step_;
-  const Buffer scratch_;
+  const WorkerScratch scratch_;
 };
 
 void fill_with_zeros(const Context& context, const View& dst) {
-  constexpr int64_t kChunk = 1 << 20;
-  const int64_t bytes = dst.size() * dst.item_size();
-  context.parallel_for(ceil_div(bytes, kChunk), context.threads(), [&](int64_t task, int) {
-    std::memset(dst.data + task * kChunk, 0, std::min(kChunk, bytes - task * kChunk));
+  Split(context, dst.size() * dst.item_size(), 1).run([&](int64_t begin, int64_t end, int) {
+    std::memset(dst.data + begin, 0, end - begin);
   });
 }
 

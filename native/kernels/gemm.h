@@ -53,18 +53,19 @@ decltype(auto) visit_factor(DType dtype, Visitor&& visitor) {
   return visit_bits(size_of(dtype), visitor);
 }
 
-// A panel is as many columns of `b` as the register tile is wide.
-inline constexpr int kPanelVectors = kVectorRegisters / 8;
-inline constexpr int64_t kPanelBytes = kPanelVectors * kVectorBytes;
+// A register tile spans a strip of `a` and a panel of `b`. Its sums take three quarters of the
+// registers, which leaves room for the factors.
+inline constexpr int kMostStripRows = 6;
+inline constexpr int kMostPanelVectors = kVectorRegisters / 8;
 
 // How a dtype's elements move, in any layout, to and from scratch matrices of its sum type.
 struct Packing {
   int64_t item_size, sum_size;
   // The scratch matrix has whole vectors in each row. `pack` fills the last one with zeros.
   void (*pack)(const Matrix& from, std::byte* scratch, int64_t row_step);
-  void (*unpack)(const std::byte* scratch, int64_t row_step, const Matrix& to);
-  // Packs panel after panel, each with rows of kPanelBytes.
-  void (*pack_panels)(const Matrix& from, std::byte* scratch);
+  void (*unpack)(std::byte* scratch, int64_t row_step, const Matrix& to);
+  // Packs panel after panel of the columns that fill `vectors`, each without gaps.
+  void (*pack_panels)(const Matrix& from, int64_t vectors, std::byte* scratch);
   const Packing* of_sums;
 
   // Whether a kernel can use the rows of this matrix as they are.
@@ -117,6 +118,8 @@ Method dot_method(DType dtype, const Product& product);
 
 // For matrices of a few hundred elements at most.
 Method tiny_method(DType dtype, const Product& product);
+// For many short rows and a tiny `b`.
+Method tall_method(DType dtype, const Product& product);
 
 // The size of each piece when `size` is cut evenly, at multiples of `grain`, into pieces of at most
 // `most`, which is such a multiple.

@@ -6,6 +6,7 @@
 
 #include "kernels/gemm.h"
 #include "kernels/gemm_vectors.h"
+#include "kernels/memory.h"
 
 namespace kw::KW_ISA {
 namespace {
@@ -17,25 +18,27 @@ constexpr int64_t kScratchBytes = 2 * kFewRows * kRowStep;
 // How far ahead of its use `b` is asked for: enough to cover the latency of main memory.
 constexpr int64_t kPrefetchBytes = 4 << 10;
 
-// Adds `a @ b` to `sums`. Both `a` and `sums` are in scratch.
-using AddProduct = void (*)(const std::byte* a, const Matrix& b, std::byte* sums);
+// Adds `a @ b` to `sums`, which are in scratch. `a` has contiguous rows of the sum type.
+using AddProduct = void (*)(Matrix a, Matrix b, std::byte* sums);
 
 template <class T, int kRows, int kDepth>
-KW_INLINE void add_scaled_group(const std::byte* a, const Matrix& b, const std::byte* first,
-                                int64_t ahead, std::byte* sums) {
+KW_INLINE void add_scaled_group(const Matrix& a, const Matrix& b, int64_t first, int64_t ahead,
+                                std::byte* sums) {
   using Sum = SumOf<T>;
   using V = Vec<Sum>;
   V scales[kRows][kDepth];
   for (int i = 0; i < kRows; ++i) {
     for (int p = 0; p < kDepth; ++p) {
-      scales[i][p] = splat<V>(load<Sum>(a + i * kRowStep + p * sizeof(Sum)));
+      scales[i][p] = splat<V>(load<Sum>(a.at(i, first + p)));
     }
   }
-  const auto add_at = [&](int64_t j, auto read) __attribute__((always_inline)) {
+  const auto add_at = [&](int64_t j, int64_t lanes) __attribute__((always_inline)) {
     V totals[kRows] = {};
 #pragma GCC unroll 8
     for (int p = 0; p < kDepth; ++p) {
-      const V factors = read(first + p * b.row_step + j * int64_t{sizeof(T)});
+      const std::byte* source = b.at(first + p, 0) + j * sizeof(T);
+      prefetch(source, ahead, 1);
+      const V factors = load_lanes<V, T>(source, lanes);
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) totals[i] = fma(scales[i][p], factors, totals[i]);
     }
@@ -46,61 +49,54 @@ KW_INLINE void add_scaled_group(const std::byte* a, const Matrix& b, const std::
     }
   };
   const int64_t rest = b.columns % kLanes<Sum>, whole = b.columns - rest;
-  for (int64_t j = 0; j < whole; j += kLanes<Sum>) {
-    add_at(j, [&](const std::byte* from) {
-      prefetch_at(from, ahead);
-      return load_as<V, T>(from);
-    });
-  }
-  if (rest) add_at(whole, [&](const std::byte* from) { return load_few_as<V, T>(from, rest); });
+  for (int64_t j = 0; j < whole; j += kLanes<Sum>) add_at(j, kLanes<Sum>);
+  if (rest) add_at(whole, rest);
 }
 
 template <class T, int kRows>
-void add_scaled_rows(const std::byte* a, const Matrix& matrix, std::byte* sums) {
+void add_scaled_rows(const Matrix a, const Matrix b, std::byte* sums) {
   constexpr int kDepth = kRows == 1 ? 8 : 4;  // The scales of a group stay in registers.
-  const Matrix b = matrix;
   const int64_t ahead =
       round_up(ceil_div(kPrefetchBytes, b.columns * sizeof(T)), kDepth) * b.row_step;
   int64_t p = 0;
   for (; p + kDepth <= b.rows; p += kDepth) {
-    add_scaled_group<T, kRows, kDepth>(a + p * sizeof(SumOf<T>), b, b.at(p, 0), ahead, sums);
+    add_scaled_group<T, kRows, kDepth>(a, b, p, ahead, sums);
   }
   for (; p < b.rows; ++p) {
-    add_scaled_group<T, kRows, 1>(a + p * sizeof(SumOf<T>), b, b.at(p, 0), ahead, sums);
+    add_scaled_group<T, kRows, 1>(a, b, p, ahead, sums);
   }
 }
 
 template <class T, int kRows>
-void add_dot_products(const std::byte* a, const Matrix& matrix, std::byte* sums) {
+void add_dot_products(const Matrix a, const Matrix b, std::byte* sums) {
   using Sum = SumOf<T>;
   using V = Vec<Sum>;
   constexpr int kColumns = kRows <= 2 ? 4 : 2;  // With their sums, they must fit in registers.
-  const Matrix b = matrix;
-  const int64_t ahead =
-      round_up(ceil_div(kPrefetchBytes, b.rows * sizeof(T)), kColumns) * b.column_step;
+  // A long column is its own next stop.
+  const int64_t columns_ahead = kPrefetchBytes / (b.rows * sizeof(T));
+  const int64_t ahead = columns_ahead == 0 ? kPrefetchBytes / kColumns
+                                           : round_up(columns_ahead, kColumns) * b.column_step;
   const int64_t rest = b.rows % kLanes<Sum>, whole = b.rows - rest;
   for (int64_t first = 0; first < b.columns; first += kColumns) {
     // Past the end the last column is repeated, into the padding of `sums`.
     const std::byte* columns[kColumns];
     for (int j = 0; j < kColumns; ++j) columns[j] = b.at(0, std::min(first + j, b.columns - 1));
     V totals[kRows][kColumns] = {};
-    const auto add_at = [&](int64_t p, auto read) __attribute__((always_inline)) {
+    const auto add_at = [&](int64_t p, int64_t lanes) __attribute__((always_inline)) {
+      V scales[kRows];
+#pragma GCC unroll 4
+      for (int i = 0; i < kRows; ++i)
+        scales[i] = load_lanes<V, Sum>(a.at(i, 0) + p * sizeof(Sum), lanes);
 #pragma GCC unroll 4
       for (int j = 0; j < kColumns; ++j) {
-        const V factors = read(columns[j] + p * sizeof(T));
+        prefetch(columns[j], p * sizeof(T) + ahead, 1);
+        const V factors = load_lanes<V, T>(columns[j] + p * sizeof(T), lanes);
 #pragma GCC unroll 4
-        for (int i = 0; i < kRows; ++i) {
-          totals[i][j] = fma(load<V>(a + i * kRowStep + p * sizeof(Sum)), factors, totals[i][j]);
-        }
+        for (int i = 0; i < kRows; ++i) totals[i][j] = fma(scales[i], factors, totals[i][j]);
       }
     };
-    for (int64_t p = 0; p < whole; p += kLanes<Sum>) {
-      add_at(p, [&](const std::byte* from) {
-        prefetch_at(from, ahead);
-        return load_as<V, T>(from);
-      });
-    }
-    if (rest) add_at(whole, [&](const std::byte* from) { return load_few_as<V, T>(from, rest); });
+    for (int64_t p = 0; p < whole; p += kLanes<Sum>) add_at(p, kLanes<Sum>);
+    if (rest) add_at(whole, rest);
 #pragma GCC unroll 4
     for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
@@ -122,8 +118,12 @@ void multiply_with(AddProduct add_product, const Context& context, const Part& p
     for (int64_t row = 0; row < c.rows; ++row) std::memset(sums + row * kRowStep, 0, sums_bytes);
     for (int64_t done = 0; done < depth; done += chunk) {
       if (done > 0) context.throw_if_stopped();
-      part.input->pack(a.column_range(done, chunk), scratch, kRowStep);
-      add_product(scratch, b.row_range(done, chunk), sums);
+      Matrix scales = a.column_range(done, chunk);
+      if (!part.input->has_rows_of_sums(scales)) {
+        part.input->pack(scales, scratch, kRowStep);
+        scales = {scratch, scales.rows, scales.columns, kRowStep, part.input->sum_size};
+      }
+      add_product(scales, b.row_range(done, chunk), sums);
     }
     part.output->unpack(sums, kRowStep, c);
   }

@@ -1,17 +1,39 @@
 // Moves blocks of any layout and dtype to and from the scratch matrices that the methods work on.
 #include <algorithm>
+#include <cstdlib>
 
 #include "kernels/gemm.h"
 #include "kernels/gemm_vectors.h"
+#include "kernels/memory.h"
 
 namespace kw::KW_ISA {
 namespace {
+
+// Squares of a vector's width that are transposed in registers, between the contiguous columns of
+// an operand and the rows of scratch.
+struct Squares {
+  std::byte* operand;
+  std::byte* scratch;
+  int64_t column_step, row_step;
+  int64_t height, width;  // Less than a vector's at the edges.
+  int64_t count = 1;
+  int64_t operand_advance = 0, scratch_advance = 0;  // From one square to the next.
+  int64_t ahead = 0;                                 // From a column to the bytes to prefetch.
+};
+
+// Returns the pointer and moves it on. If the compiler saw through this, it would keep each of a
+// square's addresses in a register of its own, and spill them.
+KW_INLINE std::byte* take(std::byte*& pointer, int64_t step) {
+  std::byte* taken = pointer;
+  asm("" : "+r"(taken));
+  pointer = reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(taken) + step);
+  return taken;
+}
 
 template <class T>
 struct Packer {
   using V = Vec<SumOf<T>>;
   static constexpr int64_t kItem = sizeof(T), kSum = sizeof(SumOf<T>), kWidth = kLanesOf<V>;
-  static constexpr int64_t kPanelColumns = kPanelBytes / kSum;
 
   static void pack_rows(const Matrix from, std::byte* scratch, int64_t row_step) {
     const int64_t rest = from.columns % kWidth, whole = from.columns - rest;
@@ -21,7 +43,7 @@ struct Packer {
       for (int64_t j = 0; j < whole; j += kWidth) {
         store(target + j * kSum, load_as<V, T>(source + j * kItem));
       }
-      if (rest) store(target + whole * kSum, load_few_as<V, T>(source + whole * kItem, rest));
+      if (rest) store(target + whole * kSum, load_lanes<V, T>(source + whole * kItem, rest));
     }
   }
 
@@ -33,77 +55,94 @@ struct Packer {
       for (int64_t j = 0; j < whole; j += kWidth) {
         store_as<T>(target + j * kItem, load<V>(source + j * kSum));
       }
-      if (rest) store_few_as<T>(target + whole * kItem, load<V>(source + whole * kSum), rest);
+      if (rest) store_lanes<T>(target + whole * kItem, load<V>(source + whole * kSum), rest);
     }
   }
 
-  // Transposes `height` rows of `width` columns, each at most a vector, through the registers.
-  KW_INLINE static void pack_square(const std::byte* source, int64_t column_step, int64_t height,
-                                    int64_t width, std::byte* target, int64_t row_step) {
-    V square[kWidth];
+  // Without kEdge, moves a whole vector for each of a vector's width of columns.
+  template <bool kEdge>
+  [[gnu::noinline]] static void pack_squares(const Squares& squares) {
+    const auto [operand, scratch, column_step, row_step, height, width, count, operand_advance,
+                scratch_advance, ahead] = squares;
+    for (int64_t n = 0; n < count; ++n) {
+      std::byte* column = operand + n * operand_advance;
+      std::byte* row = scratch + n * scratch_advance;
+      V vectors[kWidth] = {};
 #pragma GCC unroll 16
-    for (int j = 0; j < kWidth; ++j) {
-      square[j] = j >= width         ? V{}
-                  : height == kWidth ? load_as<V, T>(source + j * column_step)
-                                     : load_few_as<V, T>(source + j * column_step, height);
-    }
-    transpose(square);
+      for (int j = 0; j < kWidth; ++j) {
+        if (kEdge && j == width) break;
+        const std::byte* source = take(column, column_step);
+        prefetch(source, ahead, 1);
+        vectors[j] = load_lanes<V, T>(source, kEdge ? height : kWidth);
+      }
+      transpose(vectors);
 #pragma GCC unroll 16
-    for (int i = 0; i < kWidth; ++i) {
-      if (i < height) store(target + i * row_step, square[i]);
-    }
-  }
-
-  KW_INLINE static void unpack_square(const std::byte* source, int64_t row_step, int64_t height,
-                                      int64_t width, std::byte* target, int64_t column_step) {
-    V square[kWidth];
-#pragma GCC unroll 16
-    for (int i = 0; i < kWidth; ++i) square[i] = i < height ? load<V>(source + i * row_step) : V{};
-    transpose(square);
-#pragma GCC unroll 16
-    for (int j = 0; j < kWidth; ++j) {
-      if (j >= width) break;
-      if (height == kWidth) {
-        store_as<T>(target + j * column_step, square[j]);
-      } else {
-        store_few_as<T>(target + j * column_step, square[j], height);
+      for (int i = 0; i < kWidth; ++i) {
+        if (i == height) break;
+        store(take(row, row_step), vectors[i]);
       }
     }
   }
 
-  // Calls `move(row, column, height, width)` on squares that cover the matrix, column by column.
-  template <class Move>
-  KW_INLINE static void cover_with_squares(int64_t rows, int64_t columns, Move move) {
-    for (int64_t j = 0; j < columns; j += kWidth) {
-      const int64_t width = std::min(kWidth, columns - j);
-      for (int64_t next = 0; next < rows; next += kWidth) {
-        // The last square overlaps its neighbour, because a whole one is the cheaper.
-        const int64_t i = std::max<int64_t>(0, std::min(next, rows - kWidth));
-        if (width == kWidth && rows >= kWidth) {
-          move(i, j, kWidth, kWidth);
-        } else {
-          move(i, j, std::min(kWidth, rows), width);
-        }
+  template <bool kEdge>
+  [[gnu::noinline]] static void unpack_squares(const Squares& squares) {
+    const auto [operand, scratch, column_step, row_step, height, width, count, operand_advance,
+                scratch_advance, ahead] = squares;
+    for (int64_t n = 0; n < count; ++n) {
+      std::byte* column = operand + n * operand_advance;
+      std::byte* row = scratch + n * scratch_advance;
+      V vectors[kWidth] = {};
+#pragma GCC unroll 16
+      for (int i = 0; i < kWidth; ++i) {
+        if (i == height) break;
+        vectors[i] = load<V>(take(row, row_step));
+      }
+      transpose(vectors);
+#pragma GCC unroll 16
+      for (int j = 0; j < kWidth; ++j) {
+        if (kEdge && j == width) break;
+        std::byte* target = take(column, column_step);
+        prefetch(target, ahead, 1);
+        store_lanes<T>(target, vectors[j], kEdge ? height : kWidth);
       }
     }
   }
 
-  static void pack_columns(const Matrix from, std::byte* scratch, int64_t row_step) {
-    cover_with_squares(from.rows, from.columns,
-                       [&](int64_t i, int64_t j, int64_t height, int64_t width)
-                           __attribute__((always_inline)) {
-                             pack_square(from.at(i, j), from.column_step, height, width,
-                                         scratch + i * row_step + j * kSum, row_step);
-                           });
-  }
+  using MoveSquares = void (*)(const Squares&);
 
-  static void unpack_columns(const std::byte* scratch, int64_t row_step, const Matrix to) {
-    cover_with_squares(to.rows, to.columns,
-                       [&](int64_t i, int64_t j, int64_t height, int64_t width)
-                           __attribute__((always_inline)) {
-                             unpack_square(scratch + i * row_step + j * kSum, row_step, height,
-                                           width, to.at(i, j), to.column_step);
-                           });
+  static void move_columns(const Matrix& matrix, std::byte* scratch, int64_t row_step,
+                           MoveSquares move_whole, MoveSquares move_edge) {
+    const int64_t rows = matrix.rows, columns = matrix.columns, column_step = matrix.column_step;
+    const int64_t height = std::min(kWidth, rows);
+    // The last square down overlaps its neighbour, because a whole one is the cheaper.
+    const auto squares_at = [&](int64_t i, int64_t j) {
+      i = std::min(i, rows - height);
+      return Squares{matrix.at(i, j), scratch + i * row_step + j * kSum, column_step, row_step,
+                     height,          std::min(kWidth, columns - j)};
+    };
+    int64_t done = 0;
+    if (column_step == rows * kItem && column_step <= 8 * kCacheLine) {
+      // Short columns without gaps are crossed. A vector may run on into the columns that follow.
+      done = std::max<int64_t>(0, columns - (kWidth - 1) / int(rows)) / kWidth * kWidth;
+      for (int64_t i = 0; done > 0 && i < rows; i += kWidth) {
+        Squares across = squares_at(i, 0);
+        across.count = done / kWidth;
+        across.operand_advance = kWidth * column_step;
+        across.scratch_advance = sizeof(V);
+        across.ahead = columns * column_step;
+        move_whole(across);
+      }
+    }
+    for (int64_t j = done; j < columns; j += kWidth) {
+      Squares down = squares_at(0, j);
+      down.count = std::max<int64_t>(1, rows / kWidth);
+      down.operand_advance = kWidth * kItem;
+      down.scratch_advance = kWidth * row_step;
+      down.ahead = kWidth * column_step;
+      const MoveSquares move = height == kWidth && down.width == kWidth ? move_whole : move_edge;
+      move(down);
+      if (down.count * height < rows) move(squares_at(rows, j));
+    }
   }
 
   // Gathers each row's elements at the start of its scratch, then widens them from the back.
@@ -123,38 +162,39 @@ struct Packer {
 
   static void pack(const Matrix& from, std::byte* scratch, int64_t row_step) {
     if (from.column_step == kItem) return pack_rows(from, scratch, row_step);
-    if (from.row_step == kItem) return pack_columns(from, scratch, row_step);
+    if (from.row_step == kItem) {
+      return move_columns(from, scratch, row_step, pack_squares<false>, pack_squares<true>);
+    }
     pack_scattered(from, scratch, row_step);
   }
 
   // A result is contiguous, so one of its steps is an item.
-  static void unpack(const std::byte* scratch, int64_t row_step, const Matrix& to) {
+  static void unpack(std::byte* scratch, int64_t row_step, const Matrix& to) {
     if (to.column_step == kItem) return unpack_rows(scratch, row_step, to);
-    unpack_columns(scratch, row_step, to);
+    move_columns(to, scratch, row_step, unpack_squares<false>, unpack_squares<true>);
   }
 
-  static void pack_panels(const Matrix& matrix, std::byte* scratch) {
+  static void pack_panels(const Matrix& matrix, int64_t vectors, std::byte* scratch) {
     const Matrix from = matrix;
-    const int64_t panel_step = from.rows * kPanelBytes;
+    const int64_t columns = vectors * kWidth, row_step = vectors * sizeof(V);
     // Contiguous rows are read from end to end, a few at a time, as the prefetchers like it.
     constexpr int64_t kRowsAtOnce = 8;
-    const int64_t whole = from.column_step == kItem ? from.columns / kPanelColumns : 0;
-    for (int64_t first = 0; first < from.rows; first += kRowsAtOnce) {
+    const int64_t whole = from.column_step == kItem ? from.columns - from.columns % columns : 0;
+    for (int64_t first = 0; whole > 0 && first < from.rows; first += kRowsAtOnce) {
       const int64_t last = std::min(first + kRowsAtOnce, from.rows);
-      for (int64_t panel = 0; panel < whole; ++panel) {
+      for (int64_t j = 0; j < whole; j += columns) {
         for (int64_t i = first; i < last; ++i) {
-          const std::byte* source = from.at(i, panel * kPanelColumns);
-          std::byte* target = scratch + panel * panel_step + i * kPanelBytes;
-          prefetch_at(source, kRowsAtOnce * from.row_step);
-          for (int v = 0; v < kPanelVectors; ++v) {
+          const std::byte* source = from.at(i, j);
+          std::byte* target = scratch + j * kSum * from.rows + i * row_step;
+          for (int v = 0; v < std::min<int64_t>(vectors, kMostPanelVectors); ++v) {
+            if (v % 2 == 0) prefetch(source, kRowsAtOnce * from.row_step + v * kWidth * kItem, 1);
             store(target + v * sizeof(V), load_as<V, T>(source + v * kWidth * kItem));
           }
         }
       }
     }
-    for (int64_t panel = whole; panel * kPanelColumns < from.columns; ++panel) {
-      pack(from.column_range(panel * kPanelColumns, kPanelColumns), scratch + panel * panel_step,
-           kPanelBytes);
+    for (int64_t j = whole; j < from.columns; j += columns) {
+      pack(from.column_range(j, columns), scratch + j * kSum * from.rows, row_step);
     }
   }
 

@@ -75,7 +75,7 @@ int64_t elements_of(const Product& product) {
 // The bytes of one element's run: an odd number of vectors, which spreads runs over the cache sets.
 int64_t run_bytes(const Product& product) {
   const int64_t vectors = kGroupBytes / kVectorBytes / elements_of(product);
-  return (std::min<int64_t>(vectors, 8) | 1) * kVectorBytes;
+  return (std::min<int64_t>(vectors, 16) | 1) * kVectorBytes;
 }
 
 template <class Sum>
@@ -88,11 +88,14 @@ void multiply_tiny(const Context&, const Part& part, std::byte* scratch) {
   const int64_t run = run_bytes(part.first), group = run / sizeof(Sum);
   std::byte* b_scratch = scratch + rows * depth * run;
   std::byte* c_scratch = b_scratch + depth * columns * run;
+  Lanes b;
   for (int64_t first = 0; first < part.count; first += group) {
     const Product product = part[first];
     const int64_t count = std::min(group, part.count - first);
     const Lanes a = pack_lanes(*part.input, product.a, count, part.a_step, scratch, run);
-    const Lanes b = pack_lanes(*part.input, product.b, count, part.b_step, b_scratch, run);
+    if (first == 0 || part.b_step != 0) {
+      b = pack_lanes(*part.input, product.b, count, part.b_step, b_scratch, run);
+    }
     for (int64_t j = 0; j < columns; j += kColumnsAtOnce) {
       kByColumns[std::min<int64_t>(kColumnsAtOnce, columns - j) - 1](
           a, {b.data + j * b.column_step, b.row_step, b.column_step},
@@ -103,7 +106,38 @@ void multiply_tiny(const Context&, const Part& part, std::byte* scratch) {
   }
 }
 
+Product first_row_of(const Product& product) {
+  return {product.a.row_range(0, 1), product.b, product.c.row_range(0, 1)};
+}
+
+// The rows of one product are a batch of products that share their `b`.
+template <class Sum>
+void multiply_tall(const Context& context, const Part& part, std::byte* scratch) {
+  for (int64_t i = 0; i < part.count; ++i) {
+    const Product product = part[i];
+    multiply_tiny<Sum>(context,
+                       {.first = first_row_of(product),
+                        .count = product.rows(),
+                        .a_step = product.a.row_step,
+                        .b_step = 0,
+                        .c_step = product.c.row_step,
+                        .input = part.input,
+                        .output = part.output},
+                       scratch);
+  }
+}
+
 }  // namespace
+
+Method tall_method(DType dtype, const Product& product) {
+  const Method each_row = tiny_method(dtype, first_row_of(product));
+  return {.multiply = visit_factor(dtype, []<class T>() { return multiply_tall<SumOf<T>>; }),
+          .scratch_bytes = each_row.scratch_bytes,
+          .max_rows = 256 * each_row.batch_grain,
+          .max_columns = product.columns(),
+          .row_grain = each_row.batch_grain,
+          .column_grain = product.columns()};
+}
 
 Method tiny_method(DType dtype, const Product& product) {
   return {.multiply = visit_factor(dtype, []<class T>() { return multiply_tiny<SumOf<T>>; }),

@@ -47,19 +47,23 @@ KW_INLINE void store_few(std::byte* to, V value, int64_t count) {
   }
 }
 
-// Like `load_as` and `store_as`, for fewer lanes than all.
+template <class T, class V>
+using BitsOf = Vec<std::conditional_t<Half<T>, uint16_t, T>, kLanesOf<V>>;
+
+// Like `load_as` and `store_as`, for the first `lanes` only.
 template <class V, class T>
-KW_INLINE V load_few_as(const std::byte* from, int64_t count) {
-  const auto bits =
-      load_few<Vec<std::conditional_t<Half<T>, uint16_t, T>, kLanesOf<V>>>(from, count);
+KW_INLINE V load_lanes(const std::byte* from, int64_t lanes) {
+  if (lanes == kLanesOf<V>) return load_as<V, T>(from);
+  const auto bits = load_few<BitsOf<T, V>>(from, lanes);
   return load_as<V, T>(&bits);
 }
 
 template <class T, class V>
-KW_INLINE void store_few_as(std::byte* to, V value, int64_t count) {
-  Vec<std::conditional_t<Half<T>, uint16_t, T>, kLanesOf<V>> bits;
+KW_INLINE void store_lanes(std::byte* to, V value, int64_t lanes) {
+  if (lanes == kLanesOf<V>) return store_as<T>(to, value);
+  BitsOf<T, V> bits;
   store_as<T>(&bits, value);
-  store_few(to, bits, count);
+  store_few(to, bits, lanes);
 }
 
 template <class V>
@@ -109,11 +113,6 @@ KW_INLINE void transpose(V (&rows)[kLanesOf<V>]) {
   constexpr int kNear = 16 / sizeof(LaneOf<V>);
   transpose_runs<1, kNear>(rows);
   transpose_runs<kNear, kLanesOf<V>>(rows);
-}
-
-// Asks for the cache line at `offset` from `base`, which may lie outside any buffer.
-KW_INLINE void prefetch_at(const std::byte* base, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
 }
 
 }  // namespace kw::KW_ISA

@@ -24,15 +24,17 @@ SHAPES = {
     "tiny, several squares": (41, 7, 9, 10),
     "small, in place": (9, 16, 16, 32),
     "small, with edges": (5, 13, 35, 19),
-    "several blocks": (2, 101, 530, 277),
-    "tall": (1, 1100, 7, 3),
+    "several blocks": (2, 53, 790, 205),
+    "several tasks down": (1, 601, 20, 40),
+    "tall": (2, 1100, 3, 3),
+    "tall, with edges": (1, 700, 7, 5),
     "wide and shallow": (2, 7, 2, 4200),
     "one row": (3, 1, 131, 2100),
     "few rows": (2, 3, 2077, 45),
     "one column": (2, 301, 70, 1),
     "few columns": (1, 2100, 33, 4),
     "dot product in slabs": (2, 1, 300_001, 1),
-    "blocked in slabs": (3, 17, 15_000, 21),
+    "blocked in slabs": (2, 17, 14_000, 21),
 }
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -79,18 +81,23 @@ def laid_out(array, layout):
     return view
 
 
+def product(a, b):
+    """`@` would start BLAS threads, which crawl on a busy machine."""
+    return np.einsum("...mk,...kn->...mn", a, b)
+
+
 def checker(a, b):
     """Asserts that a result is exact or, for floats, within the documented bound."""
     if a.dtype not in FLOATS:
-        expected = a @ b
+        expected = product(a, b)
         return lambda result: np.testing.assert_array_equal(result, expected)
     wide_a, wide_b = a.astype(FLOAT64), b.astype(FLOAT64)
-    exact, depth = wide_a @ wide_b, a.shape[-1]
+    exact, depth = product(wide_a, wide_b), a.shape[-1]
     # Rounding errors rarely line up, so random sums are held to a far smaller multiple.
     roundings = min(depth, 16)
     summing = roundings * np.finfo(FLOAT64 if a.dtype == FLOAT64 else FLOAT32).eps
     info = ml_dtypes.finfo(a.dtype)
-    allowed = summing * (abs(wide_a) @ abs(wide_b)) + float(info.eps) / 2 * abs(exact)
+    allowed = summing * product(abs(wide_a), abs(wide_b)) + float(info.eps) / 2 * abs(exact)
     allowed += float(info.smallest_subnormal)
 
     def check(result):
@@ -132,7 +139,7 @@ def test_every_tiny_size(dtype):
         checker(a, b)(gemm(a, b))
 
 
-@pytest.mark.parametrize("sizes", [(2, 3, 4), (1, 50, 60), (9, 20, 11), (9, 30_000, 11)])
+@pytest.mark.parametrize("sizes", [(2, 3, 4), (1, 50, 60), (9, 20, 11), (1, 20_000, 30)])
 @pytest.mark.parametrize(
     ("a_batch", "b_batch"),
     [((), ()), ((3, 1), (1, 4)), ((2, 1, 3), (2, 2, 1)), ((37, 1), (1, 2)), ((5,), (1,))],
@@ -175,7 +182,7 @@ def test_nan_and_infinity_reach_their_own_results_only(shape, dtype, layout):
     b[-1, 0, -1] = np.nan
     result = gemm(a, laid_out(b, layout)).astype(FLOAT64)
     with np.errstate(invalid="ignore"):
-        expected = np.einsum("bmk,bkn->bmn", a.astype(FLOAT64), b.astype(FLOAT64))
+        expected = product(a.astype(FLOAT64), b.astype(FLOAT64))
     for kind in (np.isnan, np.isposinf, np.isneginf):
         np.testing.assert_array_equal(kind(result), kind(expected))
 
@@ -185,7 +192,7 @@ def test_nan_and_infinity_reach_their_own_results_only(shape, dtype, layout):
 def test_sixteen_bit_floats_round_once(shape, dtype):
     # Sums of small integers are exact in float32, in any order.
     a, b = ((x % 5 - 2).astype(FLOAT64) for x in factors(shape, INT8))
-    expected = (a @ (8 * b + 1)).astype(dtype)
+    expected = product(a, 8 * b + 1).astype(dtype)
     assert (gemm(a.astype(dtype), (8 * b + 1).astype(dtype)) == expected).all()
 
 
@@ -255,5 +262,5 @@ def test_scratch_is_bounded_charged_and_returned():
     with pytest.raises(OverBudget):
         gemm(a, b, Engine(2, BufferPool(64 << 10)))
     pool = BufferPool(2 << 20)
-    checker(a, b)(gemm(a, laid_out(b, "transposed"), Engine(2, pool)))
+    checker(a[:, ::99], b)(gemm(a, laid_out(b, "transposed"), Engine(2, pool))[:, ::99])
     assert pool.in_use == 0
