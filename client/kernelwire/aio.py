@@ -18,8 +18,9 @@ from kernelwire.dtypes import Array
 from kernelwire.info import Info
 from kernelwire.operators import DTypeLike, TensorLike
 from kernelwire.patience import Interrupt, current_interrupt
+from kernelwire.runner import Runner
 from kernelwire.syntax import TensorSyntax
-from kernelwire.tracing import Program, Runner
+from kernelwire.tracing import Program, Trace
 
 T = TypeVar("T")
 Later: TypeAlias = Coroutine[Any, Any, T]
@@ -64,7 +65,7 @@ class Client(Runner[Later[Array], Later[tuple[Array, Array]]]):
         self._threads.shutdown(wait=False)
 
     async def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
-        return await self._offload(self._client.run, fn, *tensors)
+        return await self._run_trace(Program.trace(fn, tensors))
 
     async def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
         return await self._offload(self._client.empty, shape, dtype)
@@ -83,8 +84,8 @@ class Client(Runner[Later[Array], Later[tuple[Array, Array]]]):
     async def info(self) -> Info:
         return await self._offload(self._client.info)
 
-    def _run_step(self, record: Callable[[Program], Any]) -> Any:
-        return self.run(record)
+    async def _run_trace(self, trace: Trace) -> Any:
+        return await self._offload(self._client._run_trace, trace)
 
     async def _offload(self, function: Callable[..., T], *arguments: Any) -> T:
         self._client._connection.check_usable()
@@ -197,15 +198,15 @@ class Session(Runner[Later[RemoteTensor], Later[tuple[RemoteTensor, RemoteTensor
         await self._offload(self._session.drop, name)
 
     async def run(self, fn: Callable[..., Any], *tensors: TensorLike, keep: bool = False) -> Any:
-        outputs = await self._offload(self._session._run, fn, tensors, keep)
+        return await self._run_trace(Program.trace(fn, tensors), keep)
+
+    async def delete(self) -> None:
+        await self._offload(self._session.delete)
+
+    async def _run_trace(self, trace: Trace, keep: bool = True) -> Any:
+        outputs = await self._offload(self._session._run_trace, trace, keep)
         if not keep or outputs is None:
             return outputs
         if isinstance(outputs, tuple | list):
             return type(outputs)(RemoteTensor(self, output) for output in outputs)
         return RemoteTensor(self, outputs)
-
-    async def delete(self) -> None:
-        await self._offload(self._session.delete)
-
-    def _run_step(self, record: Callable[[Program], Any]) -> Any:
-        return self.run(record, keep=True)

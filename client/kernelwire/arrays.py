@@ -21,8 +21,6 @@ class Input(NamedTuple):
 
 
 def as_array(argument: str, value: Any) -> Input:
-    if isinstance(value, Input):
-        return value
     try:
         array = value if type(value) is np.ndarray else _convert(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:

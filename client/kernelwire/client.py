@@ -19,8 +19,9 @@ from kernelwire.info import Info
 from kernelwire.janitor import Janitor
 from kernelwire.link import Link
 from kernelwire.operators import DTypeLike, TensorLike
+from kernelwire.runner import Runner
 from kernelwire.session import Session
-from kernelwire.tracing import Program, Runner
+from kernelwire.tracing import Program, Trace
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.server_pb2 import InfoRequest
 from kernelwire.v1.sessions_pb2 import CreateRequest, ListRequest
@@ -68,12 +69,7 @@ class Client(Runner[Array, tuple[Array, Array]]):
 
     def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
         """Trace `fn(p, *tensors)` and run it in one call. Returns what `fn` returned, as arrays."""
-        trace = Program.trace(fn, tensors)
-        if trace.residents:
-            return trace.restructure(trace.residents[0].link.run(trace))
-        connection, request = self._connection, RunRequest(program=trace.program)
-        _, arrays = connection.run(request, trace.inputs, connection.patience())
-        return trace.restructure(arrays)
+        return self._run_trace(Program.trace(fn, tensors))
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
         """An uninitialised array. Where shared memory is in use, the server reads it in place."""
@@ -121,8 +117,12 @@ class Client(Runner[Array, tuple[Array, Array]]):
         info = self._connection.call(self._connection.sessions.Create, request, request.id)
         return Session(Link(self._connection, self._janitor, info), temporary)
 
-    def _run_step(self, record: Callable[[Program], Any]) -> Any:
-        return self.run(record)
+    def _run_trace(self, trace: Trace) -> Any:
+        if trace.residents:
+            return trace.restructure(trace.residents[0].link.run(trace))
+        connection, request = self._connection, RunRequest(program=trace.program)
+        _, arrays = connection.run(request, trace.inputs, connection.patience())
+        return trace.restructure(arrays)
 
 
 def _session_id(id: str) -> str:

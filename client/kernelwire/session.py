@@ -11,8 +11,9 @@ from kernelwire.dtypes import Array, DType, Shape, as_dtype
 from kernelwire.errors import Error, NotFound
 from kernelwire.link import Link, Resident
 from kernelwire.operators import DTypeLike, TensorLike
+from kernelwire.runner import Runner
 from kernelwire.syntax import TensorSyntax
-from kernelwire.tracing import Handle, Program, Runner
+from kernelwire.tracing import Handle, Program, Trace
 from kernelwire.v1.sessions_pb2 import DeleteRequest
 
 
@@ -68,7 +69,7 @@ class RemoteTensor(Described, TensorSyntax["RemoteTensor", tuple["RemoteTensor",
 
     def numpy(self, progress: bool = False) -> Array:
         """Fetch the elements."""
-        array: Array = self._session._run(lambda p, tensor: tensor, (self,), progress=progress)
+        array: Array = self._session._run(lambda p: self, progress=progress)
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -173,7 +174,7 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
 
         Returns what `fn` returned, as arrays or, with `keep`, as RemoteTensors.
         """
-        return self._run(fn, tensors, keep)
+        return self._run_trace(Program.trace(fn, tensors), keep)
 
     def delete(self) -> None:
         """Delete the session and its tensors, for every client."""
@@ -190,17 +191,10 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
         connection = self._link.connection
         return self._temporary and not (connection.inherited or connection.closed)
 
-    def _run_step(self, record: Callable[[Program], Any]) -> Any:
-        return self._run(record, keep=True)
+    def _run(self, fn: Callable[[Program], Any], keep: bool = False, progress: bool = False) -> Any:
+        return self._run_trace(Program.trace(fn, ()), keep, progress)
 
-    def _run(
-        self,
-        fn: Callable[..., Any],
-        tensors: Sequence[TensorLike] = (),
-        keep: bool = False,
-        progress: bool = False,
-    ) -> Any:
-        trace = Program.trace(fn, tensors)
+    def _run_trace(self, trace: Trace, keep: bool = True, progress: bool = False) -> Any:
         outputs = self._link.run(trace, keep, progress)
         return trace.restructure(
             [RemoteTensor(self, out) if isinstance(out, Resident) else out for out in outputs]

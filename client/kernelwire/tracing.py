@@ -1,8 +1,7 @@
 """Records a Python function's operator calls as a program. Shapes are left to the server."""
 
-import abc
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from kernelwire import wire
 from kernelwire.arguments import Subscript, optional_integer, text
 from kernelwire.arrays import Input, as_array
 from kernelwire.errors import InvalidArgument
-from kernelwire.operators import One, Operators, TensorLike, Two
+from kernelwire.operators import Operators, TensorLike
 from kernelwire.syntax import TensorSyntax
 from kernelwire.v1 import program_pb2
 
@@ -179,35 +178,6 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         if not self._blocks:
             raise _outside("an operand")
         return self._blocks
-
-
-class Runner(Operators[One, Two]):
-    """Runs each operator as a program of one step."""
-
-    @abc.abstractmethod
-    def _run_step(self, record: Callable[[Program], Any]) -> Any: ...
-
-    def _apply(
-        self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
-    ) -> Any:
-        return self._step(
-            operands.values(), lambda p: p._apply(operator, operands, results, **options)
-        )
-
-    def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
-        return self._step(xs, lambda p: p._map(body, xs))
-
-    def _step(self, operands: Iterable[TensorLike], record: Callable[[Program], Any]) -> Any:
-        # In a map body there is no `p` at hand, so a traced operand brings its own.
-        tracer = tracer_of(operands)
-        return record(tracer) if tracer else self._run_step(record)
-
-
-def tracer_of(operands: Iterable[TensorLike]) -> Program | None:
-    for operand in operands:
-        if isinstance(operand, Traced):
-            return operand._program
-    return None
 
 
 def _outside(argument: str) -> InvalidArgument:

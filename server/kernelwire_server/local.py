@@ -6,62 +6,53 @@ from typing import Any
 
 import numpy as np
 
-from kernelwire.arrays import as_array
+from kernelwire.arrays import Input
 from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
-from kernelwire.tracing import Program as Tracer
-from kernelwire.tracing import Runner, tracer_of
+from kernelwire.runner import Runner
+from kernelwire.tracing import Program, Trace
 from kernelwire_server._native import Cancel, usable_cpus
 from kernelwire_server.config import parse_size
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.limits import default_memory_limit
-from kernelwire_server.programs.program import Inline, Program
+from kernelwire_server.programs.program import Inline
 from kernelwire_server.programs.stateless import run_stateless
-from kernelwire_server.transport.decoder import Decoder
+from kernelwire_server.transport.program_cache import ProgramCache
 
 
 class _Local(Runner[Array, tuple[Array, Array]]):
-    @functools.cached_property
-    def _cpu(self) -> Cpu:
-        return Cpu(usable_cpus(), default_memory_limit())
-
     def configure(self, threads: int | None = None, memory_limit: int | str | None = None) -> None:
         """Set the thread count, and the limit on results and scratch held at one time."""
-        limit = parse_size("memory_limit", memory_limit) or default_memory_limit()
-        self._cpu = Cpu(threads or usable_cpus(), limit)
+        self._engine = _start(threads, memory_limit)
 
     def run(self, fn: Callable[..., Any], *tensors: Any) -> Any:
         """Trace `fn(p, *tensors)` and run it as one program."""
-        trace = Tracer.trace(fn, tensors)
+        return self._run_trace(Program.trace(fn, tensors))
+
+    @functools.cached_property
+    def _engine(self) -> tuple[Cpu, ProgramCache]:
+        return _start(None, None)
+
+    def _run_trace(self, trace: Trace) -> Any:
         if trace.residents:
             raise InvalidArgument("local can't use a RemoteTensor; fetch it with numpy() first")
-        inputs = [_inline("an input", value) for value in trace.inputs]
-        return trace.restructure(self._run(Decoder().program(trace.program), inputs))
-
-    def _apply(
-        self, operator: str, operands: dict[str, Any], results: int = 1, **options: Any
-    ) -> Any:
-        if tracer_of(operands.values()):
-            return super()._apply(operator, operands, results, **options)
-        # Going straight to the program, with no message in between, halves the dispatch time.
-        arguments = {name: value for name, value in options.items() if value is not None}
-        for name, value in operands.items():
-            arguments[name] = _inline(f"{operator}: {name}", value)
-        arrays = self._run(Program.single(operator, arguments), [])
-        return arrays[0] if results == 1 else tuple(arrays)
-
-    def _run_step(self, record: Callable[[Tracer], Any]) -> Any:
-        return self.run(record)
-
-    def _run(self, program: Program, inputs: list[Inline]) -> list[Array]:
-        return [array_of(view) for view in run_stateless(self._cpu, program, inputs, Cancel())]
+        cpu, programs = self._engine
+        program, _ = programs.decode(trace.program)
+        inputs = [_inline(value) for value in trace.inputs if isinstance(value, Input)]
+        views = run_stateless(cpu, program, inputs, Cancel())
+        return trace.restructure([array_of(view) for view in views])
 
 
-def _inline(argument: str, value: Any) -> Inline:
-    array, weak = as_array(argument, value)
+def _start(threads: int | None, memory_limit: int | str | None) -> tuple[Cpu, ProgramCache]:
+    limit = parse_size("memory_limit", memory_limit) or default_memory_limit()
+    return Cpu(threads or usable_cpus(), limit), ProgramCache()
+
+
+def _inline(value: Input) -> Inline:
+    array = value.array
     if not array.dtype.isnative or not array.flags.aligned:
         array = np.array(array, array.dtype.newbyteorder("="))
-    return Inline(view_of(array), weak)
+    return Inline(view_of(array), value.weak)
 
 
 _local = _Local()

@@ -1,3 +1,5 @@
+import contextlib
+
 import grpc
 import numpy as np
 import pytest
@@ -186,3 +188,23 @@ def test_a_malformed_program(server, steps, outputs, message):
     )
     with grpc.insecure_channel(server.address) as channel, refused("INVALID_ARGUMENT", message):
         KernelsStub(channel).Run(request)
+
+
+def test_a_repeated_program_follows_its_inputs(k, rng):
+    def program(p, x):
+        return p.map(lambda row: row * 2 + 1, x), x
+
+    for runner in (k, local):
+        for shape, dtype in [
+            ((3, 4), "i4"),
+            ((3, 4), "f4"),
+            ((4, 3), "f4"),
+            ((3, 99_999), "i4"),
+        ] * 3:
+            x = rng.integers(0, 99, shape).astype(dtype, order=rng.choice(["C", "F"]))
+            mapped, same = runner.run(program, x)
+            assert_same(mapped, x * 2 + 1)
+            assert_same(same, x)
+        for fill, fits in [(200, True), (300, False)]:
+            with contextlib.nullcontext() if fits else pytest.raises(kw.InvalidArgument):
+                runner.run(lambda p, x, fill: p.where(x > 0, x, fill), np.zeros(2, "u1"), fill)

@@ -14,8 +14,7 @@ def execute(plan: Plan, outputs: Sequence[View], cancel: Cancel) -> list[View]:
     """The outputs, on real storage."""
     for view in outputs:
         view.storage.last_use = NEVER
-    # Taking the instructions out lets go of whatever their actions refer to.
-    run_instructions(plan.scopes.pop(), (), cancel)
+    run_instructions(plan.scopes[0], (), cancel)
     if plan.accelerator:
         plan.accelerator.finish(cancel)
     return [_bind(view, ()) for view in outputs]

@@ -95,3 +95,5 @@ class _Loop:
                 slot.offset = whole.offset + start * whole.strides[self.depth]
                 slot.row_strides = whole.strides[: self.depth + 1]
             run_instructions(self.body, (*outer, min(block, rows - start)), arguments[-1])
+        for slot in self.row_slots:
+            slot.storage = None

@@ -42,13 +42,32 @@ class Lowering:
         self._last_reader: dict[str, int] = {}
         self._position = 0
 
-    def lower(self, program: Program, inputs: Sequence[Operand]) -> list[View]:
+    def lower(self, program: Program, inputs: Sequence[View]) -> list[View]:
         """The program's outputs."""
         if len(program.steps) > 1:
             for position, step in enumerate(program.steps):
                 self._last_reader.update(dict.fromkeys(variables_read(step), position))
         self._last_reader.update(dict.fromkeys(program.outputs or (), len(program.steps)))
-        return self._block(program, [self._view(operand) for operand in inputs], None)
+        return self._block(program, inputs, None)
+
+    def view(self, operand: Operand) -> View:
+        if isinstance(operand, Inline):
+            view = operand.view
+            origin = Origin.OWN if operand.owned else Origin.BORROWED
+            slot = Slot(self.plan.cpu, view.dtype, view.shape, 0, False, origin, view.storage)
+            if operand.weak:
+                slot.literal = array_of(view)
+            return View(slot, *view[1:])
+        if isinstance(operand, Resident):
+            if self.state is None:
+                raise InvalidArgument(f"the ref to {show_name(operand.name)} names no session")
+            return self.state.get(operand.name)
+        if operand.name not in self._variables:
+            raise InvalidArgument(
+                f"variable {show_name(operand.name)} is neither a parameter nor the result of an "
+                "earlier step"
+            )
+        return self._variables[operand.name]
 
     def detach(self, slot: Slot) -> None:
         """Copy the windows on `slot` that later steps read, since it is about to be overwritten."""
@@ -76,7 +95,7 @@ class Lowering:
             except Error as error:
                 raise type(error)(f"{label}: {error}") from None
         if program.outputs is not None:
-            results = [self._view(Variable(name)) for name in program.outputs]
+            results = [self.view(Variable(name)) for name in program.outputs]
         return [self._settled(view) for view in results]
 
     def _step(self, step: Step) -> Sequence[View]:
@@ -96,7 +115,7 @@ class Lowering:
                 raise InvalidArgument(f"{name} is required")
 
         operands = {
-            name: self._view(argument)
+            name: self.view(argument)
             for name, argument in step.arguments.items()
             if isinstance(argument, Operand)
         }
@@ -131,32 +150,13 @@ class Lowering:
 
     def _map(self, body: Program, xs: Sequence[Operand]) -> tuple[View, ...]:
         label = self.plan.label
-        loop = LoopBuilder(self.plan, [self._settled(self._view(operand)) for operand in xs])
+        loop = LoopBuilder(self.plan, [self._settled(self.view(operand)) for operand in xs])
         defined_outside = len(self._variables)
         results = self._block(body, loop.rows, label)
         while len(self._variables) > defined_outside:
             self._variables.popitem()
         self.plan.label = label
         return loop.finish(results)
-
-    def _view(self, operand: Operand) -> View:
-        if isinstance(operand, Inline):
-            view = operand.view
-            origin = Origin.OWN if operand.owned else Origin.BORROWED
-            slot = Slot(self.plan.cpu, view.dtype, view.shape, 0, False, origin, view.storage)
-            if operand.weak:
-                slot.literal = array_of(view)
-            return View(slot, *view[1:])
-        if isinstance(operand, Resident):
-            if self.state is None:
-                raise InvalidArgument(f"the ref to {show_name(operand.name)} names no session")
-            return self.state.get(operand.name)
-        if operand.name not in self._variables:
-            raise InvalidArgument(
-                f"variable {show_name(operand.name)} is neither a parameter nor the result of an "
-                "earlier step"
-            )
-        return self._variables[operand.name]
 
     def _settled(self, view: View) -> View:
         return view if view.storage.literal is None else self.plan.copy(view, dtype_of(view))

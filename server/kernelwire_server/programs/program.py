@@ -42,6 +42,8 @@ class Program(NamedTuple):
     steps: Sequence[Step]
     outputs: Sequence[str] | None
     """None stands for the results of the last step."""
+    plans: dict[Any, Any] | None = None
+    """Set on a program that will come again, to keep its plans by their inputs' layouts."""
 
     @classmethod
     def single(cls, operator: str, arguments: dict[str, Any]) -> "Program":

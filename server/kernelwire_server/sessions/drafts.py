@@ -79,7 +79,7 @@ class Drafts:
         lowering = Lowering(self._plan, self)
         self._detach = lowering.detach
         try:
-            return lowering.lower(program, inputs)
+            return lowering.lower(program, [lowering.view(operand) for operand in inputs])
         finally:
             del self._detach  # A cycle would hold tensors until the next garbage collection.
 

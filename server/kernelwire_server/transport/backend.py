@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from google.protobuf.message import Message
 
@@ -22,6 +22,7 @@ from kernelwire_server.sessions.transaction import Call
 from kernelwire_server.transport.arenas import Arenas
 from kernelwire_server.transport.decoder import Decoder
 from kernelwire_server.transport.gateway import Rpc
+from kernelwire_server.transport.program_cache import ProgramCache
 from kernelwire_server.transport.segment_socket import SegmentSocket
 from kernelwire_server.transport.workers import Workers
 
@@ -34,6 +35,7 @@ class Backend:
     segment_socket: SegmentSocket | None
     limits: Limits
     workers: Workers
+    programs: ProgramCache = field(default_factory=ProgramCache)
 
     def session_of(self, rpc: Rpc, decoder: Decoder) -> AbstractContextManager[Session | None]:
         """The session that a decoded request touches, if any, kept from expiring."""

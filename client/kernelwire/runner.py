@@ -1,0 +1,50 @@
+"""Runs a single operator as a program of one step."""
+
+import abc
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from kernelwire.arrays import Input, as_array
+from kernelwire.operators import One, Operators, TensorLike, Two
+from kernelwire.tracing import Program, Trace, Traced
+
+
+class Runner(Operators[One, Two]):
+    @abc.abstractmethod
+    def _run_trace(self, trace: Trace) -> Any: ...
+
+    def _apply(
+        self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
+    ) -> Any:
+        inputs: list[Input | str] = [
+            as_array(f"{operator}: {name}", value)
+            for name, value in operands.items()
+            if type(value) is np.ndarray
+        ]
+        if len(inputs) == len(operands) and "subscripts" not in options:  # Slices have no hash.
+            template = _template(operator, tuple(operands), results, tuple(options.items()))
+            return self._run_trace(Trace(template.program, inputs, *template[2:]))
+        return self._record(
+            operands.values(), lambda p: p._apply(operator, operands, results, **options)
+        )
+
+    def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
+        return self._record(xs, lambda p: p._map(body, xs))
+
+    def _record(self, operands: Iterable[TensorLike], step: Callable[[Program], Any]) -> Any:
+        for operand in operands:
+            if isinstance(operand, Traced):  # In a map body, where there is no `p` at hand.
+                return step(operand._program)
+        return self._run_trace(Program.trace(step, ()))
+
+
+@functools.lru_cache(256)
+def _template(
+    operator: str, operands: tuple[str, ...], results: int, options: tuple[tuple[str, Any], ...]
+) -> Trace:
+    """A call on arrays has the same program whatever they hold."""
+    placeholders = {name: np.empty(0) for name in operands}
+    return Program.trace(lambda p: p._apply(operator, placeholders, results, **dict(options)), ())
