@@ -1,0 +1,68 @@
+"""The snippets of the README and the manual run as printed, and its links lead somewhere."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support.processes import ServerProcess
+from support.tools import ROOT, SEARCH_PATH, tool
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def snippets(page, language, address):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    return [block.replace("127.0.0.1:50051", address) for block in blocks]
+
+
+def json_values(text):
+    values, text = [], text.strip()
+    while text:
+        value, end = json.JSONDecoder().raw_decode(text)
+        values.append(value)
+        text = text[end:].strip()
+    return values
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/sdk.md", "docs/operators.md"])
+def test_python_snippets(server, page):
+    blocks = snippets(page, "python", server.address)
+    assert blocks
+    for block in blocks:
+        done = subprocess.run([sys.executable, "-c", block], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/protocol.md"])
+def test_grpcurl_snippets(page):
+    """The comments under a command are what it prints."""
+    tool("grpcurl")
+    with ServerProcess() as server:
+        script = "".join(b for b in snippets(page, "sh", server.address) if "grpcurl -" in b)
+        commands = re.findall(
+            r"^((?:grpcurl|for) .*?\n)((?:#[^\n]*\n)*)(?=grpcurl|for|\Z)", script, re.M | re.S
+        )
+        assert "".join(command + printed for command, printed in commands) == script != ""
+        for command, printed in commands:
+            output = subprocess.check_output(
+                ["sh", "-ec", command], env=os.environ | {"PATH": SEARCH_PATH}, text=True
+            )
+            if printed:
+                assert json_values(output) == json_values(printed.replace("# ", ""))
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
