@@ -12,12 +12,13 @@ NATIVE := $(shell find native)
 CPP := $(filter %.cpp %.h,$(NATIVE))
 PROTOS := $(wildcard protos/kernelwire/v1/*.proto)
 SERVICES := $(shell grep -l '^service ' $(PROTOS))
+HAS_AVX2 := grep -q avx2 /proc/cpuinfo
 
 .NOTPARALLEL:
-.PHONY: help demo serve examples bench test lint image-test stubs breaking clean
+.PHONY: help demo serve examples bench test lint pytest native-check image-test stubs breaking clean
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F '|' '{ printf "make %-11s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F '|' '{ printf "make %-13s %s\n", $$1, $$2 }'
 
 demo: $(STAMPS)/module $(STAMPS)/demo ## Take a photograph, or IMAGE=path, through the core operators
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(patsubst ~/%,$(HOME)/%,$(IMAGE))")
@@ -30,15 +31,15 @@ examples: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/examples ## Run the example
 	$(BIN)/python examples/generate.py
 	$(BIN)/python examples/rolling_mean.py
 
-bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/bench ## Run the benchmarks
+bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Run the benchmarks
 	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
+	$(call run-if,command -v haproxy,haproxy,$(BIN)/python benchmarks/proxy.py)
 
-test: lint ## Run every check and test, but the image's; ARGS go to pytest
-	$(BIN)/pytest $(ARGS)
+test: lint pytest native-check ## Run the next three
 
-lint: $(STAMPS)/strict-module $(STAMPS)/torch $(STAMPS)/test .venv-stubs/stamp ## Check style, types, stubs and protos
+lint: $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/strict-module .venv-stubs/stamp ## Check style, types, stubs and protos
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -46,8 +47,15 @@ lint: $(STAMPS)/strict-module $(STAMPS)/torch $(STAMPS)/test .venv-stubs/stamp #
 	$(call generate-stubs,build/stubs)
 	@diff -r -x __init__.py -x __pycache__ build/stubs/kernelwire/v1 client/kernelwire/v1 \
 		|| { echo "The stubs are stale: run make stubs"; exit 1; }
-	@if command -v buf >/dev/null || [ -n "$$CI" ]; then echo buf lint; buf lint; \
-		else echo "Skipped buf lint: buf is not installed"; fi
+	$(call run-if,command -v buf,buf,buf lint)
+
+pytest: $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/strict-module ## Run the tests, or those that ARGS picks
+	$(BIN)/pytest $(ARGS)
+
+native-check: $(STAMPS)/build ## Run the kernels under sanitizers and emulators
+	$(call run-if,$(HAS_AVX2),an AVX2 processor,native/check.sh address thread wide)
+	$(call run-if,$(HAS_AVX2) && command -v qemu-x86_64,qemu-user on x86-64,native/check.sh no-avx)
+	$(call run-if,command -v qemu-aarch64 && command -v aarch64-linux-gnu-g++,qemu-user and g++-aarch64-linux-gnu,native/check.sh aarch64)
 
 # The tests get a network and processes of their own, since the image listens on every interface.
 image-test: export STORAGE_DRIVER := vfs
@@ -67,6 +75,13 @@ breaking: ## Check protos/ for breaking changes since the git ref AGAINST
 
 clean: ## Remove the environments and what was built
 	rm -rf .venv .venv-stubs build
+
+# $(call run-if,CONDITION,WHAT IT TESTS FOR,COMMAND). In CI, nothing is skipped.
+define run-if
+@if ($(1)) >/dev/null 2>&1; then echo "$(3)"; $(3); \
+	elif [ -z "$$CI" ]; then echo "Skipped $(3), which needs $(2)"; \
+	else echo "$(3) needs $(2)" >&2; exit 1; fi
+endef
 
 define generate-stubs
 @rm -rf build/stubs && mkdir -p $(1)
@@ -92,7 +107,7 @@ $(STAMPS)/environment:
 	$(call create-environment,.venv)
 	@mkdir -p $(STAMPS) && touch $@
 
-$(addprefix $(STAMPS)/,build demo examples bench test): $(STAMPS)/%: pyproject.toml $(STAMPS)/environment
+$(addprefix $(STAMPS)/,build demo examples test): $(STAMPS)/%: pyproject.toml $(STAMPS)/environment
 	$(BIN)/pip install --quiet --group $*
 	@touch $@
 

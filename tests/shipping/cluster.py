@@ -63,7 +63,7 @@ class Cluster:
         self.replicas = {}
         self._flags = flags
         self._port = free_port()
-        self._proxy = None
+        self.proxy = None
         self._cleanup = contextlib.ExitStack()
         self._dns = DNSServer(self.names, "127.0.0.1", 0, logger=DNSLogger(logf=lambda line: None))
 
@@ -101,11 +101,11 @@ class Cluster:
         }
         with open(self.folder / "haproxy.log", "w") as log:
             command = [tool("haproxy"), "-f", config]
-            self._proxy = subprocess.Popen(command, env=environment, stderr=log)
+            self.proxy = subprocess.Popen(command, env=environment, stderr=log)
 
         def found_the_replicas():
             log = self.proxy_log()
-            assert self._proxy.poll() is None, log
+            assert self.proxy.poll() is None, log
             return all(f"sessions/kernelwire-{n} changed its IP" in log for n in range(3))
 
         eventually(found_the_replicas)
@@ -114,9 +114,9 @@ class Cluster:
         return (self.folder / "haproxy.log").read_text()
 
     def stop_proxy(self):
-        if self._proxy:
-            self._proxy.kill()
-            self._proxy.wait()
+        if self.proxy:
+            self.proxy.kill()
+            self.proxy.wait()
 
     def await_spread(self, replicas, **options):
         """Until stateless calls reach just these replicas."""
