@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from timing import Call, medians, milliseconds, publish, table
 
 import kernelwire as kw
+from timing import Call, medians, milliseconds, publish, table
 
 ROOT = Path(__file__).parent.parent
 SESSION = "benchmark"
