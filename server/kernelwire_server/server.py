@@ -41,6 +41,10 @@ _GRPC_OPTIONS = [
     *wire.TRANSPORT_OPTIONS,
     # Otherwise a second server would silently share the port, and split the sessions.
     ("grpc.so_reuseport", 0),
+    # Left to tune itself, gRPC takes in whole messages of calls that nobody has admitted yet.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
+    ("grpc.http2.max_frame_size", 1 << 20),
     # Find dead clients, whose results would otherwise stay, and let clients look for us too.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
