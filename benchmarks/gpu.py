@@ -6,13 +6,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from unittest import mock
 
 import torch
 
 import kernelwire as kw
 import kernelwire_server
-from kernelwire_server.devices.catalog import Devices
 from timing import Call, milliseconds, seconds, table
 
 
@@ -53,14 +51,6 @@ def rows(side: int) -> list[Row]:
         Row("cumsum, one line", 0.7, lambda: [one()[0].flatten()], lambda on, x: on.cumsum(x, 0)),
         Row("bmm, float32", 0.5, batches, lambda on, a, b: on.bmm(a, b)),
     ]
-
-
-def serve() -> tuple[kernelwire_server.Server, Devices]:
-    """A server in this process, and its devices, whose clock the SDK can't read."""
-    with mock.patch.object(
-        Devices, "__init__", autospec=True, side_effect=Devices.__init__
-    ) as made:
-        return kernelwire_server.serve(gpu_memory_limit="4GiB"), made.call_args.args[0]
 
 
 def cuda_seconds(call: Call) -> float:
@@ -121,7 +111,8 @@ def main() -> None:
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = False
 
-    server, devices = serve()
+    server = kernelwire_server.serve(gpu_memory_limit="4GiB")
+    devices = server.devices  # The SDK can't read the GPU's clock.
     with server, kw.connect(server.address) as k:
         try:
             device = devices.get("vulkan")

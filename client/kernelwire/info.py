@@ -16,7 +16,7 @@ class DeviceInfo:
     memory_limit: int
     memory_in_use: int
     shader_runs: dict[str, int]
-    """On Vulkan, by "primitive/dtype"."""
+    """On Vulkan, by keys such as "select/float32" and "copy/int8/texture"."""
     cpu_fallbacks: dict[str, int]
     """What the CPU kernels ran because the adapter's shaders couldn't."""
     pipelines: int

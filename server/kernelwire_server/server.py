@@ -59,6 +59,7 @@ class Server:
     """Where it listens, with the ports that it picked."""
     address: str
     """The first of them, as a client on this host would dial it."""
+    devices: Devices
     metrics_address: str | None
     generated_token: str | None
 
@@ -93,7 +94,7 @@ class Server:
 
         cpu = Cpu(config.threads or usable_cpus(), limits.memory_bytes)
         shutdown.callback(cpu.pool.trim)
-        devices = Devices(cpu, parse_size("--gpu-memory-limit", config.gpu_memory_limit))
+        self.devices = devices = Devices(cpu, parse_size("--gpu-memory-limit", config.gpu_memory_limit))
         shutdown.callback(devices.close)
         arenas = Arenas(cpu, limits.shared_memory_bytes)
         store = Store(Path(config.state_dir)) if config.state_dir else None

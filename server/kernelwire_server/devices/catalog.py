@@ -19,6 +19,7 @@ class Devices:
         self.cpu = cpu
         self.opened_vulkan: Vulkan | None = None
         self._gpu_memory_limit = gpu_memory_limit
+        self._looked = False
         self._opening = threading.Lock()
 
     def get(self, name: str) -> Device:
@@ -30,8 +31,11 @@ class Devices:
         raise InvalidArgument(f"device is {show_name(name)}; it must be 'cpu' or 'vulkan'")
 
     def vulkan_if_present(self) -> "Vulkan | None":
-        with contextlib.suppress(FailedPrecondition):
-            self._vulkan()
+        """Looks only once, since a failed search takes a second. `get` always looks again."""
+        if not self._looked:
+            with contextlib.suppress(FailedPrecondition):
+                self._vulkan()
+            self._looked = True
         return self.opened_vulkan
 
     def close(self) -> None:
