@@ -1,6 +1,7 @@
 // The exponential of a vector of non-positive numbers, which is all that softmax needs.
 #pragma once
 
+#include <array>
 #include <limits>
 #include <numbers>
 
@@ -8,17 +9,19 @@
 
 namespace kw::KW_ISA {
 
-template <class Float>
-constexpr Float inverse_factorial(int n) {
+template <class Float, int kDegree>
+constexpr auto scaled_taylor_terms(double scale) {
+  std::array<Float, kDegree + 1> terms{};
   double factorial = 1;
-  for (int i = 2; i <= n; ++i) factorial *= i;
-  return static_cast<Float>(1 / factorial);
+  for (int n = 0; n <= kDegree; factorial *= ++n) terms[n] = static_cast<Float>(scale / factorial);
+  return terms;
 }
 
 // With x = n ln 2 + r, exp(x) is 2^n times a short Taylor series in r. It is good to about one unit
 // in the last place, subnormal results included. NaN gives NaN, and -inf gives 0.
-template <class V>
-KW_INLINE V exp_nonpositive(V x) {
+// Each step waits for the one before, so several vectors take their steps side by side.
+template <class V, int kCount>
+KW_INLINE void exp_nonpositive(V (&x)[kCount]) {
   using Float = LaneOf<V>;
   constexpr bool kSingle = sizeof(Float) == 4;
   using Bits = Vec<std::conditional_t<kSingle, uint32_t, uint64_t>, kLanesOf<V>>;
@@ -33,18 +36,25 @@ KW_INLINE V exp_nonpositive(V x) {
   // The 64 keeps that power normal when the result is not.
   constexpr Float kRounder = Float{1.5} * (uint64_t{1} << kFractionBits) + (kExponentBias + 64);
 
-  const auto vanishes = x < kUnderflow;
-  x = vanishes ? V{} : x;  // Masked scores are common, and subnormal arithmetic is slow.
-  const V rounded = fma(x, splat<V>(std::numbers::log2e_v<Float>), splat<V>(kRounder));
-  const V n = rounded - kRounder;
-  const V r = fma(n, splat<V>(-kLn2Low), fma(n, splat<V>(-kLn2High), x));
-  const V series = [&]<int... I>(std::integer_sequence<int, I...>) {
-    constexpr Float kTerms[] = {Float{0x1p-64} * inverse_factorial<Float>(kDegree - I)...};
-    V sum = splat<V>(kTerms[0]);
-    ((sum = I == 0 ? sum : fma(sum, r, splat<V>(kTerms[I]))), ...);
-    return sum;
-  }(std::make_integer_sequence<int, kDegree + 1>());
-  return vanishes ? V{} : series * V(Bits(rounded) << kFractionBits);
+  V rounded[kCount], r[kCount], series[kCount];
+  for (int i = 0; i < kCount; ++i) {
+    // Masked scores are common, and subnormal arithmetic is slow, so they go through as zeros.
+    r[i] = x[i] < kUnderflow ? V{} : x[i];
+    rounded[i] = fma(r[i], splat<V>(std::numbers::log2e_v<Float>), splat<V>(kRounder));
+  }
+  for (int i = 0; i < kCount; ++i) {
+    const V n = rounded[i] - kRounder;
+    r[i] = fma(n, splat<V>(-kLn2Low), fma(n, splat<V>(-kLn2High), r[i]));
+  }
+  static constexpr auto kTerms = scaled_taylor_terms<Float, kDegree>(0x1p-64);
+  for (int i = 0; i < kCount; ++i) series[i] = splat<V>(kTerms[kDegree]);
+#pragma GCC unroll 16
+  for (int power = kDegree - 1; power >= 0; --power) {
+    for (int i = 0; i < kCount; ++i) series[i] = fma(series[i], r[i], splat<V>(kTerms[power]));
+  }
+  for (int i = 0; i < kCount; ++i) {
+    x[i] = x[i] < kUnderflow ? V{} : series[i] * V(Bits(rounded[i]) << kFractionBits);
+  }
 }
 
 }  // namespace kw::KW_ISA

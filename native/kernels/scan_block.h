@@ -36,10 +36,9 @@ KW_INLINE Prefix<V> prefix(V sums, V total = V{}) {
     constexpr auto last_of_part = [](int i) { return i | (kPart - 1); };
     return prefix<add, 2 * kStep>(sums, shuffle<last_of_part>(sums, sums));
   } else if constexpr (kStep < kCount) {
-    constexpr auto partner = [](int i) { return i ^ kStep; };
-    constexpr auto later_half = [](int i) { return i & kStep ? i : kCount + i; };
-    const V other = shuffle<partner>(total, total);
-    return prefix<add, 2 * kStep>(add(sums, shuffle<later_half>(other, V{})), add(total, other));
+    constexpr auto in_later_half = [](int i) { return (i & kStep) != 0; };
+    const V other = exchange_lanes<kStep>(total);
+    return prefix<add, 2 * kStep>(add(sums, keep_lanes<in_later_half>(other)), add(total, other));
   } else {
     return {sums, total};
   }
@@ -77,10 +76,7 @@ class BlockScan {
       });
     };
     if (block.width == 1) return store(state, scan_line(block, load<Sums>(state)));
-    if (block.width < kGroup) {
-      const int64_t bytes = block.rows * block.width * sizeof(T);
-      return store(state, scan_narrow(block, bytes, load<Sums>(state)));
-    }
+    if (block.width < kGroup) return store(state, scan_narrow_in_pairs(block, load<Sums>(state)));
     if (block.rows == 1) return scan_groups();  // The compiler drops the loop over rows here.
     scan_groups();
   }
@@ -224,6 +220,23 @@ class BlockScan {
     return sums;
   }
 
+  // Adding two rows together first halves the chain of additions that wait for each other.
+  KW_INLINE static Sums scan_narrow_in_pairs(ScanBlock block, Sums sums) {
+    const int64_t row_bytes = block.width * sizeof(T);
+    for (; (block.rows - 3) * row_bytes >= kGroupBytes; block = skip(block, 4 * row_bytes)) {
+      prefetch(block.upcoming, 0, 1);
+      for (int row = 0; row < 4; row += 2) {
+        const int64_t at = row * row_bytes;
+        const Sums first = read(block.in + at), both = add(first, read(block.in + at + row_bytes));
+        store_as<Plain>(block.out + at, add(sums, first));
+        sums = add(sums, both);
+        store_as<Plain>(block.out + at + row_bytes, sums);
+      }
+      block.rows -= 4;
+    }
+    return scan_narrow(block, block.rows * row_bytes, sums);
+  }
+
   // Four sums at once hide the latency of an addition.
   KW_INLINE static Sums total_group(const std::byte* in, int64_t rows, int64_t width) {
     const int64_t row_bytes = width * sizeof(T);
@@ -289,6 +302,7 @@ class ByteScan {
       prefetch(upcoming, i, 1);
       int16_t sums[kCount];
       store(sums, prefix<[](Terms a, Terms b) { return a + b; }>(terms(in + i)).sums);
+      asm("" : "+m"(sums));  // Widening loads are cheaper than taking the register apart.
       for (int j = 0; j < kCount; j += kLanes<int64_t>) {
         store(out + (i + j) * sizeof sum, load_as<Sums, int16_t>(sums + j) + sum);
       }

@@ -124,6 +124,26 @@ KW_INLINE auto shuffle(V a, V b) {
   }(std::make_integer_sequence<int, N ? N : kLanesOf<V>>());
 }
 
+// Lane `i` of the result is lane `i ^ kDistance`.
+template <int kDistance, class V>
+KW_INLINE V exchange_lanes(V value) {
+#if defined(__AVX2__)  // GCC would pick a general permutation, which is slow on AMD.
+  if constexpr (sizeof(V) == 32 && kDistance * sizeof(LaneOf<V>) == 16) {
+    return V(_mm256_permute2f128_ps(__m256(value), __m256(value), 1));
+  }
+#endif
+  return shuffle<[](int i) { return i ^ kDistance; }>(value, value);
+}
+
+// Zeros in the lanes for which `keep(i)` is false.
+template <auto keep, class V>
+KW_INLINE V keep_lanes(V value) {
+  using Mask = decltype(value == value);
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    return V(Mask(value) & Mask{(keep(I) ? -1 : 0)...});
+  }(std::make_integer_sequence<int, kLanesOf<V>>());
+}
+
 // Bit `i` is set if lane `i` of a comparison's result is true.
 template <class V>
 KW_INLINE uint64_t lane_mask(V truths) {
@@ -161,6 +181,10 @@ KW_INLINE Vec<To, kLanesOf<V>> convert(V value) {
     if constexpr (is(int16_t{}, int64_t{})) {
       return Result(_mm256_cvtepi16_epi64(_mm_cvtsi64_si128(int64_t(value))));
     }
+  }
+  if constexpr (sizeof(V) == 32 && std::is_same_v<From, uint32_t> && std::is_same_v<To, uint16_t>) {
+    const __m256i low = __m256i(value & 0xffff);
+    return Result(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
   }
 #endif
   return __builtin_convertvector(value, Result);

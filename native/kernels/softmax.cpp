@@ -66,9 +66,29 @@ class Softmax {
     if constexpr (kStep == 0) {
       return lanes;
     } else {
-      constexpr auto partner = [](int i) { return i ^ kStep; };
-      return fold<kStep / 2>(combine(lanes, shuffle<partner>(lanes, lanes)), combine);
+      return fold<kStep / 2>(combine(lanes, exchange_lanes<kStep>(lanes)), combine);
     }
+  }
+
+  template <int kCount>
+  KW_INLINE static V exponentiate_together(F* first, int64_t step, V peak) {
+    V values[kCount], sum{};
+    for (int i = 0; i < kCount; ++i) values[i] = load<V>(first + i * step) - peak;
+    exp_nonpositive(values);
+    for (int i = 0; i < kCount; ++i) {
+      store(first + i * step, values[i]);
+      sum = i == 0 ? values[i] : sum + values[i];
+    }
+    return sum;
+  }
+
+  // Replaces `count` vectors, `step` elements apart, by exp(vector - peak), and returns their sum.
+  KW_INLINE static V exponentiate_vectors(F* first, int64_t count, int64_t step, V peak) {
+    V sum{};
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) sum += exponentiate_together<4>(first + i * step, step, peak);
+    for (; i < count; ++i) sum += exponentiate_together<1>(first + i * step, step, peak);
+    return sum;
   }
 
   // Copies `count` values to `row`, pads them to whole vectors with -inf, and returns the maximum.
@@ -104,12 +124,8 @@ class Softmax {
     for (int64_t done = 0; done < count; done += kTerms) {
       const int64_t end = std::min(done + kTerms, count);
       source_.prefetch(next + done, end - done);
-      V sums{};
-      for (int64_t i = done; i < end; i += kGroup) {
-        const V values = exp_nonpositive(load<V>(row + i) - peak);
-        store(row + i, values);
-        sums += values;
-      }
+      const V sums =
+          exponentiate_vectors(row + done, ceil_div(end - done, kGroup), kGroup, splat<V>(peak));
       sum += fold(sums, [](V a, V b) { return a + b; })[0];
     }
     return sum;
@@ -130,8 +146,16 @@ class Softmax {
     for (int64_t done = 0; done < count; done += kBlock) {
       const int64_t part = std::min(kBlock, count - done);
       F* values = row + done;
-      for (int64_t i = 0; i < part; i += kGroup) store(values + i, load<V>(values + i) * scale);
-      write(writer, values, part);
+      std::byte* scaled = converts_ ? reinterpret_cast<std::byte*>(values) : writer.block();
+      int64_t i = 0;
+      for (; i + kGroup <= part; i += kGroup)
+        store(scaled + i * sizeof(F), load<V>(values + i) * scale);
+      for (; i < part; ++i) store(scaled + i * sizeof(F), values[i] * scale);
+      if (converts_) {
+        write(writer, values, part);
+      } else {
+        writer.commit(part * sizeof(F));
+      }
     }
   }
 
@@ -173,8 +197,9 @@ class Softmax {
       Partial whole = {kLowest, 0};
       for (int64_t i = 0; i < chunks; ++i) whole.peak = std::max(whole.peak, row[i].peak);
       for (int64_t i = 0; i < chunks; ++i) {
-        const double gap = static_cast<double>(row[i].peak) - whole.peak;
-        whole.sum += row[i].sum * exp_nonpositive(splat<Vec<double>>(gap))[0];
+        Vec<double> ratio[] = {splat<Vec<double>>(row[i].peak) - static_cast<double>(whole.peak)};
+        exp_nonpositive(ratio);
+        whole.sum += row[i].sum * ratio[0][0];
       }
       *row = whole;
     }
@@ -193,12 +218,8 @@ class Softmax {
       V peak = splat<V>(kLowest), sum{}, lost{};
       for (int64_t i = 0; i < length_; ++i) peak = larger(load<V>(column + i * width), peak);
       for (int64_t done = 0; done < length_; done += kTerms) {
-        V part = lost;
-        for (int64_t i = done; i < std::min(done + kTerms, length_); ++i) {
-          const V values = exp_nonpositive(load<V>(column + i * width) - peak);
-          store(column + i * width, values);
-          part += values;
-        }
+        const int64_t terms = std::min(kTerms, length_ - done);
+        const V part = lost + exponentiate_vectors(column + done * width, terms, width, peak);
         const V before = std::exchange(sum, sum + part);
         lost = part - (sum - before);  // Kahan's compensation.
       }

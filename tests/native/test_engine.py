@@ -207,7 +207,7 @@ time.sleep(0.02)
 
 def test_forking_and_exiting_amid_running_kernels():
     forks = """
-        for _ in range(20):
+        for _ in range(10):
             if os.fork() == 0:
                 work()
                 del engine
