@@ -78,8 +78,7 @@ class Patience:
         """Call `attempt` until the server is available. Writes carry ids that make this safe."""
         give_up_at = self.deadline
         while True:
-            if self.interrupt and self.interrupt.fired.is_set():
-                raise Cancelled("the call was cancelled")
+            self._raise_if_interrupted()
             self.attempts += 1
             try:
                 return attempt()
@@ -89,6 +88,7 @@ class Patience:
                 error = failure
             if not isinstance(error, Unavailable):
                 raise error
+            self._raise_if_interrupted()
             now = time.monotonic()
             give_up_at = give_up_at or now + (_RESTART_SECONDS if expect_server else 0)
             pause = min(0.005 * 2 ** min(self.attempts, 10), _LONGEST_PAUSE_SECONDS)
@@ -96,6 +96,10 @@ class Patience:
             if now + 2 * pause >= give_up_at:
                 raise error
             time.sleep(pause)
+
+    def _raise_if_interrupted(self) -> None:
+        if self.interrupt and self.interrupt.fired.is_set():
+            raise Cancelled("the call was cancelled")
 
 
 def _translate(failure: grpc.RpcError) -> Error:
