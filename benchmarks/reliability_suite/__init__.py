@@ -1,0 +1,1 @@
+"""The harnesses behind `reliability.py`. The tests run short versions of them."""

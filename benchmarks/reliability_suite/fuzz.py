@@ -1,0 +1,211 @@
+"""Sends generated and mutated requests to a server of its own, and watches how they end."""
+
+import contextlib
+import os
+import random
+import socket
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import grpc
+import numpy as np
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+import kernelwire as kw
+from kernelwire import wire
+from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2
+from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
+from kernelwire.v1.program_pb2 import RunRequest
+from kernelwire.v1.server_pb2 import OpenSharedMemoryResponse, SegmentRequest, SegmentResponse
+from kernelwire.v1.tensor_pb2 import SharedRange
+from reliability_suite.messages import SESSIONS, Messages
+from reliability_suite.process import faults_in
+from support.processes import ServerProcess, eventually
+
+THREADS = 4
+HANG_SECONDS = 60
+_SEGMENT_BYTES = 4096
+_REQUESTS_PER_SESSION = 200
+
+_METHODS = {
+    f"/{service.full_name}/{method.name}": GetMessageClass(method.input_type)
+    for module in (kernels_pb2, sessions_pb2, server_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+    if method.name != "Exchange"
+}
+_RUN, _EXCHANGE = "/kernelwire.v1.Kernels/Run", "/kernelwire.v1.Kernels/Exchange"
+_ANSWERS = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION"}
+
+
+@dataclass
+class Report:
+    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By the way in, and how the request ended."""
+    failures: list[str] = field(default_factory=list)
+
+
+class Fuzzer:
+    def __init__(self, channel: grpc.Channel, seed: str) -> None:
+        self.report = Report()
+        self._channel = channel
+        self._random = random.Random(seed)
+        self._messages = Messages(self._random)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._arena, self._segment = b"", 0
+
+    def run(self, requests: int) -> Report:
+        ways = [self._unary, self._exchange, self._packet]
+        for count in range(requests):
+            if count % _REQUESTS_PER_SESSION == 0:
+                self._renew_sessions()
+            if not self._arena:
+                self._open_arena()
+            self._random.choices(ways, [6, 3, 1])[0]()
+        self._socket.close()
+        return self.report
+
+    def _unary(self) -> None:
+        method = self._random.choice([*_METHODS, *[_RUN] * 15])
+        self._call("unary", method, [self._mutated(self._messages.request(_METHODS[method]))])
+
+    def _exchange(self) -> None:
+        run, parts = self._messages.request(RunRequest), []
+        for tensor in run.inputs:
+            if data := tensor.data:
+                tensor.ClearField("data")
+                if self._random.random() < 0.2:
+                    tensor.shared.CopyFrom(SharedRange(segment=self._segment, size=len(data)))
+                else:
+                    tensor.chunked = True
+                    parts += self._chunks(data)
+        run.arena = self._arena
+        stream = [self._mutated(ExchangeRequest(run=run)), *parts]
+        if self._random.random() < 0.3:
+            at = self._random.randrange(len(stream))
+            part = stream[at]
+            stream[at : at + 1] = self._random.choice(
+                [[], [part, part], [part, b""], [part, b"\x7a\x00"], [self._messages.corrupt(part)]]
+            )
+        self._call("exchange", _EXCHANGE, stream * self._random.choice([1, 1, 1, 2]))
+
+    def _chunks(self, data: bytes) -> Iterator[bytes]:
+        while data:
+            size = self._random.choice([len(data), 127, 128, self._random.randint(1, len(data))])
+            piece, data = data[:size], data[size:]
+            framed = wire.frame_chunk(np.frombuffer(piece, np.uint8))
+            where = SharedRange(segment=self._segment, size=len(piece))
+            odd_framings = [
+                self._mutated(ExchangeRequest(shared_chunk=where)),
+                b"\x7a" + bytes([len(piece) & 0x7F | 0x80, len(piece) >> 7 | 0x80, 0]) + piece,
+                framed + b"\x70\x01",  # An unknown field follows.
+                b"\x7a\x01?" + framed,  # The last chunk field counts.
+                self._messages.corrupt(framed[:3]) + framed[3:],
+            ]
+            yield self._random.choice([framed] * 15 + odd_framings)
+
+    def _packet(self) -> None:
+        """The server answers a packet, ignores it or hangs up, and stays in step if it goes on."""
+        action = self._random.choice(["allocate", "allocate", "take", "release", "retire"])
+        number = max(self._segment + self._random.randint(-2, 9), 0)
+        size = self._random.randrange(1 << self._random.randint(1, 28))
+        packet = self._mutated(SegmentRequest(**{action: size if action == "allocate" else number}))
+        try:
+            self._socket.send(packet)
+            self._socket.send(SegmentRequest(take=0).SerializeToString())
+            self._read_packet()
+            if SegmentRequest.FromString(packet[: wire.PACKET_BYTES]).WhichOneof("action") in (
+                "allocate",
+                "take",
+            ):
+                self._read_packet()
+            outcome = "OK"
+        except ConnectionError:
+            outcome, self._arena = "hung up", b""
+        except TimeoutError:
+            outcome, self._arena = "hang", b""
+            self.report.failures.append(f"no answer to the packet {packet.hex()}")
+        self.report.outcomes["segment socket", outcome] += 1
+
+    def _mutated(self, message: Message) -> bytes:
+        for _ in range(self._random.choice([0, 0, 0, 1, 1, 1, 2, 4])):
+            self._messages.edit(message)
+        data = message.SerializeToString()
+        return self._messages.corrupt(data) if self._random.random() < 0.15 else data
+
+    def _call(self, way: str, method: str, stream: list[bytes]) -> None:
+        call = self._channel.stream_stream(method)(iter(stream), timeout=HANG_SECONDS)
+        code, details = "OK", ""
+        try:
+            for reply in call:
+                if method == _EXCHANGE:
+                    ExchangeResponse.FromString(reply)
+                elif method.endswith("Hold"):
+                    call.cancel()
+                    break
+        except grpc.RpcError as error:
+            code, details = error.code().name, error.details()
+        self.report.outcomes[way, code] += 1
+        # A mutation may set the request's own timeout, or spoil its arena's key.
+        timed_out = code == "DEADLINE_EXCEEDED" and call.time_remaining() > 1
+        if code not in _ANSWERS and not timed_out and details != wire.ARENA_GONE:
+            sent = " ".join(message[:1000].hex() for message in stream)
+            self.report.failures.append(f"{method}: {code} ({details}) for {sent}")
+
+    def _renew_sessions(self) -> None:
+        """Start over now and then, under the other threads' calls."""
+        for session in SESSIONS:
+            delete = sessions_pb2.DeleteRequest(id=session)
+            create = sessions_pb2.CreateRequest(id=session, durable=session == "durable")
+            for name, request in (("Delete", delete), ("Create", create)):
+                with contextlib.suppress(grpc.RpcError):
+                    method = self._channel.unary_unary(f"/kernelwire.v1.Sessions/{name}")
+                    method(request.SerializeToString(), timeout=HANG_SECONDS)
+
+    def _open_arena(self) -> None:
+        reply = self._channel.unary_unary("/kernelwire.v1.Server/OpenSharedMemory")(b"")
+        offer = OpenSharedMemoryResponse.FromString(reply)
+        self._socket.close()
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket.settimeout(HANG_SECONDS)
+        self._socket.connect(wire.socket_address(offer.socket))
+        for request in (SegmentRequest(arena=offer.arena), SegmentRequest(allocate=_SEGMENT_BYTES)):
+            self._socket.send(request.SerializeToString())
+            self._arena, self._segment = offer.arena, self._read_packet().segment
+
+    def _read_packet(self) -> SegmentResponse:
+        packet, descriptors, _, _ = socket.recv_fds(self._socket, wire.PACKET_BYTES, 1)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        if not packet:
+            raise ConnectionResetError
+        return SegmentResponse.FromString(packet)
+
+
+def run(requests: int, seed: int) -> Report:
+    report = Report()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ServerProcess("--memory-limit", "256MiB", "--state-dir", folder) as server,
+        grpc.insecure_channel(server.address, wire.TRANSPORT_OPTIONS) as channel,
+        ThreadPoolExecutor(THREADS) as pool,
+    ):
+        fuzzers = [Fuzzer(channel, f"{seed}-{number}") for number in range(THREADS)]
+        for part in pool.map(lambda fuzzer: fuzzer.run(requests // THREADS), fuzzers):
+            report.outcomes += part.outcomes
+            report.failures += part.failures
+        with kw.connect(server.address) as k:
+            if k.cumsum([1, 2, 3], 0).tolist() != [1, 3, 6]:
+                report.failures.append("a wrong result afterwards")
+            for session_id in k.sessions():
+                with contextlib.suppress(kw.NotFound):
+                    k.attach(session_id).delete()
+            eventually(lambda: k.info().memory_in_use == 0)
+        if code := server.stop():
+            report.failures.append(f"the server exited with {code}")
+        report.failures += faults_in(server.log())
+    return report

@@ -1,0 +1,186 @@
+"""Makes requests for the fuzzer: valid ones, then edited by field or by byte."""
+
+import math
+import random
+
+import numpy as np
+from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.message import Message
+
+from kernelwire import wire
+from kernelwire.v1.program_pb2 import Program, RunRequest, Step
+from kernelwire.v1.tensor_pb2 import BOOL, FLOAT32, INT64, Tensor
+
+SESSIONS = ["plain", "durable"]
+NAMES = ["a", "b", "c", "d"]
+STEPS = [field.name for field in Step.DESCRIPTOR.oneofs_by_name["operator"].fields]
+
+_RESULTS = {"topk": 2, "put": 0, "accumulator": 0, "drop": 0}
+_INTEGERS = [0, 1, -1, 2, -2, 3, 16, 17, 255, 65_536, 2**31 - 1, 2**31, 2**32, 2**40, 2**62]
+_INTEGERS += [2**63 - 1, -(2**63), -(2**31)]
+_FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, 1e-9, 5e-324, 1e18, 1e308, math.inf, -math.inf, math.nan]
+_TEXTS = ["", " ", "cpu", "buffer", "texture", "\0", "a\nb", "%s%", "é" * 128, "😀" * 999, "x0"]
+_TEXTS += SESSIONS + NAMES
+
+
+class Messages:
+    def __init__(self, source: random.Random) -> None:
+        self._random = source
+        self._shape: list[int] = []
+        self._dtype = FLOAT32
+        self._variables: list[str] = []
+        self._in_session = False
+
+    def request(self, kind: type[Message]) -> Message:
+        """Usually valid, since its tensors share a shape and a dtype."""
+        pick = self._random.choice
+        size = pick([0, 1, 2, 2, 3, 3, 5])
+        self._shape = [pick([size] * 9 + [1, 4]) for _ in range(pick([0, 1, 2, 2, 3, 3, 3]))]
+        if self._random.random() < 0.04:  # No elements, and so no bytes to bound the sizes.
+            self._shape = [0, pick(_INTEGERS[5:15]), pick([1, 3, 2**20])]
+            self._random.shuffle(self._shape)
+        self._dtype = pick([*wire.DTYPES, *[FLOAT32, INT64] * 6])
+        self._variables = []
+        message = kind()
+        self._in_session = hasattr(message, "session") and (
+            kind is not RunRequest or self._random.random() < 0.6
+        )
+        if isinstance(message, RunRequest):
+            self._fill_run(message)
+        else:
+            self._fill_arguments(message)
+        if self._in_session:
+            message.session = pick(SESSIONS)
+        if hasattr(message, "request_id") and self._random.random() < 0.2:
+            message.request_id = str(self._random.randrange(1000))
+        return message
+
+    def edit(self, message: Message) -> None:
+        """Give one field, at any depth, an extreme value or none."""
+        target = self._random.choice(_parts(message))
+        if not target.DESCRIPTOR.fields:
+            return
+        present = [field for field, _ in target.ListFields()]
+        field = self._random.choice(present * 3 + list(target.DESCRIPTOR.fields))
+        value = getattr(target, field.name)
+        if self._random.random() < 0.15:
+            target.ClearField(field.name)
+        elif hasattr(value, "add"):
+            for _ in range(self._random.choice([1, 1, 20])):
+                value.append(value[0]) if value else value.add()
+        elif hasattr(value, "append"):
+            if value and self._random.random() < 0.7:
+                value[self._random.randrange(len(value))] = self._extreme(field)
+            else:
+                value.extend([self._extreme(field)] * self._random.choice([1, 1, 15, 20]))
+        elif field.message_type:
+            value.SetInParent()
+        else:
+            setattr(target, field.name, self._extreme(field))
+
+    def corrupt(self, data: bytes) -> bytes:
+        start = self._random.randint(0, len(data))
+        stop = self._random.choice([start, start + 1, start + 1, start + 8, len(data)])
+        noise = self._random.randbytes(self._random.choice([1, 1, 2, 9]))
+        insert = self._random.choice([b"", noise, noise, b"\xff" * 10, data[start:stop] * 2, data])
+        return data[:start] + insert + data[stop:]
+
+    def _fill_run(self, run: RunRequest) -> None:
+        for _ in range(self._random.randint(1, 3)):
+            self._fill_tensor(run.inputs.add())
+        self._fill_program(run.program, len(run.inputs))
+        if self._in_session and self._random.random() < 0.2:
+            run.keep.extend(f"kept{i}" for i in range(len(run.program.outputs)))
+            run.holder = self._random.choice(["", "holder"])
+        run.release.extend(self._random.choice([[], ["kept0", "kept1"]]))
+
+    def _fill_program(self, program: Program, parameters: int) -> None:
+        outside = len(self._variables)
+        program.parameters.extend(self._define(parameters))
+        for _ in range(self._random.choice([0, 1, 1, 1, 2, 2, 4])):
+            operators = STEPS if self._in_session and not outside else STEPS[: STEPS.index("get")]
+            operator, step = self._random.choice(operators), program.steps.add()
+            arguments = getattr(step, operator)
+            self._fill_arguments(arguments)
+            count = len(arguments.body.outputs) if operator == "map" else _RESULTS.get(operator, 1)
+            step.results.extend(self._define(count))
+        program.outputs.extend(self._variables[-self._random.randint(1, 2) :])
+        del self._variables[outside:]
+
+    def _define(self, count: int) -> list[str]:
+        names = [f"x{len(self._variables) + i}" for i in range(count)]
+        self._variables += names
+        return names
+
+    def _fill_arguments(self, message: Message) -> None:
+        pick, rank = self._random.choice, len(self._shape)
+        message.SetInParent()
+        for field in message.DESCRIPTOR.fields:
+            name, value = field.name, getattr(message, field.name)
+            if isinstance(value, Tensor):
+                self._fill_tensor(value, BOOL if name == "condition" else None)
+            elif name == "xs":
+                self._fill_tensor(value.add())
+            elif name == "body":
+                self._fill_program(value, 1)
+            elif name == "subscripts":
+                items = [{"index": 0}, {"slice": {"step": 2}}, {"new_axis": True}]
+                for item in self._random.sample([*items, {"ellipsis": True}], pick([1, 2, 3])):
+                    value.add(**item)
+            elif name in ("shape", "row_shape"):
+                value.extend(pick([[-1], self._shape[::-1], self._shape]))
+            elif name == "dims":
+                value.extend(self._random.sample(range(rank), rank))
+            elif name == "dtype":
+                message.dtype = pick([self._dtype, *wire.DTYPES])
+            elif name in ("name", "id", "holder"):
+                setattr(message, name, pick(NAMES))
+            elif name in ("dim", "dim0", "dim1", "index", "start", "length", "k"):
+                setattr(message, name, pick([0, 0, 0, 1, 1, -1]))
+            elif field.type == Field.TYPE_BOOL and name != "durable":
+                setattr(message, name, self._random.random() < 0.3)
+
+    def _fill_tensor(self, tensor: Tensor, dtype: int | None = None) -> None:
+        chance = self._random.random()
+        if self._variables and chance < 0.8 and not dtype:
+            tensor.variable = self._random.choice(self._variables)
+            return
+        if self._in_session and chance > 0.9:
+            tensor.ref.name = self._random.choice([*NAMES, "kept0"])
+            return
+        tensor.dtype, tensor.weak = dtype or self._dtype, self._random.random() < 0.1
+        tensor.shape.extend(self._shape)
+        count = math.prod(self._shape)
+        form = self._random.choice(["data", "data", "data", "floats", "ints", "uints", "bools"])
+        if form == "data":
+            itemsize = np.dtype(wire.DTYPES[tensor.dtype]).itemsize
+            tensor.data = self._random.randbytes(count * itemsize)
+        else:
+            values = self._random.choices([0, 1], k=count)
+            getattr(tensor, form).extend(map(bool, values) if form == "bools" else values)
+
+    def _extreme(self, field: Field) -> object:
+        pick = self._random.choice
+        match field.cpp_type:
+            case Field.CPPTYPE_INT64:
+                return pick(_INTEGERS)
+            case Field.CPPTYPE_UINT64:
+                return pick(_INTEGERS) % 2**64
+            case Field.CPPTYPE_DOUBLE:
+                return pick(_FLOATS)
+            case Field.CPPTYPE_ENUM:
+                return self._random.randint(-1, 15)
+            case Field.CPPTYPE_BOOL:
+                return pick([False, True])
+        if field.type == Field.TYPE_BYTES:
+            return self._random.randbytes(pick([0, 1, 3, 4, 16, 20_000]))
+        return pick(_TEXTS)
+
+
+def _parts(message: Message) -> list[Message]:
+    parts = [message]
+    for field, value in message.ListFields():
+        if field.message_type:
+            for item in [value] if isinstance(value, Message) else value:
+                parts += _parts(item)
+    return parts

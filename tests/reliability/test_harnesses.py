@@ -1,0 +1,32 @@
+"""Short seeded runs of `benchmarks/reliability.py`."""
+
+import numpy as np
+
+from reliability_suite import fuzz, kills, soak
+
+
+def test_kills_lose_nothing():
+    report = kills.run(kills=4, seed=1)
+    assert report.acknowledged > 0
+    assert report == kills.Report(kills=4, acknowledged=report.acknowledged)
+
+
+def test_the_audit_sees_each_kind_of_loss():
+    rows, report = np.stack([kills.row_of(tag) for tag in (1, 2, 2)]), kills.Report()
+    rows[0, -1] = 0
+    kills.audit(rows, [{1: 0, 2: 1}, {3: 2}], report)
+    assert report == kills.Report(acknowledged=3, lost=1, torn=1, doubled=1)
+
+
+def test_fuzzing_finds_no_fault():
+    report = fuzz.run(requests=3000, seed=1)
+    assert report.failures == []
+    for way in ("unary", "exchange"):
+        assert min(report.outcomes[way, code] for code in ("OK", "INVALID_ARGUMENT")) > 50
+    assert min(report.outcomes["segment socket", end] for end in ("OK", "hung up")) > 10
+
+
+def test_a_short_soak_leaves_nothing_behind():
+    report = soak.run(seconds=5, clients=4, seed=1)
+    assert report.failures == []
+    assert report.outcomes["ok"] > 0 and report.clients_killed > 0
