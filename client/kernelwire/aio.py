@@ -9,13 +9,15 @@ import contextvars
 import os
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
 from kernelwire import client as blocking
 from kernelwire import session as blocking_session
 from kernelwire.channel import TlsOption
 from kernelwire.dtypes import Array
+from kernelwire.errors import InvalidArgument
 from kernelwire.info import Info
+from kernelwire.nesting import leaves
 from kernelwire.operators import DTypeLike, TensorLike
 from kernelwire.patience import Interrupt, current_interrupt
 from kernelwire.runner import Runner
@@ -140,6 +142,12 @@ class RemoteTensor(
     async def numpy(self, progress: bool = False) -> Array:
         return await self._session._offload(self._tensor.numpy, progress)
 
+    async def item(self) -> Any:
+        return await self._session._offload(self._tensor.item)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InvalidArgument("this tensor's values aren't here; use `await tensor.numpy()`")
+
 
 class Session(Runner[Later[RemoteTensor], Later[tuple[RemoteTensor, RemoteTensor]]]):
     """`kernelwire.Session`, with awaitable methods."""
@@ -162,6 +170,9 @@ class Session(Runner[Later[RemoteTensor], Later[tuple[RemoteTensor, RemoteTensor
     def __delitem__(self, name: str) -> None:
         """Blocks for one small call, since `del` can't be awaited. Prefer `drop`."""
         self._session.drop(name)
+
+    def __iter__(self) -> NoReturn:
+        raise InvalidArgument("`in` and `for` can't wait for the server; use `await s.names()`")
 
     async def names(self) -> list[str]:
         return await self._offload(self._session.names)
@@ -205,8 +216,6 @@ class Session(Runner[Later[RemoteTensor], Later[tuple[RemoteTensor, RemoteTensor
 
     async def _run_trace(self, trace: Trace, keep: bool = True) -> Any:
         outputs = await self._offload(self._session._run_trace, trace, keep)
-        if not keep or outputs is None:
+        if not keep:
             return outputs
-        if isinstance(outputs, tuple | list):
-            return type(outputs)(RemoteTensor(self, output) for output in outputs)
-        return RemoteTensor(self, outputs)
+        return trace.restructure(RemoteTensor(self, output) for output in leaves(outputs))

@@ -42,7 +42,7 @@ def subscripts(key: Any) -> tuple[Subscript, ...]:
 
 def text(argument: str, value: Any) -> str:
     if not isinstance(value, str):
-        raise InvalidArgument(f"{argument} is a {type(value).__name__}; it must be a str")
+        raise InvalidArgument(f"{argument} is of type {type(value).__name__}; it must be a str")
     try:
         value.encode()
     except UnicodeEncodeError:
@@ -57,7 +57,7 @@ def _subscript(item: Any) -> Subscript:
         return slice(bound("start", item.start), bound("end", item.stop), bound("step", item.step))
     if isinstance(item, bool) or getattr(item, "ndim", 0) > 0 or not hasattr(item, "__index__"):
         raise InvalidArgument(
-            f"a subscript is a {type(item).__name__}; use integers, slices, None and ..."
+            f"a subscript is of type {type(item).__name__}; use integers, slices, None and ..."
         )
     return integer("a subscript", item)
 
@@ -67,5 +67,5 @@ def _whole(argument: str, value: Any) -> int:
         return operator.index(value)
     except TypeError:
         raise InvalidArgument(
-            f"{argument} is a {type(value).__name__}; it must be an integer"
+            f"{argument} is of type {type(value).__name__}; it must be an integer"
         ) from None

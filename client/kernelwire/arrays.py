@@ -1,5 +1,6 @@
 """Turns whatever users hold into NumPy arrays, without a copy where there is a way."""
 
+import inspect
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ def as_array(argument: str, value: Any) -> Input:
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InvalidArgument(f"{argument} can't be read as a tensor: {error}") from None
     if array.dtype not in _SUPPORTED:
-        found = array.dtype if hasattr(value, "dtype") else f"a {type(value).__name__}"
+        found = array.dtype if hasattr(value, "dtype") else f"of type {type(value).__name__}"
         raise InvalidArgument(
             f"{argument} is {found}; it must hold bools, integers of up to 64 bits or real floats"
         )
@@ -62,6 +63,8 @@ def _convert(value: Any) -> Array:
         if tensor.dtype == torch.bfloat16:
             return np.asarray(tensor.view(torch.int16).numpy()).view(dtypes.BFLOAT16)
         return np.asarray(tensor.numpy())
+    if inspect.isawaitable(value):
+        raise ValueError("it has not been awaited; await each operator, or join them with run")
     if np.ma.is_masked(value):
         raise ValueError("it has masked elements; fill them first")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):

@@ -90,7 +90,9 @@ class Client(Runner[Array, tuple[Array, Array]]):
         durable, lasts an idle hour at most and is deleted on leaving its `with` block.
         """
         if ttl is not None and not isinstance(ttl, numbers.Real):
-            raise InvalidArgument(f"ttl is a {type(ttl).__name__}; it must be a number of seconds")
+            raise InvalidArgument(
+                f"ttl is of type {type(ttl).__name__}; it must be a number of seconds"
+            )
         request = CreateRequest(
             id=uuid.uuid4().hex if id is None else _session_id(id),
             ttl=ttl,

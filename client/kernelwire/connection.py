@@ -12,7 +12,7 @@ from kernelwire.arguments import text
 from kernelwire.arrays import Input
 from kernelwire.channel import TlsOption, open_channel
 from kernelwire.dtypes import Array
-from kernelwire.errors import FailedPrecondition, InvalidArgument
+from kernelwire.errors import FailedPrecondition, InvalidArgument, Unavailable
 from kernelwire.patience import Patience, check_timeout
 from kernelwire.stream import Stream, Streams
 from kernelwire.transfer import Transfer
@@ -34,6 +34,8 @@ class Connection:
         shared_memory: bool | str | os.PathLike[str],
     ) -> None:
         self.address = text("address", address).strip()
+        if self.address.lower().startswith(("http://", "https://", "grpc://")):
+            raise InvalidArgument("address is a URL; give HOST:PORT, and tls=True for https")
         self.closed = False
         self._timeout = check_timeout(timeout)
         self._metadata: tuple[tuple[str, str], ...] = ()
@@ -128,7 +130,10 @@ class Connection:
                 self.check_usable()  # gRPC's word for a channel that another thread just closed.
                 raise
 
-        result = patience.persist(checked, expect_server=self._has_answered)
+        try:
+            result = patience.persist(checked, expect_server=self._has_answered)
+        except Unavailable as error:
+            raise Unavailable(f"the server at {self.address} is unavailable: {error}") from None
         self._has_answered |= contacts_server
         return result
 

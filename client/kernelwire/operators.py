@@ -1,6 +1,7 @@
 """The stateless operators, defined once for clients, sessions, programs and `local`."""
 
 import abc
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
@@ -152,12 +153,22 @@ class Operators(abc.ABC, Generic[One, Two]):
         """Stack `body(row)` over the rows of `xs`.
 
         With several tensors, given one by one or as a tuple, `body` takes a row of each. It is
-        traced once, may use tensors from around it, and returns a tensor or a tuple of them.
+        traced once, may use tensors from around it, and returns one tensor or several.
         """
-        several = isinstance(xs, tuple | list) and bool(xs) and not more
-        if several and not any(isinstance(x, list | tuple) or np.isscalar(x) for x in xs):
-            return self._map(body, tuple(xs))
-        return self._map(body, (xs, *more))
+        return self._map(body, tuple(xs) if not more and _holds_several(xs, body) else (xs, *more))
+
+
+def _holds_several(xs: TensorLike, body: Callable[..., Any]) -> bool:
+    """Whether a tuple or list is the tensors to map over, or else the rows of one."""
+    if not isinstance(xs, tuple | list) or not xs:
+        return False
+    if isinstance(xs, tuple) and all(hasattr(x, "__array__") and not np.isscalar(x) for x in xs):
+        return True
+    try:
+        inspect.signature(body).bind(None)
+    except TypeError:
+        return True
+    return False
 
 
 def _slice(dim: int, start: int | None, end: int | None, step: int) -> dict[str, int | None]:

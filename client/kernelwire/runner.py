@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelwire.arrays import Input, as_array
 from kernelwire.operators import One, Operators, TensorLike, Two
-from kernelwire.tracing import Program, Trace, Traced
+from kernelwire.tracing import Handle, Program, Trace, Traced, recording
 
 
 class Runner(Operators[One, Two]):
@@ -35,9 +35,10 @@ class Runner(Operators[One, Two]):
         return self._record(xs, lambda p: p._map(body, xs))
 
     def _record(self, operands: Iterable[TensorLike], step: Callable[[Program], Any]) -> Any:
-        for operand in operands:
-            if isinstance(operand, Traced):  # In a map body, where there is no `p` at hand.
-                return step(operand._program)
+        # Inside a traced function, an operator on a traced or resident tensor is one of its steps.
+        program = recording.get()
+        if program and any(isinstance(operand, Traced | Handle) for operand in operands):
+            return step(program)
         return self._run_trace(Program.trace(step, ()))
 
 

@@ -72,6 +72,10 @@ class RemoteTensor(Described, TensorSyntax["RemoteTensor", tuple["RemoteTensor",
         array: Array = self._session._run(lambda p: self, progress=progress)
         return array
 
+    def item(self) -> Any:
+        """Fetch the one element, as a Python number."""
+        return self.numpy().item()
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
@@ -100,6 +104,9 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
 
     def __getitem__(self, name: str) -> RemoteTensor:
         return RemoteTensor(self, Resident(self._link, text("name", name)))
+
+    def __setitem__(self, name: str, value: TensorLike) -> None:
+        self.put(value, text("name", name))
 
     def __delitem__(self, name: str) -> None:
         self.drop(name)

@@ -1,15 +1,18 @@
 """Records a Python function's operator calls as a program. Shapes are left to the server."""
 
+import contextvars
 import itertools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
 from kernelwire import wire
 from kernelwire.arguments import Subscript, optional_integer, text
 from kernelwire.arrays import Input, as_array
+from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
+from kernelwire.nesting import leaves, refilled
 from kernelwire.operators import Operators, TensorLike
 from kernelwire.syntax import TensorSyntax
 from kernelwire.v1 import program_pb2
@@ -41,6 +44,12 @@ class Traced(TensorSyntax["Traced", tuple["Traced", "Traced"]]):
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise InvalidArgument("a traced tensor has no values; return it from the program")
 
+    @property
+    def shape(self) -> NoReturn:
+        raise InvalidArgument(
+            "a traced tensor has no shape; count from the end, or reshape with -1"
+        )
+
 
 class Trace(NamedTuple):
     program: program_pb2.Program
@@ -49,8 +58,15 @@ class Trace(NamedTuple):
     residents: "list[Resident]"
     """Every resident tensor that the program reads."""
     writes: bool
-    restructure: Callable[[Sequence[Any]], Any]
-    """Arranges the outputs as the traced function returned them."""
+    returned: Any
+
+    def restructure(self, outputs: Iterable[Any]) -> Any:
+        """The outputs, arranged as the traced function returned them."""
+        return refilled(self.returned, iter(outputs))
+
+
+recording = contextvars.ContextVar["Program | None"]("recording", default=None)
+"""The program whose function is running."""
 
 
 class Program(Operators[Traced, tuple[Traced, Traced]]):
@@ -60,7 +76,7 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         self._blocks = [program_pb2.Program()]
         """The top level, then each open `map` body. Empty once the trace is over."""
         self._inputs: list[Input | str] = []
-        self._captured: dict[int, tuple[Any, str]] = {}
+        self._captured: dict[int, tuple[Array, Array, str]] = {}
         self._residents: list[Resident] = []
         self._names = (f"v{number}" for number in itertools.count())
         self._writes = False
@@ -69,12 +85,14 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
     def trace(cls, fn: Callable[..., Any], tensors: Sequence[TensorLike]) -> Trace:
         p = cls()
         top = p._blocks[0]
+        outer = recording.set(p)
         try:
             arguments = [Traced(p, p._input(f"tensor {i}", t)) for i, t in enumerate(tensors)]
-            restructure = p._set_outputs(fn(p, *arguments))
+            returned = p._set_outputs(fn(p, *arguments))
         finally:
             p._blocks = []
-        return Trace(top, p._inputs, p._residents, p._writes, restructure)
+            recording.reset(outer)
+        return Trace(top, p._inputs, p._residents, p._writes, returned)
 
     def __getitem__(self, name: str) -> Traced:
         """A session's named tensor, as it stands at this step."""
@@ -118,12 +136,11 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         block = program_pb2.Program(parameters=[next(self._names) for _ in xs])
         self._blocks.append(block)
         try:
-            restructure = self._set_outputs(body(*(Traced(self, n) for n in block.parameters)))
+            returned = self._set_outputs(body(*(Traced(self, n) for n in block.parameters)))
         finally:
             self._blocks.pop()
-        return restructure(
-            self._add_step("map", {"body": block, "xs": operands}, len(block.outputs))
-        )
+        stacks = self._add_step("map", {"body": block, "xs": operands}, len(block.outputs))
+        return refilled(returned, iter(stacks))
 
     def _add_step(self, operator: str, fields: dict[str, Any], results: int) -> list[Traced]:
         names = [next(self._names) for _ in range(results)]
@@ -131,13 +148,11 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         self._writes |= operator in _WRITES and "name" in fields
         return [Traced(self, name) for name in names]
 
-    def _set_outputs(self, returned: Any) -> Callable[[Sequence[Any]], Any]:
-        several = isinstance(returned, tuple | list)
-        values = returned if several else () if returned is None else (returned,)
-        self._blocks[-1].outputs.extend([self._variable("an output", value) for value in values])
-        if several:
-            return list if isinstance(returned, list) else tuple
-        return lambda outputs: outputs[0] if outputs else None
+    def _set_outputs(self, returned: Any) -> Any:
+        """Gives the arrangement of `returned`, without its tensors."""
+        names = [self._variable("an output", value) for value in leaves(returned)]
+        self._blocks[-1].outputs.extend(names)
+        return refilled(returned, iter(names))
 
     def _operand(self, argument: str, value: TensorLike) -> Any:
         if isinstance(value, Handle):  # Looked up at its step, so that it sees earlier writes.
@@ -158,9 +173,12 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
             return self[value._resident.name]._variable
         if not isinstance(value, np.ndarray):
             return self._input(argument, value)
-        if id(value) not in self._captured:  # An array travels once, however many steps use it.
-            self._captured[id(value)] = (value, self._input(argument, value))
-        return self._captured[id(value)][1]
+        # An array travels once, however many steps use it, unless it was changed between them.
+        _, sent, name = self._captured.get(id(value), (value, value, ""))
+        if not name or (sent is not value and sent.tobytes() != value.tobytes()):
+            name = self._input(argument, value)
+            self._captured[id(value)] = (value, cast(Input, self._inputs[-1]).array, name)
+        return name
 
     def _input(self, argument: str, value: TensorLike) -> str:
         top = self._open_blocks()[0]
@@ -170,7 +188,10 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
             self._inputs.append(value._resident.name)
             self._residents.append(value._resident)
         else:
-            self._inputs.append(as_array(argument, value))
+            array, weak = as_array(argument, value)
+            # The function may go on to reuse a small buffer. A large one costs too much to copy.
+            small = array.nbytes <= wire.INLINE_BYTES
+            self._inputs.append(Input(array.copy() if small else array, weak))
         top.parameters.append(name := next(self._names))
         return name
 
@@ -191,10 +212,6 @@ def _subscript(item: Subscript) -> dict[str, Any]:
     if isinstance(item, slice):
         bounds = {"start": item.start, "end": item.stop, "step": item.step}
         return {"slice": {name: value for name, value in bounds.items() if value is not None}}
-    return (
-        {"new_axis": True}
-        if item is None
-        else {"ellipsis": True}
-        if item is ...
-        else {"index": item}
-    )
+    if isinstance(item, int):
+        return {"index": item}
+    return {"new_axis": True} if item is None else {"ellipsis": True}

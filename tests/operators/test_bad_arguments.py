@@ -36,10 +36,10 @@ REFUSED = [
     ("where", (X > 0, X.astype("u1"), 300), "other is 300, which uint8 can't hold"),
     ("sub", (X > 0, X), "bool"),
     ("add", (X.astype("u2"), 1), "uint16"),
-    ("add", (X, "text"), "other is a str"),
-    ("add", (X, None), "other is a NoneType"),
+    ("add", (X, "text"), "other is of type str"),
+    ("add", (X, None), "other is of type NoneType"),
     ("add", (X, [[1], [1, 2]]), "other can't be read"),
-    ("add", (X, 2**64), "other is a.? int"),
+    ("add", (X, 2**64), "other is of type int"),
     ("add", (X.astype(complex), 1), "input is complex128"),
     ("add", (np.ma.masked_equal(X, 0), 1), "masked"),
     ("cumsum", (np.zeros((1,) * 17), 0), "input has 17 dimensions"),
@@ -64,7 +64,11 @@ def test_refused(k, operator, arguments, message):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"dim": 1.5}, "dim is a float"), ({"dim": 2**70}, "dim is out"), ({"dtype": "c8"}, "dtype")],
+    [
+        ({"dim": 1.5}, "dim is of type float"),
+        ({"dim": 2**70}, "dim is out"),
+        ({"dtype": "c8"}, "dtype"),
+    ],
 )
 def test_an_option_of_the_wrong_type(k, options, message):
     with pytest.raises(kw.InvalidArgument, match=message):

@@ -38,6 +38,11 @@ def test_several_inputs_and_outputs(k, rng):
             assert_same(actual, wanted)
 
 
+def test_a_list_of_rows_is_one_tensor(k):
+    for rows in ([np.arange(2), np.arange(2)], [[0, 1], [0, 1]], ((0, 1), (0, 1))):
+        assert k.map(lambda row: row + 1, rows).tolist() == [[1, 2], [1, 2]]
+
+
 def test_nested_maps_capture_from_every_level(k, rng):
     xs, ys = rng.integers(0, 9, (40, 300, 200)), rng.integers(0, 9, (3, 200))
 

@@ -1,3 +1,4 @@
+import collections
 import contextlib
 
 import grpc
@@ -208,3 +209,29 @@ def test_a_repeated_program_follows_its_inputs(k, rng):
         for fill, fits in [(200, True), (300, False)]:
             with contextlib.nullcontext() if fits else pytest.raises(kw.InvalidArgument):
                 runner.run(lambda p, x, fill: p.where(x > 0, x, fill), np.zeros(2, "u1"), fill)
+
+
+def test_a_handle_in_a_traced_function_sees_the_program_s_writes(s):
+    table = s.put([[1]], "t")
+    _, last, total = s.run(lambda p: (p.copy_index("t", [7]), table[-1], s.cumsum(table.T, 1)))
+    assert (last.tolist(), total.tolist()) == ([7], [[1, 8]])
+
+
+def test_a_buffer_may_be_reused_while_tracing(k):
+    def program(p, x):
+        sums, array, tensor = [], np.zeros(1, np.int64), torch.zeros(1, dtype=torch.int64)
+        for _ in range(3):
+            sums.append(x + array + tensor)
+            array += 1
+            tensor += 10
+        return sums
+
+    assert [y.item() for y in k.run(program, 0)] == [0, 11, 22]
+
+
+def test_outputs_may_nest(s):
+    Pair = collections.namedtuple("Pair", "best nothing")
+    for keep in (False, True):
+        out = s.run(lambda p, x: {"pair": Pair(p.topk(x, 1), None), "x": [x]}, [1, 5], keep=keep)
+        assert [t.item() for t in out["pair"].best] == [5, 1]
+        assert (out["pair"].nothing, out["x"][0].shape) == (None, (2,))

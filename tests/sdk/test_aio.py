@@ -28,6 +28,7 @@ def test_operators_sessions_and_programs(server):
                 assert_same(await product.numpy(), X @ np.vstack([X, X]).T)
                 _, ids = await s.run(lambda p, t: p.topk(t[:, 0], 2), table, keep=True)
                 assert (await ids.numpy()).tolist() == [2, 5]
+                assert (await s.run(lambda p, q: q @ table.T, X)).shape == (3, 6)
                 await s.drop("table")
                 with pytest.raises(kw.NotFound):
                     await table.numpy()

@@ -65,6 +65,7 @@ def test_python_values_adapt_to_the_rows(s):
     s.accumulator("bytes", (2,), "uint8")
     s.accumulator("doubles", (), np.float64)
     s.copy_index("bytes", [1, 255.0])
+    assert s.extend("bytes", []) == 1
     s.copy_index("doubles", 0.1)
     s.extend("doubles", [1, 2])
     s.copy_index("fresh", [0.5])

@@ -162,6 +162,14 @@ class Drafts:
     def extend(self, name: str, value: View) -> View:
         if not value.shape:
             raise InvalidArgument("value has rank 0; it must hold rows along its first dimension")
+        if (
+            value.shape == (0,)
+            and value.storage.literal is not None
+            and (draft := self._draft(name))
+        ):
+            value = contiguous(
+                value.storage, value.dtype, (0, *draft.shape[1:])
+            )  # `[]` fits any rows.
         return self._write(name, value, None)
 
     def drop(self, name: str) -> tuple[()]:
@@ -183,7 +191,8 @@ class Drafts:
         start = length if index is None else index
         if draft.max_rows is not None and start + count > draft.max_rows:
             raise InvalidArgument(
-                f"index {start + count - 1} is past {show_name(name)}'s max_rows ({draft.max_rows})"
+                f"index {start + count - 1} is past the max_rows ({draft.max_rows}) of "
+                f"{show_name(name)}"
             )
         plan.device = slot.device
         rows = plan.cast(rows, slot.dtype)
