@@ -95,14 +95,19 @@ Choice choose(const Product& product, const Packing& packing) {
   const int64_t lanes = kVectorBytes / packing.sum_size;
   const double m = product.rows(), k = product.depth(), n = product.columns();
   if (m * k * n <= 1000 && m * k + k * n + m * n <= 300) return {tiny_method, false};
-  if (m >= 64 && k <= lanes && n < lanes) return {tall_method, false};
   for (const bool transposes : {m > n, m <= n}) {
     const auto [a, b, c] = transposes ? product.transposed() : product;
-    if (a.rows > kFewRows || b.rows < 2 * lanes) continue;
-    if (b.row_step == packing.item_size) return {dot_method, transposes};
-    if (b.column_step == packing.item_size && b.columns >= 2 * lanes) {
+    const bool has_columns = b.row_step == packing.item_size;
+    const bool has_rows = b.column_step == packing.item_size && b.columns >= 2 * lanes;
+    if (a.rows <= kFewRows && has_rows && b.rows > 1 &&
+        (k >= 2 * lanes || b.columns >= 64 * lanes)) {
       return {scaled_rows_method, transposes};
     }
+    // Seen the other way round, the columns of `b` are the many short rows.
+    if (a.rows < lanes && b.columns >= 64 && k < 4 * lanes && a.rows * k <= 100) {
+      return {tall_method, !transposes};
+    }
+    if (a.rows <= kFewRows && has_columns && k >= 2 * lanes) return {dot_method, transposes};
   }
   return {blocked_method, cycles_when_blocked(product.transposed(), packing) <
                               cycles_when_blocked(product, packing)};

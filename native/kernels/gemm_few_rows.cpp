@@ -37,7 +37,7 @@ KW_INLINE void add_scaled_group(const Matrix& a, const Matrix& b, int64_t first,
 #pragma GCC unroll 8
     for (int p = 0; p < kDepth; ++p) {
       const std::byte* source = b.at(first + p, 0) + j * sizeof(T);
-      prefetch(source, ahead, 1);
+      if (ahead != 0) prefetch(source, ahead, 1);
       const V factors = load_lanes<V, T>(source, lanes);
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) totals[i] = fma(scales[i][p], factors, totals[i]);
@@ -56,12 +56,16 @@ KW_INLINE void add_scaled_group(const Matrix& a, const Matrix& b, int64_t first,
 template <class T, int kRows>
 void add_scaled_rows(const Matrix a, const Matrix b, std::byte* sums) {
   constexpr int kDepth = kRows == 1 ? 8 : 4;  // The scales of a group stay in registers.
-  const int64_t ahead =
-      round_up(ceil_div(kPrefetchBytes, b.columns * sizeof(T)), kDepth) * b.row_step;
+  // The processor follows long rows better by itself.
+  const int64_t row_bytes = b.columns * sizeof(T);
+  const int64_t ahead = row_bytes >= kPrefetchBytes / 2
+                            ? 0
+                            : round_up(kPrefetchBytes / row_bytes, kDepth) * b.row_step;
   int64_t p = 0;
   for (; p + kDepth <= b.rows; p += kDepth) {
     add_scaled_group<T, kRows, kDepth>(a, b, p, ahead, sums);
   }
+  for (; kDepth > 4 && p + 4 <= b.rows; p += 4) add_scaled_group<T, kRows, 4>(a, b, p, ahead, sums);
   for (; p < b.rows; ++p) {
     add_scaled_group<T, kRows, 1>(a, b, p, ahead, sums);
   }

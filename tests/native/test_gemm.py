@@ -29,6 +29,8 @@ SHAPES = {
     "tall": (2, 1100, 3, 3),
     "tall, with edges": (1, 700, 7, 5),
     "wide and shallow": (2, 7, 2, 4200),
+    "wide, with a tiny a": (2, 3, 13, 450),
+    "one shallow row": (2, 1, 13, 2100),
     "one row": (3, 1, 131, 2100),
     "few rows": (2, 3, 2077, 45),
     "one column": (2, 301, 70, 1),
