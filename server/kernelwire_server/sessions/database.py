@@ -13,6 +13,7 @@ from kernelwire_server.sessions.wal import loses_commits
 FILE_NAME = "sessions.db"
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x4B574952  # "KWIR"
+_MAGIC = b"SQLite format 3\0"
 
 _SCHEMA = f"""
 BEGIN;
@@ -103,8 +104,11 @@ def _create(path: Path) -> None:
 def _find_damage(path: Path) -> str | None:
     """Reads the whole store, and changes no file."""
     log = _log_of(path)
-    if not path.exists() or not path.stat().st_size:  # SQLite would delete the log.
-        return "it is missing or empty"
+    if not path.exists():
+        return f"it is missing, and only {log.name} is left"
+    with path.open("rb") as file:  # Beside a log, SQLite might never look at this.
+        if file.read(len(_MAGIC)) != _MAGIC:
+            return "it is not a SQLite file"
     logged = log.exists() and log.stat().st_size > 0
     if logged and loses_commits(log):
         return f"{log.name} has a bad checksum"
