@@ -4,6 +4,7 @@ It prints a line for each piece of work: "ok", "refused", or what went wrong.
 """
 
 import contextlib
+import os
 import select
 import sys
 
@@ -99,11 +100,12 @@ def main(address: str, slot: int, seed: int) -> None:
         while not select.select([sys.stdin], [], [], 0.02)[0]:
             try:
                 work.step()
-                print("ok", flush=True)
+                outcome = "ok"
             except kw.ResourceExhausted:
-                print("refused", flush=True)
+                outcome = "refused"
             except Exception as error:
-                print(repr(error), flush=True)
+                outcome = repr(error)
+            os.write(1, f"{outcome}\n".encode())  # In one piece, as all clients share the file.
 
 
 if __name__ == "__main__":
