@@ -6,9 +6,10 @@ docs/performance.md describes the method, and `all --publish` refreshes its tabl
 import argparse
 import os
 import sys
+import time
 from pathlib import Path
 
-from timing import publish
+from timing import cpu_seconds_elsewhere, publish
 
 SECTIONS = {
     "rows": "the rows of workloads.json, with a verdict on each target (the default)",
@@ -62,11 +63,16 @@ def main() -> None:
     }
     all_met = True
     for name in ["machine", *(SECTIONS if arguments.section == "all" else [arguments.section])]:
+        started, elsewhere = time.perf_counter(), cpu_seconds_elsewhere()
         report = makers[name]()
-        print(report.markdown(), end="\n\n", flush=True)
+        text = report.markdown()
+        load = (cpu_seconds_elsewhere() - elsewhere) / (time.perf_counter() - started)
+        if report.targets and load > 0.1:
+            text += f"\n\nOther work took {load:.1f} CPUs during this run, which blurs its figures."
+        print(text, end="\n\n", flush=True)
         all_met &= all(target.met for target in report.targets)
         if arguments.publish:
-            publish(PAGE, name, report.markdown())
+            publish(PAGE, name, text)
     if arguments.check and not all_met:
         sys.exit("a target was missed")
 

@@ -1,5 +1,6 @@
 """What every benchmark shares: interleaved timing, Markdown tables and publishing them."""
 
+import os
 import re
 import statistics
 import time
@@ -50,6 +51,12 @@ def cpu_load(nap: float) -> float:
     before = time.process_time()
     time.sleep(nap)
     return (time.process_time() - before) / nap
+
+
+def cpu_seconds_elsewhere() -> float:
+    """The CPU time that other processes have used, and the hypervisor has withheld, since boot."""
+    user, nice, system, _, _, _, _, steal = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return (user + nice + system + steal) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
 def milliseconds(duration: float) -> str:
