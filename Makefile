@@ -115,8 +115,9 @@ $(STAMPS)/torch: $(STAMPS)/environment
 	$(BIN)/pip install torch==2.13.0
 	@touch $@
 
+# Once strict, it stays so, since a change of flags compiles everything again.
 $(STAMPS)/module: $(STAMPS)/build $(NATIVE)
-	$(call install-module,OFF)
+	$(call install-module,$(if $(wildcard $(STAMPS)/strict-module),ON,OFF))
 	@touch $@
 
 # For the tests, compiler warnings are errors.
