@@ -13,6 +13,9 @@ class Usage(NamedTuple):
     threads: int
     descriptors: int
 
+    def within(self, allowed: "Usage") -> bool:
+        return all(used <= most for used, most in zip(self, allowed, strict=True))
+
 
 def usage(pid: int) -> Usage:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()

@@ -1,6 +1,5 @@
 """Keeps a server under mixed load, kills clients on the way, and watches what the server holds."""
 
-import contextlib
 import random
 import subprocess
 import sys
@@ -27,6 +26,7 @@ _SETTLING_SECONDS = 90
 class Report:
     before: Usage
     after: Usage
+    allowed: Usage
     outcomes: Counter[str]
     clients_killed: int
     memory_in_use: int
@@ -35,10 +35,10 @@ class Report:
     @property
     def failures(self) -> list[str]:
         failures = [line for line in self.outcomes if line not in ("ok", "refused")]
-        if self.after.peak > self.before.resident + LIMIT + PEAK_ALLOWANCE:
-            failures.append(f"the process reached {self.after.peak // MIB} MiB")
-        if self.memory_in_use or not _is_back(self.before, self.after):
-            failures.append(f"{self.before} became {self.after}, with {self.memory_in_use} in use")
+        if not self.after.within(self.allowed):
+            failures.append(f"{self.after} is past {self.allowed}")
+        if self.memory_in_use:
+            failures.append(f"{self.memory_in_use} bytes are still in use")
         return failures + self.server_faults
 
 
@@ -56,8 +56,14 @@ def run(seconds: float, clients: int, seed: int) -> Report:
             command = [sys.executable, *arguments]
             return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=outcomes)
 
-        k.info()  # Loads the Vulkan driver, if there is one.
+        threads = k.info().threads  # Also loads the Vulkan driver, if there is one.
         before = usage(server.pid)
+        allowed = Usage(
+            before.resident + LEFTOVER_ALLOWANCE,
+            before.resident + LIMIT + PEAK_ALLOWANCE,
+            before.threads + threads - 1,  # The kernels' workers start with the first large call.
+            before.descriptors,
+        )
         running, killed = [start(slot) for slot in range(clients)], 0
         try:
             while not outcomes.tell() and running[0].poll() is None:
@@ -78,29 +84,15 @@ def run(seconds: float, clients: int, seed: int) -> Report:
         for session_id in k.sessions():
             if session_id.startswith(("gather", "durable")):
                 k.attach(session_id).delete()
-        _settle(server.pid, before, k)
+        _settle(server.pid, allowed, k)
         outcomes.seek(0)
         counts = Counter(outcomes.read().splitlines())
         counts.update(f"a client exited with {code}" for code in exit_codes if code)
-        after = usage(server.pid)
-        return Report(
-            before, after, counts, killed, k.info().memory_in_use, faults_in(server.log())
-        )
+        after, in_use = usage(server.pid), k.info().memory_in_use
+        return Report(before, after, allowed, counts, killed, in_use, faults_in(server.log()))
 
 
-def _settle(pid: int, before: Usage, k: kw.Client) -> None:
+def _settle(pid: int, allowed: Usage, k: kw.Client) -> None:
     deadline = time.monotonic() + _SETTLING_SECONDS
-    with contextlib.suppress(FileNotFoundError):
-        while time.monotonic() < deadline:
-            if _is_back(before, usage(pid)) and not k.sessions():
-                return
-            time.sleep(1)
-
-
-def _is_back(before: Usage, after: Usage) -> bool:
-    # The kernels' threads start with the first large call, and stay.
-    return (
-        after.resident <= before.resident + LEFTOVER_ALLOWANCE
-        and after.threads <= before.threads
-        and after.descriptors <= before.descriptors
-    )
+    while time.monotonic() < deadline and not (usage(pid).within(allowed) and not k.sessions()):
+        time.sleep(1)
