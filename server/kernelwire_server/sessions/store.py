@@ -3,6 +3,7 @@
 import base64
 import collections
 import contextlib
+import itertools
 import json
 import os
 import sqlite3
@@ -10,7 +11,7 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ from kernelwire_server.sessions.records import (
 # Part of the format. A write replaces whole pages; bytes that no page covers are zeros.
 PAGE_BYTES = 16 << 10
 _PAGES_PER_READ = 256
+_ROWS_PER_STATEMENT = 16
 _GROWTH_BYTES = 256 << 10
 
 
@@ -127,16 +129,8 @@ class Store:
 
     def _commit_together(self, commits: list[Commit]) -> None:
         forgotten = [self._forgotten.popleft() for _ in range(len(self._forgotten))]
-
-        def write() -> None:
-            self._database.executemany(
-                "DELETE FROM receipts WHERE session = ? AND request_id = ?", forgotten
-            )
-            for commit in commits:
-                _write(self._database, commit)
-
         try:
-            self._transact(write)
+            self._transact(lambda: _write(self._database, commits, forgotten))
         except Error:
             self._forgotten.extend(forgotten)
             raise
@@ -178,7 +172,33 @@ class Store:
                 raise
 
 
-def _write(database: sqlite3.Connection, commit: Commit) -> None:
+def _write(
+    database: sqlite3.Connection, commits: list[Commit], forgotten: list[tuple[int, str]]
+) -> None:
+    key = "(session = ? AND request_id = ?)"
+    _execute_for(database, "DELETE FROM receipts WHERE", key, " OR ", forgotten)
+    pages = (page for commit in commits for page in _write_tensors(database, commit))
+    _execute_for(database, "REPLACE INTO pages VALUES", "(?, ?, ?, ?)", ", ", pages)
+    receipts = (
+        (commit.session.incarnation, request_id, *_receipt_to(receipt))
+        for commit in commits
+        for request_id, receipt in commit.receipts.items()
+    )
+    _execute_for(database, "REPLACE INTO receipts VALUES", "(?, ?, ?, ?, ?)", ", ", receipts)
+
+
+def _execute_for(
+    database: sqlite3.Connection, start: str, term: str, joint: str, rows: Iterable[Sequence[Any]]
+) -> None:
+    """Many rows to a statement: `executemany` waits for the interpreter's lock twice a row."""
+    rows = iter(rows)
+    while batch := list(itertools.islice(rows, _ROWS_PER_STATEMENT)):
+        values = [value for row in batch for value in row]
+        database.execute(f"{start} {joint.join([term] * len(batch))}", values)
+
+
+def _write_tensors(database: sqlite3.Connection, commit: Commit) -> Iterator[Sequence[Any]]:
+    """Writes each tensor's row, and yields the rows of its changed pages."""
     session = commit.session.incarnation
     for name, named in commit.tensors.items():
         change = commit.changes[name]
@@ -191,15 +211,8 @@ def _write(database: sqlite3.Connection, commit: Commit) -> None:
                 "DO UPDATE SET crc = excluded.crc, spec = excluded.spec RETURNING key",
                 (session, name, *_checksummed(_spec_to(named.spec))),
             )
-            pages = _changed_pages(named, change, commit.devices)
-            database.executemany(
-                "REPLACE INTO pages VALUES (?, ?, ?, ?)",
-                ((key, page, zlib.crc32(data), data) for page, data in pages),
-            )
-    database.executemany(
-        "REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)",
-        [(session, request, *_receipt_to(receipt)) for request, receipt in commit.receipts.items()],
-    )
+            for page, data in _changed_pages(named, change, commit.devices):
+                yield key, page, zlib.crc32(data), data
 
 
 def _changed_pages(
