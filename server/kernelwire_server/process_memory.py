@@ -11,11 +11,8 @@ import os
 import platform
 from collections.abc import Callable
 
-from kernelwire_server.devices.catalog import Devices
-
 # Room for threads, Python's objects and a message of the largest size, with its copy.
 _HEADROOM_BYTES = 192 << 20
-_VULKAN_DRIVER_BYTES = 128 << 20
 # This far below the ceiling, what is merely unreleased goes first, so that no call pays for it.
 _MARGIN_BYTES = 96 << 20
 _GROWTH_BYTES = 8 << 20
@@ -26,18 +23,15 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 class MemoryWatch:
     """Calls `shed` whenever the process grows while it is past its ceiling. For Linux."""
 
-    def __init__(self, devices: Devices, shed: Callable[[], None]) -> None:
-        self._devices = devices
+    def __init__(self, limit: int, shed: Callable[[], None]) -> None:
         self._shed = shed
         self._statm = os.open("/proc/self/statm", os.O_RDONLY)
         gc.freeze()  # Collections needn't walk the modules again.
         self._last_acted_at = self._resident_bytes()
-        self._ceiling = self._last_acted_at + devices.cpu.memory_limit + _HEADROOM_BYTES
+        self._ceiling = self._last_acted_at + limit + _HEADROOM_BYTES
 
     def check(self) -> None:
         resident, ceiling = self._resident_bytes(), self._ceiling
-        if vulkan := self._devices.opened_vulkan:  # Its memory may be the host's.
-            ceiling += _VULKAN_DRIVER_BYTES + vulkan.memory_in_use
         if resident > max(ceiling - _MARGIN_BYTES, self._last_acted_at + _GROWTH_BYTES):
             if resident > ceiling:
                 self._shed()

@@ -94,7 +94,9 @@ class Server:
 
         cpu = Cpu(config.threads or usable_cpus(), limits.memory_bytes)
         shutdown.callback(cpu.pool.trim)
-        self.devices = devices = Devices(cpu, parse_size("--gpu-memory-limit", config.gpu_memory_limit))
+        self.devices = devices = Devices(
+            cpu, parse_size("--gpu-memory-limit", config.gpu_memory_limit)
+        )
         shutdown.callback(devices.close)
         arenas = Arenas(cpu, limits.shared_memory_bytes)
         store = Store(Path(config.state_dir)) if config.state_dir else None
@@ -138,7 +140,7 @@ class Server:
             self._every(_SWEEP_SECONDS, sessions.sweep),
         ]
         if self._owns_process and sys.platform == "linux":
-            watch = MemoryWatch(devices, shed)
+            watch = MemoryWatch(limits.memory_bytes, shed)
             chores.append(self._every(_MEMORY_WATCH_SECONDS, watch.check))
             chores.append(self._every(_WARM_BUFFER_SECONDS, watch.release))
 
