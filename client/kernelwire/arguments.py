@@ -1,9 +1,10 @@
 """Checks the arguments that aren't tensors, as far as the wire needs. The server does the rest."""
 
 import operator
-from collections.abc import Iterable
 from types import EllipsisType
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from kernelwire.dtypes import Shape
 from kernelwire.errors import InvalidArgument, show_name
@@ -32,7 +33,7 @@ def bound(argument: str, value: Any) -> int | None:
 
 
 def integers(argument: str, values: Any) -> Shape:
-    items = values if isinstance(values, Iterable) else (values,)
+    items = values if np.iterable(values) else (values,)
     return tuple(integer(f"an item of {argument}", item) for item in items)
 
 
@@ -48,6 +49,11 @@ def text(argument: str, value: Any) -> str:
     except UnicodeEncodeError:
         raise InvalidArgument(f"{argument} {show_name(value)} is not valid Unicode") from None
     return value
+
+
+def texts(**arguments: Any) -> dict[str, Any]:
+    """Those that aren't None."""
+    return {name: text(name, value) for name, value in arguments.items() if value is not None}
 
 
 def _subscript(item: Any) -> Subscript:

@@ -69,7 +69,15 @@ def _convert(value: Any) -> Array:
         raise ValueError("it has masked elements; fill them first")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
-    return np.asarray(value)
+    array = np.asarray(value)
+    if array.dtype == np.float64 and _is_literal(value) and array.size and array.max() >= 2**63:
+        # NumPy rounds a list of integers to floats if only some need a uint64.
+        exact = np.asarray(value, object)
+        if all(isinstance(item, int) for item in exact.flat):
+            if array.min() < 0:
+                raise ValueError("no 64-bit dtype holds all its integers")
+            return exact.astype(np.uint64)
+    return array
 
 
 def _is_literal(value: Any) -> bool:

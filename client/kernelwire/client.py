@@ -72,12 +72,13 @@ class Client(Runner[Array, tuple[Array, Array]]):
         return self._run_trace(Program.trace(fn, tensors))
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
-        """An uninitialised array. Where shared memory is in use, the server reads it in place."""
+        """An uninitialised array. With shared memory, the server reads a large one in place."""
         shape, dtype = integers("shape", shape), as_dtype(dtype)
         if any(size < 0 for size in shape):
             raise InvalidArgument(f"shape is {list(shape)}; sizes can't be negative")
         nbytes = math.prod(shape) * dtype.itemsize
-        arena = self._connection.arena() if 0 < nbytes < 2**63 else None
+        # A small array travels inside the message, so a segment would gain it nothing.
+        arena = self._connection.arena() if wire.INLINE_BYTES < nbytes < 2**63 else None
         memory = arena.allocate(nbytes, None) if arena else None
         return np.empty(shape, dtype) if memory is None else memory.view(dtype).reshape(shape)
 

@@ -1,7 +1,9 @@
 """One client's way to a server: its channel, streams and shared memory."""
 
+import functools
 import os
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
@@ -12,7 +14,7 @@ from kernelwire.arguments import text
 from kernelwire.arrays import Input
 from kernelwire.channel import TlsOption, open_channel
 from kernelwire.dtypes import Array
-from kernelwire.errors import FailedPrecondition, InvalidArgument, Unavailable
+from kernelwire.errors import FailedPrecondition, InvalidArgument, ResourceExhausted, Unavailable
 from kernelwire.patience import Patience, check_timeout
 from kernelwire.stream import Stream, Streams
 from kernelwire.transfer import Transfer
@@ -104,7 +106,15 @@ class Connection:
         patience: Patience,
         progress: bool = False,
     ) -> tuple[RunResponse, list[Array]]:
-        return self._persist(patience, lambda: self._attempt(request, inputs, patience, progress))
+        attempt = functools.partial(self._attempt, request, inputs, patience, progress)
+        try:
+            return self._persist(patience, attempt)
+        except ResourceExhausted:
+            large = (v.array.nbytes > wire.INLINE_BYTES for v in inputs if isinstance(v, Input))
+            if not (self._arena and patience.attempts == 1 and any(large)):
+                raise
+        # The inputs' copies in shared memory counted against the limit. Streamed, they may fit.
+        return self._persist(patience, attempt)
 
     def arena(self) -> Arena | None:
         patience = self.patience()
@@ -161,6 +171,7 @@ class Connection:
             result, arrays = transfer.exchange(stream, header)
         except BaseException as error:
             stream.cancel()
+            traceback.clear_frames(error.__traceback__)  # They hold segments.
             if arena and wire.ARENA_GONE in str(error):
                 arena.close()
             raise

@@ -48,7 +48,7 @@ def as_dtype(spec: object) -> DType:
     try:
         if spec is not None:
             return BY_NAME[np.dtype(spec).name]  # type: ignore[call-overload]
-    except (TypeError, ValueError, KeyError):
+    except (TypeError, ValueError, KeyError, SyntaxError):
         pass
     raise InvalidArgument(
         f"dtype {show_name(str(spec))} is not supported; use one of {', '.join(BY_NAME)}"

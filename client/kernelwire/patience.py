@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 # Without a timeout, how long to wait for a server that has answered before to come back.
 _RESTART_SECONDS = 10
+# The server remembers a write for ten minutes, so a later retry could apply it again.
+_RETRY_SECONDS = 540
 _LONGEST_PAUSE_SECONDS = 0.25
 _TRANSPORT_CODES = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
 
@@ -26,6 +28,7 @@ class Interrupt:
 
     def __init__(self) -> None:
         self.fired = threading.Event()
+        self.made_at = time.monotonic()
         self._lock = threading.Lock()
         self._cancel: Callable[[], object] | None = None
 
@@ -67,8 +70,10 @@ class Patience:
 
     def __init__(self, default_timeout: float | None) -> None:
         (seconds,) = _timeouts.get() or (default_timeout,)
-        self.deadline = None if seconds is None else time.monotonic() + seconds
         self.interrupt = current_interrupt.get()
+        # An awaited call may have queued for a thread, and that time counts.
+        began = self.interrupt.made_at if self.interrupt else time.monotonic()
+        self.deadline = None if seconds is None else began + seconds
         self.attempts = 0
 
     def remaining(self) -> float | None:
@@ -76,7 +81,7 @@ class Patience:
 
     def persist(self, attempt: Callable[[], T], expect_server: bool) -> T:
         """Call `attempt` until the server is available. Writes carry ids that make this safe."""
-        give_up_at = self.deadline
+        give_up_at = self.deadline and min(self.deadline, time.monotonic() + _RETRY_SECONDS)
         while True:
             self._raise_if_interrupted()
             self.attempts += 1

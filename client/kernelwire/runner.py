@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,20 +26,19 @@ class Runner(Operators[One, Two]):
         ]
         if len(inputs) == len(operands) and "subscripts" not in options:  # Slices have no hash.
             template = _template(operator, tuple(operands), results, tuple(options.items()))
-            return self._run_trace(Trace(template.program, inputs, *template[2:]))
-        return self._record(
-            operands.values(), lambda p: p._apply(operator, operands, results, **options)
+            return self._run_trace(Trace(template.program, inputs, [], False, template.returned))
+        # Inside a traced function, an operator on a traced or resident tensor is one of its steps.
+        program = recording.get()
+        if program and any(isinstance(value, Traced | Handle) for value in operands.values()):
+            return program._apply(operator, operands, results, **options)
+        return self._run_trace(
+            Program.trace(lambda p: p._apply(operator, operands, results, **options), ())
         )
 
     def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
-        return self._record(xs, lambda p: p._map(body, xs))
-
-    def _record(self, operands: Iterable[TensorLike], step: Callable[[Program], Any]) -> Any:
-        # Inside a traced function, an operator on a traced or resident tensor is one of its steps.
-        program = recording.get()
-        if program and any(isinstance(operand, Traced | Handle) for operand in operands):
-            return step(program)
-        return self._run_trace(Program.trace(step, ()))
+        if program := recording.get():
+            return program._map(body, xs)
+        return self._run_trace(Program.trace(lambda p: p._map(body, xs), ()))
 
 
 @functools.lru_cache(256)

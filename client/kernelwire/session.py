@@ -3,17 +3,17 @@
 import contextlib
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from kernelwire import wire
-from kernelwire.arguments import integers, optional_integer, text
+from kernelwire.arguments import integers, optional_integer, text, texts
 from kernelwire.dtypes import Array, DType, Shape, as_dtype
-from kernelwire.errors import Error, NotFound
+from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.link import Link, Resident
 from kernelwire.operators import DTypeLike, TensorLike
 from kernelwire.runner import Runner
 from kernelwire.syntax import TensorSyntax
-from kernelwire.tracing import Handle, Program, Trace
+from kernelwire.tracing import Handle, Program, Trace, recording
 from kernelwire.v1.sessions_pb2 import DeleteRequest
 
 
@@ -105,8 +105,9 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
     def __getitem__(self, name: str) -> RemoteTensor:
         return RemoteTensor(self, Resident(self._link, text("name", name)))
 
-    def __setitem__(self, name: str, value: TensorLike) -> None:
-        self.put(value, text("name", name))
+    def __setitem__(self, name: str, value: TensorLike) -> NoReturn:
+        # `s[name] += 1` would look atomic, and be two calls.
+        raise InvalidArgument("store a tensor with put(value, name), or with p.put in a program")
 
     def __delitem__(self, name: str) -> None:
         self.drop(name)
@@ -133,8 +134,7 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
         With a name, it replaces what was there and stays until it is dropped. Without one, it is
         freed with its handle. On Vulkan, `storage` may be "texture".
         """
-        options = {"name": name, "device": device, "storage": storage}
-        options = {key: text(key, option) for key, option in options.items() if option is not None}
+        options = texts(name=name, device=device, storage=storage)
         kept: RemoteTensor = self._run(
             lambda p: p._apply("put", {"value": value}, int(name is None), **options),
             keep=True,
@@ -202,6 +202,11 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
         return self._run_trace(Program.trace(fn, ()), keep, progress)
 
     def _run_trace(self, trace: Trace, keep: bool = True, progress: bool = False) -> Any:
+        if trace.writes and recording.get():
+            raise InvalidArgument(
+                "a session was written to inside a traced function, where the write would not be "
+                "part of the program; use p.put, p.copy_index or p.extend"
+            )
         outputs = self._link.run(trace, keep, progress)
         return trace.restructure(
             [RemoteTensor(self, out) if isinstance(out, Resident) else out for out in outputs]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 import numpy as np
 
 from kernelwire import wire
-from kernelwire.arguments import Subscript, optional_integer, text
+from kernelwire.arguments import Subscript, optional_integer, text, texts
 from kernelwire.arrays import Input, as_array
 from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
@@ -20,7 +20,7 @@ from kernelwire.v1 import program_pb2
 if TYPE_CHECKING:
     from kernelwire.link import Resident
 
-_WRITES = ("put", "copy_index", "extend", "accumulator", "drop")
+_SAMPLES = 64
 
 
 class Handle:
@@ -77,6 +77,7 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         """The top level, then each open `map` body. Empty once the trace is over."""
         self._inputs: list[Input | str] = []
         self._captured: dict[int, tuple[Array, Array, str]] = {}
+        self._samples: list[tuple[Array, bytes]] = []
         self._residents: list[Resident] = []
         self._names = (f"v{number}" for number in itertools.count())
         self._writes = False
@@ -92,6 +93,11 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         finally:
             p._blocks = []
             recording.reset(outer)
+        if any(_sample(array) != sample for array, sample in p._samples):
+            raise InvalidArgument(
+                "the function changed a large array after using it, and the array is read only "
+                "when the call is sent; give each step a copy"
+            )
         return Trace(top, p._inputs, p._residents, p._writes, returned)
 
     def __getitem__(self, name: str) -> Traced:
@@ -111,9 +117,8 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         self, value: TensorLike, name: str, device: str | None = None, storage: str | None = None
     ) -> None:
         """As `Session.put`."""
-        self._apply(
-            "put", {"value": value}, 0, name=text("name", name), device=device, storage=storage
-        )
+        options = texts(device=device, storage=storage)
+        self._apply("put", {"value": value}, 0, name=text("name", name), **options)
 
     def _apply(
         self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
@@ -145,7 +150,7 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
     def _add_step(self, operator: str, fields: dict[str, Any], results: int) -> list[Traced]:
         names = [next(self._names) for _ in range(results)]
         self._open_blocks()[-1].steps.add(results=names, **{operator: fields})
-        self._writes |= operator in _WRITES and "name" in fields
+        self._writes |= wire.writes(operator, fields)
         return [Traced(self, name) for name in names]
 
     def _set_outputs(self, returned: Any) -> Any:
@@ -190,8 +195,11 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         else:
             array, weak = as_array(argument, value)
             # The function may go on to reuse a small buffer. A large one costs too much to copy.
-            small = array.nbytes <= wire.INLINE_BYTES
-            self._inputs.append(Input(array.copy() if small else array, weak))
+            if array.nbytes <= wire.INLINE_BYTES:
+                array = array.copy()
+            else:
+                self._samples.append((array, _sample(array)))
+            self._inputs.append(Input(array, weak))
         top.parameters.append(name := next(self._names))
         return name
 
@@ -199,6 +207,10 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         if not self._blocks:
             raise _outside("an operand")
         return self._blocks
+
+
+def _sample(array: Array) -> bytes:
+    return bytes(array.flat[:: array.size // _SAMPLES | 1].tobytes())
 
 
 def _outside(argument: str) -> InvalidArgument:

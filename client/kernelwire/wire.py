@@ -3,6 +3,7 @@
 import functools
 import string
 import urllib.parse
+from collections.abc import Container
 
 import numpy as np
 
@@ -39,6 +40,11 @@ _CHUNK_TAG = 15 << 3 | 2  # Field 15, length-delimited, in both Exchange message
 @functools.lru_cache(1024)
 def session_header(session_id: str) -> str:
     return urllib.parse.quote(session_id, safe=string.punctuation.replace("%", ""))
+
+
+def writes(operator: str, fields: Container[str]) -> bool:
+    """Whether a step changes its session. A `put` without a name only places a tensor."""
+    return operator in ("put", "copy_index", "extend", "accumulator", "drop") and "name" in fields
 
 
 def socket_address(name: str) -> str:

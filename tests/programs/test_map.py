@@ -63,6 +63,13 @@ def test_nested_maps_capture_from_every_level(k, rng):
     assert_same(products, np.einsum("brc,yc->byr", xs, ys))
 
 
+def test_maps_nest_without_a_builder(k):
+    xs, ys = np.arange(2), np.arange(3)
+    for runner in (k, local):
+        products = runner.map(lambda x, runner=runner: runner.map(lambda y: x * y, ys), xs)
+        assert_same(products, np.outer(xs, ys))
+
+
 def test_zero_rows_keep_the_body_s_shape_and_dtype(k):
     assert_same(
         k.map(lambda row: row.cumsum(0)[1:], np.zeros((0, 4), bool)), np.zeros((0, 3), "i8")

@@ -235,3 +235,36 @@ def test_outputs_may_nest(s):
         out = s.run(lambda p, x: {"pair": Pair(p.topk(x, 1), None), "x": [x]}, [1, 5], keep=keep)
         assert [t.item() for t in out["pair"].best] == [5, 1]
         assert (out["pair"].nothing, out["x"][0].shape) == (None, (2,))
+
+
+def test_reusing_a_large_buffer_while_tracing_is_refused(s):
+    def program(p):
+        row = np.zeros(MIB)
+        for i in range(3):
+            row[:] = i
+            p.copy_index("t", row)
+
+    with pytest.raises(kw.InvalidArgument, match="changed a large array"):
+        s.run(program)
+    assert s.names() == []
+
+
+def test_a_write_can_t_bypass_the_program(s):
+    with pytest.raises(kw.InvalidArgument, match=r"use p\.put"):
+        s.run(lambda p: s.copy_index("t", 1))
+    assert s.names() == []
+
+
+def test_a_kept_result_is_never_replaced(server, s):
+    program = {"parameters": ["x"], "outputs": ["x"]}
+    first, second = (
+        RunRequest(
+            session=s.id, program=program, inputs=[{"dtype": "INT32", "ints": [n]}], keep=["r"]
+        )
+        for n in (1, 2)
+    )
+    with grpc.insecure_channel(server.address) as channel:
+        KernelsStub(channel).Run(first)
+        with refused("INVALID_ARGUMENT", "a result already"):
+            KernelsStub(channel).Run(second)
+    assert s["r"].item() == 1

@@ -30,6 +30,7 @@ def ops(request, k):
         (list(X.astype("f8")), X.astype("f8")),
         ([[1, 2]], np.array([[1, 2]])),
         ([True, False], np.array([True, False])),
+        ([1, 2**63 + 1], np.array([1, 2**63 + 1], np.uint64)),
         ([], np.zeros(0, "f4")),
         (range(3), np.arange(3)),
         (2.5, np.array(2.5, "f4")),

@@ -2,11 +2,15 @@
 
 import subprocess
 import sys
+import time
 
+import grpc
 import numpy as np
 import pytest
 
 import kernelwire as kw
+from kernelwire.v1.kernels_pb2_grpc import KernelsStub
+from kernelwire.v1.program_pb2 import RunRequest
 from support.processes import eventually
 
 MIB = 1 << 20
@@ -109,6 +113,27 @@ def test_a_kept_window_does_not_hold_its_tensor(counted):
         del s["t"]
         eventually(lambda: counted.info().memory_in_use < MIB)
         assert window.numpy().tolist() == [4 * MIB - 2, 4 * MIB - 1]
+
+
+def test_a_kept_view_does_not_hold_later_growth(counted):
+    with counted.session() as s:
+        view = s.put(np.ones((1, 1024)), "t").T
+        s.copy_index("t", np.ones(1024), 10_000)
+        del s["t"]
+        eventually(lambda: counted.info().memory_in_use < MIB)
+        assert view.shape == (1024, 1)
+
+
+def test_a_new_result_restarts_its_holder_s_grace(server, s):
+    program, value = {"parameters": ["x"], "outputs": ["x"]}, {"dtype": "INT32", "ints": [1]}
+    with grpc.insecure_channel(server.address) as channel:
+        for name in "abcd":  # Six seconds in all, with no Hold stream.
+            time.sleep(0 if name == "a" else 2)
+            request = RunRequest(
+                session=s.id, program=program, inputs=[value], keep=[name], holder="h"
+            )
+            KernelsStub(channel).Run(request)
+    assert [s[name].item() for name in "abcd"] == [1] * 4
 
 
 def test_a_full_server_still_drops_and_deletes(counted):

@@ -87,6 +87,13 @@ def test_free_segments_give_way_to_other_work(counted, small_server):
         assert s.copy_index("t", np.uint8(1), 240 * MIB) == 240 * MIB
 
 
+@pytest.mark.parametrize(("resident", "added"), [(0, 245), (180, 50)], ids=["ring", "staged"])
+def test_a_tensor_that_fits_only_when_streamed_is_streamed(counted, small_server, resident, added):
+    with kw.connect(small_server.address) as k, k.session() as s:
+        s.copy_index("resident", np.uint8(0), resident * MIB)
+        assert s.put(np.ones(added * MIB, np.uint8), "t")[-1].item() == 1
+
+
 def test_a_killed_client_s_segments_are_let_go(counted, small_server):
     script = (
         "import sys, kernelwire\n"

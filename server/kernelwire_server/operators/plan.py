@@ -24,7 +24,7 @@ class Origin(enum.Enum):
     OWN = enum.auto()
     """The plan's, so it can become an output or a named tensor without a copy."""
     BORROWED = enum.auto()
-    """The caller's, for the length of the call."""
+    """Spoken for: an input that the caller lends, a loop's row, or an output already."""
     RESIDENT = enum.auto()
     """A session's."""
 

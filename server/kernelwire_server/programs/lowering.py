@@ -39,6 +39,7 @@ class Lowering:
         self.plan = plan
         self.state = state
         self._variables: dict[str, View] = {}
+        self._names_on: dict[Slot, list[str]] = {}
         self._last_reader: dict[str, int] = {}
         self._position = 0
 
@@ -71,10 +72,9 @@ class Lowering:
 
     def detach(self, slot: Slot) -> None:
         """Copy the windows on `slot` that later steps read, since it is about to be overwritten."""
-        for name, view in list(self._variables.items()):
-            if self._last_reader.get(name, -1) <= self._position:
-                del self._variables[name]
-            elif view.storage is slot:
+        for name in self._names_on.pop(slot, ()):
+            view = self._variables.get(name)
+            if view and view.storage is slot and self._last_reader.get(name, -1) > self._position:
                 self._variables[name] = self.plan.copy(view)
 
     def _block(self, program: Program, inputs: Sequence[View], outer: str | None) -> list[View]:
@@ -168,6 +168,7 @@ class Lowering:
             if name in self._variables:
                 raise InvalidArgument(f"variable {show_name(name)} is defined twice")
             self._variables[name] = view
+            self._names_on.setdefault(view.storage, []).append(name)
 
 
 _MAP = Operator.of(Lowering._map)

@@ -44,7 +44,11 @@ def _on_host(plan: Plan, view: View, storage: Any) -> View:
 def for_session(plan: Plan, view: View) -> View:
     """A view that can outlive the call. A window is copied, so as to hold no more than itself."""
     slot = view.storage
-    if slot.origin is not Origin.BORROWED and view.nbytes == slot.nbytes:
+    # A small named tensor may grow large, and a view would then hold all of it.
+    viewable = slot.origin is Origin.OWN or (
+        slot.origin is Origin.RESIDENT and view.nbytes >= _IN_PLACE_BYTES
+    )
+    if viewable and view.nbytes == slot.nbytes:
         return view
     return plan.copy(view)
 

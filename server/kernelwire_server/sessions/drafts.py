@@ -71,10 +71,6 @@ class Drafts:
         self._plan = plan
         self._pin_makers: dict[Slot, Callable[[], Pin | None]] = {}
 
-    @staticmethod
-    def writes(operator: str) -> bool:
-        return operator in _STEPS and operator != "get"
-
     def lower(self, program: Program, inputs: Sequence[Operand]) -> list[View]:
         lowering = Lowering(self._plan, self)
         self._detach = lowering.detach

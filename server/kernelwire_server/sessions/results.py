@@ -43,7 +43,9 @@ class Results:
         with self._lock:
             self._results[result.spec.name] = result
             if result.holder:
-                self._holders.setdefault(result.holder, _Holder()).names.add(result.spec.name)
+                holder = self._holders.setdefault(result.holder, _Holder())
+                holder.names.add(result.spec.name)
+                holder.unheld_since = time.monotonic()  # Its stream may open only after the reply.
 
     def release(self, names: Iterable[str]) -> None:
         with self._lock:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kernelwire.errors import DataLoss, FailedPrecondition, InvalidArgument, show_bytes, show_name
+from kernelwire.wire import writes
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import raise_if_stopped
@@ -51,7 +52,7 @@ class Call:
 
     @property
     def writes(self) -> bool:
-        return any(Drafts.writes(step.operator) for step in self.program.steps)
+        return any(writes(step.operator, step.arguments) for step in self.program.steps)
 
 
 def transact(session: Session, calls: list[Call]) -> None:
@@ -148,6 +149,10 @@ class _Transaction:
             check_name("a name in keep", name)
             if drafts.exists(name):
                 raise InvalidArgument(f"keep has {show_name(name)}, which is a named tensor")
+            results = self._session.results
+            # A holder repeats a name only in a retry, and has seen no earlier result under it.
+            if name in results and not (call.holder and results.get(name).holder == call.holder):
+                raise InvalidArgument(f"keep has {show_name(name)}, which is a result already")
         if call.holder:
             check_name("holder", call.holder)
         self._session.check_room(outputs + drafts.added_names)
