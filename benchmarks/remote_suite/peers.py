@@ -11,7 +11,6 @@ from pyarrow import flight
 from kernelwire.v1.tensor_pb2 import Tensor
 
 _UNLIMITED = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-# Flight moved 64 MiB fastest in batches of this size, of those from 256 KiB to 64 MiB.
 _FLIGHT_BATCH_BYTES = 2 << 20
 
 
