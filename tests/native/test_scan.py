@@ -100,3 +100,8 @@ def test_sums_are_wider_than_their_terms():
 
 def test_the_cast_comes_before_the_sum():
     assert scan(np.float32([0.6, 0.6, -1.7]), -1, dtypes.INT32).tolist() == [0, 0, -1]
+
+
+@each("shape", [(1, 2_100_003, 1), (33_001, 64, 1), (1, 700_001, 3), (1, 777, 2707)])
+def test_outputs_large_enough_to_stream(shape):
+    check(random_values(seeded(shape), shape, FLOAT32), -2, FLOAT32)

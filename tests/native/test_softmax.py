@@ -87,3 +87,8 @@ def test_nan_and_infinities(shape, dtype):
 def test_the_exponential_over_its_whole_range(dtype):
     gaps = np.linspace(0, 110 if dtype == FLOAT32 else 750, 50_001)
     check(np.stack([np.zeros_like(gaps), -gaps], 1).astype(dtype), -1)
+
+
+@each("shape", [(4099, 517, 1), (15, 150_001, 1)])
+def test_outputs_large_enough_to_stream(shape):
+    check(random_values(seeded(shape), shape, FLOAT32), -2)
