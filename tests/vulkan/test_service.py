@@ -242,7 +242,7 @@ def test_after_a_lost_device_the_server_carries_on(workers):
 def test_asking_for_an_absent_device_says_what_to_install(monkeypatch, tmp_path, missing):
     if missing == "wgpu":
         monkeypatch.setitem(sys.modules, "wgpu", None)
-        advice = r'needs wgpu.*pip install "kernelwire\[gpu\]"'
+        advice = r'needs wgpu.*pip install "\.\[gpu\]"'
     else:
         for variable in "VK_DRIVER_FILES", "VK_ICD_FILENAMES":
             monkeypatch.setenv(variable, str(tmp_path / "absent.json"))

@@ -80,7 +80,7 @@ class Queue:
     def __init__(self) -> None:
         if importlib.util.find_spec("wgpu") is None:
             raise FailedPrecondition(
-                'the vulkan device needs wgpu on the server: pip install "kernelwire[gpu]"'
+                'the vulkan device needs wgpu on the server: pip install ".[gpu]" in its checkout'
             )
         self.submissions = 0
         self.timed = False
@@ -249,7 +249,7 @@ class Queue:
         if adapter is None:
             self.close()
             raise FailedPrecondition(
-                f'the vulkan device {problem}; it needs pip install "kernelwire[gpu]" and the '
+                f'the vulkan device {problem}; it needs pip install ".[gpu]" and the '
                 "GPU's Vulkan driver, or mesa-vulkan-drivers and libvulkan1 for a software one"
             )
         return adapter
