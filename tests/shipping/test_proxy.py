@@ -164,8 +164,8 @@ def test_cancelling_a_call_stops_its_replica(cluster, k):
     k.session(id).put(np.ones((512, 1024), np.float32), name="a")
     leaving = kw.connect(cluster.address)
 
-    def endless(p, steps):  # Some 100 TFLOP.
-        return p.map(lambda _: (p["a"] @ p["a"].T)[0, 0], steps)
+    def endless(p, steps):  # Some 100 TFLOP. A body that ignored its row would run only once.
+        return p.map(lambda step: ((p["a"] + step) @ p["a"].T)[0, 0], steps)
 
     before = memory_in_use(cluster, 0)
     with ThreadPoolExecutor(1) as pool:
