@@ -27,7 +27,7 @@ def main() -> None:
             lambda requests: [{"y": request["x"].cumsum()} for request in requests],
             [Tensor(np.float32, (-1,), "x")],
             [Tensor(np.float32, (-1,), "y")],
-            ModelConfig(batching=False),
+            config=ModelConfig(batching=False),
         )
         triton.run()
         times = []

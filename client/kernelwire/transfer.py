@@ -60,8 +60,11 @@ class Transfer:
             if self._chunked:
                 self._upload(stream)
             result = ExchangeResponse.FromString(stream.receive()).result
-            arrays = [self._output(tensor) for tensor in result.outputs]
-            pending = [a for a, t in zip(arrays, result.outputs, strict=True) if t.chunked]
+            arrays, pending = [], []
+            for tensor in result.outputs[:]:  # A list is faster to loop over than protobuf's own.
+                arrays.append(self._output(tensor))
+                if tensor.chunked:
+                    pending.append(arrays[-1])
             if self._progress:
                 self._show_bar(sum(array.nbytes for array in arrays), pending)
             for array in pending:
@@ -131,7 +134,7 @@ class Transfer:
             return np.empty(shape, dtype)
         if self._arena and tensor.HasField("shared"):
             return self._arena.take(tensor.shared).view(dtype).reshape(shape)
-        return np.frombuffer(tensor.data, dtype).reshape(shape).copy()
+        return np.ndarray(shape, dtype, tensor.data).copy()
 
     def _download(self, stream: Stream, memory: Array) -> None:
         filled = 0

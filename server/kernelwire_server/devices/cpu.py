@@ -1,5 +1,6 @@
 """The CPU device: the native kernels and the server's memory budget."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -32,10 +33,7 @@ class Cpu:
         self.topk = engine.topk
 
     def allocate(self, dtype: DType, shape: Shape, texture: bool = False) -> Buffer:
-        nbytes = dtype.itemsize
-        for size in shape:
-            nbytes *= size
-        return self._within_budget(self.pool.allocate, nbytes)
+        return self._within_budget(self.pool.allocate, math.prod(shape) * dtype.itemsize)
 
     def reserve(self, nbytes: int) -> Reservation:
         return self._within_budget(self.pool.reserve, nbytes)
@@ -63,7 +61,7 @@ class Cpu:
         )
 
     def _within_budget(self, claim: Callable[[int], T], nbytes: int) -> T:
-        while nbytes <= self.pool.limit:
+        while nbytes <= self.memory_limit:
             try:
                 return claim(nbytes)
             except _native.OverBudget:

@@ -1,5 +1,6 @@
 """A strided window on a block of memory: what every primitive reads and writes."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -34,6 +35,10 @@ class View(NamedTuple):
                 return 0 in self.shape
             expected *= size
         return True
+
+    def on(self, storage: Any) -> "View":
+        """The same window on other storage. This skips the constructor, at half its cost."""
+        return tuple.__new__(View, (storage, *self[1:]))
 
     def sliced(self, axis: int, start: int, length: int, step: int = 1) -> "View":
         shape, strides = list(self.shape), list(self.strides)
@@ -83,9 +88,14 @@ class View(NamedTuple):
 
 def contiguous(storage: Any, dtype: DType, shape: Shape, offset: int = 0) -> View:
     """The row-major view of `shape`."""
+    return View(storage, dtype, shape, _row_major_strides(shape), offset)
+
+
+@functools.lru_cache(1024)
+def _row_major_strides(shape: Shape) -> Shape:
     strides = []
     stride = 1
     for size in reversed(shape):
         strides.append(stride)
         stride *= size or 1
-    return View(storage, dtype, shape, tuple(reversed(strides)), offset)
+    return tuple(reversed(strides))

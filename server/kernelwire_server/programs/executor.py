@@ -54,6 +54,6 @@ def _bind(view: View, rows: Shape) -> View:
         if rows:
             slot.row_strides = contiguous(None, slot.dtype, shape).strides[: len(rows)]
     if not rows:
-        return View(slot.storage, *view[1:])
+        return view.on(slot.storage)
     strides = slot.row_strides + (0,) * (len(rows) - slot.depth) + view.strides
     return View(slot.storage, view.dtype, rows + view.shape, strides, slot.offset + view.offset)

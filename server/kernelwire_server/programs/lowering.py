@@ -58,7 +58,7 @@ class Lowering:
             slot = Slot(self.plan.cpu, view.dtype, view.shape, 0, False, origin, view.storage)
             if operand.weak:
                 slot.literal = array_of(view)
-            return View(slot, *view[1:])
+            return view.on(slot)
         if isinstance(operand, Resident):
             if self.state is None:
                 raise InvalidArgument(f"the ref to {show_name(operand.name)} names no session")

@@ -104,7 +104,7 @@ class Drafts:
         slot.texture = spec.texture
         self._pin_makers[slot] = lambda: result.pin
         self._plan.uses(slot.device)
-        return View(slot, *view[1:])
+        return view.on(slot)
 
     def put(
         self, value: View, name: str | None = None, device: str = "", storage: str = ""

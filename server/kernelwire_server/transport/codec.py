@@ -1,5 +1,6 @@
 """Tensor messages to CPU views, and back."""
 
+import functools
 import math
 
 import numpy as np
@@ -44,9 +45,14 @@ def decode_dtype(argument: str, number: int) -> DType:
 
 def decode_layout(argument: str, tensor: Tensor) -> tuple[DType, Shape, int]:
     """The dtype, the shape and the size in bytes."""
-    dtype = decode_dtype(f"{argument}'s dtype", tensor.dtype)
-    check_rank(argument, len(tensor.shape))
-    shape = tuple(tensor.shape)
+    sizes = tensor.shape
+    check_rank(argument, len(sizes))
+    return _checked_layout(argument, tensor.dtype, tuple(sizes[:]))
+
+
+@functools.lru_cache(1024)
+def _checked_layout(argument: str, number: int, shape: Shape) -> tuple[DType, Shape, int]:
+    dtype = decode_dtype(f"{argument}'s dtype", number)
     return dtype, shape, check_size(argument, dtype, shape)
 
 
@@ -60,7 +66,7 @@ def check_byte_count(argument: str, dtype: DType, shape: Shape, count: int) -> N
 
 def decode_raw(argument: str, tensor: Tensor) -> View:
     dtype, shape, _ = decode_layout(argument, tensor)
-    data = np.frombuffer(tensor.data, np.uint8)
+    data = np.frombuffer(tensor.data, UINT8)
     check_byte_count(argument, dtype, shape, data.size)
     return contiguous(data, dtype, shape)
 

@@ -39,8 +39,9 @@ def exchange(
                 raise InvalidArgument(
                     "a call must start with `run`; a chunk here runs past the tensors declared"
                 )
-            with backend.arenas.loan(first.run.arena) as loan:
-                for reply in _Exchange(backend, rpc, loan).replies(first.run, requests):
+            run = first.run
+            with backend.arenas.loan(run.arena) as loan:
+                for reply in _Exchange(backend, rpc, loan).replies(run, requests):
                     rpc.sent += len(reply)
                     rpc.waiting_since = time.monotonic()
                     yield reply
@@ -73,13 +74,14 @@ class _Exchange:
         )
         if len(request.inputs) != len(program.parameters):
             raise inputs_mismatch(len(program.parameters), len(request.inputs))
-        present = [self._operand(decoder, i, tensor) for i, tensor in enumerate(request.inputs)]
+        tensors = request.inputs[:]  # Protobuf's own iteration ends in an exception, which is slow.
+        present = [self._operand(decoder, i, tensor) for i, tensor in enumerate(tensors)]
 
         with backend.session_of(rpc, decoder) as session:
             tidy(session, request)
             awaited: dict[str, Buffer] = {}
             inputs = [
-                operand or self._reserve(position, request.inputs[position], awaited)
+                operand or self._reserve(position, tensors[position], awaited)
                 for position, operand in enumerate(present)
             ]
             if awaited:
@@ -92,7 +94,8 @@ class _Exchange:
         response = ExchangeResponse()
         result = response.result
         result.proxied = self._rpc.proxied
-        result.kept.extend(map(codec.encode_spec, call.kept))
+        for spec in call.kept:
+            result.kept.append(codec.encode_spec(spec))
         chunked = []
         room = wire.INLINE_TOTAL_BYTES
         for output, segment in itertools.zip_longest(call.outputs, self._segments):

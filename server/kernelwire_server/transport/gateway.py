@@ -59,7 +59,7 @@ class Rpc:
         self.cancel = Cancel()
         self.waiting_since: float | None = time.monotonic()
         """Set while the peer is the one to act."""
-        self.in_call = self._uploading = False
+        self.in_call = self.closed = self._uploading = False
         self.calls_begun = 0
         self.received = self.sent = 0
         self.held: list[object] = []
@@ -103,9 +103,9 @@ class Rpc:
 
     def parse(self, kind: type[M], message: bytes) -> M:
         self.received += len(message)
-        self.charge_message(len(message))
         try:
             if len(message) > _UNCHARGED_BYTES:
+                self.charge_message(len(message))
                 self.held.append(self._cpu.reserve(footprint.expansion(kind, message)))
             return kind.FromString(message)
         except DecodeError:
@@ -114,7 +114,7 @@ class Rpc:
     def set_deadline(self, timeout: float | None = None) -> None:
         remaining = min(self.context.time_remaining(), _NO_DEADLINE_SECONDS)
         self.cancel = Cancel(timeout if timeout is not None and timeout < remaining else remaining)
-        if not self.context.is_active():
+        if self.closed:
             self.cancel.cancel()
 
 
@@ -253,6 +253,7 @@ class Gateway:
     def _closed(self, rpc: Rpc) -> None:
         self._open.pop(rpc, None)
         self._parked.discard(rpc)
+        rpc.closed = True
         rpc.cancel.cancel()
 
     def _report(
