@@ -25,8 +25,8 @@ def main() -> None:
         triton.bind(
             "cumsum",
             lambda requests: [{"y": request["x"].cumsum()} for request in requests],
-            [Tensor(np.float32, (-1,), "x")],
-            [Tensor(np.float32, (-1,), "y")],
+            [Tensor(name="x", dtype=np.float32, shape=(-1,))],
+            [Tensor(name="y", dtype=np.float32, shape=(-1,))],
             config=ModelConfig(batching=False),
         )
         triton.run()

@@ -11,13 +11,23 @@ import os
 import platform
 from collections.abc import Callable
 
+from kernelwire import wire
+
 # Room for threads, Python's objects and a message of the largest size, with its copy.
 _HEADROOM_BYTES = 192 << 20
 # This far below the ceiling, what is merely unreleased goes first, so that no call pays for it.
 _MARGIN_BYTES = 96 << 20
 _GROWTH_BYTES = 8 << 20
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def keep_chunk_buffers_warm() -> None:
+    """Else glibc unmaps each chunk's buffers, and an upload takes half as long again."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 4 * wire.CHUNK_BYTES)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 8 * wire.CHUNK_BYTES)
 
 
 class MemoryWatch:

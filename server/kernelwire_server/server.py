@@ -17,7 +17,7 @@ from kernelwire_server.config import Config, parse_size
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.limits import Limits, default_memory_limit
-from kernelwire_server.process_memory import MemoryWatch
+from kernelwire_server.process_memory import MemoryWatch, keep_chunk_buffers_warm
 from kernelwire_server.sessions.registry import Sessions
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.transport.access import Access, server_credentials
@@ -140,6 +140,7 @@ class Server:
             self._every(_SWEEP_SECONDS, sessions.sweep),
         ]
         if self._owns_process and sys.platform == "linux":
+            keep_chunk_buffers_warm()
             watch = MemoryWatch(limits.memory_bytes, shed)
             chores.append(self._every(_MEMORY_WATCH_SECONDS, watch.check))
             chores.append(self._every(_WARM_BUFFER_SECONDS, watch.release))
