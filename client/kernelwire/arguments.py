@@ -15,7 +15,7 @@ _INT64_MAX = 2**63 - 1
 
 
 def integer(argument: str, value: Any) -> int:
-    number = _whole(argument, value)
+    number = value if type(value) is int else _whole(argument, value)
     if not -_INT64_MAX - 1 <= number <= _INT64_MAX:
         raise InvalidArgument(f"{argument} is out of range for an int64")
     return number
@@ -27,8 +27,8 @@ def optional_integer(argument: str, value: Any) -> int | None:
 
 def bound(argument: str, value: Any) -> int | None:
     """A slice's start, end or step. Those clamp, so any size will do."""
-    if value is None:
-        return None
+    if value is None or (type(value) is int and -_INT64_MAX <= value <= _INT64_MAX):
+        return value
     return max(-_INT64_MAX, min(_whole(argument, value), _INT64_MAX))
 
 

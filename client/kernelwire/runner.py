@@ -25,8 +25,8 @@ class Runner(Operators[One, Two]):
             if type(value) is np.ndarray
         ]
         if len(inputs) == len(operands) and "subscripts" not in options:  # Slices have no hash.
-            template = _template(operator, tuple(operands), results, tuple(options.items()))
-            return self._run_trace(Trace(template.program, inputs, [], False, template.returned))
+            trace = template(operator, tuple(operands), results, tuple(options.items()))
+            return self._run_trace(Trace(trace.program, inputs, [], False, trace.returned))
         # Inside a traced function, an operator on a traced or resident tensor is one of its steps.
         program = recording.get()
         if program and any(isinstance(value, Traced | Handle) for value in operands.values()):
@@ -42,7 +42,7 @@ class Runner(Operators[One, Two]):
 
 
 @functools.lru_cache(256)
-def _template(
+def template(
     operator: str, operands: tuple[str, ...], results: int, options: tuple[tuple[str, Any], ...]
 ) -> Trace:
     """A call on arrays has the same program whatever they hold."""

@@ -55,6 +55,6 @@ Shape random_shape(int64_t most_elements);
 void check_kernels(Engine& engine);
 void check_concurrency(Engine& engine);
 void check_memory();
-void check_cpu_quota();
+void check_system_files();
 
 }  // namespace kw::check

@@ -18,27 +18,46 @@ void on_threads(int count, const std::function<void(int)>& body) {
   for (std::thread& thread : threads) thread.join();
 }
 
-void check_parallel_for() {
+void check_parallel_for(Order order) {
   ThreadPool pool(5);
   on_threads(4, [&](int) {
     for (int round = 0; round < 300; ++round) {
       const int workers = 1 + round % 7;
-      std::vector<int> runs(round % 40), tasks_of(workers);
-      pool.run(
-          runs.size(), workers,
-          [&](int64_t task, int worker) { ++runs[task], ++tasks_of.at(worker); }, Cancel());
+      std::vector<std::atomic<int>> runs(round % 40);
+      std::vector<int> tasks_of(workers);
+      const auto body = [&](int64_t task, int worker) {
+        while (order == Order::kAscending && task > 0 && runs[task - 1] == 0) yield_cpu();
+        ++runs[task], ++tasks_of.at(worker);
+      };
+      pool.run(runs.size(), workers, order, body, Cancel());
       expect(std::ranges::all_of(runs, [](int count) { return count == 1; }));
     }
   });
   const auto fail_once = [](int64_t task, int) {
     if (task == 7) throw std::range_error("task 7");
   };
-  expect(throws<std::range_error>([&] { pool.run(INT64_MAX / 2, 5, fail_once, Cancel()); }));
+  expect(throws<std::range_error>([&] { pool.run(INT64_MAX / 2, 5, order, fail_once, Cancel()); }));
   Cancel cancel;
   const auto stop_soon = [&](int64_t task, int) {
     if (task == 7) cancel.cancel();
   };
-  expect(throws<Stopped>([&] { pool.run(INT64_MAX / 2, 5, stop_soon, cancel); }));
+  expect(throws<Stopped>([&] { pool.run(INT64_MAX / 2, 5, order, stop_soon, cancel); }));
+}
+
+// Each worker's first task waits until all have one, so none can take another's.
+void check_that_workers_start_on_their_own_shares() {
+  ThreadPool pool(3);
+  for (int round = 0; round < 20; ++round) {
+    std::vector<int64_t> first_task(3, -1);
+    std::atomic<int> started = 0;
+    const auto body = [&](int64_t task, int worker) {
+      if (first_task[worker] >= 0) return;
+      first_task[worker] = task;
+      for (++started; started < 3;) yield_cpu();
+    };
+    pool.run(30, 3, Order::kAny, body, Cancel());
+    expect(first_task == std::vector<int64_t>{0, 10, 20});
+  }
 }
 
 // One caller in three is stopped at some point, and the others must not notice.
@@ -96,7 +115,8 @@ void check_cancel_from_another_thread(Engine& engine) {
 }  // namespace
 
 void check_concurrency(Engine& engine) {
-  check_parallel_for();
+  for (const Order order : {Order::kAny, Order::kAscending}) check_parallel_for(order);
+  check_that_workers_start_on_their_own_shares();
   check_callers(engine);
   check_cancel_from_another_thread(engine);
 }

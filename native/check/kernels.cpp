@@ -166,14 +166,15 @@ void check_small_cases(Engine& engine) {
 
 // Shapes that are shared between threads, in each of the ways, and outputs that are streamed.
 void check_large_cases(Engine& engine) {
-  check_copy(engine, {1801, 603}, kFloat64, kFloat64);
-  check_copy(engine, {360'001, 3}, kUInt8, kFloat64);
-  check_select(engine, {1101, 1003}, kInt64);
-  check_scan(engine, {1'100'003}, 0, kBool, kInt64);
+  check_copy(engine, {401, 603}, kFloat64, kFloat64);
+  check_copy(engine, {120'001, 3}, kUInt8, kFloat64);
+  check_select(engine, {201, 1003}, kInt64);
+  check_scan(engine, {400'003}, 0, kBool, kInt64);
   check_scan(engine, {2, 140'001}, 1, kFloat32, kFloat32);
   check_scan(engine, {50'001, 3}, 0, kFloat32, kFloat32);
   check_scan(engine, {3001, 61}, 0, kFloat16, kFloat16);
-  check_scan(engine, {241, 4507}, 0, kFloat64, kFloat64);
+  check_scan(engine, {201, 1027}, 0, kFloat32, kFloat32);
+  check_scan(engine, {61, 4507}, 0, kFloat64, kFloat64);
   check_softmax(engine, {2, 70'001}, 1, kFloat32);
   check_softmax(engine, {101, 1003}, 0, kBFloat16);
   check_topk(engine, {200'001}, 0, kFloat32, 10);

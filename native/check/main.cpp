@@ -13,10 +13,11 @@ void kw::check::expect(bool holds, std::source_location where) {
 int main() {
   using namespace kw;
   check::check_memory();
-  check::check_cpu_quota();
+  check::check_system_files();
   for (const Isa& isa : supported_isas()) {
     const auto memory = std::make_shared<BufferPool>(1 << 30);
-    Engine engine(*isa.kernels, 3, memory);
+    // Some of the large cases overflow this cache, and so stream their output.
+    Engine engine(*isa.kernels, 3, memory, 2 << 20);
     check::check_kernels(engine);
     check::check_concurrency(engine);
     check::expect(memory->in_use() == 0);

@@ -1,4 +1,4 @@
-// The buffer pool, and the reading of CPU quotas.
+// The buffer pool, and the reading of CPU quotas and cache sizes.
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,18 +48,25 @@ void check_memory() {
   expect(pool->in_use() == 0 && pool->pooled() <= pool->limit());
 }
 
-void check_cpu_quota() {
+void check_system_files() {
   namespace fs = std::filesystem;
   const fs::path root = fs::temp_directory_path() / ("kernelwire-" + std::to_string(getpid()));
-  const auto cpus_with = [&](std::initializer_list<std::pair<const char*, const char*>> files) {
+  using Files = std::initializer_list<std::pair<std::string, const char*>>;
+  const auto read_with = [&](auto read, Files files) {
     for (const auto& [name, text] : files) {
       fs::create_directories((root / name).parent_path());
       std::ofstream(root / name) << text << "\n";
     }
-    const int cpus = usable_cpus(root);
+    const auto value = read(root);
     fs::remove_all(root);
-    return cpus;
+    return value;
   };
+  const std::string cache = "sys/devices/system/cpu/cpu0/cache/index";
+  expect(read_with(last_level_cache_bytes, {}) == 32 << 20);
+  expect(read_with(last_level_cache_bytes,
+                   {{cache + "0/size", "48K"}, {cache + "1/size", "8192K"}}) == 8 << 20);
+
+  const auto cpus_with = [&](Files files) { return read_with(usable_cpus, files); };
   const int all = cpus_with({});
   const char* groups = "proc/self/cgroup";
   expect(cpus_with({{groups, "0::/"}, {"sys/fs/cgroup/cpu.max", "max 100000"}}) == all);

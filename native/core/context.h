@@ -1,4 +1,4 @@
-// What a kernel may use during one call: threads, scratch memory and the stop flag.
+// What a kernel may use during one call: threads, cache, scratch memory and the stop flag.
 #pragma once
 
 #include <cstdint>
@@ -12,17 +12,26 @@ namespace kw {
 
 class Context {
  public:
-  Context(ThreadPool& threads, const std::shared_ptr<BufferPool>& memory, const Cancel& cancel)
-      : threads_(threads), memory_(memory), cancel_(cancel) {}
+  Context(ThreadPool& threads, const std::shared_ptr<BufferPool>& memory, const Cancel& cancel,
+          int64_t cache_bytes)
+      : threads_(threads), memory_(memory), cancel_(cancel), cache_bytes_(cache_bytes) {}
 
   int threads() const { return threads_.threads(); }
 
+  // An ordinary store first reads the line that it overwrites. Stores that bypass the cache are
+  // faster once a kernel's inputs and output, `footprint` bytes together, clearly overflow it.
+  bool worth_streaming(int64_t footprint) const { return footprint > 1.25 * cache_bytes_; }
+
   // Runs `body(task, worker)` for each task below `tasks`, on at most `workers` threads; with one,
   // nothing is woken. `worker` is below `workers` and belongs to one thread, so it can index
-  // scratch. Tasks start in order, but the caller may get no help, so one may wait only for an
-  // earlier one. Throws Stopped between tasks, or what `body` threw.
+  // scratch. Throws Stopped between tasks, or what `body` threw.
   void parallel_for(int64_t tasks, int workers, TaskRef body) const {
-    threads_.run(tasks, workers, body, cancel_);
+    threads_.run(tasks, workers, Order::kAny, body, cancel_);
+  }
+
+  // The same, with tasks that start in order, so that one may wait for an earlier one.
+  void parallel_for_in_order(int64_t tasks, int workers, TaskRef body) const {
+    threads_.run(tasks, workers, Order::kAscending, body, cancel_);
   }
 
   // For a task that can run for more than a few milliseconds.
@@ -36,6 +45,7 @@ class Context {
   ThreadPool& threads_;
   const std::shared_ptr<BufferPool>& memory_;
   const Cancel& cancel_;
+  const int64_t cache_bytes_;
 };
 
 }  // namespace kw

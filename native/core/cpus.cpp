@@ -53,4 +53,14 @@ int usable_cpus(const std::string& root) {
   return std::max(1, static_cast<int>(std::ceil(cpus)));
 }
 
+// On AMD, sysconf adds up the caches of all the chiplets, of which a core can use one.
+int64_t last_level_cache_bytes(const std::string& root) {
+  const std::string index = root + "/sys/devices/system/cpu/cpu0/cache/index";
+  int64_t largest = 0, kibibytes;
+  for (int i = 0; std::ifstream(index + std::to_string(i) + "/size") >> kibibytes; ++i) {
+    largest = std::max(largest, kibibytes << 10);
+  }
+  return largest > 0 ? largest : 32 << 20;
+}
+
 }  // namespace kw

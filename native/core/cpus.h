@@ -1,10 +1,14 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace kw {
 
 // The CPUs that affinity and the cgroup quota leave to this process. `root` is for tests.
 int usable_cpus(const std::string& root = "");
+
+// The size of one core's last-level cache, or a usual one if the system doesn't say.
+int64_t last_level_cache_bytes(const std::string& root = "");
 
 }  // namespace kw

@@ -28,14 +28,14 @@ int from_the_front(int axis, const View& view) {
 
 }  // namespace
 
-Engine::Engine(const Kernels& kernels, int threads, std::shared_ptr<BufferPool> memory)
-    : kernels_(kernels), threads_(threads), memory_(std::move(memory)) {
+Engine::Engine(const Kernels& kernels, int threads, std::shared_ptr<BufferPool> memory, int64_t cache_bytes)
+    : kernels_(kernels), threads_(threads), memory_(std::move(memory)), cache_bytes_(cache_bytes) {
   require(threads >= 1, "threads must be at least 1");
 }
 
 Context Engine::context(const Cancel& cancel) {
   cancel.throw_if_stopped();
-  return Context(threads_, memory_, cancel);
+  return Context(threads_, memory_, cancel, cache_bytes_);
 }
 
 void Engine::copy(const View& src, const View& dst, const Cancel& cancel) {

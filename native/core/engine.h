@@ -11,9 +11,11 @@ namespace kw {
 // or Stopped, and any number of threads may call them.
 class Engine {
  public:
-  Engine(const Kernels& kernels, int threads, std::shared_ptr<BufferPool> memory);
+  Engine(const Kernels& kernels, int threads, std::shared_ptr<BufferPool> memory,
+         int64_t cache_bytes);
 
   int threads() const { return threads_.threads(); }
+  const std::shared_ptr<BufferPool>& memory() const { return memory_; }
 
   void copy(const View& src, const View& dst, const Cancel& cancel);
   void scan(const View& src, const View& dst, int axis, const Cancel& cancel);
@@ -31,6 +33,7 @@ class Engine {
   const Kernels& kernels_;
   ThreadPool threads_;
   const std::shared_ptr<BufferPool> memory_;
+  const int64_t cache_bytes_;
 };
 
 }  // namespace kw

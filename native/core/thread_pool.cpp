@@ -8,6 +8,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "core/clock.h"
@@ -17,6 +18,8 @@ namespace {
 
 // Waking a thread takes tens of microseconds, and so does Python between two kernels of a program.
 constexpr double kSpinSeconds = 100e-6;
+// Most waits end sooner than this, and would be stretched by the system call that yields.
+constexpr double kTightSpinSeconds = 15e-6;
 
 // How many forks lie between the first process and this one.
 std::atomic<int> fork_depth = 0;
@@ -24,8 +27,10 @@ std::atomic<int> fork_depth = 0;
 
 template <class Condition>
 void spin_until(Condition done) {
-  const double deadline = now() + kSpinSeconds;
-  while (!done() && now() < deadline) yield_cpu();
+  if (done()) return;
+  for (double start = now(), spent = 0; !done() && spent < kSpinSeconds; spent = now() - start) {
+    if (spent > kTightSpinSeconds) yield_cpu();
+  }
 }
 
 // The pool's lock is held for nanoseconds, so sleeping on it would cost far more than waiting.
@@ -34,31 +39,80 @@ void lock_eagerly(std::unique_lock<std::mutex>& lock) {
   if (!lock) lock.lock();
 }
 
-// One parallel loop. It lives on its caller's stack.
-struct Job {
-  const int64_t tasks;
-  const int workers;
-  const TaskRef body;
-  const Cancel& cancel;
-  int joined = 1;
-  std::atomic<int> helping = 0;
-  std::atomic<bool> failed = false;
-  std::exception_ptr error = nullptr;
-  alignas(64) std::atomic<int64_t> next = 0;
+// A range of tasks that is worked on from both ends.
+struct alignas(64) Share {
+  std::atomic<int64_t> front, back, left;
+  bool has_owner = false;
 
-  bool wants_help() const { return joined < workers && next.load() < tasks; }
+  // The count decides who gets a task, so the ends never cross.
+  bool claim() { return left.load() > 0 && left.fetch_sub(1) > 0; }
+};
+
+// One parallel loop. It lives on its caller's stack.
+//
+// A worker starts on its own share, and so meets the same memory as in the last loop: fetching it
+// from another core's cache can take longer than the kernel. Then it takes from the others' ends.
+class Job {
+ public:
+  Job(int64_t tasks, int workers, Order order, TaskRef body, const Cancel& cancel)
+      : body_(body),
+        cancel_(cancel),
+        shares_(workers),
+        vacancies_(workers),
+        in_order_(order == Order::kAscending) {
+    const int parts = in_order_ ? 1 : workers;
+    const auto start = [&](int i) { return tasks / parts * i + tasks % parts * i / parts; };
+    for (int i = 0; i < parts; ++i) {
+      shares_[i].front = start(i);
+      shares_[i].back = start(i + 1);
+      shares_[i].left = start(i + 1) - start(i);
+    }
+  }
+
+  int vacancies() const { return vacancies_; }
+
+  bool wants_help() const {
+    return vacancies_ > 0 &&
+           std::any_of(shares_.rbegin(), shares_.rend(), [](auto& each) { return each.left > 0; });
+  }
+
+  // The number of a new worker: the one that it asks for, or else the next that is free.
+  int enlist(int worker) {
+    while (std::exchange(shares_[worker %= shares_.size()].has_owner, true)) ++worker;
+    --vacancies_;
+    return worker;
+  }
 
   // A task that was claimed always runs, because a later one may be waiting for it.
   void work(int worker) {
     try {
-      for (int64_t task; (task = next.fetch_add(1)) < tasks; cancel.throw_if_stopped()) {
-        body(task, worker);
+      const size_t first = in_order_ ? 0 : worker;
+      for (size_t i = 0; i < (in_order_ ? 1 : shares_.size()); ++i) {
+        Share& share = shares_[(first + i) % shares_.size()];
+        for (; share.claim(); cancel_.throw_if_stopped()) {
+          body_(i == 0 ? share.front++ : --share.back, worker);
+        }
       }
     } catch (...) {
-      next = tasks;
-      if (!failed.exchange(true)) error = std::current_exception();
+      for (Share& share : shares_) share.left = 0;
+      if (!failed_.exchange(true)) error_ = std::current_exception();
     }
   }
+
+  void rethrow_if_failed() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+  std::atomic<int> helping = 0;
+
+ private:
+  const TaskRef body_;
+  const Cancel& cancel_;
+  std::vector<Share> shares_;
+  int vacancies_;
+  const bool in_order_;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr error_ = nullptr;
 };
 
 }  // namespace
@@ -68,7 +122,7 @@ class ThreadPool::Crew {
  public:
   explicit Crew(int threads) : threads_(threads) {
     try {
-      for (int i = 1; i < threads; ++i) helpers_.emplace_back([this] { help(); });
+      for (int i = 1; i < threads; ++i) helpers_.emplace_back([this, i] { help(i); });
     } catch (const std::system_error&) {
       // The process is at its thread limit. Loops finish with any number of helpers.
     }
@@ -86,13 +140,14 @@ class ThreadPool::Crew {
   bool in_this_process() const { return fork_depth_ == fork_depth; }
 
   void run(Job& job) {
+    const int worker = job.enlist(0);
     std::unique_lock lock(mutex_, std::defer_lock);
     lock_eagerly(lock);
     jobs_.push_back(&job);
     ++working_;
     unlock_and_recruit(lock);
 
-    job.work(0);
+    job.work(worker);
 
     lock_eagerly(lock);
     std::erase(jobs_, &job);
@@ -116,18 +171,20 @@ class ThreadPool::Crew {
   // Each recruit wakes two more, so that no thread pays for waking them all.
   void unlock_and_recruit(std::unique_lock<std::mutex>& lock) {
     const Job* job = open_job();
-    const int wanted = job ? std::min({2, job->workers - job->joined, threads_ - working_}) : 0;
+    const int wanted = job ? std::min({2, job->vacancies(), threads_ - working_}) : 0;
     const int sleepers_wanted = wanted - spinning_;
     if (job) ++posts_;
     lock.unlock();
     for (int i = 0; i < sleepers_wanted; ++i) work_posted_.notify_one();
   }
 
-  void help() {
+  // A helper keeps its number from one job to the next, if it can.
+  void help(int worker) {
     std::unique_lock lock(mutex_);
     while (!closing_) {
       if (Job* job = open_job()) {
-        join(*job, lock);
+        worker = job->enlist(worker);
+        join(*job, worker, lock);
         continue;
       }
       const uint64_t seen = posts_;
@@ -140,8 +197,7 @@ class ThreadPool::Crew {
     }
   }
 
-  void join(Job& job, std::unique_lock<std::mutex>& lock) {
-    const int worker = job.joined++;
+  void join(Job& job, int worker, std::unique_lock<std::mutex>& lock) {
     ++job.helping;
     ++working_;
     unlock_and_recruit(lock);
@@ -178,7 +234,7 @@ ThreadPool::Crew& ThreadPool::crew() {
   return crew_.compare_exchange_strong(crew, fresh.get()) ? *fresh.release() : *crew;
 }
 
-void ThreadPool::run(int64_t tasks, int workers, TaskRef body, const Cancel& cancel) {
+void ThreadPool::run(int64_t tasks, int workers, Order order, TaskRef body, const Cancel& cancel) {
   workers = static_cast<int>(std::min<int64_t>({workers, threads_, tasks}));
   if (workers <= 1) {
     for (int64_t task = 0; task < tasks; ++task) {
@@ -187,9 +243,9 @@ void ThreadPool::run(int64_t tasks, int workers, TaskRef body, const Cancel& can
     }
     return;
   }
-  Job job{tasks, workers, body, cancel};
+  Job job(tasks, workers, order, body, cancel);
   crew().run(job);
-  if (job.error) std::rethrow_exception(job.error);
+  job.rethrow_if_failed();
 }
 
 void yield_cpu() { std::this_thread::yield(); }

@@ -24,6 +24,9 @@ class TaskRef {
   void (*call_)(const void*, int64_t, int);
 };
 
+// In which order the tasks of a loop start.
+enum class Order { kAny, kAscending };
+
 // The caller works on its own loop, and up to `threads - 1` helpers join it while fewer than
 // `threads` threads are at work in all. Helpers start at first use, and again in a forked child.
 class ThreadPool {
@@ -35,7 +38,7 @@ class ThreadPool {
   int threads() const { return threads_; }
 
   // See Context::parallel_for.
-  void run(int64_t tasks, int workers, TaskRef body, const Cancel& cancel);
+  void run(int64_t tasks, int workers, Order order, TaskRef body, const Cancel& cancel);
 
  private:
   class Crew;

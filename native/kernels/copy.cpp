@@ -27,8 +27,7 @@ void follow_destination(View& src, View& dst) {
   }
 }
 
-void gather(const Context& context, const View& src, const View& dst) {
-  const Strided elements(src);
+void gather(const Context& context, const Strided& elements, const View& dst) {
   const int64_t size = dst.item_size();
   Split(context, dst.size(), elements.cost() + size, kCacheLine)
       .run([&](int64_t begin, int64_t end, int) {
@@ -36,10 +35,30 @@ void gather(const Context& context, const View& src, const View& dst) {
       });
 }
 
+bool has_long_runs(const View& view) {
+  const int last = view.rank - 1;
+  return view.strides[last] == 1 && view.shape[last] * view.item_size() >= kBlockBytes;
+}
+
+void copy_long_runs(const Context& context, const View& src, const View& dst) {
+  const Strided from(src), to(dst);
+  const int64_t size = dst.item_size(), run = dst.shape[dst.rank - 1];
+  const bool stream = context.worth_streaming(2 * to.reach());
+  Split(context, dst.size(), 2 * size, kCacheLine).run([&](int64_t begin, int64_t end, int) {
+    for (int64_t first = begin, count; first < end; first += count) {
+      count = std::min(end - first, run - first % run);
+      const std::byte* in = from.find_contiguous(first, count);
+      std::byte* out = to.find_contiguous(first, count);
+      stream ? stream_bytes(out, in, count * size) : copy_bytes(out, in, count * size);
+    }
+    if (stream) finish_streaming();
+  });
+}
+
 void scatter(const Context& context, const View& src, const View& dst) {
   const Source source(context, src, dst.dtype);
   const Strided elements(dst);
-  const bool stream = worth_streaming(dst.size() * dst.item_size());
+  const bool stream = context.worth_streaming(source.footprint() + elements.reach());
   Split(context, dst.size(), source.cost() + elements.cost(), source.block())
       .run([&](int64_t begin, int64_t end, int) {
         Reader reader(source);
@@ -59,9 +78,14 @@ void copy(const Context& context, const View& any_src, const View& any_dst) {
   follow_destination(src, dst);
   collapse(views, 2);
   if (dst.strides[dst.rank - 1] == 1 && is_transposed(src)) return transpose(context, src, dst);
+  if (src.dtype == dst.dtype && has_long_runs(src) && has_long_runs(dst)) {
+    return copy_long_runs(context, src, dst);
+  }
   if (!dst.is_contiguous()) return scatter(context, src, dst);
-  if (src.dtype == dst.dtype && !worth_streaming(dst.size() * dst.item_size())) {
-    return gather(context, src, dst);
+  if (src.dtype == dst.dtype) {
+    const Strided elements(src);
+    const int64_t footprint = elements.footprint() + dst.size() * dst.item_size();
+    if (!context.worth_streaming(footprint)) return gather(context, elements, dst);
   }
   const Source source(context, src);
   map_elements(context, cast_loop(src.dtype, dst.dtype), {&source}, dst);

@@ -9,12 +9,13 @@ namespace kw::KW_ISA {
 void map_elements(const Context& context, const Loop& loop,
                   std::initializer_list<const Source*> sources, const View& dst) {
   const int64_t size = dst.size();
-  const bool stream = worth_streaming(size * loop.out_size);
-  int64_t block = kBlockBytes, cost = loop.out_size;
+  int64_t block = kBlockBytes, cost = loop.out_size, footprint = size * loop.out_size;
   for (const Source* source : sources) {
     block = std::min(block, source->block());
     cost += source->cost();
+    footprint += source->footprint();
   }
+  const bool stream = context.worth_streaming(footprint);
   // Counting from before the start puts every later block at the start of one of dst's cache lines.
   const int64_t lead = stream ? block - bytes_to_next_line(dst.data) / loop.out_size : 0;
 

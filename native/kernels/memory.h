@@ -13,11 +13,6 @@ inline constexpr int64_t kBlockBytes = 4096;
 // How far ahead a sequential reader prefetches: memory delivers about this much in one latency.
 inline constexpr int64_t kPrefetchDistance = 2048;
 
-// An ordinary store first reads the line that it overwrites. That is only worth it for an output
-// that will still be in cache when the next kernel reads it: with its inputs, one of this size
-// fills most of a 32 MiB last-level cache.
-constexpr bool worth_streaming(int64_t output_bytes) { return output_bytes >= 8 << 20; }
-
 KW_INLINE int64_t bytes_to_next_line(const void* address) {
   return -reinterpret_cast<uintptr_t>(address) % kCacheLine;
 }

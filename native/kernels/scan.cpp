@@ -21,13 +21,15 @@ constexpr int64_t kLongestUndivided = 128 << 10;
 // A chunk is read twice, the second time from the second-level cache.
 constexpr int64_t kBlocksPerChunk = 32;
 constexpr int64_t kWidestTile = 4096;
+// Threads that write shorter parts of one row keep taking cache lines from each other.
+constexpr int64_t kNarrowestSharedRow = 16 << 10;
 
 // A BlockScan or a ByteScan, without its type.
 struct BlockKernels {
   DType input;
   int64_t (*state_bytes)(int64_t width);
   void (*scan_slices)(ScanBlock block, int64_t slices);
-  void (*scan)(ScanBlock block, std::byte* state);
+  void (*scan)(const ScanBlock& block, std::byte* state);
   void (*total)(const std::byte* in, int64_t rows, int64_t width, std::byte* state);
   void (*add_totals)(const std::byte* totals, int64_t bytes, std::byte* state);
 };
@@ -101,16 +103,17 @@ class Scan {
         rows_(dst.shape[axis]),
         width_(dst.size(axis + 1, dst.rank)),
         slice_size_(rows_ * width_),
-        block_rows_(kBlock / width_),
+        block_rows_(std::min(source_.block(), kBlockBytes / item_size_) / width_),
         state_bytes_(kernels_.state_bytes(width_)),
         cost_(std::max<int64_t>(source_.cost() + item_size_, 8)),
-        stream_(worth_streaming(dst.size() * item_size_)) {}
+        workers_(workers_for(context, cost_ * dst.size())),
+        stream_(context.worth_streaming(source_.footprint() + dst.size() * item_size_)) {}
 
   void run() const {
     if (slice_size_ <= kBlock) return scan_short_slices();
-    if (width_ > kBlock) return scan_column_tiles();
+    if (width_ > kBlock) return scan_wide_slices();
     if (slice_size_ <= kLongestUndivided) return scan_whole_slices();
-    scan_chunks();
+    stream_ || workers_ == 1 ? scan_chunks_in_one_pass() : scan_chunks_in_two_passes();
   }
 
  private:
@@ -120,6 +123,8 @@ class Scan {
     const std::byte* in = reader.read(first, rows * width);
     return {in, writer.block(), rows, width, source_.prefetch_target(upcoming, rows * width, in)};
   }
+
+  int64_t next_but_one() const { return 2 * block_rows_ * width_; }
 
   // Several slices at a time.
   void scan_short_slices() const {
@@ -147,7 +152,7 @@ class Scan {
       for (int64_t slice = begin; slice < end; ++slice) {
         State<kBlock> state;
         std::memset(state.sums, 0, state_bytes_);
-        scan_rows(reader, writer, slice * slice_size_, rows_, state.sums, 2 * kBlock);
+        scan_rows(reader, writer, slice * slice_size_, rows_, state.sums, next_but_one());
       }
     });
   }
@@ -162,87 +167,154 @@ class Scan {
     }
   }
 
-  // Columns are summed in order and apart, so the tiles may depend on the thread count.
-  void scan_column_tiles() const {
-    const int workers = workers_for(context_, 1.0 * slices_ * slice_size_ * cost_);
-    int64_t tiles = ceil_div(width_, kWidestTile);
-    if (slices_ < 4 * workers) tiles = round_up(tiles, workers / std::gcd(slices_, workers));
+  // Columns are summed in order and apart, so how they are shared may depend on the thread count.
+  void scan_wide_slices() const {
+    const int64_t parts = slices_ < 4 * workers_ ? workers_ / std::gcd(slices_, workers_) : 1;
+    const bool too_narrow = width_ * item_size_ < parts * kNarrowestSharedRow;
+    if (parts > 1 && too_narrow && !stream_ && rows_ >= 8 * parts) return scan_row_bands(parts);
+    scan_column_tiles(round_up(ceil_div(width_, kWidestTile), parts));
+  }
+
+  void scan_column_tiles(int64_t tiles) const {
     const int64_t tile_width = round_up(ceil_div(width_, tiles), kCacheLine);
     tiles = ceil_div(width_, tile_width);
     Split(context_, slices_ * tiles, 1.0 * slice_size_ / tiles * cost_)
         .run([&](int64_t begin, int64_t end, int) {
-          Reader reader(source_);
-          Writer writer(out_, stream_);
           for (int64_t tile = begin; tile < end; ++tile) {
             const int64_t column = tile % tiles * tile_width;
-            scan_tile(reader, writer, tile / tiles * slice_size_ + column,
-                      std::min(tile_width, width_ - column));
+            const int64_t width = std::min(tile_width, width_ - column);
+            State<kWidestTile> state;
+            std::memset(state.sums, 0, kernels_.state_bytes(width));
+            scan_tile(tile / tiles * slice_size_ + column, rows_, width, state.sums);
           }
         });
   }
 
-  void scan_tile(Reader& reader, Writer& writer, int64_t first, int64_t width) const {
-    State<kWidestTile> state;
-    std::memset(state.sums, 0, kernels_.state_bytes(width));
+  // A first pass only reads, and notes the sums at which each band of rows starts.
+  void scan_row_bands(int64_t bands) const {
+    const int64_t blocks = ceil_div(width_, kBlock);
+    const Tally starts(context_, slices_ * bands, state_bytes_);
+    const auto first_row = [&](int64_t band) { return rows_ * band / bands; };
+    context_.parallel_for(slices_ * blocks, workers_, [&](int64_t task, int) {
+      const int64_t slice = task / blocks, column = task % blocks * kBlock;
+      const int64_t width = std::min(kBlock, width_ - column);
+      Reader reader(source_);
+      State<kBlock> state = {};
+      for (int64_t band = 0, row = 0; band < bands; ++band) {
+        for (; row < first_row(band); ++row) {
+          const int64_t first = slice * slice_size_ + row * width_ + column;
+          source_.prefetch(first + width_, width);
+          kernels_.total(reader.read(first, width), 1, width, state.sums);
+        }
+        std::memcpy(starts.sums(slice * bands + band) + kernels_.state_bytes(column), state.sums,
+                    kernels_.state_bytes(width));
+      }
+    });
+    context_.parallel_for(slices_ * bands, workers_, [&](int64_t task, int) {
+      const int64_t row = first_row(task % bands), end = first_row(task % bands + 1);
+      for (int64_t column = 0; column < width_; column += kWidestTile) {
+        const int64_t width = std::min(kWidestTile, width_ - column);
+        State<kWidestTile> state;
+        std::memcpy(state.sums, starts.sums(task) + kernels_.state_bytes(column),
+                    kernels_.state_bytes(width));
+        scan_tile(task / bands * slice_size_ + row * width_ + column, end - row, width, state.sums);
+      }
+    });
+  }
+
+  void scan_tile(int64_t first, int64_t rows, int64_t width, std::byte* state) const {
+    Reader reader(source_);
+    Writer writer(out_, stream_);
     const int64_t block_state_bytes = kernels_.state_bytes(kBlock);
-    for (int64_t row = 0; row < rows_; ++row, first += width_) {
+    for (int64_t row = 0; row < rows; ++row, first += width_) {
       if (row % 16 == 15) context_.throw_if_stopped();
       writer.seek(out_ + first * item_size_);
       for (int64_t column = 0; column < width; column += kBlock) {
         const int64_t count = std::min(kBlock, width - column), next = column + kBlock;
         const int64_t upcoming = first + (next < width ? next : width_);
         kernels_.scan(block(reader, writer, first + column, 1, count, upcoming),
-                      state.sums + column / kBlock * block_state_bytes);
+                      state + column / kBlock * block_state_bytes);
         writer.commit(count * item_size_);
       }
     }
   }
 
-  // One pass over memory. A task totals its chunk and publishes that, adds up the totals of the
-  // chunks before it, and scans its chunk from there. Each worker remembers how far it has added.
-  void scan_chunks() const {
-    const int64_t chunk_rows = kBlocksPerChunk * block_rows_, chunk_size = chunk_rows * width_;
-    const int64_t chunks = ceil_div(rows_, chunk_rows), tasks = slices_ * chunks;
-    const int workers = workers_for(context_, 1.0 * slices_ * slice_size_ * cost_);
-    const Tally totals(context_, tasks, state_bytes_), carries(context_, workers, state_bytes_);
+  // A chunk is scanned from the sum of the earlier chunks' totals, in both of the ways below.
+  int64_t chunk_rows() const { return kBlocksPerChunk * block_rows_; }
+  int64_t chunks_in_slice() const { return ceil_div(rows_, chunk_rows()); }
+  int64_t chunk_start(int64_t chunk) const {
+    const int64_t chunks = chunks_in_slice();
+    return chunk / chunks * slice_size_ + chunk % chunks * chunk_rows() * width_;
+  }
 
-    context_.parallel_for(tasks, workers, [&](int64_t task, int worker) {
-      const int64_t chunk = task % chunks, slice_start = task / chunks * slice_size_;
-      const int64_t first_task = task - chunk;
-      Reader reader(source_);
-      if (chunk + 1 < chunks) {
-        total_chunk(reader, slice_start + chunk * chunk_size, totals.sums(task));
+  // In cache a second pass is cheap, and it lets each worker keep to its own memory.
+  void scan_chunks_in_two_passes() const {
+    const int64_t chunks = chunks_in_slice(), tasks = slices_ * chunks;
+    const Tally starts(context_, tasks, state_bytes_);
+    context_.parallel_for(tasks, workers_, [&](int64_t task, int) {
+      if ((task + 1) % chunks != 0) total_chunk(task, starts.sums(task + 1));
+    });
+    for (int64_t task = 0; task < tasks; ++task) {
+      if (task % chunks == 0) {
+        std::memset(starts.sums(task), 0, state_bytes_);
+      } else {
+        kernels_.add_totals(starts.sums(task - 1), state_bytes_, starts.sums(task));
+      }
+    }
+    context_.parallel_for(tasks, workers_, [&](int64_t task, int) {
+      scan_chunk(task, starts.sums(task), next_but_one());
+    });
+  }
+
+  // A task totals its chunk and publishes that, adds up the totals of the chunks before it, and
+  // scans its chunk while it is in cache. Each worker remembers how far it has added.
+  void scan_chunks_in_one_pass() const {
+    const int64_t chunks = chunks_in_slice(), tasks = slices_ * chunks;
+    const Tally totals(context_, tasks, state_bytes_), carries(context_, workers_, state_bytes_);
+
+    context_.parallel_for_in_order(tasks, workers_, [&](int64_t task, int worker) {
+      if ((task + 1) % chunks != 0) {
+        total_chunk(task, totals.sums(task));
         totals.mark(task).store(1, std::memory_order_release);
       }
 
-      State<kBlock> state;
+      const int64_t first_task = task - task % chunks;
       std::byte* carry = carries.sums(worker);
       int64_t added = carries.mark(worker).load(std::memory_order_relaxed);
       if (added <= first_task) std::memset(carry, 0, state_bytes_);
       for (added = std::max(added, first_task); added < task; ++added) {
+        State<kBlock> own;
         const bool published = totals.await(added);
-        if (!published)
-          total_chunk(reader, slice_start + (added - first_task) * chunk_size, state.sums);
-        kernels_.add_totals(published ? totals.sums(added) : state.sums, state_bytes_, carry);
+        if (!published) total_chunk(added, own.sums);
+        kernels_.add_totals(published ? totals.sums(added) : own.sums, state_bytes_, carry);
       }
       carries.mark(worker).store(added, std::memory_order_relaxed);
 
-      const int64_t first = slice_start + chunk * chunk_size;
-      Writer writer(out_ + first * item_size_, stream_);
-      std::memcpy(state.sums, carry, state_bytes_);
       // Workers take chunks roughly in turn, which tells what this one will read next.
-      scan_rows(reader, writer, first, std::min(chunk_rows, rows_ - chunk * chunk_rows), state.sums,
-                workers * chunk_size);
+      scan_chunk(task, carry, workers_ * chunk_rows() * width_);
     });
   }
 
-  void total_chunk(Reader& reader, int64_t first, std::byte* totals) const {
-    const int64_t count = block_rows_ * width_;
-    std::memset(totals, 0, state_bytes_);
+  void scan_chunk(int64_t chunk, const std::byte* start, int64_t prefetch_distance) const {
+    const int64_t first = chunk_start(chunk);
+    const int64_t rows = std::min(chunk_rows(), rows_ - chunk % chunks_in_slice() * chunk_rows());
+    Reader reader(source_);
+    Writer writer(out_ + first * item_size_, stream_);
+    State<kBlock> state;
+    std::memcpy(state.sums, start, state_bytes_);
+    scan_rows(reader, writer, first, rows, state.sums, prefetch_distance);
+  }
+
+  void total_chunk(int64_t chunk, std::byte* totals) const {
+    const int64_t first = chunk_start(chunk), count = block_rows_ * width_;
+    Reader reader(source_);
+    State<kBlock> state;  // Other workers' totals lie close enough to be prefetched with these.
+    std::memset(state.sums, 0, state_bytes_);
     for (int64_t i = 0; i < kBlocksPerChunk; ++i) {
       const std::byte* in = reader.read(first + i * count, count);
-      kernels_.total(in, block_rows_, width_, totals);
+      kernels_.total(in, block_rows_, width_, state.sums);
     }
+    std::memcpy(totals, state.sums, state_bytes_);
   }
 
   const Context& context_;
@@ -254,6 +326,7 @@ class Scan {
   const int64_t block_rows_;
   const int64_t state_bytes_;
   const double cost_;
+  const int workers_;
   const bool stream_;
 };
 

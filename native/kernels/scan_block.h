@@ -44,6 +44,35 @@ KW_INLINE Prefix<V> prefix(V sums, V total = V{}) {
   }
 }
 
+// Running sums with half the shuffles of `prefix`. Each lane adds the window of terms that ends at
+// it to what it held a vector ago. Windows double in length, from pairs of terms to a vector's.
+template <class V, auto add>
+class WindowSums {
+ public:
+  explicit WindowSums(V carry) : sums_(carry) {}
+
+  // `preceding` holds the term before each of `terms`.
+  KW_INLINE V next(V terms, V preceding) {
+    return sums_ = add(sums_, widen<2>(add(terms, preceding)));
+  }
+
+  KW_INLINE V carry() const { return splat<V>(sums_[kLanesOf<V> - 1]); }
+
+ private:
+  template <int kLength>
+  KW_INLINE V widen(V windows) {
+    if constexpr (kLength < kLanesOf<V>) {
+      V& earlier = earlier_[std::countr_zero(unsigned{kLength})];
+      const V before = slide_lanes<kLength>(std::exchange(earlier, windows), windows);
+      return widen<2 * kLength>(add(windows, before));
+    }
+    return windows;
+  }
+
+  V sums_;
+  V earlier_[std::countr_zero(unsigned{kLanesOf<V>})] = {};
+};
+
 // T is the type of the input and the output. Signed integers are summed as unsigned ones.
 //
 // The state of a scan is a vector of sums for each group of columns. The last group overlaps the
@@ -69,31 +98,30 @@ class BlockScan {
   }
 
   // Scans a block from `state`, and leaves there what the next block starts from.
-  static void scan(ScanBlock block, std::byte* state) {
-    const auto scan_groups = [&] {
-      for_each_group(block.width, [&](int64_t at, int64_t slot) {
-        store(state + slot, scan_group(skip(block, at), load<Sums>(state + slot)));
-      });
-    };
+  static void scan(const ScanBlock& block, std::byte* state) {
     if (block.width == 1) return store(state, scan_line(block, load<Sums>(state)));
     if (block.width < kGroup) return store(state, scan_narrow_in_pairs(block, load<Sums>(state)));
-    if (block.rows == 1) return scan_groups();  // The compiler drops the loop over rows here.
-    scan_groups();
+    if (block.width < 8 * kGroup) return scan_groups(block, state);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      add_row(skip(block, row * block.width * sizeof(T)), state);
+    }
   }
 
-  // Adds a block's column totals to `state`. With one column, `rows` is a multiple of kGroup.
+  // Adds a block's column totals to `state`. One column has one row, or whole groups of them.
   static void total(const std::byte* in, int64_t rows, int64_t width, std::byte* state) {
     const auto add_to = [&](int64_t slot, Sums sums) {
       store(state + slot, add(load<Sums>(state + slot), sums));
     };
-    if (width == 1) {
+    if (width == 1 && rows > 1) {
       add_to(0, prefix<add>(total_group(in, rows / kGroup, kGroup)).total);
     } else if (width < kGroup) {
-      const int64_t whole = rows - (kGroup - 1) / width;
+      const int64_t whole = std::max<int64_t>(rows - (kGroup - 1) / width, 0);
       add_to(0, total_group(in, whole, width));
       for (int64_t row = whole; row < rows; ++row) {
         add_to(0, read_first(in + row * width * sizeof(T), width));
       }
+    } else if (rows == 1) {
+      for_each_group(width, [&](int64_t at, int64_t slot) { add_to(slot, read(in + at)); });
     } else {
       for_each_group(width, [&](int64_t at, int64_t slot) {
         add_to(slot, total_group(in + at, rows, width));
@@ -163,6 +191,22 @@ class BlockScan {
     const auto [in, out, count, width, upcoming] = block;
     const int64_t bytes = count * sizeof(T);
     int64_t at = 0;
+    // Lanes that are summed apart round apart, which would show in float64's own results.
+    if (!std::is_same_v<T, double> && bytes >= 8 * kGroupBytes) {
+      WindowSums<Sums, add> windows(carry);
+      const auto scan_vector = [&](Sums preceding) {
+        store_as<Plain>(out + at, windows.next(read(in + at), preceding));
+        at += kGroupBytes;
+      };
+      for (Sums preceding = slide_lanes<1>(Sums{}, read(in));;) {
+        prefetch(upcoming, at, 4 * kGroupBytes);
+        scan_vector(preceding);
+        for (int i = 1; i < 4; ++i) scan_vector(read(in + at - sizeof(T)));
+        if (at + 4 * kGroupBytes > bytes) break;
+        preceding = read(in + at - sizeof(T));
+      }
+      carry = windows.carry();
+    }
     for (; at + 4 * kGroupBytes <= bytes; at += 4 * kGroupBytes) {
       prefetch(upcoming, at, 4 * kGroupBytes);
       carry = scan_vectors<4>(in + at, out + at, carry);
@@ -194,6 +238,29 @@ class BlockScan {
       visitor(at, slot);
     }
     visitor(last, slot);
+  }
+
+  KW_INLINE static void scan_groups(const ScanBlock block, std::byte* state) {
+    for_each_group(block.width, [&](int64_t at, int64_t slot) {
+      store(state + slot, scan_group(skip(block, at), load<Sums>(state + slot)));
+    });
+  }
+
+  // Stores to one cache line are cheaper together than in turn with those to another.
+  KW_INLINE static void add_row(ScanBlock block, std::byte* state) {
+    block.rows = 1;
+    for (; block.width >= 5 * kGroup || block.width == 4 * kGroup; state += 4 * kVectorBytes) {
+      prefetch(block.upcoming, 0, 4 * kGroupBytes);
+      Sums sums[4];
+      for (int i = 0; i < 4; ++i) {
+        sums[i] = add(load<Sums>(state + i * kVectorBytes), read(block.in + i * kGroupBytes));
+      }
+      for (int i = 0; i < 4; ++i) store(state + i * kVectorBytes, sums[i]);
+      for (int i = 0; i < 4; ++i) store_as<Plain>(block.out + i * kGroupBytes, sums[i]);
+      block = skip(block, 4 * kGroupBytes);
+      block.width -= 4 * kGroup;
+    }
+    if (block.width > 0) scan_groups(block, state);
   }
 
   KW_INLINE static Sums scan_group(const ScanBlock& block, Sums sums) {
@@ -250,7 +317,7 @@ class BlockScan {
   }
 };
 
-// One column of bytes summed into int64, as when counting a mask. A vector's own sums fit in 16
+// One column of bytes summed into int64, as when counting a mask. A piece's own sums fit in 16
 // bits, so they are widened only afterwards, and a quarter as many vectors are scanned.
 template <class Byte>
 class ByteScan {
@@ -264,7 +331,7 @@ class ByteScan {
     }
   }
 
-  static void scan(ScanBlock block, std::byte* state) {
+  static void scan(const ScanBlock& block, std::byte* state) {
     store(state, splat<Sums>(scan_line(block, load<int64_t>(state))));
   }
 
@@ -278,6 +345,7 @@ class ByteScan {
   using Sums = Vec<int64_t>;
   using Terms = Vec<int16_t>;
   static constexpr int kCount = kLanes<int16_t>;
+  static constexpr int64_t kPiece = 128;
 
   KW_INLINE static int16_t term(const std::byte* in) {
     if constexpr (std::is_same_v<Byte, Bool>) {
@@ -298,15 +366,23 @@ class ByteScan {
   KW_INLINE static int64_t scan_line(const ScanBlock& block, int64_t sum) {
     const auto [in, out, count, width, upcoming] = block;
     int64_t i = 0;
-    for (; i + kCount <= count; i += kCount) {
-      prefetch(upcoming, i, 1);
-      int16_t sums[kCount];
-      store(sums, prefix<[](Terms a, Terms b) { return a + b; }>(terms(in + i)).sums);
-      asm("" : "+m"(sums));  // Widening loads are cheaper than taking the register apart.
-      for (int j = 0; j < kCount; j += kLanes<int64_t>) {
-        store(out + (i + j) * sizeof sum, load_as<Sums, int16_t>(sums + j) + sum);
+    while (i + kCount <= count) {
+      const int64_t length = std::min(kPiece, (count - i) / kCount * kCount);
+      prefetch(upcoming, i, kPiece);
+      alignas(kCacheLine) int16_t sums[kPiece];
+      Terms carry = {};
+      for (int64_t j = 0; j < length; j += kCount) {
+        const auto part = prefix<[](Terms a, Terms b) { return a + b; }>(terms(in + i + j));
+        store(sums + j, carry + part.sums);
+        carry += part.total;
       }
-      sum += sums[kCount - 1];
+      for (int64_t j = 0; j < length; j += kCount) {
+        for (int k = 0; k < kCount; k += kLanes<int64_t>) {
+          store(out + (i + j + k) * sizeof sum, load_as<Sums, int16_t>(sums + j + k) + sum);
+        }
+      }
+      sum += carry[0];
+      i += length;
     }
     for (; i < count; ++i) store(out + i * sizeof sum, sum += term(in + i));
     return sum;

@@ -135,6 +135,19 @@ KW_INLINE V exchange_lanes(V value) {
   return shuffle<[](int i) { return i ^ kDistance; }>(value, value);
 }
 
+// The last kCount lanes of `earlier`, and then the first ones of `later`.
+template <int kCount, class V>
+KW_INLINE V slide_lanes(V earlier, V later) {
+#if defined(__AVX2__)  // As above.
+  if constexpr (sizeof(V) == 32) {
+    constexpr int kBytes = kCount * sizeof(LaneOf<V>);
+    const __m256i middle = _mm256_permute2x128_si256(__m256i(earlier), __m256i(later), 0x21);
+    return V(kBytes == 16 ? middle : _mm256_alignr_epi8(__m256i(later), middle, 16 - kBytes));
+  }
+#endif
+  return shuffle<[](int i) { return i + kLanesOf<V> - kCount; }>(earlier, later);
+}
+
 // Zeros in the lanes for which `keep(i)` is false.
 template <auto keep, class V>
 KW_INLINE V keep_lanes(V value) {

@@ -34,7 +34,7 @@ class Softmax {
         length_(dst.shape[axis]),
         width_(dst.size(axis + 1, dst.rank)),
         converts_(dst.dtype != kDType),
-        stream_(worth_streaming(dst.size() * dst.item_size())) {}
+        stream_(context.worth_streaming(source_.footprint() + dst.size() * dst.item_size())) {}
 
   void run() const {
     if (width_ > 1) return columns();
@@ -191,7 +191,7 @@ class Softmax {
     };
 
     for_each_chunk([&](int64_t task, int64_t first, int64_t count, F* row, F peak) {
-      partials[task] = {peak, exponentiate(row, count, peak, first + workers * kChunk)};
+      partials[task] = {peak, exponentiate(row, count, peak, first + kChunk)};
     });
     for (Partial* row = partials; row < partials + tasks; row += chunks) {
       Partial whole = {kLowest, 0};
@@ -205,7 +205,7 @@ class Softmax {
     }
     for_each_chunk([&](int64_t task, int64_t first, int64_t count, F* row, F) {
       const Partial whole = partials[task - task % chunks];
-      exponentiate(row, count, whole.peak, first + workers * kChunk);
+      exponentiate(row, count, whole.peak, first + kChunk);
       Writer writer(out_ + first * write_.out_size, stream_);
       write_scaled(writer, row, count, whole.sum);
     });

@@ -19,6 +19,7 @@ class Source {
   int64_t block() const { return block_; }
   // The memory traffic for one element, in bytes.
   int64_t cost() const { return elements_.cost(); }
+  int64_t footprint() const { return elements_.footprint(); }
 
   // Starts fetching a range that will be read soon. It may lie past the end.
   void prefetch(int64_t first, int64_t count) const {

@@ -60,6 +60,12 @@ int64_t Strided::cost() const {
   return std::clamp(std::max(std::abs(stride_), gap_per_row / run), item_size_, kCacheLine);
 }
 
+int64_t Strided::footprint() const {
+  int64_t distinct = 1;
+  for (int d = 0; d < view_.rank; ++d) distinct *= view_.strides[d] == 0 ? 1 : view_.shape[d];
+  return distinct * cost();
+}
+
 std::byte* Strided::find_in_row(int64_t first, int64_t count) const {
   const int last = view_.rank - 1;
   if (count > view_.shape[last]) return nullptr;

@@ -23,6 +23,11 @@ class Strided {
   int64_t period() const;
   // The memory traffic for one element, in bytes.
   int64_t cost() const;
+  // The cache that the elements take, in bytes. Those that are broadcast count once.
+  int64_t footprint() const;
+  // The bytes from the first element to the end of the highest. A destination's gaps belong to its
+  // footprint, since other copies fill them.
+  int64_t reach() const { return limit_ - view_.data; }
 
  private:
   std::byte* find_in_row(int64_t first, int64_t count) const;

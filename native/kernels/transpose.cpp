@@ -94,7 +94,7 @@ void transpose(const Context& context, const View& src, const View& dst) {
   const int64_t tiles = src.size() / rows.size / columns.size * rows.count * columns.count;
   const auto make_tile = visit_bits(size, []<class T>() { return transpose_tile<T>; });
   const Loop write = cast_loop(src.dtype, dst.dtype);
-  const bool stream = worth_streaming(dst.size() * dst_size);
+  const bool stream = context.worth_streaming(dst.size() * (size + dst_size));
   const bool rows_adjoin = columns.count == 1 && dst.strides[down] == columns.size;
 
   const double tile_cost = 2.0 * src.size() / tiles * (size + dst_size);

@@ -3,44 +3,17 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <algorithm>
-
 #include "core/cpus.h"
 #include "core/engine.h"
+#include "python/calling.h"
 #include "python/operand.h"
+#include "python/routine.h"
 
 namespace py = pybind11;
 using namespace py::literals;
 
 namespace kw {
 namespace {
-
-// Less work than this takes microseconds, and getting the GIL back can take milliseconds.
-constexpr double kBriefWork = 4096;
-
-// The GIL is taken back outside any destructor: while Python exits, that ends a daemon thread by
-// unwinding its stack, which would abort the process from a destructor.
-template <class Kernel>
-void without_gil(double work, Kernel kernel) {
-  if (work < kBriefWork) return kernel();
-  std::exception_ptr error;
-  PyThreadState* state = PyEval_SaveThread();
-  try {
-    kernel();
-  } catch (...) {
-    error = std::current_exception();
-  }
-  PyEval_RestoreThread(state);
-  if (error) std::rethrow_exception(error);
-}
-
-BinaryOp binary_op(std::string_view name) {
-  static constexpr std::string_view kNames[] = {"add", "sub", "mul", "div", "eq",
-                                                "ne",  "lt",  "le",  "gt",  "ge"};
-  const auto found = std::ranges::find(kNames, name);
-  if (found == std::end(kNames)) throw py::value_error("binary: unknown op " + std::string(name));
-  return static_cast<BinaryOp>(found - kNames);
-}
 
 // A size past int64 is over any budget, and not a TypeError.
 int64_t byte_count(py::handle number) {
@@ -158,10 +131,12 @@ void topk(Engine& engine, py::handle src, py::handle values, py::handle indices,
 
 void bind_engine(py::module_& module, const Kernels* kernels) {
   py::class_<Engine>(module, "Engine")
-      .def(py::init([kernels](int threads, std::shared_ptr<BufferPool> pool) {
-             return std::make_unique<Engine>(*kernels, threads, std::move(pool));
+      .def(py::init([kernels](int threads, std::shared_ptr<BufferPool> pool,
+                              std::optional<int64_t> cache_bytes) {
+             return std::make_unique<Engine>(*kernels, threads, std::move(pool),
+                                             cache_bytes.value_or(last_level_cache_bytes()));
            }),
-           "threads"_a, "pool"_a.none(false))
+           "threads"_a, "pool"_a.none(false), "cache_bytes"_a = py::none())
       .def_property_readonly("threads", &Engine::threads)
       .def("copy", copy, "src"_a, "dst"_a, "cancel"_a)
       .def("scan", scan, "src"_a, "dst"_a, "axis"_a, "cancel"_a)
@@ -170,6 +145,13 @@ void bind_engine(py::module_& module, const Kernels* kernels) {
       .def("binary", binary, "a"_a, "b"_a, "dst"_a, "op"_a, "cancel"_a)
       .def("softmax", softmax, "src"_a, "dst"_a, "axis"_a, "cancel"_a)
       .def("topk", topk, "src"_a, "values"_a, "indices"_a, "axis"_a, "largest"_a, "cancel"_a);
+}
+
+void bind_routine(py::module_& module) {
+  py::class_<Routine>(module, "Routine")
+      .def(py::init<Engine&, py::list, std::vector<int64_t>, py::list, py::list>(), "engine"_a,
+           "inputs"_a, "block_bytes"_a, "steps"_a, "outputs"_a, py::keep_alive<1, 2>())
+      .def("run", &Routine::run);
 }
 
 }  // namespace
@@ -187,4 +169,5 @@ PYBIND11_MODULE(_native, module) {
   kw::bind_cancel(module);
   kw::bind_memory(module);
   kw::bind_engine(module, isa.kernels);
+  kw::bind_routine(module);
 }

@@ -12,20 +12,6 @@ namespace {
 // In DType's order, and never released: a daemon thread may need them while Python exits.
 py::handle numpy_dtypes[kDTypeCount];
 
-// Bytes relative to some origin, from `low` up to but excluding `high`.
-struct Extent {
-  int64_t low = 0;
-  int64_t high = 0;
-
-  // Takes in one more dimension. False on overflow.
-  bool widen(int64_t size, int64_t stride) {
-    int64_t reach;
-    if (__builtin_mul_overflow(size - 1, stride, &reach)) return false;
-    int64_t& end = reach < 0 ? low : high;
-    return !__builtin_add_overflow(end, reach, &end);
-  }
-};
-
 [[noreturn]] void refuse(const char* name, const char* problem) {
   throw py::value_error(std::string(name) + " " + problem);
 }
@@ -57,18 +43,14 @@ Extent extent_of(const py::array& array) {
   return extent;
 }
 
-bool lies_within(const View& view, int64_t offset, const Extent& storage) {
-  int64_t start, stride;
-  if (__builtin_mul_overflow(offset, view.item_size(), &start)) return false;
-  Extent extent{start, start};
-  for (int d = 0; d < view.rank; ++d) {
-    if (__builtin_mul_overflow(view.strides[d], view.item_size(), &stride)) return false;
-    if (!extent.widen(view.shape[d], stride)) return false;
-  }
-  return storage.low <= extent.low && extent.high <= storage.high - view.item_size();
-}
-
 }  // namespace
+
+bool Extent::widen(int64_t size, int64_t stride) {
+  int64_t reach;
+  if (__builtin_mul_overflow(size - 1, stride, &reach)) return false;
+  int64_t& end = reach < 0 ? low : high;
+  return !__builtin_add_overflow(end, reach, &end);
+}
 
 void load_dtypes() {
   py::module_::import("ml_dtypes");  // Registers the name "bfloat16".
@@ -79,20 +61,22 @@ void load_dtypes() {
   }
 }
 
-Operand::Operand(py::handle view, const char* name, Access access) {
+py::handle numpy_dtype(DType dtype) { return numpy_dtypes[static_cast<int>(dtype)]; }
+
+Layout::Layout(py::handle view, const char* name) {
   if (!PyTuple_Check(view.ptr()) || PyTuple_GET_SIZE(view.ptr()) != 5) {
     throw py::type_error(std::string(name) + " must be a View");
   }
   const auto field = [&](int i) { return PyTuple_GET_ITEM(view.ptr(), i); };
-  const py::handle storage = field(0);
   PyObject *sizes = field(2), *steps = field(3);
   if (!PyTuple_Check(sizes) || !PyTuple_Check(steps) ||
       PyTuple_GET_SIZE(sizes) != PyTuple_GET_SIZE(steps) || PyTuple_GET_SIZE(sizes) > kMaxRank) {
     refuse(name, "must have a shape and strides that are tuples of one length, at most 32");
   }
+  data = nullptr;
   dtype = read_dtype(field(1), name);
   rank = static_cast<int>(PyTuple_GET_SIZE(sizes));
-  const int64_t offset = read_int(field(4));
+  offset = read_int(field(4));
 
   bool empty = false, too_large = false;
   int64_t widest_bytes = sizeof(int64_t);
@@ -107,7 +91,38 @@ Operand::Operand(py::handle view, const char* name, Access access) {
   for (int d = 0; d < rank; ++d) {
     strides[d] = empty || shape[d] == 1 ? 0 : read_int(PyTuple_GET_ITEM(steps, d));
   }
+}
 
+Extent Layout::extent(const char* name) const {
+  Extent extent;
+  if (size() == 0) return extent;
+  int64_t stride;
+  bool fits = !__builtin_mul_overflow(offset, item_size(), &extent.low) &&
+              !__builtin_add_overflow(extent.low, item_size(), &extent.high);
+  for (int d = 0; fits && d < rank; ++d) {
+    fits =
+        !__builtin_mul_overflow(strides[d], item_size(), &stride) && extent.widen(shape[d], stride);
+  }
+  if (!fits) refuse(name, "reaches outside its storage");
+  return extent;
+}
+
+void Layout::check_inside(const Extent& storage, const char* name) const {
+  const auto [low, high] = extent(name);
+  if (low < high && (low < storage.low || high > storage.high)) {
+    refuse(name, "reaches outside its storage");
+  }
+}
+
+View Layout::on(std::byte* storage) const {
+  View view = *this;
+  view.data = size() == 0 ? storage : storage + offset * item_size();
+  return view;
+}
+
+Operand::Operand(py::handle view, const char* name, Access access) {
+  const Layout layout(view, name);
+  const py::handle storage = PyTuple_GET_ITEM(view.ptr(), 0);
   Extent extent;
   if (py::isinstance<py::array>(storage)) {
     const auto array = py::reinterpret_borrow<py::array>(storage);
@@ -122,9 +137,8 @@ Operand::Operand(py::handle view, const char* name, Access access) {
   } else {
     throw py::type_error(std::string(name) + "'s storage must be a Buffer or a NumPy array");
   }
-  if (empty) return;
-  if (!lies_within(*this, offset, extent)) refuse(name, "reaches outside its storage");
-  data += offset * item_size();
+  layout.check_inside(extent, name);
+  View::operator=(layout.on(data));
 }
 
 }  // namespace kw

@@ -1,5 +1,7 @@
 """The C++ kernels, thread pool and buffer pool. `native/` is the source."""
 
+from typing import Any
+
 from kernelwire.dtypes import Array
 from kernelwire_server.devices.view import View
 
@@ -73,7 +75,8 @@ class Engine:
     the dimensions before `axis` (for `gemm`, the batch dimensions).
     """
 
-    def __init__(self, threads: int, pool: BufferPool) -> None: ...
+    def __init__(self, threads: int, pool: BufferPool, cache_bytes: int | None = None) -> None:
+        """`cache_bytes` stands in for the size of the last-level cache."""
     @property
     def threads(self) -> int: ...
     def copy(self, src: View, dst: View, cancel: Cancel) -> None:
@@ -108,3 +111,21 @@ class Engine:
         NaN is the largest value, and ties (0.0 and -0.0 too) go to the lowest index. Not for bool,
         uint16, uint32 or uint64.
         """
+
+class Routine:
+    """An engine's primitives, recorded for arrays of one layout and replayed in a single call.
+
+    A view's storage is a number: first come the inputs, then the blocks, which each run allocates.
+    A step is a primitive's name, its views and its options. Each output is a block of its own.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        inputs: list[View],
+        block_bytes: list[int],
+        steps: list[tuple[str, list[View], tuple[Any, ...]]],
+        outputs: list[View],
+    ) -> None: ...
+    def run(self, *inputs: object) -> Array | tuple[Array, ...] | None:
+        """The output, or several. None unless the inputs are such arrays and the memory is free."""

@@ -2,22 +2,34 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelwire.arrays import Input
-from kernelwire.dtypes import Array
+from kernelwire.dtypes import ALL, MAX_RANK, Array
 from kernelwire.errors import InvalidArgument
-from kernelwire.runner import Runner
+from kernelwire.operators import TensorLike
+from kernelwire.runner import Runner, template
 from kernelwire.tracing import Program, Trace
-from kernelwire_server._native import Cancel, usable_cpus
+from kernelwire_server._native import Cancel, Routine, usable_cpus
 from kernelwire_server.config import parse_size
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.limits import default_memory_limit
 from kernelwire_server.programs.program import Inline
+from kernelwire_server.programs.routine import record
 from kernelwire_server.programs.stateless import run_stateless
 from kernelwire_server.transport.program_cache import ProgramCache
+
+_REMEMBERED_CALLS = 256
+_LAYOUTS_PER_CALL = 4
+
+
+class _Engine(NamedTuple):
+    cpu: Cpu
+    programs: ProgramCache
+    routines: dict[tuple[Any, ...], list[Routine]]
+    """By operator and options, the newest first."""
 
 
 class _Local(Runner[Array, tuple[Array, Array]]):
@@ -30,22 +42,53 @@ class _Local(Runner[Array, tuple[Array, Array]]):
         return self._run_trace(Program.trace(fn, tensors))
 
     @functools.cached_property
-    def _engine(self) -> tuple[Cpu, ProgramCache]:
+    def _engine(self) -> _Engine:
         return _start(None, None)
+
+    def _apply(
+        self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
+    ) -> Any:
+        """A routine does the usual call. The general path does the rest, and explains refusals."""
+        if "subscripts" in options:  # Slices have no hash.
+            return super()._apply(operator, operands, results, **options)
+        cpu, programs, routines = self._engine
+        call = (operator, *options.values())
+        known = routines.get(call, [])
+        for routine in known:
+            if (outputs := routine.run(*operands.values())) is not None:
+                return outputs
+        if all(_is_plain(value) for value in operands.values()):
+            trace = template(operator, tuple(operands), results, tuple(options.items()))
+            routine = record(cpu, programs.decode(trace.program)[0], list(operands.values()))
+            if len(routines) >= _REMEMBERED_CALLS:
+                routines.clear()
+            routines[call] = [routine, *known][:_LAYOUTS_PER_CALL]
+            if (outputs := routine.run(*operands.values())) is not None:
+                return outputs
+        return super()._apply(operator, operands, results, **options)
 
     def _run_trace(self, trace: Trace) -> Any:
         if trace.residents:
             raise InvalidArgument("local can't use a RemoteTensor; fetch it with numpy() first")
-        cpu, programs = self._engine
+        cpu, programs, _ = self._engine
         program, _ = programs.decode(trace.program)
         inputs = [_inline(value) for value in trace.inputs if isinstance(value, Input)]
         views = run_stateless(cpu, program, inputs, Cancel())
         return trace.restructure([array_of(view) for view in views])
 
 
-def _start(threads: int | None, memory_limit: int | str | None) -> tuple[Cpu, ProgramCache]:
+def _start(threads: int | None, memory_limit: int | str | None) -> _Engine:
     limit = parse_size("memory_limit", memory_limit) or default_memory_limit()
-    return Cpu(threads or usable_cpus(), limit), ProgramCache()
+    return _Engine(Cpu(threads or usable_cpus(), limit), ProgramCache(), {})
+
+
+def _is_plain(value: TensorLike) -> bool:
+    return (
+        type(value) is np.ndarray
+        and value.dtype in ALL
+        and value.ndim <= MAX_RANK
+        and value.flags.aligned
+    )
 
 
 def _inline(value: Input) -> Inline:
@@ -61,7 +104,7 @@ _local = _Local()
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
-    return globals().setdefault(name, getattr(_local, name))
+    return globals().setdefault(name, getattr(_local, name))  # So `map` here is no builtin.
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""Random arrays in awkward layouts, and a way to run a primitive on 1, 2 and 7 threads."""
+"""Random arrays in awkward layouts, and a way to run a primitive on several kinds of machine."""
 
 import ctypes
 import math
@@ -12,7 +12,11 @@ from kernelwire.dtypes import BFLOAT16, BOOL, FLOATS, UINT8
 from kernelwire_server._native import BufferPool, Cancel, Engine
 from kernelwire_server.devices.cpu import view_of
 
-ENGINES = [Engine(threads, BufferPool(1 << 30)) for threads in (1, 2, 7)]
+# With no cache every output is streamed, and with a vast one none is.
+ENGINES = [
+    Engine(threads, BufferPool(1 << 30), cache_bytes)
+    for threads, cache_bytes in [(1, None), (2, 0), (7, 1 << 40), (5, 0)]
+]
 LIBC = ctypes.CDLL(None)
 PROT_NONE = 0
 
@@ -104,15 +108,17 @@ def bits(array):
 
 
 def run(primitive, inputs, outputs, *options):
-    """The outputs, given as (shape, dtype), which must have the same bits on any thread count."""
+    """The outputs, given as (shape, dtype), which must have the same bits on every engine."""
     results = []
-    for engine, gap in zip(ENGINES, (0, 24, 3), strict=True):
+    for engine, gap in zip(ENGINES, (0, 24, 3, 1), strict=True):
         arrays = [fenced(shape, dtype, gap) for shape, dtype in outputs]
         getattr(engine, primitive)(*map(view_of, [*inputs, *arrays]), *options, Cancel())
         results.append(arrays)
+    # Of two NaN operands, a streamed loop may pass on the other one.
+    compare = assert_same_values if primitive == "binary" else assert_same_bits
     for others in results[1:]:
         for other, first in zip(others, results[0], strict=True):
-            assert_same_bits(other, first)
+            compare(other, first)
     return results[0] if len(outputs) > 1 else results[0][0]
 
 

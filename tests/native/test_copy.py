@@ -82,8 +82,8 @@ LARGE_VIEWS = {
 
 @each("dtype", (UINT8, FLOAT32))
 @each("name", LARGE_VIEWS)
-def test_outputs_large_enough_to_stream(name, dtype):
-    whole = random_bits(seeded(name), (17_601 // dtype.itemsize, 1028), dtype)
+def test_large_views_as_source_and_destination(name, dtype):
+    whole = random_bits(seeded(name), (4401 // dtype.itemsize, 1028), dtype)
     view = LARGE_VIEWS[name](whole)
     assert_same_bits(copy(view), view)
     for engine in ENGINES[1:]:

@@ -44,12 +44,12 @@ def test_select_passes_bits_through_any_broadcast(dtype):
 @each(
     "case",
     [
-        (FLOAT16, (4_200_003,), (4_200_003,), (4_200_003,)),
-        (FLOAT32, (1, 301, 301), (25, 301, 301), ()),
-        (UINT8, (2701, 1051, 1), (2701, 1051, 3), (3,)),
+        (FLOAT16, (1_000_003,), (1_000_003,), (1_000_003,)),
+        (FLOAT32, (1, 301, 301), (7, 301, 301), ()),
+        (UINT8, (701, 1051, 1), (701, 1051, 3), (3,)),
     ],
 )
-def test_select_large_enough_to_stream(case):
+def test_select_on_many_threads(case):
     dtype, mask, a, b = case
     rng = seeded(case)
     check_select(random_values(rng, mask, BOOL), *(random_bits(rng, s, dtype) for s in (a, b)))
@@ -83,8 +83,8 @@ def test_a_half_is_scaled_by_a_float32_and_rounded_once(op, dtype):
     assert_same_values(binary(op, a, scale), from_torch(expected))
 
 
-@each("other", ((33_001, 1), (64,), (33_001, 64)))
-def test_binary_large_enough_to_stream(other):
+@each("other", ((8001, 1), (64,), (8001, 64)))
+def test_binary_on_many_threads(other):
     rng = seeded(other)
-    a, b = random_values(rng, (33_001, 64), FLOAT32), random_values(rng, other, FLOAT32)
+    a, b = random_values(rng, (8001, 64), FLOAT32), random_values(rng, other, FLOAT32)
     assert_same_bits(binary("add", *np.broadcast_arrays(a, b)), a + b)

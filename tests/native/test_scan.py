@@ -31,6 +31,10 @@ SHAPES = [
     (2, 3001, 61),
     (1, 301, 512),
     (1, 301, 2707),
+    (2, 67, 1027),
+    (1, 203, 513),
+    (1, 203, 514),
+    (1, 59, 4099),
     (3, 9, 9001),
 ]
 
@@ -102,6 +106,13 @@ def test_the_cast_comes_before_the_sum():
     assert scan(np.float32([0.6, 0.6, -1.7]), -1, dtypes.INT32).tolist() == [0, 0, -1]
 
 
-@each("shape", [(1, 2_100_003, 1), (33_001, 64, 1), (1, 700_001, 3), (1, 777, 2707)])
-def test_outputs_large_enough_to_stream(shape):
-    check(random_values(seeded(shape), shape, FLOAT32), -2, FLOAT32)
+@each("value", (np.uint8(255), np.int8(-128), np.int8(127)))
+def test_extreme_bytes_are_summed_exactly(value):
+    assert_same_bits(scan(np.full(1500, value), -1, INT64), np.arange(1, 1501) * int(value))
+
+
+@each("dtype", (*FLOATS, INT8, dtypes.INT16, dtypes.INT32, INT64, BOOL))
+def test_rows_of_every_length_around_the_vector_loops(dtype):
+    rng = seeded("lengths", dtype)
+    for length in [*range(1, 140), *range(250, 650, 13)]:
+        check(laid_out(rng, random_values(rng, (length,), dtype)), -1, dtype)

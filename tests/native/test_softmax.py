@@ -89,6 +89,6 @@ def test_the_exponential_over_its_whole_range(dtype):
     check(np.stack([np.zeros_like(gaps), -gaps], 1).astype(dtype), -1)
 
 
-@each("shape", [(4099, 517, 1), (15, 150_001, 1)])
-def test_outputs_large_enough_to_stream(shape):
+@each("shape", [(1001, 517, 1), (5, 150_001, 1)])
+def test_rows_on_many_threads(shape):
     check(random_values(seeded(shape), shape, FLOAT32), -2)

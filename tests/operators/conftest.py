@@ -1,14 +1,17 @@
-"""Every operator test runs on each instruction set with 1, 2 and 7 threads, and on Vulkan."""
+"""Every operator test runs on each instruction set with 1, 2 and 7 threads, on Vulkan,
+and through `local`.
+"""
 
 import numpy as np
 import pytest
 
 import kernelwire as kw
+from kernelwire_server import local
 from kernelwire_server._native import SUPPORTED_ISAS
 from support.processes import ServerProcess
 from support.tools import missing
 
-TARGETS = [f"{isa}/{threads}" for isa in SUPPORTED_ISAS for threads in (1, 2, 7)] + ["vulkan"]
+TARGETS = [f"{isa}/{threads}" for isa in SUPPORTED_ISAS for threads in (1, 2, 7)]
 
 
 class OnVulkan:
@@ -31,8 +34,11 @@ class OnVulkan:
         return call
 
 
-@pytest.fixture(scope="session", params=TARGETS)
+@pytest.fixture(scope="session", params=[*TARGETS, "vulkan", "local"])
 def ops(request, server):
+    if request.param == "local":
+        yield local
+        return
     if request.param == "vulkan":
         with kw.connect(server.address) as k, k.session() as s:
             if "vulkan" not in [device.name for device in k.info().devices]:
