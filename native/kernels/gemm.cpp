@@ -12,8 +12,8 @@ namespace kw::KW_ISA {
 namespace {
 
 // Work is estimated in processor cycles, to within a small factor.
-constexpr double kCyclesPerWorker = 100e3;  // Less doesn't pay for waking a thread.
-constexpr double kCyclesPerTask = 500e3;    // Where small matrices are grouped.
+constexpr double kCyclesPerWorker = 30e3;  // Less doesn't pay for waking a thread.
+constexpr double kCyclesPerTask = 500e3;   // Where small matrices are grouped.
 constexpr int64_t kTasksPerWorker = 4;
 
 constexpr int64_t kMaxSlabs = 64;
@@ -196,7 +196,7 @@ class Schedule {
     const Tiles tiles = tiles_for(batch_.size());
     const int64_t length = batch_.run_length();
     const double most =
-        std::min<double>(kCyclesPerTask / cycles_each_, batch_.size() / wanted_tasks_);
+        std::min<double>(kCyclesPerTask / cycles_each_, batch_.size() / (2 * wanted_tasks_));
     const int64_t group = round_up(std::clamp<int64_t>(most, 1, length), method_.batch_grain);
     const int64_t groups = ceil_div(length, group);
     const int64_t tasks = batch_.runs() * groups * tiles.count();

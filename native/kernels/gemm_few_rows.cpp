@@ -11,12 +11,19 @@
 namespace kw::KW_ISA {
 namespace {
 
-// Of each row of `a` and of `c`, this much is in scratch at a time.
+// Of each row of `a`, this much is in scratch at a time.
 constexpr int64_t kRowBytes = 8 << 10;
 constexpr int64_t kRowStep = kRowBytes + kCacheLine;
-constexpr int64_t kScratchBytes = 2 * kFewRows * kRowStep;
+// The rows of `c` share this much. The longer they are, the longer the runs in which `b` is read.
+constexpr int64_t kSumsBytes = 32 << 10;
+constexpr int64_t kScratchBytes = kFewRows * (kRowStep + kCacheLine) + kSumsBytes;
 // How far ahead of its use `b` is asked for: enough to cover the latency of main memory.
 constexpr int64_t kPrefetchBytes = 4 << 10;
+
+constexpr int64_t sums_row_bytes(int64_t rows) {
+  return kSumsBytes / std::bit_ceil(uint64_t(rows));
+}
+constexpr int64_t sums_step(int64_t rows) { return sums_row_bytes(rows) + kCacheLine; }
 
 // Adds `a @ b` to `sums`, which are in scratch. `a` has contiguous rows of the sum type.
 using AddProduct = void (*)(Matrix a, Matrix b, std::byte* sums);
@@ -32,25 +39,30 @@ KW_INLINE void add_scaled_group(const Matrix& a, const Matrix& b, int64_t first,
       scales[i][p] = splat<V>(load<Sum>(a.at(i, first + p)));
     }
   }
-  const auto add_at = [&](int64_t j, int64_t lanes) __attribute__((always_inline)) {
+  const auto add_at = [&](int64_t j, int64_t lanes, bool fetches) __attribute__((always_inline)) {
     V totals[kRows] = {};
 #pragma GCC unroll 8
     for (int p = 0; p < kDepth; ++p) {
       const std::byte* source = b.at(first + p, 0) + j * sizeof(T);
-      if (ahead != 0) prefetch(source, ahead, 1);
+      if (fetches) prefetch(source, ahead, 1);
       const V factors = load_lanes<V, T>(source, lanes);
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) totals[i] = fma(scales[i][p], factors, totals[i]);
     }
 #pragma GCC unroll 4
     for (int i = 0; i < kRows; ++i) {
-      std::byte* target = sums + i * kRowStep + j * sizeof(Sum);
+      std::byte* target = sums + i * sums_step(kRows) + j * sizeof(Sum);
       store(target, load<V>(target) + totals[i]);
     }
   };
   const int64_t rest = b.columns % kLanes<Sum>, whole = b.columns - rest;
-  for (int64_t j = 0; j < whole; j += kLanes<Sum>) add_at(j, kLanes<Sum>);
-  if (rest) add_at(whole, rest);
+  if (ahead != 0) {
+    for (int64_t j = 0; j < whole; j += kLanes<Sum>) add_at(j, kLanes<Sum>, true);
+  } else {
+#pragma GCC unroll 2
+    for (int64_t j = 0; j < whole; j += kLanes<Sum>) add_at(j, kLanes<Sum>, false);
+  }
+  if (rest) add_at(whole, rest, ahead != 0);
 }
 
 template <class T, int kRows>
@@ -105,7 +117,7 @@ void add_dot_products(const Matrix a, const Matrix b, std::byte* sums) {
     for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
       for (int j = 0; j < kColumns; ++j) {
-        std::byte* target = sums + i * kRowStep + (first + j) * sizeof(Sum);
+        std::byte* target = sums + i * sums_step(kRows) + (first + j) * sizeof(Sum);
         store(target, load<Sum>(target) + sum_of_lanes(totals[i][j]));
       }
     }
@@ -119,7 +131,8 @@ void multiply_with(AddProduct add_product, const Context& context, const Part& p
   std::byte* sums = scratch + kFewRows * kRowStep;
   for (int64_t i = 0; i < part.count; ++i) {
     const auto [a, b, c] = part[i];
-    for (int64_t row = 0; row < c.rows; ++row) std::memset(sums + row * kRowStep, 0, sums_bytes);
+    for (int64_t row = 0; row < c.rows; ++row)
+      std::memset(sums + row * sums_step(c.rows), 0, sums_bytes);
     for (int64_t done = 0; done < depth; done += chunk) {
       if (done > 0) context.throw_if_stopped();
       Matrix scales = a.column_range(done, chunk);
@@ -129,7 +142,7 @@ void multiply_with(AddProduct add_product, const Context& context, const Part& p
       }
       add_product(scales, b.row_range(done, chunk), sums);
     }
-    part.output->unpack(sums, kRowStep, c);
+    part.output->unpack(sums, sums_step(c.rows), c);
   }
 }
 
@@ -149,12 +162,12 @@ void multiply_by_dots(const Context& context, const Part& part, std::byte* scrat
 
 }  // namespace
 
-Method scaled_rows_method(DType dtype, const Product&) {
+Method scaled_rows_method(DType dtype, const Product& product) {
   const Packing& packing = packing_of(dtype);
   return {.multiply = visit_factor(dtype, []<class T>() { return multiply_by_scaled_rows<T>; }),
           .scratch_bytes = kScratchBytes,
           .max_rows = kFewRows,
-          .max_columns = kRowBytes / packing.sum_size,
+          .max_columns = sums_row_bytes(product.rows()) / packing.sum_size,
           .row_grain = kFewRows,
           .column_grain = 8 * kCacheLine / packing.sum_size};
 }

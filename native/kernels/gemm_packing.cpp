@@ -21,15 +21,6 @@ struct Squares {
   int64_t ahead = 0;                                 // From a column to the bytes to prefetch.
 };
 
-// Returns the pointer and moves it on. If the compiler saw through this, it would keep each of a
-// square's addresses in a register of its own, and spill them.
-KW_INLINE std::byte* take(std::byte*& pointer, int64_t step) {
-  std::byte* taken = pointer;
-  asm("" : "+r"(taken));
-  pointer = reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(taken) + step);
-  return taken;
-}
-
 template <class T>
 struct Packer {
   using V = Vec<SumOf<T>>;

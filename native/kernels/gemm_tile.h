@@ -27,8 +27,10 @@ KW_INLINE void multiply_tile(const Band& band, const std::byte* a, const std::by
                              int64_t last_lanes, bool fetches_next_strip) {
   using V = Vec<Sum>;
   const int64_t a_step = band.a_step, b_step = band.b_step, c_step = band.c_step;
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) prefetch(c, i * c_step + sizeof(V), kVectors * sizeof(V));
+  if (band.adds) {
+    std::byte* row = c;
+    for (int i = 0; i < kRows; ++i) prefetch(take(row, c_step), sizeof(V), kVectors * sizeof(V));
+  }
 
   V sums[kRows][kVectors] = {};
   const auto step = [&]() __attribute__((always_inline)) {
@@ -48,28 +50,30 @@ KW_INLINE void multiply_tile(const Band& band, const std::byte* a, const std::by
   constexpr int kStepsPerLine = kCacheLine / sizeof(Sum);
   int64_t left = band.depth;
   for (; fetches_next_strip && left >= kStepsPerLine; left -= kStepsPerLine) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) prefetch(a, (kRows + i) * a_step, 1);
+    const std::byte* row = a;
+    for (int i = 0; i < kRows; ++i) prefetch(take(row, a_step), kRows * a_step, 1);
 #pragma GCC unroll 2
     for (int p = 0; p < kStepsPerLine; ++p) step();
   }
 #pragma GCC unroll 4
   for (; left > 0; --left) step();
 
-  const bool adds = band.adds;
+  const auto write = [&](bool adds, int64_t lanes) __attribute__((always_inline)) {
 #pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
+    for (int i = 0; i < kRows; ++i) {
+      std::byte* target = take(c, c_step);
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      std::byte* target = c + i * c_step + v * sizeof(V);
-      if (v + 1 < kVectors || last_lanes == 0) {
-        store(target, adds ? load<V>(target) + sums[i][v] : sums[i][v]);
-      } else {
-        store_few(target, adds ? load_few<V>(target, last_lanes) + sums[i][v] : sums[i][v],
-                  last_lanes);
+      for (int v = 0; v < kVectors; ++v, target += sizeof(V)) {
+        if (v + 1 < kVectors || lanes == 0) {
+          store(target, adds ? load<V>(target) + sums[i][v] : sums[i][v]);
+        } else {
+          store_few(target, adds ? load_few<V>(target, lanes) + sums[i][v] : sums[i][v], lanes);
+        }
       }
     }
-  }
+  };
+  if (last_lanes != 0) return write(band.adds, last_lanes);
+  band.adds ? write(true, 0) : write(false, 0);
 }
 
 // A run of panels of one width.
@@ -86,12 +90,13 @@ template <class Sum, int kVectors, int kRows = kMostStripRows>
   // Each strip left needs kRows - 1 rows, so the rows beyond those say how many can be higher.
   const int64_t left = band.rows - row;
   for (int64_t high = left - ceil_div(left, kRows) * (kRows - 1); high > 0; --high, row += kRows) {
-    for (int64_t i = 0; i < run.count; ++i) {
-      const bool last = i + 1 == run.count;
-      multiply_tile<Sum, kRows, kVectors>(
-          band, band.a + row * band.a_step, band.b + (run.first + i) * band.panel_step,
-          band.c + row * band.c_step + run.c_offset + i * kVectors * kVectorBytes,
-          last ? run.last_lanes : 0, last && run.first == 0);
+    const std::byte *a = band.a + row * band.a_step, *b = band.b + run.first * band.panel_step;
+    std::byte* c = band.c + row * band.c_step + run.c_offset;
+    for (int64_t panels = run.count; panels > 0; --panels) {
+      multiply_tile<Sum, kRows, kVectors>(band, a, b, c, panels == 1 ? run.last_lanes : 0,
+                                          panels == 1 && run.first == 0);
+      b += band.panel_step;
+      c += kVectors * kVectorBytes;
     }
   }
   if constexpr (kRows > 1) {

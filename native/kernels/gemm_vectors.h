@@ -6,6 +6,16 @@
 
 namespace kw::KW_ISA {
 
+// Returns the pointer and moves it on. If the compiler saw through this, it would keep each of a
+// tile's addresses in a register of its own, and spill them.
+template <class Byte>
+KW_INLINE Byte* take(Byte*& pointer, int64_t step) {
+  Byte* taken = pointer;
+  asm("" : "+r"(taken));
+  pointer = reinterpret_cast<Byte*>(reinterpret_cast<uintptr_t>(taken) + step);
+  return taken;
+}
+
 // The first `count` lanes, fewer than all, and zeros after them. Going by halves costs a few
 // well-predicted branches, where `load_first` costs a call and a stall.
 template <class V>
