@@ -19,7 +19,8 @@ class Context {
   int threads() const { return threads_.threads(); }
 
   // An ordinary store first reads the line that it overwrites. Stores that bypass the cache are
-  // faster once a kernel's inputs and output, `footprint` bytes together, clearly overflow it.
+  // faster once a kernel's inputs and output, `footprint` bytes together, clearly overflow
+  // its part of it.
   bool worth_streaming(int64_t footprint) const { return footprint > 1.25 * cache_bytes_; }
 
   // Runs `body(task, worker)` for each task below `tasks`, on at most `workers` threads; with one,

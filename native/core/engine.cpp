@@ -28,26 +28,40 @@ int from_the_front(int axis, const View& view) {
 
 }  // namespace
 
-Engine::Engine(const Kernels& kernels, int threads, std::shared_ptr<BufferPool> memory, int64_t cache_bytes)
+Engine::Engine(const Kernels& kernels, int threads, std::shared_ptr<BufferPool> memory,
+               int64_t cache_bytes)
     : kernels_(kernels), threads_(threads), memory_(std::move(memory)), cache_bytes_(cache_bytes) {
   require(threads >= 1, "threads must be at least 1");
 }
 
-Context Engine::context(const Cancel& cancel) {
-  cancel.throw_if_stopped();
-  return Context(threads_, memory_, cancel, cache_bytes_);
-}
+// The context of a kernel that is running. Those that run at once split the cache.
+class Engine::Call : public Context {
+ public:
+  Call(Engine& engine, const Cancel& cancel)
+      : Context(engine.threads_, engine.memory_, cancel,
+                engine.cache_bytes_ / std::min(engine.calls_ + 1, engine.threads())),
+        calls_(engine.calls_) {
+    cancel.throw_if_stopped();
+    ++calls_;
+  }
+  Call(const Call&) = delete;
+  ~Call() { --calls_; }
+
+ private:
+  std::atomic<int>& calls_;
+};
 
 void Engine::copy(const View& src, const View& dst, const Cancel& cancel) {
   require(same_shape(src, dst), "copy: src and dst must have one shape");
-  if (dst.size() > 0) kernels_.copy(context(cancel), src, dst);
+  if (dst.size() > 0) kernels_.copy(Call(*this, cancel), src, dst);
 }
 
 void Engine::scan(const View& src, const View& dst, int axis, const Cancel& cancel) {
   require(same_shape(src, dst), "scan: src and dst must have one shape");
   require(dst.is_contiguous(), "scan: dst must be contiguous");
   axis = from_the_front(axis, src);
-  if (dst.size() > 0) kernels_.scan(context(cancel), with_an_axis(src), with_an_axis(dst), axis);
+  if (dst.size() > 0)
+    kernels_.scan(Call(*this, cancel), with_an_axis(src), with_an_axis(dst), axis);
 }
 
 void Engine::select(const View& condition, const View& a, const View& b, const View& dst,
@@ -58,7 +72,7 @@ void Engine::select(const View& condition, const View& a, const View& b, const V
           "select: condition must be bool or uint8");
   require(a.dtype == dst.dtype && b.dtype == dst.dtype, "select: a, b and dst must have one dtype");
   require(dst.is_contiguous(), "select: dst must be contiguous");
-  if (dst.size() > 0) kernels_.select(context(cancel), condition, a, b, dst);
+  if (dst.size() > 0) kernels_.select(Call(*this, cancel), condition, a, b, dst);
 }
 
 void Engine::gemm(const View& a, const View& b, const View& dst, const Cancel& cancel) {
@@ -73,7 +87,7 @@ void Engine::gemm(const View& a, const View& b, const View& dst, const Cancel& c
   require(dst.dtype != DType::kBool && !is_wide_unsigned(dst.dtype),
           "gemm: the dtype can't be bool, uint16, uint32 or uint64");
   require(dst.is_contiguous(), "gemm: dst must be contiguous");
-  if (dst.size() > 0) kernels_.gemm(context(cancel), a, b, dst);
+  if (dst.size() > 0) kernels_.gemm(Call(*this, cancel), a, b, dst);
 }
 
 void Engine::binary(const View& a, const View& b, const View& dst, BinaryOp op,
@@ -88,7 +102,7 @@ void Engine::binary(const View& a, const View& b, const View& dst, BinaryOp op,
   require(op != BinaryOp::kDiv || is_float(a.dtype), "binary: div is for floats");
   require(op != BinaryOp::kSub || a.dtype != DType::kBool, "binary: bool has no sub");
   require(dst.is_contiguous(), "binary: dst must be contiguous");
-  if (dst.size() > 0) kernels_.binary(context(cancel), a, b, dst, op);
+  if (dst.size() > 0) kernels_.binary(Call(*this, cancel), a, b, dst, op);
 }
 
 void Engine::softmax(const View& src, const View& dst, int axis, const Cancel& cancel) {
@@ -97,7 +111,8 @@ void Engine::softmax(const View& src, const View& dst, int axis, const Cancel& c
           "softmax: src and dst must have one float dtype");
   require(dst.is_contiguous(), "softmax: dst must be contiguous");
   axis = from_the_front(axis, src);
-  if (dst.size() > 0) kernels_.softmax(context(cancel), with_an_axis(src), with_an_axis(dst), axis);
+  if (dst.size() > 0)
+    kernels_.softmax(Call(*this, cancel), with_an_axis(src), with_an_axis(dst), axis);
 }
 
 void Engine::topk(const View& src, const View& values, const View& indices, int axis, bool largest,
@@ -116,7 +131,7 @@ void Engine::topk(const View& src, const View& values, const View& indices, int 
   require(values.is_contiguous() && indices.is_contiguous(),
           "topk: values and indices must be contiguous");
   if (values.size() == 0) return;
-  kernels_.topk(context(cancel), with_an_axis(src), with_an_axis(values), with_an_axis(indices),
+  kernels_.topk(Call(*this, cancel), with_an_axis(src), with_an_axis(values), with_an_axis(indices),
                 axis, largest);
 }
 

@@ -28,12 +28,13 @@ class Engine {
             const Cancel& cancel);
 
  private:
-  Context context(const Cancel& cancel);
+  class Call;
 
   const Kernels& kernels_;
   ThreadPool threads_;
   const std::shared_ptr<BufferPool> memory_;
   const int64_t cache_bytes_;
+  std::atomic<int> calls_ = 0;
 };
 
 }  // namespace kw

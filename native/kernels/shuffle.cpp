@@ -107,7 +107,8 @@ void Shuffle::gather_groups(const std::byte* from, int64_t groups, std::byte* to
   int64_t group = 0;
   for (; group + kUnroll <= groups; group += kUnroll) {
     // Adjacent windows take turns to fetch the lines, and distant ones each fetch their own.
-    for (int w = 0; w < kWindows; ++w) prefetch(starts[w], (group + w) * step + ahead, 1);
+    for (int w = 0; w < kWindows; ++w)
+      prefetch(starts[w], (group + w * kUnroll / kWindows) * step + ahead, 1);
     for (int i = 0; i < kUnroll; ++i) gather_group(group + i);
   }
   for (; group < groups; ++group) gather_group(group);
