@@ -32,7 +32,8 @@ class Operators(abc.ABC, Generic[One, Two]):
     def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any: ...
 
     def _one(self, operator: str, operands: dict[str, TensorLike], **options: Any) -> One:
-        return cast(One, self._apply(operator, operands, **options))
+        result: One = self._apply(operator, operands, **options)
+        return result
 
     def slice_copy(
         self,

@@ -128,4 +128,4 @@ class Routine:
         outputs: list[View],
     ) -> None: ...
     def run(self, *inputs: object) -> Array | tuple[Array, ...] | None:
-        """The output, or several. None unless the inputs are such arrays and the memory is free."""
+        """The output, or several. None if the inputs have another layout, or memory is short."""
