@@ -49,7 +49,11 @@ void copy_long_runs(const Context& context, const View& src, const View& dst) {
       count = std::min(end - first, run - first % run);
       const std::byte* in = from.find_contiguous(first, count);
       std::byte* out = to.find_contiguous(first, count);
-      stream ? stream_bytes(out, in, count * size) : copy_bytes(out, in, count * size);
+      if (stream) {
+        stream_bytes(out, in, count * size);
+      } else {
+        copy_bytes(out, in, count * size);
+      }
     }
     if (stream) finish_streaming();
   });

@@ -73,7 +73,8 @@ KW_INLINE void multiply_tile(const Band& band, const std::byte* a, const std::by
     }
   };
   if (last_lanes != 0) return write(band.adds, last_lanes);
-  band.adds ? write(true, 0) : write(false, 0);
+  if (band.adds) return write(true, 0);
+  write(false, 0);
 }
 
 // A run of panels of one width.

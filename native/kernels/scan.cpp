@@ -8,6 +8,7 @@
 
 #include "kernels/kernels.h"
 #include "kernels/scan_block.h"
+#include "kernels/scan_bytes.h"
 #include "kernels/source.h"
 #include "kernels/split.h"
 
@@ -23,6 +24,8 @@ constexpr int64_t kBlocksPerChunk = 32;
 constexpr int64_t kWidestTile = 4096;
 // Threads that write shorter parts of one row keep taking cache lines from each other.
 constexpr int64_t kNarrowestSharedRow = 16 << 10;
+// A band of fewer rows would not repay the sums that it starts from.
+constexpr int64_t kLowestBand = 8;
 
 // A BlockScan or a ByteScan, without its type.
 struct BlockKernels {
@@ -113,7 +116,8 @@ class Scan {
     if (slice_size_ <= kBlock) return scan_short_slices();
     if (width_ > kBlock) return scan_wide_slices();
     if (slice_size_ <= kLongestUndivided) return scan_whole_slices();
-    stream_ || workers_ == 1 ? scan_chunks_in_one_pass() : scan_chunks_in_two_passes();
+    if (stream_ || workers_ == 1) return scan_chunks_in_one_pass();
+    scan_chunks_in_two_passes();
   }
 
  private:
@@ -169,9 +173,16 @@ class Scan {
 
   // Columns are summed in order and apart, so how they are shared may depend on the thread count.
   void scan_wide_slices() const {
+    // A few slices are each cut into parts, so that every worker gets as many.
     const int64_t parts = slices_ < 4 * workers_ ? workers_ / std::gcd(slices_, workers_) : 1;
     const bool too_narrow = width_ * item_size_ < parts * kNarrowestSharedRow;
-    if (parts > 1 && too_narrow && !stream_ && rows_ >= 8 * parts) return scan_row_bands(parts);
+    if (parts > 1 && too_narrow && !stream_ && rows_ >= parts * kLowestBand) {
+      try {
+        return scan_row_bands(parts);
+      } catch (const OverBudget&) {
+        // Tiles need no scratch.
+      }
+    }
     scan_column_tiles(round_up(ceil_div(width_, kWidestTile), parts));
   }
 
@@ -203,6 +214,7 @@ class Scan {
       for (int64_t band = 0, row = 0; band < bands; ++band) {
         for (; row < first_row(band); ++row) {
           const int64_t first = slice * slice_size_ + row * width_ + column;
+          if (row % 256 == 255) context_.throw_if_stopped();
           source_.prefetch(first + width_, width);
           kernels_.total(reader.read(first, width), 1, width, state.sums);
         }

@@ -36,42 +36,12 @@ KW_INLINE Prefix<V> prefix(V sums, V total = V{}) {
     constexpr auto last_of_part = [](int i) { return i | (kPart - 1); };
     return prefix<add, 2 * kStep>(sums, shuffle<last_of_part>(sums, sums));
   } else if constexpr (kStep < kCount) {
-    constexpr auto in_later_half = [](int i) { return (i & kStep) != 0; };
-    const V other = exchange_lanes<kStep>(total);
-    return prefix<add, 2 * kStep>(add(sums, keep_lanes<in_later_half>(other)), add(total, other));
+    return prefix<add, 2 * kStep>(add(sums, raise_lanes<kStep>(total)),
+                                  add(total, exchange_lanes<kStep>(total)));
   } else {
     return {sums, total};
   }
 }
-
-// Running sums with half the shuffles of `prefix`. Each lane adds the window of terms that ends at
-// it to what it held a vector ago. Windows double in length, from pairs of terms to a vector's.
-template <class V, auto add>
-class WindowSums {
- public:
-  explicit WindowSums(V carry) : sums_(carry) {}
-
-  // `preceding` holds the term before each of `terms`.
-  KW_INLINE V next(V terms, V preceding) {
-    return sums_ = add(sums_, widen<2>(add(terms, preceding)));
-  }
-
-  KW_INLINE V carry() const { return splat<V>(sums_[kLanesOf<V> - 1]); }
-
- private:
-  template <int kLength>
-  KW_INLINE V widen(V windows) {
-    if constexpr (kLength < kLanesOf<V>) {
-      V& earlier = earlier_[std::countr_zero(unsigned{kLength})];
-      const V before = slide_lanes<kLength>(std::exchange(earlier, windows), windows);
-      return widen<2 * kLength>(add(windows, before));
-    }
-    return windows;
-  }
-
-  V sums_;
-  V earlier_[std::countr_zero(unsigned{kLanesOf<V>})] = {};
-};
 
 // T is the type of the input and the output. Signed integers are summed as unsigned ones.
 //
@@ -142,6 +112,8 @@ class BlockScan {
   using Sums = Vec<Sum>;
   static constexpr int64_t kGroup = kLanes<Sum>;
   static constexpr int64_t kGroupBytes = kGroup * sizeof(T);
+  static constexpr int kRun = 8;  // Vectors.
+  static constexpr int64_t kRunBytes = kRun * kGroupBytes;
 
   static constexpr auto add = []<class V>(V a, V b) -> V {
     if constexpr (kIsBool) {
@@ -187,25 +159,35 @@ class BlockScan {
     return carry;
   }
 
+  // A vector's own sums wait in memory for a run's time before they meet the carry. That makes two
+  // short chains of dependent steps out of a long one, and lets a load spread the vector's total.
+  KW_INLINE static Sums scan_runs(const ScanBlock block, int64_t bytes, Sums carry) {
+    Sums waiting[kRun];
+    const auto begin = [&](int64_t at, int i) {
+      waiting[i] = prefix<add>(read(block.in + at + i * kGroupBytes)).sums;
+    };
+    const auto finish = [&](int64_t at, int i) {
+      store_as<Plain>(block.out + at + i * kGroupBytes, add(carry, waiting[i]));
+      carry = add(carry, splat<Sums>(waiting[i][kGroup - 1]));
+    };
+    prefetch(block.upcoming, 0, kRunBytes);
+    for (int i = 0; i < kRun; ++i) begin(0, i);
+    for (int64_t at = kRunBytes; at < bytes; at += kRunBytes) {
+      asm("" : "+m"(waiting));
+      prefetch(block.upcoming, at, kRunBytes);
+      for (int i = 0; i < kRun; ++i) finish(at - kRunBytes, i), begin(at, i);
+    }
+    for (int i = 0; i < kRun; ++i) finish(bytes - kRunBytes, i);
+    return carry;
+  }
+
   KW_INLINE static Sums scan_line(const ScanBlock& block, Sums carry) {
     const auto [in, out, count, width, upcoming] = block;
     const int64_t bytes = count * sizeof(T);
     int64_t at = 0;
-    // Lanes that are summed apart round apart, which would show in float64's own results.
-    if (!std::is_same_v<T, double> && bytes >= 8 * kGroupBytes) {
-      WindowSums<Sums, add> windows(carry);
-      const auto scan_vector = [&](Sums preceding) {
-        store_as<Plain>(out + at, windows.next(read(in + at), preceding));
-        at += kGroupBytes;
-      };
-      for (Sums preceding = slide_lanes<1>(Sums{}, read(in));;) {
-        prefetch(upcoming, at, 4 * kGroupBytes);
-        scan_vector(preceding);
-        for (int i = 1; i < 4; ++i) scan_vector(read(in + at - sizeof(T)));
-        if (at + 4 * kGroupBytes > bytes) break;
-        preceding = read(in + at - sizeof(T));
-      }
-      carry = windows.carry();
+    if (bytes >= 4 * kRunBytes) {
+      at = bytes - bytes % kRunBytes;
+      carry = scan_runs(block, at, carry);
     }
     for (; at + 4 * kGroupBytes <= bytes; at += 4 * kGroupBytes) {
       prefetch(upcoming, at, 4 * kGroupBytes);
@@ -314,78 +296,6 @@ class BlockScan {
     }
     for (; row < rows; ++row) sums[0] = add(sums[0], read(in + row * row_bytes));
     return add(add(sums[0], sums[1]), add(sums[2], sums[3]));
-  }
-};
-
-// One column of bytes summed into int64, as when counting a mask. A piece's own sums fit in 16
-// bits, so they are widened only afterwards, and a quarter as many vectors are scanned.
-template <class Byte>
-class ByteScan {
- public:
-  static void scan_slices(ScanBlock block, int64_t slices) {
-    for (; slices > 0; --slices) {
-      scan_line(block, 0);
-      block.in += block.rows;
-      block.upcoming += block.rows;
-      block.out += block.rows * sizeof(int64_t);
-    }
-  }
-
-  static void scan(const ScanBlock& block, std::byte* state) {
-    store(state, splat<Sums>(scan_line(block, load<int64_t>(state))));
-  }
-
-  static void total(const std::byte* in, int64_t rows, int64_t, std::byte* state) {
-    int32_t sum = 0;
-    for (int64_t i = 0; i < rows; ++i) sum += term(in + i);
-    store(state, load<Sums>(state) + sum);
-  }
-
- private:
-  using Sums = Vec<int64_t>;
-  using Terms = Vec<int16_t>;
-  static constexpr int kCount = kLanes<int16_t>;
-  static constexpr int64_t kPiece = 128;
-
-  KW_INLINE static int16_t term(const std::byte* in) {
-    if constexpr (std::is_same_v<Byte, Bool>) {
-      return load<uint8_t>(in) != 0;
-    } else {
-      return load<Byte>(in);
-    }
-  }
-
-  KW_INLINE static Terms terms(const std::byte* in) {
-    if constexpr (std::is_same_v<Byte, Bool>) {
-      return load_as<Terms, uint8_t>(in) == 0 ? Terms{} : splat<Terms>(1);
-    } else {
-      return load_as<Terms, Byte>(in);
-    }
-  }
-
-  KW_INLINE static int64_t scan_line(const ScanBlock& block, int64_t sum) {
-    const auto [in, out, count, width, upcoming] = block;
-    int64_t i = 0;
-    while (i + kCount <= count) {
-      const int64_t length = std::min(kPiece, (count - i) / kCount * kCount);
-      prefetch(upcoming, i, kPiece);
-      alignas(kCacheLine) int16_t sums[kPiece];
-      Terms carry = {};
-      for (int64_t j = 0; j < length; j += kCount) {
-        const auto part = prefix<[](Terms a, Terms b) { return a + b; }>(terms(in + i + j));
-        store(sums + j, carry + part.sums);
-        carry += part.total;
-      }
-      for (int64_t j = 0; j < length; j += kCount) {
-        for (int k = 0; k < kCount; k += kLanes<int64_t>) {
-          store(out + (i + j + k) * sizeof sum, load_as<Sums, int16_t>(sums + j + k) + sum);
-        }
-      }
-      sum += carry[0];
-      i += length;
-    }
-    for (; i < count; ++i) store(out + i * sizeof sum, sum += term(in + i));
-    return sum;
   }
 };
 

@@ -135,26 +135,15 @@ KW_INLINE V exchange_lanes(V value) {
   return shuffle<[](int i) { return i ^ kDistance; }>(value, value);
 }
 
-// The last kCount lanes of `earlier`, and then the first ones of `later`.
-template <int kCount, class V>
-KW_INLINE V slide_lanes(V earlier, V later) {
-#if defined(__AVX2__)  // As above.
-  if constexpr (sizeof(V) == 32) {
-    constexpr int kBytes = kCount * sizeof(LaneOf<V>);
-    const __m256i middle = _mm256_permute2x128_si256(__m256i(earlier), __m256i(later), 0x21);
-    return V(kBytes == 16 ? middle : _mm256_alignr_epi8(__m256i(later), middle, 16 - kBytes));
+// In each run of 2 × kDistance lanes, the first half moves to the second and leaves zeros.
+template <int kDistance, class V>
+KW_INLINE V raise_lanes(V value) {
+#if defined(__AVX2__)
+  if constexpr (sizeof(V) == 32 && kDistance * sizeof(LaneOf<V>) == 16) {
+    return V(_mm256_permute2f128_ps(__m256(value), __m256(value), 8));
   }
 #endif
-  return shuffle<[](int i) { return i + kLanesOf<V> - kCount; }>(earlier, later);
-}
-
-// Zeros in the lanes for which `keep(i)` is false.
-template <auto keep, class V>
-KW_INLINE V keep_lanes(V value) {
-  using Mask = decltype(value == value);
-  return [&]<int... I>(std::integer_sequence<int, I...>) {
-    return V(Mask(value) & Mask{(keep(I) ? -1 : 0)...});
-  }(std::make_integer_sequence<int, kLanesOf<V>>());
+  return shuffle<[](int i) { return i & kDistance ? i - kDistance : kLanesOf<V> + i; }>(value, V{});
 }
 
 // Bit `i` is set if lane `i` of a comparison's result is true.

@@ -14,7 +14,8 @@ namespace kw {
 inline constexpr double kBriefWork = 4096;
 
 // The GIL is taken back outside any destructor: while Python exits, that ends a daemon thread by
-// unwinding its stack, which would abort the process from a destructor.
+// unwinding its stack, which would abort the process from a destructor. The unwinding runs without
+// the GIL, so callers must own no Python object meanwhile, as a parameter or otherwise.
 template <class Kernel>
 void without_gil(double work, Kernel kernel) {
   if (work < kBriefWork) return kernel();

@@ -151,7 +151,7 @@ void bind_routine(py::module_& module) {
   py::class_<Routine>(module, "Routine")
       .def(py::init<Engine&, py::list, std::vector<int64_t>, py::list, py::list>(), "engine"_a,
            "inputs"_a, "block_bytes"_a, "steps"_a, "outputs"_a, py::keep_alive<1, 2>())
-      .def("run", &Routine::run);
+      .def("run", &Routine::run, "inputs"_a);
 }
 
 }  // namespace

@@ -27,15 +27,15 @@ bool has_layout(py::handle object, const Layout& layout) {
   return true;
 }
 
-// NumPy lets a read-only array be made writable again only if its base is an array.
 py::array array_owning(std::unique_ptr<Buffer> block, const View& view) {
-  const Buffer& buffer = *block;
-  const py::capsule owner(&buffer, [](void* held) { delete static_cast<Buffer*>(held); });
-  block.release();
+  const auto dtype = py::reinterpret_borrow<py::dtype>(numpy_dtype(view.dtype));
+  py::array::ShapeContainer shape(view.shape, view.shape + view.rank);
+  if (view.size() == 0) return py::array(dtype, std::move(shape));
+  const py::capsule owner(block.get(), [](void* held) { delete static_cast<Buffer*>(held); });
+  const Buffer& buffer = *block.release();
+  // NumPy lets a read-only array be made writable again only if its base is an array.
   const py::array_t<uint8_t> bytes(buffer.size(), reinterpret_cast<uint8_t*>(buffer.data()), owner);
-  return py::array(py::reinterpret_borrow<py::dtype>(numpy_dtype(view.dtype)),
-                   py::array::ShapeContainer(view.shape, view.shape + view.rank), buffer.data(),
-                   bytes);
+  return py::array(dtype, std::move(shape), buffer.data(), bytes);
 }
 
 }  // namespace
@@ -102,35 +102,33 @@ void Routine::add_step(std::string_view name, const py::list& views, const py::t
   });
 }
 
-bool Routine::accepts(const py::args& arrays) const {
-  return std::equal(arrays.begin(), arrays.end(), inputs_.begin(), inputs_.end(), has_layout);
+bool Routine::accepts(std::span<PyObject*> arrays) const {
+  return std::ranges::equal(arrays, inputs_, has_layout);
 }
 
-py::object Routine::run(const py::args& arrays) const {
+py::object Routine::run(py::handle tuple) const {
+  if (!PyTuple_Check(tuple.ptr())) throw py::type_error("the inputs must be a tuple");
+  const std::span arrays(PySequence_Fast_ITEMS(tuple.ptr()), PyTuple_GET_SIZE(tuple.ptr()));
   if (!accepts(arrays)) return py::none();
+
   std::vector<std::byte*> storages;
   storages.reserve(inputs_.size() + block_bytes_.size());
-  for (const py::handle array : arrays) {
-    storages.push_back(reinterpret_cast<std::byte*>(py::detail::array_proxy(array.ptr())->data));
+  for (PyObject* array : arrays) {
+    storages.push_back(reinterpret_cast<std::byte*>(py::detail::array_proxy(array)->data));
   }
-
   std::vector<std::unique_ptr<Buffer>> blocks;
-  try {
-    for (const int64_t bytes : block_bytes_) {
-      blocks.push_back(std::make_unique<Buffer>(engine_.memory(), bytes));
-      storages.push_back(blocks.back()->data());
-    }
-    without_gil(work_, [&] {
-      View views[kMostViews];
-      for (const auto& [primitive, places] : steps_) {
-        std::ranges::transform(places, views,
-                               [&](const Place& each) { return each.on(storages[each.storage]); });
-        primitive(views);
-      }
-    });
-  } catch (const OverBudget&) {
-    return py::none();
+  for (const int64_t bytes : block_bytes_) {
+    blocks.push_back(std::make_unique<Buffer>(engine_.memory(), bytes));
+    storages.push_back(blocks.back()->data());
   }
+  without_gil(work_, [&] {
+    View views[kMostViews];
+    for (const auto& [primitive, places] : steps_) {
+      std::ranges::transform(places, views,
+                             [&](const Place& each) { return each.on(storages[each.storage]); });
+      primitive(views);
+    }
+  });
 
   const auto result = [&](const Place& output) {
     return array_owning(std::move(blocks[output.storage - inputs_.size()]), output);

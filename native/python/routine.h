@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "core/engine.h"
@@ -16,7 +17,8 @@ class Routine {
   Routine(Engine& engine, const pybind11::list& inputs, const std::vector<int64_t>& block_bytes,
           const pybind11::list& steps, const pybind11::list& outputs);
 
-  pybind11::object run(const pybind11::args& arrays) const;
+  // The tuple is borrowed, for the sake of `without_gil`.
+  pybind11::object run(pybind11::handle tuple) const;
 
  private:
   // A view on the storage with this number: first the inputs, then the blocks.
@@ -31,7 +33,7 @@ class Routine {
 
   Place place(pybind11::handle view, Access access) const;
   void add_step(std::string_view name, const pybind11::list& views, const pybind11::tuple& options);
-  bool accepts(const pybind11::args& arrays) const;
+  bool accepts(std::span<PyObject*> arrays) const;
 
   Engine& engine_;
   std::vector<Layout> inputs_;

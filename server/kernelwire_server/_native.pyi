@@ -127,5 +127,5 @@ class Routine:
         steps: list[tuple[str, list[View], tuple[Any, ...]]],
         outputs: list[View],
     ) -> None: ...
-    def run(self, *inputs: object) -> Array | tuple[Array, ...] | None:
-        """The output, or several. None if the inputs have another layout, or memory is short."""
+    def run(self, inputs: tuple[object, ...]) -> Array | tuple[Array, ...] | None:
+        """The output, or several. None unless the inputs are arrays of the recorded layouts."""

@@ -12,7 +12,7 @@ from kernelwire.errors import InvalidArgument
 from kernelwire.operators import TensorLike
 from kernelwire.runner import Runner, template
 from kernelwire.tracing import Program, Trace
-from kernelwire_server._native import Cancel, Routine, usable_cpus
+from kernelwire_server._native import Cancel, OverBudget, Routine, usable_cpus
 from kernelwire_server.config import parse_size
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.limits import default_memory_limit
@@ -23,12 +23,13 @@ from kernelwire_server.transport.program_cache import ProgramCache
 
 _REMEMBERED_CALLS = 256
 _LAYOUTS_PER_CALL = 4
+_MOST_ELEMENTS = 2**60  # In a native view. Only a broadcast array has more.
 
 
 class _Engine(NamedTuple):
     cpu: Cpu
     programs: ProgramCache
-    routines: dict[tuple[Any, ...], list[Routine]]
+    routines: dict[tuple[Any, ...], tuple[Routine, ...]]
     """By operator and options, the newest first."""
 
 
@@ -48,23 +49,24 @@ class _Local(Runner[Array, tuple[Array, Array]]):
     def _apply(
         self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
     ) -> Any:
-        """A routine does the usual call. The general path does the rest, and explains refusals."""
-        if "subscripts" in options:  # Slices have no hash.
-            return super()._apply(operator, operands, results, **options)
-        cpu, programs, routines = self._engine
-        call = (operator, *options.values())
-        known = routines.get(call, [])
-        for routine in known:
-            if (outputs := routine.run(*operands.values())) is not None:
-                return outputs
-        if all(_is_plain(value) for value in operands.values()):
-            trace = template(operator, tuple(operands), results, tuple(options.items()))
-            routine = record(cpu, programs.decode(trace.program)[0], list(operands.values()))
-            if len(routines) >= _REMEMBERED_CALLS:
-                routines.clear()
-            routines[call] = [routine, *known][:_LAYOUTS_PER_CALL]
-            if (outputs := routine.run(*operands.values())) is not None:
-                return outputs
+        """A routine does the usual call. The general path does the rest."""
+        if "subscripts" not in options:  # Slices have no hash.
+            cpu, programs, routines = self._engine
+            call, arrays = (operator, *options.values()), tuple(operands.values())
+            known = routines.get(call, ())
+            try:
+                for routine in known:
+                    if (outputs := routine.run(arrays)) is not None:
+                        return outputs
+                if all(_is_plain(array) for array in arrays):
+                    trace = template(operator, tuple(operands), results, tuple(options.items()))
+                    routine = record(cpu, programs.decode(trace.program)[0], arrays)
+                    if len(routines) >= _REMEMBERED_CALLS:
+                        routines.clear()
+                    routines[call] = (routine, *known)[:_LAYOUTS_PER_CALL]
+                    return routine.run(arrays)
+            except OverBudget:
+                pass  # The general path holds less at a time, and explains a refusal.
         return super()._apply(operator, operands, results, **options)
 
     def _run_trace(self, trace: Trace) -> Any:
@@ -87,7 +89,8 @@ def _is_plain(value: TensorLike) -> bool:
         type(value) is np.ndarray
         and value.dtype in ALL
         and value.ndim <= MAX_RANK
-        and value.flags.aligned
+        and value.size < _MOST_ELEMENTS
+        and value.flags.aligned  # So that its strides are whole elements.
     )
 
 
@@ -104,7 +107,8 @@ _local = _Local()
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
-    return globals().setdefault(name, getattr(_local, name))  # So `map` here is no builtin.
+    # Once cached, the operator `map` hides the builtin throughout this module.
+    return globals().setdefault(name, getattr(_local, name))
 
 
 def __dir__() -> list[str]:

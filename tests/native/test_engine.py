@@ -205,6 +205,15 @@ time.sleep(0.02)
 """
 
 
+def test_kernels_make_do_with_little_scratch():
+    x, out = np.ones((256, 1024), FLOAT32), np.empty((256, 1024), FLOAT32)
+    Engine(4, BufferPool(0), 1 << 30).scan(view_of(x), view_of(out), -2, Cancel())
+    assert (np.arange(1, 257) == out.T).all()
+    square, out = view_of(x[:128, :128]), np.empty((128, 128), FLOAT32)
+    Engine(4, BufferPool(128 << 10)).gemm(square, square, view_of(out), Cancel())
+    assert (out == 128).all()
+
+
 def test_forking_and_exiting_amid_running_kernels():
     forks = """
         for _ in range(10):

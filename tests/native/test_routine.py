@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kernelwire.dtypes import INT32
-from kernelwire_server._native import BufferPool, Engine, Routine
+from kernelwire_server._native import BufferPool, Engine, OverBudget, Routine
 from kernelwire_server.devices.view import contiguous
 from native.arrays import each
 
@@ -19,23 +19,27 @@ def routine(pool=None, inputs=(INPUT,), steps=STEPS, outputs=(SQUARES, SUMS)):
 
 def test_only_the_outputs_keep_their_memory():
     pool = BufferPool(1 << 20)
-    squares = routine(pool, outputs=[SQUARES]).run(np.int32([1, 2, 3, 4]))
+    squares = routine(pool, outputs=[SQUARES]).run((np.int32([1, 2, 3, 4]),))
     assert (squares.tolist(), pool.in_use) == ([1, 9, 36, 100], 64)
     del squares
     assert pool.in_use == 0
 
 
 def test_several_outputs_come_as_a_tuple():
-    squares, sums = routine().run(np.ones(4, INT32))
+    squares, sums = routine().run((np.ones(4, INT32),))
     assert (squares.tolist(), sums.tolist()) == ([1, 4, 9, 16], [1, 2, 3, 4])
 
 
-def test_other_arrays_and_a_full_pool_give_none():
+def test_other_arrays_give_none():
     x = np.ones(8, INT32)
     for inputs in [(), (x[:4], x[:4]), (x[:3],), (x[::2],), (x[None, :4],), ([1] * 4,)]:
-        assert routine().run(*inputs) is None
+        assert routine().run(inputs) is None
+
+
+def test_a_refused_run_holds_no_memory():
     pool = BufferPool(64)
-    assert routine(pool).run(x[:4]) is None
+    with pytest.raises(OverBudget):
+        routine(pool).run((np.ones(4, INT32),))
     assert pool.in_use == 0
 
 

@@ -116,3 +116,18 @@ def test_rows_of_every_length_around_the_vector_loops(dtype):
     rng = seeded("lengths", dtype)
     for length in [*range(1, 140), *range(250, 650, 13)]:
         check(laid_out(rng, random_values(rng, (length,), dtype)), -1, dtype)
+
+
+@each("dtype", FLOATS)
+def test_zero_terms_leave_a_sum_as_it_is(dtype):
+    rng = seeded("padding", dtype)
+    src = np.zeros((200, 1000), dtype)
+    src[:, :20] = rng.standard_normal((200, 20)) * 10.0 ** rng.integers(-4, 4, (200, 20))
+    src[:, 20:40] = -src[:, :20]
+    sums = scan(src, -1)
+    assert (sums[:, 64:] == sums[:, -1:]).all()
+
+
+def test_terms_that_cancel_leave_no_trace():
+    src = np.float32([1e20, -1e20, *[1] * 998])
+    assert scan(src, -1)[2:].tolist() == list(range(1, 999))

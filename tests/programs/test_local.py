@@ -1,6 +1,8 @@
 """`local` replays a recorded routine for a call that it has seen, and only for such a call."""
 
 import gc
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -74,3 +76,27 @@ def test_many_threads_with_more_calls_than_are_remembered():
     with ThreadPoolExecutor(8) as callers:
         rows = list(callers.map(lambda i: local.select_copy(x, 0, i % 600), range(1200)))
     assert np.array_equal(rows, np.tile(x, (2, 1)))
+
+
+def test_a_slice_of_a_vast_broadcast_array():
+    assert local.slice_copy(np.broadcast_to(np.int8(1), (2**61,)), 0, 0, 3).tolist() == [1, 1, 1]
+
+
+EXIT_AMID_CALLS = """
+import threading, time
+import numpy as np
+from kernelwire_server import local
+
+def work(x):
+    while True:
+        local.cumsum(x, 0)
+
+for _ in range(6):
+    threading.Thread(target=work, args=(np.ones(20_000, np.float32),), daemon=True).start()
+time.sleep(0.1)
+"""
+
+
+def test_python_exits_cleanly_while_daemon_threads_call():
+    for _ in range(3):
+        subprocess.run([sys.executable, "-c", EXIT_AMID_CALLS], check=True, timeout=60)
