@@ -35,6 +35,23 @@ void gather(const Context& context, const Strided& elements, const View& dst) {
       });
 }
 
+// Several places at once keep more cache misses in flight than memcpy does.
+void copy_in_strands(std::byte* to, const std::byte* from, int64_t bytes) {
+  constexpr int64_t kStrands = 3, kStep = 2 * kCacheLine;
+  const int64_t head = std::min(bytes, bytes_to_next_line(to));
+  const int64_t strand = (bytes - head) / (kStrands * kStep) * kStep;
+  const int64_t tail = head + kStrands * strand;
+  copy_bytes(to, from, head);
+  for (int64_t done = head; done < head + strand; done += kStep) {
+    for (int i = 0; i < kStrands; ++i) {
+      for (int64_t j = 0; j < kStep; j += kVectorBytes) {
+        store(to + done + i * strand + j, load<Bytes>(from + done + i * strand + j));
+      }
+    }
+  }
+  copy_bytes(to + tail, from + tail, bytes - tail);
+}
+
 bool has_long_runs(const View& view) {
   const int last = view.rank - 1;
   return view.strides[last] == 1 && view.shape[last] * view.item_size() >= kBlockBytes;
@@ -52,7 +69,7 @@ void copy_long_runs(const Context& context, const View& src, const View& dst) {
       if (stream) {
         stream_bytes(out, in, count * size);
       } else {
-        copy_bytes(out, in, count * size);
+        copy_in_strands(out, in, count * size);
       }
     }
     if (stream) finish_streaming();

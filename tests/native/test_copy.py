@@ -138,3 +138,10 @@ def test_a_float_out_of_range_spoils_only_itself(target):
     values = np.tile([np.nan, 7.9, np.inf, 7.9, -np.inf, 7.9, 1e30, 7.9, -1e30, 7.9], 20)
     for source in (BFLOAT16, FLOAT32, FLOAT64):
         assert (copy(values.astype(source), target)[1::2] == 7).all()
+
+
+def test_long_runs_of_any_length_and_alignment():
+    rng = seeded("long runs")
+    for length in range(4090, 4600, 7):
+        src = laid_out(rng, random_bits(rng, (3, length + 5), UINT8))[:, 5:]
+        assert_same_bits(copy(src), src)
