@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("section", nargs="?", default="rows", choices=[*SECTIONS, "all"])
     add("-k", "--only", default="", metavar="REGEX", help="only the rows whose name matches")
     add("--peers", default="", metavar="REGEX", help="only the peers whose name matches")
-    add("--rounds", type=int, default=5, help="interleaved rounds per row (default 5)")
+    add("--rounds", type=int, default=7, help="interleaved rounds per row (default 7)")
     add("--threads", type=int, help="threads for every library (default: the usable CPUs)")
     add("--check", action="store_true", help="exit with status 1 if a target is missed")
     add("--publish", action="store_true", help="write the tables and the chart into docs/")

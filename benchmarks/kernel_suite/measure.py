@@ -64,9 +64,7 @@ class Bench:
         """The rows of workloads.json, measured once for all the sections that use them."""
         return [self.measure(row) for row in self.select("workloads.json")]
 
-    def measure(
-        self, row: Workload, among: list[str] | None = None, rounds: int | None = None
-    ) -> Result:
+    def measure(self, row: Workload, among: list[str] | None = None) -> Result:
         inputs = row.make_inputs()
         reference = Reference(row, inputs)
         ours = our_call(row, inputs)
@@ -88,7 +86,7 @@ class Bench:
         # A first call can be late by a few scheduler ticks, whatever its length.
         cutoff = OUT_OF_THE_RACE * min(times.values()) + 0.02
         racing = {name: run for name, run in rivals.items() if times[name] < cutoff}
-        times |= medians({OURS: ours, **racing, **bounds}, rounds or self.rounds)
+        times |= medians({OURS: ours, **racing, **bounds}, self.rounds)
         limit = min((times[name] for name in bounds), default=None)
         return Result(row, times[OURS], {name: times[name] for name in rivals}, limit)
 

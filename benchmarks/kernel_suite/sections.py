@@ -84,7 +84,7 @@ def sweep(bench: Bench) -> Report:
         rivals = sorted(listed.peers, key=listed.peers.__getitem__)[:2]
         cells = []
         for name, vary in VARIANTS.items():
-            result = bench.measure(vary(listed.row), rivals, math.ceil(bench.rounds / 2))
+            result = bench.measure(vary(listed.row), rivals)
             by_variant[name].append(result)
             cells.append(f"{result.speedup:.2f}× ({_cost(result) / _cost(listed):.1f})")
         memory.append(bench.memory_beyond_result(VARIANTS["10×"](listed.row)) / 2**20)
