@@ -34,13 +34,15 @@ struct BlockKernels {
   void (*scan_slices)(ScanBlock block, int64_t slices);
   void (*scan)(const ScanBlock& block, std::byte* state);
   void (*total)(const std::byte* in, int64_t rows, int64_t width, std::byte* state);
+  void (*add_rows)(const std::byte* in, std::byte* out, int64_t rows, int64_t width, int64_t step,
+                   std::byte* state);
   void (*add_totals)(const std::byte* totals, int64_t bytes, std::byte* state);
 };
 
 template <class Blocks, class States = Blocks>
 BlockKernels kernels_of(DType input) {
-  return {input,        States::state_bytes, Blocks::scan_slices,
-          Blocks::scan, Blocks::total,       States::add_totals};
+  return {input,         States::state_bytes, Blocks::scan_slices, Blocks::scan,
+          Blocks::total, States::add_rows,    States::add_totals};
 }
 
 BlockKernels choose_kernels(DType src, DType dst, int64_t width) {
@@ -176,7 +178,7 @@ class Scan {
     // A few slices are each cut into parts, so that every worker gets as many.
     const int64_t parts = slices_ < 4 * workers_ ? workers_ / std::gcd(slices_, workers_) : 1;
     const bool too_narrow = width_ * item_size_ < parts * kNarrowestSharedRow;
-    if (parts > 1 && too_narrow && !stream_ && rows_ >= parts * kLowestBand) {
+    if (parts > 1 && too_narrow && !stream_ && source_.dense() && rows_ >= parts * kLowestBand) {
       try {
         return scan_row_bands(parts);
       } catch (const OverBudget&) {
@@ -193,59 +195,70 @@ class Scan {
         .run([&](int64_t begin, int64_t end, int) {
           for (int64_t tile = begin; tile < end; ++tile) {
             const int64_t column = tile % tiles * tile_width;
-            const int64_t width = std::min(tile_width, width_ - column);
-            State<kWidestTile> state;
-            std::memset(state.sums, 0, kernels_.state_bytes(width));
-            scan_tile(tile / tiles * slice_size_ + column, rows_, width, state.sums);
+            scan_tile(tile / tiles * slice_size_ + column, std::min(tile_width, width_ - column));
           }
         });
   }
 
   // A first pass only reads, and notes the sums at which each band of rows starts.
   void scan_row_bands(int64_t bands) const {
-    const int64_t blocks = ceil_div(width_, kBlock);
     const Tally starts(context_, slices_ * bands, state_bytes_);
     const auto first_row = [&](int64_t band) { return rows_ * band / bands; };
-    context_.parallel_for(slices_ * blocks, workers_, [&](int64_t task, int) {
-      const int64_t slice = task / blocks, column = task % blocks * kBlock;
-      const int64_t width = std::min(kBlock, width_ - column);
-      Reader reader(source_);
-      State<kBlock> state = {};
-      for (int64_t band = 0, row = 0; band < bands; ++band) {
-        for (; row < first_row(band); ++row) {
-          const int64_t first = slice * slice_size_ + row * width_ + column;
-          if (row % 256 == 255) context_.throw_if_stopped();
-          source_.prefetch(first + width_, width);
-          kernels_.total(reader.read(first, width), 1, width, state.sums);
-        }
-        std::memcpy(starts.sums(slice * bands + band) + kernels_.state_bytes(column), state.sums,
+    // Tiles start at whole vectors and hold at least one, so their states join into the row's.
+    const int64_t units = width_ / kCacheLine, fewest_tiles = ceil_div(width_, kWidestTile / 2);
+    const auto add_band = [&](int64_t band, int64_t column, int64_t width, bool writes,
+                              std::byte* state) {
+      const int64_t end = first_row(band % bands + 1), step = width_ * item_size_;
+      for (int64_t row = first_row(band % bands); row < end; row += 64) {
+        context_.throw_if_stopped();
+        const int64_t at = (band / bands * rows_ + row) * step + column * item_size_;
+        kernels_.add_rows(source_.dense() + at, writes ? out_ + at : nullptr,
+                          std::min<int64_t>(64, end - row), width, step, state);
+      }
+    };
+    const auto columns_of = [&](int64_t tile, int64_t tiles) {
+      const int64_t column = units * tile / tiles * kCacheLine;
+      const int64_t end = tile + 1 == tiles ? width_ : units * (tile + 1) / tiles * kCacheLine;
+      return std::pair(column, end - column);
+    };
+
+    const int64_t tiles = std::clamp(bands, fewest_tiles, units);
+    context_.parallel_for(slices_ * tiles, workers_, [&](int64_t task, int) {
+      const auto [column, width] = columns_of(task % tiles, tiles);
+      State<kWidestTile> state;
+      std::memset(state.sums, 0, kernels_.state_bytes(width));
+      for (int64_t band = task / tiles * bands;; ++band) {
+        std::memcpy(starts.sums(band) + kernels_.state_bytes(column), state.sums,
                     kernels_.state_bytes(width));
+        if ((band + 1) % bands == 0) break;
+        add_band(band, column, width, false, state.sums);
       }
     });
-    context_.parallel_for(slices_ * bands, workers_, [&](int64_t task, int) {
-      const int64_t row = first_row(task % bands), end = first_row(task % bands + 1);
-      for (int64_t column = 0; column < width_; column += kWidestTile) {
-        const int64_t width = std::min(kWidestTile, width_ - column);
+    context_.parallel_for(slices_ * bands, workers_, [&](int64_t band, int) {
+      for (int64_t tile = 0; tile < fewest_tiles; ++tile) {
+        const auto [column, width] = columns_of(tile, fewest_tiles);
         State<kWidestTile> state;
-        std::memcpy(state.sums, starts.sums(task) + kernels_.state_bytes(column),
+        std::memcpy(state.sums, starts.sums(band) + kernels_.state_bytes(column),
                     kernels_.state_bytes(width));
-        scan_tile(task / bands * slice_size_ + row * width_ + column, end - row, width, state.sums);
+        add_band(band, column, width, true, state.sums);
       }
     });
   }
 
-  void scan_tile(int64_t first, int64_t rows, int64_t width, std::byte* state) const {
+  void scan_tile(int64_t first, int64_t width) const {
+    State<kWidestTile> state;
+    std::memset(state.sums, 0, kernels_.state_bytes(width));
     Reader reader(source_);
     Writer writer(out_, stream_);
     const int64_t block_state_bytes = kernels_.state_bytes(kBlock);
-    for (int64_t row = 0; row < rows; ++row, first += width_) {
+    for (int64_t row = 0; row < rows_; ++row, first += width_) {
       if (row % 16 == 15) context_.throw_if_stopped();
       writer.seek(out_ + first * item_size_);
       for (int64_t column = 0; column < width; column += kBlock) {
         const int64_t count = std::min(kBlock, width - column), next = column + kBlock;
         const int64_t upcoming = first + (next < width ? next : width_);
         kernels_.scan(block(reader, writer, first + column, 1, count, upcoming),
-                      state + column / kBlock * block_state_bytes);
+                      state.sums + column / kBlock * block_state_bytes);
         writer.commit(count * item_size_);
       }
     }

@@ -77,26 +77,45 @@ class BlockScan {
     }
   }
 
-  // Adds a block's column totals to `state`. One column has one row, or whole groups of them.
+  // Adds a block's column totals to `state`. With one column, `rows` is a multiple of kGroup.
   static void total(const std::byte* in, int64_t rows, int64_t width, std::byte* state) {
     const auto add_to = [&](int64_t slot, Sums sums) {
       store(state + slot, add(load<Sums>(state + slot), sums));
     };
-    if (width == 1 && rows > 1) {
+    if (width == 1) {
       add_to(0, prefix<add>(total_group(in, rows / kGroup, kGroup)).total);
     } else if (width < kGroup) {
-      const int64_t whole = std::max<int64_t>(rows - (kGroup - 1) / width, 0);
+      const int64_t whole = rows - (kGroup - 1) / width;
       add_to(0, total_group(in, whole, width));
       for (int64_t row = whole; row < rows; ++row) {
         add_to(0, read_first(in + row * width * sizeof(T), width));
       }
-    } else if (rows == 1) {
-      for_each_group(width, [&](int64_t at, int64_t slot) { add_to(slot, read(in + at)); });
     } else {
       for_each_group(width, [&](int64_t at, int64_t slot) {
         add_to(slot, total_group(in + at, rows, width));
       });
     }
+  }
+
+  // Adds rows that lie `step` bytes apart to `state`, in order, and writes each sum unless `out` is
+  // null. A few rows share each visit to the state. `width` is at least kGroup.
+  static void add_rows(const std::byte* in, std::byte* out, int64_t rows, int64_t width,
+                       int64_t step, std::byte* state) {
+    const auto add_some = [&](int64_t first, int count,
+                              bool writes) __attribute__((always_inline)) {
+      for_each_group(width, [&](int64_t at, int64_t slot) __attribute__((always_inline)) {
+        Sums sums = load<Sums>(state + slot);
+        for (int i = 0; i < count; ++i) {
+          sums = add(sums, read(in + (first + i) * step + at));
+          if (writes) store_as<Plain>(out + (first + i) * step + at, sums);
+        }
+        store(state + slot, sums);
+      });
+    };
+    int64_t row = 0;
+    for (; out && row + 4 <= rows; row += 4) add_some(row, 4, true);
+    for (; !out && row + 4 <= rows; row += 4) add_some(row, 4, false);
+    for (; row < rows; ++row) add_some(row, 1, out != nullptr);
   }
 
   static void add_totals(const std::byte* totals, int64_t bytes, std::byte* state) {

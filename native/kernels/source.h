@@ -21,6 +21,11 @@ class Source {
   int64_t cost() const { return elements_.cost(); }
   int64_t footprint() const { return elements_.footprint(); }
 
+  // All of the elements, if they can be read in place as one range. Otherwise null.
+  const std::byte* dense() const {
+    return conversion_ ? nullptr : elements_.find_contiguous(0, size_);
+  }
+
   // Starts fetching a range that will be read soon. It may lie past the end.
   void prefetch(int64_t first, int64_t count) const {
     if (first + count > size_) return;
