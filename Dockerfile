@@ -22,6 +22,10 @@ FROM build AS build-gpu
 RUN pip --python /opt/kernelwire install --no-cache-dir "$(ls /wheels/*.whl)[gpu]"
 
 FROM python AS server
+# For backups.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends sqlite3 \
+    && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --user-group --no-create-home kernelwire \
     && install -d -o kernelwire -g kernelwire /var/lib/kernelwire /run/kernelwire
 ENV PATH=/opt/kernelwire/bin:$PATH \
@@ -35,10 +39,10 @@ ENTRYPOINT ["kernelwire-server"]
 
 FROM server AS gpu
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libegl1 libvulkan1 mesa-vulkan-drivers \
+    && apt-get install -y --no-install-recommends libegl1 libvulkan1 libxext6 mesa-vulkan-drivers \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build-gpu /opt/kernelwire /opt/kernelwire
-# NVIDIA's container runtime mounts its Vulkan driver, which loads libEGL, only when asked.
+# NVIDIA's container runtime mounts its Vulkan driver only when asked. It loads libEGL and libXext.
 ENV NVIDIA_DRIVER_CAPABILITIES=graphics,utility
 USER 10001:10001
 

@@ -14,6 +14,11 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(KERNELWIRE_ISAS baseline)
 endif()
 
+if((CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11) OR
+   (CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16))
+  message(FATAL_ERROR "Kernelwire needs GCC 11 or Clang 16, or later; set CXX to one of them")
+endif()
+
 find_package(Threads REQUIRED)
 include_directories(.)
 # Without contraction a loop and its tail round alike; kernels ask for `fma` by name. Nothing reads

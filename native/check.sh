@@ -6,8 +6,9 @@
 #   no-avx    the release build on an emulated Nehalem, and a check of what the linker could mix up
 #   aarch64   cross-compiled, and emulated
 #   wide      x86-64-v4's 64-byte vector logic, compiled for AVX2
+#   gcc-11    the oldest compiler that is supported
 #
-# Needs an x86-64 processor with AVX2, CMake, Ninja, qemu-user and g++-aarch64-linux-gnu.
+# Needs an x86-64 processor with AVX2, CMake, Ninja, qemu-user, g++-11 and g++-aarch64-linux-gnu.
 set -euo pipefail
 source_dir=$(cd "$(dirname "$0")" && pwd)
 build_root=${BUILD_DIR:-$source_dir/../build/check}
@@ -26,7 +27,7 @@ check_that_baseline_has_no_avx() {
     END { exit bad }'
 }
 
-[ $# -gt 0 ] || set -- address thread no-avx aarch64 wide
+[ $# -gt 0 ] || set -- address thread no-avx aarch64 wide gcc-11
 for mode in "$@"; do
   echo "== $mode"
   build=$build_root/$mode
@@ -53,8 +54,12 @@ for mode in "$@"; do
       build x86-64-v3 "-O1 -DKW_VECTOR_BYTES=64"
       "$build/self_check"
       ;;
+    gcc-11)
+      build x86-64-v3 "-O1" -DCMAKE_CXX_COMPILER=g++-11
+      "$build/self_check"
+      ;;
     *)
-      echo "unknown mode '$mode'; use address, thread, no-avx, aarch64 or wide" >&2
+      echo "unknown mode '$mode'; use address, thread, no-avx, aarch64, wide or gcc-11" >&2
       exit 2
       ;;
   esac

@@ -1,4 +1,4 @@
-// The buffer pool, and the reading of CPU quotas and cache sizes.
+// The buffer pool, and the reading of cgroup limits and cache sizes.
 #include <unistd.h>
 
 #include <algorithm>
@@ -78,6 +78,20 @@ void check_system_files() {
   expect(cpus_with({{groups, "3:cpuset:/\n2:cpu,cpuacct:/docker/1"},
                     {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000"},
                     {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000"}}) == 1);
+
+  const auto memory_with = [&](Files files) { return read_with(usable_memory, files); };
+  expect(memory_with({{groups, "0::/"}, {"sys/fs/cgroup/memory.max", "max"}}) == memory_with({}));
+  expect(memory_with({{groups, "0::/outside"}, {"sys/fs/cgroup/memory.max", "4096"}}) == 4096);
+  expect(memory_with({{groups, "0::/a.slice/b.service"},
+                      {"sys/fs/cgroup/a.slice/memory.max", "8192"},
+                      {"sys/fs/cgroup/a.slice/b.service/memory.max", "max"}}) == 8192);
+  expect(memory_with({{groups, "4:memory:/a/b"},
+                      {"sys/fs/cgroup/memory/a/memory.limit_in_bytes", "8192"},
+                      {"sys/fs/cgroup/memory/a/b/memory.limit_in_bytes", "9223372036854771712"}}) ==
+         8192);
+  expect(memory_with({{groups, "4:memory:/docker/1"},
+                      {"sys/fs/cgroup/memory/memory.stat",
+                       "cache 0\nhierarchical_memory_limit 4096"}}) == 4096);
 }
 
 }  // namespace kw::check

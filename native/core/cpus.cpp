@@ -1,6 +1,7 @@
 #include "core/cpus.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -28,29 +29,47 @@ double quota_in(const std::string& directory) {
   return quota > 0 && period > 0 ? quota / period : INFINITY;
 }
 
-// A group is bound by its ancestors' quotas too, and a container may see its own as the top.
-double tightest_quota(const std::string& mount, std::string group) {
-  double quota = quota_in(mount);
-  for (size_t slash; (slash = group.rfind('/')) != std::string::npos; group.resize(slash)) {
-    quota = std::min(quota, quota_in(mount + group));
+// Cgroup v1 also reports the limit of ancestors that a container can't see.
+double memory_in(const std::string& directory) {
+  double bytes = 0;
+  if (std::ifstream(directory + "/memory.max") >> bytes) return bytes;
+  std::ifstream statistics(directory + "/memory.stat");
+  for (std::string name; statistics >> name >> bytes;) {
+    if (name == "hierarchical_memory_limit") return bytes;
   }
-  return quota;
+  return std::ifstream(directory + "/memory.limit_in_bytes") >> bytes ? bytes : INFINITY;
+}
+
+// A group is bound by its ancestors' limits too, and a container may see its own as the top.
+double tightest(const std::string& root, const std::string& controller,
+                double (*limit_in)(const std::string&)) {
+  double limit = INFINITY;
+  std::ifstream groups(root + "/proc/self/cgroup");
+  std::string id, controllers, group;
+  while (getline(groups, id, ':') && getline(groups, controllers, ':') && getline(groups, group)) {
+    std::string mount = root + "/sys/fs/cgroup";
+    if (!controllers.empty()) {
+      if (("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
+      mount += "/" + controller;
+    }
+    limit = std::min(limit, limit_in(mount));
+    for (size_t slash; (slash = group.rfind('/')) != std::string::npos; group.resize(slash)) {
+      limit = std::min(limit, limit_in(mount + group));
+    }
+  }
+  return limit;
 }
 
 }  // namespace
 
 int usable_cpus(const std::string& root) {
-  double cpus = allowed_cpus();
-  std::ifstream groups(root + "/proc/self/cgroup");
-  std::string id, controllers, group;
-  while (getline(groups, id, ':') && getline(groups, controllers, ':') && getline(groups, group)) {
-    if (controllers.empty()) {
-      cpus = std::min(cpus, tightest_quota(root + "/sys/fs/cgroup", group));
-    } else if (("," + controllers + ",").find(",cpu,") != std::string::npos) {
-      cpus = std::min(cpus, tightest_quota(root + "/sys/fs/cgroup/cpu", group));
-    }
-  }
+  const double cpus = std::min<double>(allowed_cpus(), tightest(root, "cpu", quota_in));
   return std::max(1, static_cast<int>(std::ceil(cpus)));
+}
+
+int64_t usable_memory(const std::string& root) {
+  const double machine = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  return static_cast<int64_t>(std::min(machine, tightest(root, "memory", memory_in)));
 }
 
 // On AMD, sysconf adds up the caches of all the chiplets, of which a core can use one.

@@ -1,8 +1,11 @@
 #include "core/pages.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstring>
 
 namespace kw::pages {
@@ -60,7 +63,26 @@ std::byte* grow_elsewhere(std::byte* data, int64_t bytes, int64_t new_bytes) {
   return target;
 }
 
+// The old glibc that conda and manylinux build against declares none of this.
+int sealed(int64_t bytes) {
+  constexpr int kCloseOnExec = 1, kAllowSealing = 2;
+  constexpr int kAddSeals = 1033, kSealSeal = 1, kSealShrink = 2, kSealGrow = 4;
+  const int descriptor = syscall(SYS_memfd_create, "kernelwire", kCloseOnExec | kAllowSealing);
+  if (descriptor < 0) return -1;
+  if (ftruncate(descriptor, bytes) == 0 &&
+      fcntl(descriptor, kAddSeals, kSealSeal | kSealShrink | kSealGrow) == 0) {
+    return descriptor;
+  }
+  close(descriptor);
+  return -1;
+}
+
 #else
+
+int sealed(int64_t) {
+  errno = ENOSYS;
+  return -1;
+}
 
 bool grow_in_place(std::byte*, int64_t, int64_t) { return false; }
 

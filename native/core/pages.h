@@ -17,4 +17,7 @@ bool grow_in_place(std::byte* data, int64_t bytes, int64_t new_bytes);
 // The new address, or null with the mapping unchanged. Linux moves the pages without a copy.
 std::byte* grow_elsewhere(std::byte* data, int64_t bytes, int64_t new_bytes);
 
+// The descriptor of shared memory that nobody can resize, or -1 with `errno` set. For Linux.
+int sealed(int64_t bytes);
+
 }  // namespace kw::pages

@@ -120,7 +120,17 @@ KW_INLINE V fma(V a, V b, V c) {
 template <auto pick, int N = 0, class V>
 KW_INLINE auto shuffle(V a, V b) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
+#if __has_builtin(__builtin_shufflevector)
     return __builtin_shufflevector(a, b, pick(I)...);
+#else  // GCC 11's own shuffle can't change the number of lanes.
+    constexpr int kCount = kLanesOf<V>;
+    if constexpr (sizeof...(I) == kCount) {
+      using Picks = decltype(a < b);
+      return __builtin_shuffle(a, b, Picks{static_cast<LaneOf<Picks>>(pick(I))...});
+    } else {
+      return Vec<LaneOf<V>, sizeof...(I)>{(pick(I) < kCount ? a : b)[pick(I) % kCount]...};
+    }
+#endif
   }(std::make_integer_sequence<int, N ? N : kLanesOf<V>>());
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/cpus.h"
 #include "core/engine.h"
+#include "core/pages.h"
 #include "python/calling.h"
 #include "python/operand.h"
 #include "python/routine.h"
@@ -32,6 +33,13 @@ py::array array_on(const py::object& owner) {
   const py::capsule lease(new Lease{owner, Buffer::Pin(buffer)},
                           [](void* held) { delete static_cast<Lease*>(held); });
   return py::array_t<uint8_t>(buffer.size(), reinterpret_cast<uint8_t*>(buffer.data()), lease);
+}
+
+int sealed_memory(int64_t bytes) {
+  const int descriptor = pages::sealed(bytes);
+  if (descriptor >= 0) return descriptor;
+  PyErr_SetFromErrno(PyExc_OSError);
+  throw py::error_already_set();
 }
 
 void bind_errors(py::module_& module) {
@@ -164,6 +172,8 @@ PYBIND11_MODULE(_native, module) {
   module.attr("ISA") = isa.name;
   module.attr("SUPPORTED_ISAS") = supported;
   module.def("usable_cpus", [] { return kw::usable_cpus(); });
+  module.def("usable_memory", [] { return kw::usable_memory(); });
+  module.def("sealed_memory", kw::sealed_memory, "nbytes"_a);
   kw::load_dtypes();
   kw::bind_errors(module);
   kw::bind_cancel(module);

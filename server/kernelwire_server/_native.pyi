@@ -14,6 +14,12 @@ SUPPORTED_ISAS: list[str]
 def usable_cpus() -> int:
     """The CPUs that affinity and the cgroup quota leave to this process."""
 
+def usable_memory() -> int:
+    """The machine's bytes, or the lowest limit of this process's cgroup and its ancestors."""
+
+def sealed_memory(nbytes: int) -> int:
+    """The descriptor of a new memfd that can't be resized, or OSError. Not every Python has one."""
+
 class OverBudget(MemoryError):
     """The pool's limit, or the system, refused. `args` is `(requested_bytes,)`."""
 

@@ -1,15 +1,12 @@
 """The server's limits. `Server.Info` reports them under these names."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from kernelwire import wire
 from kernelwire.errors import InvalidArgument, show_name
+from kernelwire_server._native import usable_memory
 
 PROGRAM_STEPS = 10_000
-
-_CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -30,13 +27,7 @@ class Limits:
 
 
 def default_memory_limit() -> int:
-    """Half of the container's memory, or else of the machine's."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for name in _CGROUP_LIMITS:
-        path = Path("/sys/fs/cgroup", name)
-        if path.exists() and (text := path.read_text().strip()).isdigit():
-            memory = min(memory, int(text))
-    return memory // 2
+    return usable_memory() // 2
 
 
 def check_name(argument: str, name: str) -> None:

@@ -82,6 +82,11 @@ def test_it_has_no_compiler_and_cannot_change_itself(container):
     assert "Permission denied" in container.shell("touch /opt/kernelwire/bin/new").stderr
 
 
+def test_it_has_what_a_backup_and_nvidia_s_driver_need(container):
+    assert container.shell("sqlite3 :memory: 'SELECT 7'").stdout == "7\n"
+    assert ("libXext" in container.shell("/sbin/ldconfig -p").stdout) == container.has_vulkan
+
+
 def test_a_bare_run_makes_a_token_and_keeps_it_and_the_sessions_on_the_volume(container, volume):
     (state_dir,) = container.config["Volumes"]
     with container.running(volumes=[f"{volume}:{state_dir}"]) as output:

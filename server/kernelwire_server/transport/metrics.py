@@ -12,7 +12,7 @@ from kernelwire_server.sessions.registry import Sessions
 from kernelwire_server.transport.addresses import Address
 from kernelwire_server.transport.arenas import Arenas
 
-_LATENCY_BUCKETS = [digit * 10.0**power for power in range(-4, 2) for digit in (1, 3)]
+_LATENCY_BUCKETS = [float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 3)]
 
 
 class Metrics:

@@ -1,5 +1,6 @@
 """The device interface on Vulkan: shaders where they apply, and the CPU's kernels elsewhere."""
 
+import logging
 import math
 import threading
 from collections import Counter
@@ -20,6 +21,8 @@ from kernelwire_server.devices.vulkan.layout import Unsupported
 from kernelwire_server.devices.vulkan.memory import Memory, Storage, texture_extent
 from kernelwire_server.devices.vulkan.queue import Queue, data_loss, round_up
 from kernelwire_server.devices.vulkan.transfer import Transfer
+
+_log = logging.getLogger(__name__)
 
 DEFAULT_MEMORY_LIMIT = 4 << 30
 """wgpu does not say how much memory an adapter has."""
@@ -53,6 +56,11 @@ class Vulkan:
         self._shader_runs: Counter[str] = Counter()
         self._cpu_fallbacks: Counter[str] = Counter()
         self._closed = threading.Event()
+        if self.is_software:
+            _log.warning(
+                "the Vulkan adapter is software, and slower than the cpu device",
+                extra={"fields": {"adapter": self.adapter}},
+            )
         threading.Thread(target=self._trim, name="kernelwire-vulkan-pool", daemon=True).start()
 
     @property

@@ -19,7 +19,7 @@ import numpy as np
 
 from kernelwire.dtypes import UINT8
 from kernelwire.errors import DataLoss, FailedPrecondition
-from kernelwire_server._native import Cancel
+from kernelwire_server._native import Cancel, sealed_memory
 from kernelwire_server.devices.device import raise_if_stopped
 
 log = logging.getLogger(__name__)
@@ -224,8 +224,7 @@ class Queue:
 
     def _start_worker(self) -> Any:
         ours, theirs = socket.socketpair()
-        with theirs, open(os.memfd_create("kernelwire-vulkan"), "wb") as file:
-            file.truncate(2 * CHUNK)
+        with theirs, open(sealed_memory(2 * CHUNK), "wb") as file:
             shared = np.frombuffer(mmap.mmap(file.fileno(), 2 * CHUNK), UINT8)
             self.outgoing, self.incoming = shared[:CHUNK], shared[CHUNK:]
             self._connection = Connection(ours.detach())
