@@ -14,7 +14,6 @@ from kernelwire_server import _native, local
 from timing import Call, medians, seconds
 
 OURS = "Kernelwire"
-DISPATCH_ALLOWANCE = 30e-6
 # A peer this many times slower than the fastest decides nothing, and is timed only once.
 OUT_OF_THE_RACE = 5
 # From this size on, in every dimension, a product is limited by multiply-adds alone.
@@ -38,10 +37,6 @@ class Result:
     @property
     def speedup(self) -> float:
         return self.peers[self.fastest_peer] / self.ours
-
-    @property
-    def speedup_after_dispatch(self) -> float:
-        return (self.peers[self.fastest_peer] + DISPATCH_ALLOWANCE) / self.ours
 
 
 class Bench:

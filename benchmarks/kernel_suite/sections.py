@@ -181,6 +181,6 @@ def _speed_targets(results: list[Result]) -> list[Target]:
 
 def _slowest_row(results: list[Result]) -> list[Target]:
     return [
-        at_least(f"worst row ({result.row.name})", 0.95, result.speedup_after_dispatch)
-        for result in sorted(results, key=lambda result: result.speedup_after_dispatch)[:1]
+        at_least(f"worst row ({result.row.name})", 0.95, result.speedup)
+        for result in sorted(results, key=lambda result: result.speedup)[:1]
     ]
