@@ -13,6 +13,7 @@ from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
 from kernelwire import client as blocking
 from kernelwire import session as blocking_session
+from kernelwire import threads
 from kernelwire.channel import TlsOption
 from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
@@ -97,7 +98,7 @@ class Client(Runner[Later[Array], Later[tuple[Array, Array]]]):
         try:
             return await loop.run_in_executor(self._threads, context.run, function, *arguments)
         except asyncio.CancelledError:
-            interrupt.fire()
+            threads.cancel(interrupt)
             raise
 
 
@@ -147,6 +148,8 @@ class RemoteTensor(
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InvalidArgument("this tensor's values aren't here; use `await tensor.numpy()`")
+
+    __dlpack__ = __dlpack_device__ = __array__
 
 
 class Session(Runner[Later[RemoteTensor], Later[tuple[RemoteTensor, RemoteTensor]]]):

@@ -1,17 +1,23 @@
 """The client's side of shared memory. `server.proto` describes the socket's packets."""
 
 import contextlib
+import functools
 import mmap
 import os
+import select
 import socket
 import threading
+import time
 import weakref
 
 import numpy as np
 
 from kernelwire import wire
+from kernelwire.arrays import address_of
 from kernelwire.dtypes import Array
 from kernelwire.errors import Unavailable
+from kernelwire.finalizers import when_dropped
+from kernelwire.mapping import map_segment
 from kernelwire.v1.server_pb2 import SegmentRequest, SegmentResponse
 from kernelwire.v1.tensor_pb2 import SharedRange
 
@@ -22,31 +28,33 @@ class Arena:
     """Hands out segments as arrays. One goes back to the server when its last view is dropped."""
 
     @classmethod
-    def attach(cls, socket_name: str, key: bytes, timeout: float | None) -> "Arena | None":
-        """None if the server is on another host, or out of this container's reach."""
+    def attach(cls, socket_name: str, key: bytes, timeout: float | None) -> "Arena":
+        """OSError if the server is on another host, out of this container's reach, or late."""
+        arena = cls(key)
         try:
-            arena = cls(key)
-            arena._socket.settimeout(_ANSWER_SECONDS)
             arena._socket.connect(wire.socket_address(socket_name))
-        except (OSError, AttributeError):  # Windows has no such sockets.
-            return None
-        arena._ask(SegmentRequest(arena=key), timeout)
-        return None if arena.closed else arena
+            arena._converse(SegmentRequest(arena=key), _deadline(timeout))
+        except OSError:
+            arena.close()
+            raise
+        return arena
 
     def __init__(self, key: bytes) -> None:
         self.key = key
         self.closed = False
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket.settimeout(_ANSWER_SECONDS)
         self._asking = threading.Lock()
+        self._unanswered = 0
         self._mappings: dict[int, mmap.mmap] = {}
         self._held: dict[int, range] = {}
         """The addresses of each segment that an array uses."""
         self._forked: set[int] = set()
-        weakref.finalize(self, self._socket.close)
+        when_dropped(self, self._socket.close)
         _arenas.add(self)
 
     def allocate(self, nbytes: int, timeout: float | None) -> Array | None:
-        """Uninitialised bytes, or None past the quota."""
+        """Uninitialised bytes, or None past the quota or the timeout."""
         memory = self._ask(SegmentRequest(allocate=nbytes), timeout)
         return None if memory is None else memory[:nbytes]
 
@@ -60,7 +68,7 @@ class Arena:
     def locate(self, array: Array) -> SharedRange | None:
         """Where the array is, if the server can read it in place."""
         if array.flags.c_contiguous and array.dtype.isnative:
-            address = _address(array)
+            address = address_of(array)
             for number, addresses in self._held.copy().items():
                 if address in addresses:
                     offset = address - addresses.start
@@ -73,18 +81,44 @@ class Arena:
         self._socket.close()
         self._mappings.clear()
 
+    def close_if_dropped(self) -> None:
+        """Notice that the server has hung up."""
+        if self._poll(select.POLLHUP, 0):
+            self.close()
+
     def _ask(self, request: SegmentRequest, timeout: float | None) -> Array | None:
-        with self._asking:
-            try:
-                self._socket.settimeout(min(timeout or _ANSWER_SECONDS, _ANSWER_SECONDS))
-                self._socket.send(request.SerializeToString(), socket.MSG_NOSIGNAL)
-                return self._read_answer()
-            except (OSError, KeyError):  # Gone, or this process is out of descriptors.
+        deadline = _deadline(timeout)
+        if not self._asking.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            return None
+        try:
+            return self._converse(request, deadline)
+        except TimeoutError:
+            if timeout is None or timeout >= _ANSWER_SECONDS:  # Otherwise the call was just short.
                 self.close()
-                return None
-            except BaseException:
-                self.close()  # The answer would be taken for the next question's.
-                raise
+        except (OSError, KeyError):  # Gone, or this process is out of descriptors.
+            self.close()
+        finally:
+            self._asking.release()
+        return None
+
+    def _converse(self, request: SegmentRequest, deadline: float) -> Array | None:
+        """Answers that came too late for their questions are read first, and given back."""
+        self._socket.send(request.SerializeToString(), socket.MSG_NOSIGNAL)
+        self._unanswered += 1
+        while self._unanswered:
+            if not self._poll(select.POLLIN, max(deadline - time.monotonic(), 0)):
+                raise TimeoutError
+            memory = self._read_answer()
+            self._unanswered -= 1
+        return memory
+
+    def _poll(self, events: int, seconds: float) -> bool:
+        poll = select.poll()
+        try:
+            poll.register(self._socket, events)
+        except ValueError:  # It is closed.
+            return True
+        return bool(poll.poll(seconds * 1000))
 
     def _read_answer(self) -> Array | None:
         packet, descriptors, _, _ = socket.recv_fds(self._socket, wire.PACKET_BYTES, 1)
@@ -93,7 +127,7 @@ class Arena:
         answer = SegmentResponse.FromString(packet)
         for descriptor in descriptors:
             try:
-                self._mappings[answer.segment] = mmap.mmap(descriptor, answer.size)
+                self._mappings[answer.segment] = map_segment(descriptor, answer.size)
             finally:
                 os.close(descriptor)
         for number in answer.discarded:
@@ -102,12 +136,11 @@ class Arena:
             return None
         # NumPy makes this array the base of all its views, so it outlives them.
         memory = np.frombuffer(self._mappings[answer.segment], np.uint8)
-        self._held[answer.segment] = range(_address(memory), _address(memory) + memory.size)
-        weakref.finalize(memory, self._give_back, answer.segment).atexit = False
+        self._held[answer.segment] = range(start := address_of(memory), start + memory.size)
+        when_dropped(memory, functools.partial(self._give_back, answer.segment))
         return memory
 
     def _give_back(self, number: int) -> None:
-        """Runs wherever the last reference is dropped, so it takes no lock."""
         del self._held[number]
         request = SegmentRequest(release=number)
         if number in self._forked:
@@ -118,8 +151,8 @@ class Arena:
             self._socket.send(request.SerializeToString(), socket.MSG_NOSIGNAL)
 
 
-def _address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+def _deadline(timeout: float | None) -> float:
+    return time.monotonic() + min(_ANSWER_SECONDS if timeout is None else timeout, _ANSWER_SECONDS)
 
 
 _arenas: "weakref.WeakSet[Arena]" = weakref.WeakSet()

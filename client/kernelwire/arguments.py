@@ -1,6 +1,7 @@
 """Checks the arguments that aren't tensors, as far as the wire needs. The server does the rest."""
 
 import operator
+import os
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -12,6 +13,8 @@ from kernelwire.errors import InvalidArgument, show_name
 Subscript: TypeAlias = int | slice | EllipsisType | None
 
 _INT64_MAX = 2**63 - 1
+_ON = ("on", "true", "yes", "y", "1", "auto", "default", "enable", "enabled")
+_OFF = ("off", "false", "no", "n", "0", "none", "null", "disable", "disabled", "")
 
 
 def integer(argument: str, value: Any) -> int:
@@ -56,11 +59,24 @@ def texts(**arguments: Any) -> dict[str, Any]:
     return {name: text(name, value) for name, value in arguments.items() if value is not None}
 
 
+def switch_or_path(value: bool | str | os.PathLike[str]) -> bool | str:
+    """An option that is on, off or a path. A file named like a switch is written `./off`."""
+    if not isinstance(value, str | os.PathLike):
+        return bool(value)
+    word = value.strip().lower() if isinstance(value, str) else None
+    if word in _ON or word in _OFF:
+        return word in _ON
+    return os.path.expanduser(value)
+
+
 def _subscript(item: Any) -> Subscript:
     if item is None or item is ...:
         return item
     if isinstance(item, slice):
         return slice(bound("start", item.start), bound("end", item.stop), bound("step", item.step))
+    # A rank-0 torch tensor has `__index__` whatever its dtype, but PyTorch reads these as masks.
+    if (dtype := str(getattr(item, "dtype", ""))) == "torch.uint8" or "bool" in dtype:
+        raise InvalidArgument(f"a subscript is a {dtype} tensor, which is a mask; use where")
     if isinstance(item, bool) or getattr(item, "ndim", 0) > 0 or not hasattr(item, "__index__"):
         raise InvalidArgument(
             f"a subscript is of type {type(item).__name__}; use integers, slices, None and ..."

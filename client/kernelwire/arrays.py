@@ -1,5 +1,7 @@
 """Turns whatever users hold into NumPy arrays, without a copy where there is a way."""
 
+import collections
+import functools
 import inspect
 import sys
 from collections.abc import Iterator
@@ -7,26 +9,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelwire import dtypes
-from kernelwire.dtypes import MAX_RANK, Array
+from kernelwire import columns, dlpack, dtypes
+from kernelwire.dtypes import BOOL, FLOAT32, FLOAT64, INT64, MAX_RANK, UINT64, Array, DType
 from kernelwire.errors import InvalidArgument
 
-_SUPPORTED = frozenset(dtypes.ALL) | {dtype.newbyteorder() for dtype in dtypes.ALL}
+_NESTS = (list, tuple, range, collections.deque, collections.UserList)
+_PYTHON_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT32}
+"""With the dtypes that `torch.tensor` gives them."""
 
 
 class Input(NamedTuple):
     array: Array
     """In any layout and byte order."""
-    weak: bool
-    """It came from Python numbers, so it has no dtype of its own."""
+    weak: bool = False
+    """It came from Python numbers or from a mixed list, so it adapts to where it is used."""
+    counts_as: DType | None = None
+    """The dtype of a mixed list."""
 
 
 def as_array(argument: str, value: Any) -> Input:
     try:
-        array = value if type(value) is np.ndarray else _convert(value)
-    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        if type(value) is np.ndarray:
+            converted = Input(value)
+        elif type(value) in _PYTHON_NUMBERS:
+            converted = Input(np.asarray(value), weak=True)
+        elif isinstance(value, _NESTS):
+            converted = _from_nest(value)
+        else:
+            converted = Input(_convert(value), weak=_python_dtype(type(value)) is not None)
+    except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
         raise InvalidArgument(f"{argument} can't be read as a tensor: {error}") from None
-    if array.dtype not in _SUPPORTED:
+    array = converted.array
+    if not dtypes.is_supported(array.dtype):
         found = array.dtype if hasattr(value, "dtype") else f"of type {type(value).__name__}"
         raise InvalidArgument(
             f"{argument} is {found}; it must hold bools, integers of up to 64 bits or real floats"
@@ -35,7 +49,11 @@ def as_array(argument: str, value: Any) -> Input:
         raise InvalidArgument(
             f"{argument} has {array.ndim} dimensions, and the limit is {MAX_RANK}"
         )
-    return Input(array, array is not value and _is_literal(value))
+    return converted
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 def pieces(array: Array, piece_bytes: int) -> Iterator[Array]:
@@ -65,24 +83,78 @@ def _convert(value: Any) -> Array:
         return np.asarray(tensor.numpy())
     if inspect.isawaitable(value):
         raise ValueError("it has not been awaited; await each operator, or join them with run")
-    if np.ma.is_masked(value):
+    if columns.is_columnar(value):
+        return columns.to_array(value, lambda rows: _from_nest(rows).array)
+    if isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise ValueError("it has masked elements; fill them first")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        return np.from_dlpack(value)
-    array = np.asarray(value)
-    if array.dtype == np.float64 and _is_literal(value) and array.size and array.max() >= 2**63:
-        # NumPy rounds a list of integers to floats if only some need a uint64.
-        exact = np.asarray(value, object)
-        if all(isinstance(item, int) for item in exact.flat):
-            if array.min() < 0:
-                raise ValueError("no 64-bit dtype holds all its integers")
-            return exact.astype(np.uint64)
-    return array
+        return dlpack.load(value)
+    return np.asarray(value)
 
 
-def _is_literal(value: Any) -> bool:
-    while isinstance(value, list | tuple | range):
-        if not value:
-            return True
-        value = value[0]
-    return isinstance(value, int | float) and not isinstance(value, np.generic)
+def _from_nest(nest: Any) -> Input:
+    """With the dtype that `torch.tensor` finds, by promoting those of all the items."""
+    python: set[DType] = set()
+    typed: set[DType] = set()
+    items = _converted_items(nest, python, typed)
+    if not all(map(dtypes.is_supported, typed)) or (len(typed) == 1 and not python):
+        return Input(np.asarray(items))
+    found = python | typed
+    if any(map(dtypes.is_float, found)) or not found:
+        array = np.asarray(items, FLOAT64)
+    else:
+        array = np.asarray(items) if found == {BOOL} else _integers(items)
+    if not isinstance(nest, list | tuple | range):
+        return Input(array)  # Other containers keep NumPy's dtype.
+    if not typed or array.dtype == UINT64:
+        return Input(array, weak=True)
+    # Beside a signed integer a uint64 would make a float64, so the floats go first.
+    floats = list(filter(dtypes.is_float, found))
+    common = functools.reduce(dtypes.promote, floats or found)
+    return Input(array, True, common if floats or common != FLOAT64 else INT64)
+
+
+def _converted_items(nest: Any, python: set[DType], typed: set[DType], depth: int = 1) -> Any:
+    """`nest`, as lists of numbers and arrays. Notes the dtypes of both."""
+    if depth > MAX_RANK:
+        raise ValueError(f"it has over {MAX_RANK} dimensions, which is the limit")
+    others = False
+    for kind in set(map(type, nest)):
+        if (dtype := _python_dtype(kind)) is not None:
+            python.add(dtype)
+        elif issubclass(kind, np.generic):
+            typed.add(np.dtype(kind))
+        else:
+            others = True
+    if not others:
+        return nest
+    items = []
+    for item in nest:
+        if isinstance(item, _NESTS):
+            item = _converted_items(item, python, typed, depth + 1)
+        elif not isinstance(item, int | float | np.generic):
+            item = _convert(item)
+            typed.add(item.dtype.newbyteorder("="))
+        items.append(item)
+    return items
+
+
+def _python_dtype(kind: type) -> DType | None:
+    if issubclass(kind, np.generic):  # `np.float64` is a float too.
+        return None
+    return next((d for base, d in _PYTHON_NUMBERS.items() if issubclass(kind, base)), None)
+
+
+def _integers(items: Any) -> Array:
+    """NumPy rounds a list of integers to floats if only some need a uint64."""
+    array = np.asarray(items)
+    if array.dtype.kind in "iu":
+        return array
+    exact = np.frompyfunc(int, 1, 1)(np.asarray(items, object))
+    for dtype in (INT64, UINT64):
+        if (
+            np.iinfo(dtype).min <= exact.min(initial=0)
+            and exact.max(initial=0) <= np.iinfo(dtype).max
+        ):
+            return np.asarray(exact, dtype)
+    raise ValueError("no 64-bit dtype holds all its integers")

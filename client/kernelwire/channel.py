@@ -1,25 +1,49 @@
 """Opens the gRPC channel."""
 
+import base64
+import functools
 import os
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import grpc
 
-from kernelwire import wire
-from kernelwire.errors import InvalidArgument
+from kernelwire import forking, threads, wire
+from kernelwire.arguments import text
+from kernelwire.errors import InvalidArgument, show_name
 
 Pem: TypeAlias = str | os.PathLike[str] | bytes
 """A PEM file's path, or its bytes."""
 
 _LOOPBACK = ("127.", "localhost:", "[::1]:", "0.0.0.0:", "unix:")
 
+# What gRPC can dial. It would take anything else for a host's name, and look that up.
+_ADDRESS = re.compile(
+    r"""
+    (?!\d+$)[\w.%-]+(:(?P<port>\d+|https?))?
+    | \[[^]]+\](:\d+)? | [\da-fA-F]*:[\da-fA-F]*:[\w:.%]*     # IPv6
+    | unix:(?!//[^/]).+ | dns:(//[^/]*/|(?!//)).+             # Only dns takes an authority.
+    | (unix-abstract|ipv4|ipv6|vsock|xds|google-c2p):.+
+    """,
+    re.VERBOSE,
+)
+
+# The object identifiers of RSA, P-256 and P-384, in DER.
+_KEY_TYPES = [
+    bytes.fromhex(oid)
+    for oid in ("06092a864886f70d010101", "06082a8648ce3d030107", "06052b81040022")
+]
+
 _OPTIONS = [
     *wire.TRANSPORT_OPTIONS,
     # gRPC's own pauses grow to two minutes, which would outlast most timeouts after a restart.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
+    # So would its 30 seconds between looking up a name, for a server that moved.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.use_local_subchannel_pool", 1),
     # The SDK retries by itself; gRPC's retries would hold a copy of every upload.
     ("grpc.enable_retries", 0),
@@ -42,23 +66,52 @@ class Tls:
 TlsOption: TypeAlias = bool | Pem | Tls | grpc.ChannelCredentials | None
 
 
-def open_channel(address: str, tls: TlsOption) -> grpc.Channel:
+def checked_address(address: str) -> str:
+    address = text("address", address).strip()
+    if address[:5].lower() == "unix:":
+        address = f"unix:{os.path.expanduser(address[5:])}"
+    match = _ADDRESS.fullmatch(address)
+    if match and not ((match["port"] or "").isdigit() and int(match["port"]) > 65535):
+        return address
+    scheme, is_url, _ = address.lower().partition("://")
+    secure = scheme.endswith(("https", "grpcs", "tls", "ssl"))
+    raise InvalidArgument(
+        f"address {show_name(address)} is {'a URL' if is_url else 'not one that gRPC can dial'}; "
+        f"give HOST:PORT{', with tls=True,' if is_url and secure else ''} or unix:PATH"
+    )
+
+
+def channel_opener(address: str, tls: TlsOption) -> Callable[[], grpc.Channel]:
+    forking.check_can_connect()
+    threads.check_not_green()
     options: list[tuple[str, Any]] = [*_OPTIONS]
     if address.lower().startswith(_LOOPBACK):
         options.append(("grpc.enable_http_proxy", 0))  # `http_proxy` would capture even these.
     if not tls:
-        return grpc.insecure_channel(address, options)
+        return functools.partial(grpc.insecure_channel, address, options)
     if isinstance(tls, grpc.ChannelCredentials):
-        return grpc.secure_channel(address, tls, options)
+        return functools.partial(grpc.secure_channel, address, tls, options)
     if not isinstance(tls, Tls):
         tls = Tls(ca=None if tls is True else tls)
     if tls.server_name:
         options.append(("grpc.ssl_target_name_override", tls.server_name))
     if (tls.cert is None) != (tls.key is None):
         raise InvalidArgument("tls needs both cert and key, or neither")
-    credentials = grpc.ssl_channel_credentials(_read(tls.ca), _read(tls.key), _read(tls.cert))
-    return grpc.secure_channel(address, credentials, options)
+    if certificate := _read(tls.cert):
+        check_key_type("tls's cert", certificate)
+    credentials = grpc.ssl_channel_credentials(_read(tls.ca), _read(tls.key), certificate)
+    return functools.partial(grpc.secure_channel, address, credentials, options)
+
+
+def check_key_type(argument: str, chain: bytes) -> None:
+    """gRPC loads some other keys too, and then fails every handshake."""
+    first = re.search(rb"CERTIFICATE-----(.*?)-----END", chain, re.DOTALL)
+    if first and not any(oid in base64.b64decode(first[1] + b"==") for oid in _KEY_TYPES):
+        raise InvalidArgument(
+            f"{argument} has a type of key that gRPC can't use, such as Ed25519 or P-521; "
+            "use a certificate with an RSA, P-256 or P-384 key"
+        )
 
 
 def _read(pem: Pem | None) -> bytes | None:
-    return pem if pem is None or isinstance(pem, bytes) else Path(pem).read_bytes()
+    return pem if pem is None or isinstance(pem, bytes) else Path(pem).expanduser().read_bytes()

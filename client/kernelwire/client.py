@@ -21,6 +21,7 @@ from kernelwire.link import Link
 from kernelwire.operators import DTypeLike, TensorLike
 from kernelwire.runner import Runner
 from kernelwire.session import Session
+from kernelwire.threads import shielded
 from kernelwire.tracing import Program, Trace
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.server_pb2 import InfoRequest
@@ -71,6 +72,7 @@ class Client(Runner[Array, tuple[Array, Array]]):
         """Trace `fn(p, *tensors)` and run it in one call. Returns what `fn` returned, as arrays."""
         return self._run_trace(Program.trace(fn, tensors))
 
+    @shielded
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
         """An uninitialised array. With shared memory, the server reads a large one in place."""
         shape, dtype = integers("shape", shape), as_dtype(dtype)
@@ -79,7 +81,7 @@ class Client(Runner[Array, tuple[Array, Array]]):
         nbytes = math.prod(shape) * dtype.itemsize
         # A small array travels inside the message, so a segment would gain it nothing.
         arena = self._connection.arena() if wire.INLINE_BYTES < nbytes < 2**63 else None
-        memory = arena.allocate(nbytes, None) if arena else None
+        memory = arena.allocate(nbytes, self._connection.patience().remaining()) if arena else None
         return np.empty(shape, dtype) if memory is None else memory.view(dtype).reshape(shape)
 
     def session(
@@ -109,22 +111,23 @@ class Client(Runner[Array, tuple[Array, Array]]):
 
     def sessions(self) -> list[str]:
         """The ids of this owner's sessions, on every replica if there is a proxy."""
-        replies = self._connection.call_every_replica(self._connection.sessions.List, ListRequest())
+        replies = self._connection.call_every_replica(
+            self._connection.stubs.sessions.List, ListRequest()
+        )
         return [session.id for reply in replies for session in reply.sessions]
 
     def info(self) -> Info:
-        reply = self._connection.call(self._connection.server.Info, InfoRequest())
+        reply = self._connection.call(self._connection.stubs.server.Info, InfoRequest())
         return Info.of(reply, shared_memory=self._connection.arena() is not None)
 
     def _open(self, request: CreateRequest, temporary: bool) -> Session:
-        info = self._connection.call(self._connection.sessions.Create, request, request.id)
+        info = self._connection.call(self._connection.stubs.sessions.Create, request, request.id)
         return Session(Link(self._connection, self._janitor, info), temporary)
 
     def _run_trace(self, trace: Trace) -> Any:
         if trace.residents:
             return trace.restructure(trace.residents[0].link.run(trace))
-        connection, request = self._connection, RunRequest(program=trace.program)
-        _, arrays = connection.run(request, trace.inputs, connection.patience())
+        _, arrays = self._connection.run(RunRequest(program=trace.program), trace.inputs)
         return trace.restructure(arrays)
 
 

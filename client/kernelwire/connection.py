@@ -2,28 +2,39 @@
 
 import functools
 import os
-import threading
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from kernelwire import wire
+import grpc
+
+from kernelwire import finalizers, forking, threads, wire
 from kernelwire.arena import Arena
 from kernelwire.arguments import text
 from kernelwire.arrays import Input
-from kernelwire.channel import TlsOption, open_channel
+from kernelwire.attachment import Attachment
+from kernelwire.channel import TlsOption, channel_opener, checked_address
 from kernelwire.dtypes import Array
 from kernelwire.errors import FailedPrecondition, InvalidArgument, ResourceExhausted, Unavailable
 from kernelwire.patience import Patience, check_timeout
 from kernelwire.stream import Stream, Streams
-from kernelwire.transfer import Transfer
+from kernelwire.threads import shielded
+from kernelwire.transfer import Transfer, run_in_one_message
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
-from kernelwire.v1.server_pb2 import OpenSharedMemoryRequest
 from kernelwire.v1.server_pb2_grpc import ServerStub
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 
 T = TypeVar("T")
+
+
+class _Stubs:
+    def __init__(self, channel: grpc.Channel) -> None:
+        self.channel = channel
+        self.server: Any = ServerStub(channel)  # type: ignore[no-untyped-call]
+        self.sessions: Any = SessionsStub(channel)  # type: ignore[no-untyped-call]
+        self.exchange: Any = channel.stream_stream("/kernelwire.v1.Kernels/Exchange")
+        self.run: Any = channel.unary_unary("/kernelwire.v1.Kernels/Run")
 
 
 class Connection:
@@ -35,9 +46,7 @@ class Connection:
         timeout: float | None,
         shared_memory: bool | str | os.PathLike[str],
     ) -> None:
-        self.address = text("address", address).strip()
-        if self.address.lower().startswith(("http://", "https://", "grpc://")):
-            raise InvalidArgument("address is a URL; give HOST:PORT, and tls=True for https")
+        self.address = checked_address(address)
         self.closed = False
         self._timeout = check_timeout(timeout)
         self._metadata: tuple[tuple[str, str], ...] = ()
@@ -46,15 +55,17 @@ class Connection:
             if not (token.isascii() and token.isprintable()):
                 raise InvalidArgument("token must be printable ASCII")
             self._metadata = (("authorization", f"Bearer {token}"),)
-        self._channel = open_channel(self.address, tls)
-        self.server: Any = ServerStub(self._channel)  # type: ignore[no-untyped-call]
-        self.sessions: Any = SessionsStub(self._channel)  # type: ignore[no-untyped-call]
-        self._exchange: Any = self._channel.stream_stream("/kernelwire.v1.Kernels/Exchange")
+        open_channel = channel_opener(self.address, tls)
+        self._usual = _Stubs(open_channel())
+        self._spare = spare = _Stubs(open_channel())
+        """For finalizers, so that no other thread holds its locks. It connects only if used."""
+        # In a cycle with a finalizer that needs it, gRPC's own finalizer could close it first.
+        finalizers.when_dropped(self, lambda: spare)
         self._streams = Streams()
-        self._shared_memory = shared_memory
-        self._arena: Arena | None = None
-        self._arena_asked = not shared_memory
-        self._attaching = threading.Lock()
+        self._attachment = Attachment(
+            functools.partial(self._usual.server.OpenSharedMemory, metadata=self._metadata),
+            shared_memory,
+        )
         self._has_answered = False
         self._pid = os.getpid()
         _connections.add(self)
@@ -66,6 +77,10 @@ class Connection:
     def inherited(self) -> bool:
         return os.getpid() != self._pid
 
+    @property
+    def stubs(self) -> _Stubs:
+        return self._spare if threads.alone() else self._usual
+
     def metadata(self, session_id: str) -> tuple[tuple[str, str], ...]:
         if not session_id:
             return self._metadata
@@ -74,16 +89,18 @@ class Connection:
     def patience(self) -> Patience:
         return Patience(self._timeout)
 
+    @shielded
     def call(
         self, method: Any, request: Any, session_id: str = "", patience: Patience | None = None
     ) -> Any:
-        """A unary method of `server` or `sessions`."""
+        """A unary method of `stubs`."""
         patience = patience or self.patience()
         metadata = self.metadata(session_id)
         return self._persist(
             patience, lambda: method(request, metadata=metadata, timeout=patience.remaining())
         )
 
+    @shielded
     def call_every_replica(self, method: Any, request: Any) -> list[Any]:
         """A proxy's reply says how many replicas hold sessions. A lone server's doesn't."""
         patience = self.patience()
@@ -99,43 +116,84 @@ class Connection:
         count = int(dict(call.initial_metadata()).get(wire.REPLICA_COUNT_HEADER, 0))
         return [ask((wire.REPLICA_HEADER, str(n)))[0] for n in range(count)] or [reply]
 
+    @shielded
     def run(
         self,
         request: RunRequest,
         inputs: Sequence[Input | str],
-        patience: Patience,
+        patience: Patience | None = None,
         progress: bool = False,
     ) -> tuple[RunResponse, list[Array]]:
-        attempt = functools.partial(self._attempt, request, inputs, patience, progress)
+        patience = patience or self.patience()
+        shares = True
+
+        def attempt() -> tuple[RunResponse, list[Array]]:
+            nonlocal shares
+            arena = self._attachment.arena(patience) if shares else None
+            try:
+                return self._attempt(request, inputs, arena, patience, progress)
+            except (Unavailable, grpc.RpcError) as error:
+                if arena and wire.ARENA_GONE in str(error):
+                    arena.close()
+                    shares = patience.attempts == 1  # A new arena may fail as the last one did.
+                raise
+
         try:
             return self._persist(patience, attempt)
         except ResourceExhausted:
             large = (v.array.nbytes > wire.INLINE_BYTES for v in inputs if isinstance(v, Input))
-            if not (self._arena and patience.attempts == 1 and any(large)):
+            if not (shares and self._attachment.attached and any(large)):
                 raise
         # The inputs' copies in shared memory counted against the limit. Streamed, they may fit.
-        return self._persist(patience, attempt)
+        shares, attempts = False, patience.attempts
+        try:
+            return self._persist(patience, attempt)
+        finally:
+            patience.attempts += attempts - 1  # The refused one is over, and the others may not be.
 
+    @shielded
     def arena(self) -> Arena | None:
         patience = self.patience()
-        return self._persist(patience, lambda: self._attached(patience), contacts_server=False)
+        return self._persist(
+            patience, lambda: self._attachment.arena(patience), contacts_server=False
+        )
 
+    @shielded
     def close(self) -> None:
         if self.closed or self.inherited:
             return
         self.closed = True
-        self._streams.close()
-        self._channel.close()
-        if self._arena:
-            self._arena.close()
+        if threads.alone():
+            threads.start(self._hang_up, "close")
+        else:
+            self._hang_up()
+
+    def check_usable(self) -> None:
+        if self.inherited:
+            raise FailedPrecondition(_OWN_PROCESS)
+        if self.closed:
+            raise FailedPrecondition("the client is closed")
+
+    def _hang_up(self) -> None:
+        with forking.InFlight():
+            self._streams.close()
+            self._usual.channel.close()
+            self._spare.channel.close()
+        self._attachment.close()
 
     def _persist(
         self, patience: Patience, attempt: Callable[[], T], contacts_server: bool = True
     ) -> T:
         def checked() -> T:
             self.check_usable()
+            if patience.attempts > 1:
+                self._attachment.doubt()
             try:
-                return attempt()
+                if threads.alone():
+                    return attempt()
+                finalizers.catch_up()
+                with forking.InFlight():
+                    return attempt()
             except ValueError:
                 self.check_usable()  # gRPC's word for a channel that another thread just closed.
                 raise
@@ -147,61 +205,47 @@ class Connection:
         self._has_answered |= contacts_server
         return result
 
-    def check_usable(self) -> None:
-        if self.inherited:
-            raise FailedPrecondition(_OWN_PROCESS)
-        if self.closed:
-            raise FailedPrecondition("the client is closed")
-
     def _attempt(
-        self, request: RunRequest, inputs: Sequence[Input | str], patience: Patience, progress: bool
+        self,
+        request: RunRequest,
+        inputs: Sequence[Input | str],
+        arena: Arena | None,
+        patience: Patience,
+        progress: bool,
     ) -> tuple[RunResponse, list[Array]]:
-        # A retry does without shared memory, in case that is what failed.
-        arena = self._attached(patience) if patience.attempts == 1 else None
-        transfer = Transfer(arena, patience, progress)
-        header = transfer.header(request, inputs)
         session_id, interrupt = request.session, patience.interrupt
-        stream = (
-            self._streams.take(session_id, patience.deadline) if patience.attempts == 1 else None
-        )
-        stream = stream or Stream(self._exchange, self.metadata(session_id), patience.deadline)
+        stream = self._stream(session_id, patience)
+        if stream is None:
+            send = functools.partial(
+                self.stubs.run, metadata=self.metadata(session_id), timeout=patience.remaining()
+            )
+            return run_in_one_message(send, request, inputs)
         try:
             if interrupt:
                 interrupt.aim_at(stream.cancel)
-            result, arrays = transfer.exchange(stream, header)
+            result, arrays = Transfer(arena, patience, progress).exchange(stream, request, inputs)
         except BaseException as error:
             stream.cancel()
             traceback.clear_frames(error.__traceback__)  # They hold segments.
-            if arena and wire.ARENA_GONE in str(error):
-                arena.close()
             raise
         finally:
             if interrupt:
                 interrupt.aim_at(None)
-        if result.proxied or (interrupt and interrupt.fired.is_set()):
+        if result.proxied or (interrupt and interrupt.fired):
             stream.close()
         else:
             self._streams.give_back(session_id, stream)
         return result, arrays
 
-    def _attached(self, patience: Patience) -> Arena | None:
-        """Asks the server at the first call, and again after an arena is lost."""
-        if not self._arena_asked or (self._arena and self._arena.closed):
-            with self._attaching:
-                if not self._arena_asked or (self._arena and self._arena.closed):
-                    self._arena, self._arena_asked = self._attach(patience), True
-        return self._arena
-
-    def _attach(self, patience: Patience) -> Arena | None:
-        offer = self.server.OpenSharedMemory(
-            OpenSharedMemoryRequest(), metadata=self._metadata, timeout=patience.remaining()
-        )
-        if not offer.arena:
+    def _stream(self, session_id: str, patience: Patience) -> Stream | None:
+        """None where the threads that a stream needs can't be had."""
+        if threads.alone():
             return None
-        socket = (
-            offer.socket if isinstance(self._shared_memory, int) else os.fspath(self._shared_memory)
-        )
-        return Arena.attach(socket, offer.arena, patience.remaining())
+        if patience.attempts == 1 and (idle := self._streams.take(session_id, patience.deadline)):
+            return idle
+        if not threads.can_start():
+            return None
+        return Stream(self._usual.exchange, self.metadata(session_id), patience.deadline)
 
 
 _OWN_PROCESS = (

@@ -1,13 +1,15 @@
 """Does a client's chores in the background, such as freeing results that were dropped."""
 
 import contextlib
+import functools
 import queue
 import threading
 import time
-import weakref
 from collections.abc import Callable
 
+from kernelwire import threads
 from kernelwire.errors import DeadlineExceeded, Error, ResourceExhausted, Unavailable
+from kernelwire.finalizers import when_dropped
 
 Chore = Callable[[], None]
 
@@ -19,17 +21,20 @@ class Janitor:
     def __init__(self) -> None:
         self._chores: queue.SimpleQueue[Chore | None] = queue.SimpleQueue()
         self._unstarted = threading.Lock()
-        self.stop = weakref.finalize(self, self._chores.put, None)
+        self._stopped = False
+        when_dropped(self, functools.partial(self._chores.put, None))
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._chores.put(None)
 
     def start(self) -> None:
         if self._unstarted.acquire(blocking=False):
-            threading.Thread(
-                target=_work, args=(self._chores,), name="kernelwire-janitor", daemon=True
-            ).start()
+            threads.start(functools.partial(_work, self._chores), "janitor")
 
     def soon(self, chore: Chore) -> None:
-        """Safe to call from a finalizer. A chore that can't reach the server is tried again."""
-        if self.stop.alive:
+        """A chore that can't reach the server is tried again."""
+        if not self._stopped:
             self._chores.put(chore)
 
 

@@ -2,28 +2,26 @@
 
 import collections
 import contextlib
+import functools
 import secrets
 import threading
-import weakref
 from typing import Any
 
 from grpc import StatusCode
 
+from kernelwire import finalizers, forking, threads
 from kernelwire.connection import Connection
 from kernelwire.dtypes import Array
-from kernelwire.errors import (
-    DeadlineExceeded,
-    InvalidArgument,
-    NotFound,
-    ResourceExhausted,
-    Unavailable,
-    show_name,
-)
+from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
 from kernelwire.janitor import Janitor
+from kernelwire.patience import Patience
 from kernelwire.tracing import Trace
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.sessions_pb2 import DescribeRequest, HoldRequest, SessionInfo
 from kernelwire.v1.tensor_pb2 import TensorInfo
+
+# So many names, and as many ids, fit in a message that is too small for the server to charge.
+_BATCH = 256
 
 
 class Resident:
@@ -34,11 +32,11 @@ class Resident:
         self.name = name
         self._info = info
         if info:
-            weakref.finalize(self, link.release, name).atexit = False
+            finalizers.when_dropped(self, functools.partial(link.release, name))
 
     def describe(self) -> TensorInfo:
         """A named tensor can change, so it is looked up each time."""
-        return self._info or self.link.describe(self.name)[0]
+        return self._info or self.link.describe(name=self.name)[0]
 
 
 class Link:
@@ -52,36 +50,40 @@ class Link:
         self._holding = threading.Lock()
         self._results: set[str] = set()
         self._released: collections.deque[str] = collections.deque()
-        self._settled: collections.deque[str] = collections.deque()
+        self._settled = _settled_in(info.incarnation)
 
-    def describe(self, name: str | None = None) -> list[TensorInfo]:
-        request = DescribeRequest(name=name, **self.address)
+    def describe(self, **which: Any) -> list[TensorInfo]:
+        request, connection = DescribeRequest(**which, **self.address), self.connection
         return list(
-            self.connection.call(self.connection.sessions.Describe, request, self.info.id).tensors
+            connection.call(connection.stubs.sessions.Describe, request, self.info.id).tensors
         )
 
+    @threads.shielded
     def run(
         self, trace: Trace, keep: bool = False, progress: bool = False
     ) -> list[Array] | list[Resident]:
         for resident in trace.residents:
             self._check_same_session(resident.link)
+        patience = self.connection.patience()
+        finalizers.catch_up()
+        while len(self._released) > _BATCH:  # The call may need their memory.
+            self._release_batch(patience)
         request = RunRequest(program=trace.program, **self.address)
         if trace.writes:
             request.request_id = secrets.token_hex(12)
-            request.settled.extend(_drain(self._settled))
+            request.settled.extend(_batch_of(self._settled))
         if keep and trace.program.outputs:
             request.holder = self._holder
             request.keep.extend(f"~{secrets.token_hex(12)}" for _ in trace.program.outputs)
             self._results.update(request.keep)
             self._janitor.start()
-        released = _drain(self._released)
-        request.release.extend(released)
+        request.release.extend(_batch_of(self._released))
 
-        patience = self.connection.patience()
         try:
             result, arrays = self.connection.run(request, trace.inputs, patience, progress)
         except BaseException:
-            for name in [*released, *request.keep]:
+            self._settled.extend(request.settled)
+            for name in [*request.release, *request.keep]:
                 self.release(name)
             raise
         # After a retry, the first attempt may still be on its way, so the server must remember.
@@ -89,40 +91,65 @@ class Link:
             self._settled.append(request.request_id)
         if not keep:
             return arrays
-        self._tend_hold()
-        return [Resident(self, info.name, info) for info in result.kept]
+        residents = [Resident(self, info.name, info) for info in result.kept]
+        if threads.alone():
+            self._janitor.soon(self.flush)
+        else:
+            self._tend_hold()
+        return residents
 
     def release(self, name: str) -> None:
-        """Runs wherever the last reference is dropped, so it takes no lock."""
         self._results.discard(name)
         self._released.append(name)
         self._janitor.soon(self.flush)
 
     def flush(self) -> None:
         """Release what no call has taken along."""
-        if released := _drain(self._released):
-            request = RunRequest(release=released, **self.address)
-            try:
-                self.connection.run(request, (), self.connection.patience())
-            except (Unavailable, DeadlineExceeded, ResourceExhausted):
-                self._released.extend(released)
-                raise
+        while self._released:
+            self._release_batch(self.connection.patience())
+        if self._results and self._hold is not None and self._hold.cancelled():
+            # Forks in quick succession could cancel every stream before the server has seen it.
+            self.connection.call(self._hold_briefly, self._hold_request(), self.info.id)
         self._tend_hold()
+
+    def _release_batch(self, patience: Patience) -> None:
+        request = RunRequest(release=_batch_of(self._released), **self.address)
+        try:
+            self.connection.run(request, (), patience)
+        except Error:
+            self._released.extend(request.release)
+            raise
 
     def _tend_hold(self) -> None:
         """Keep a stream open while there are results, so that the server notices if we die."""
-        with self._holding:
+        hold = self._hold
+        if hold is not None and not hold.done() and self._results:
+            return
+        with forking.InFlight(), self._holding:
             hold = self._hold
             if hold is not None and not hold.done():
                 if not self._results:
+                    self._hold = None
                     hold.cancel()
             elif self._results and (hold is None or hold.code() != StatusCode.NOT_FOUND):
-                request = HoldRequest(holder=self._holder, **self.address)
-                metadata = self.connection.metadata(self.info.id)
-                self._hold = self.connection.sessions.Hold(
-                    request, metadata=metadata, wait_for_ready=True
-                )
-                self._hold.add_done_callback(lambda _: self._janitor.soon(self.flush))
+                self._open_hold()
+
+    def _open_hold(self) -> None:
+        if threads.can_start():
+            metadata = self.connection.metadata(self.info.id)
+            self._hold = self.connection.stubs.sessions.Hold(
+                self._hold_request(), metadata=metadata, wait_for_ready=True
+            )
+            self._hold.add_done_callback(lambda _: self._janitor.soon(self.flush))
+            forking.cancel_at_fork(self._hold, self._hold.cancel)
+
+    def _hold_briefly(self, request: HoldRequest, **options: Any) -> None:
+        hold = self.connection.stubs.sessions.Hold(request, **options)
+        next(hold, None)
+        hold.cancel()
+
+    def _hold_request(self) -> HoldRequest:
+        return HoldRequest(holder=self._holder, **self.address)
 
     def _check_same_session(self, other: "Link") -> None:
         if other.info.id != self.info.id:
@@ -136,9 +163,15 @@ class Link:
             )
 
 
-def _drain(items: collections.deque[str]) -> list[str]:
-    drained = []
-    while items:
-        with contextlib.suppress(IndexError):  # Another thread is draining too.
-            drained.append(items.popleft())
-    return drained
+@functools.lru_cache(1024)
+def _settled_in(incarnation: int) -> collections.deque[str]:
+    """Ids that the server may forget. They outlive a link, which may make only one write."""
+    return collections.deque()
+
+
+def _batch_of(items: collections.deque[str]) -> list[str]:
+    batch: list[str] = []
+    while items and len(batch) < _BATCH:
+        with contextlib.suppress(IndexError):  # Another thread is taking some too.
+            batch.append(items.popleft())
+    return batch

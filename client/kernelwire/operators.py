@@ -29,7 +29,8 @@ class Operators(abc.ABC, Generic[One, Two]):
         """Run or record one step. An option of None is left out."""
 
     @abc.abstractmethod
-    def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any: ...
+    def _record(self, steps: Callable[[Any], Any]) -> Any:
+        """Run or record, as one call, what `steps` does with a `Program`."""
 
     def _one(self, operator: str, operands: dict[str, TensorLike], **options: Any) -> One:
         result: One = self._apply(operator, operands, **options)
@@ -96,6 +97,9 @@ class Operators(abc.ABC, Generic[One, Two]):
         """`input` where `condition` is true, else `other`. All three broadcast."""
         return self._one("where", {"condition": condition, "input": input, "other": other})
 
+    def neg(self, input: TensorLike) -> One:
+        return self._one("neg", {"input": input})
+
     def add(self, input: TensorLike, other: TensorLike) -> One:
         return self._one("add", {"input": input, "other": other})
 
@@ -156,7 +160,8 @@ class Operators(abc.ABC, Generic[One, Two]):
         With several tensors, given one by one or as a tuple, `body` takes a row of each. It is
         traced once, may use tensors from around it, and returns one tensor or several.
         """
-        return self._map(body, tuple(xs) if not more and _holds_several(xs, body) else (xs, *more))
+        tensors = tuple(xs) if not more and _holds_several(xs, body) else (xs, *more)
+        return self._record(lambda p: p._map(body, tensors))
 
 
 def _holds_several(xs: TensorLike, body: Callable[..., Any]) -> bool:

@@ -27,21 +27,21 @@ class Interrupt:
     """Cancels the blocking call that runs with it in `current_interrupt`."""
 
     def __init__(self) -> None:
-        self.fired = threading.Event()
+        self.fired = False
         self.made_at = time.monotonic()
         self._lock = threading.Lock()
         self._cancel: Callable[[], object] | None = None
 
     def fire(self) -> None:
         with self._lock:
-            self.fired.set()
+            self.fired = True
             if self._cancel:
                 self._cancel()
 
     def aim_at(self, cancel: Callable[[], object] | None) -> None:
         with self._lock:
             self._cancel = cancel
-            if cancel and self.fired.is_set():
+            if cancel and self.fired:
                 cancel()
 
 
@@ -79,9 +79,14 @@ class Patience:
     def remaining(self) -> float | None:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
 
+    def lock_timeout(self) -> float:
+        """`remaining`, as a lock's `acquire` takes it."""
+        return -1 if (remaining := self.remaining()) is None else remaining
+
     def persist(self, attempt: Callable[[], T], expect_server: bool) -> T:
         """Call `attempt` until the server is available. Writes carry ids that make this safe."""
         give_up_at = self.deadline and min(self.deadline, time.monotonic() + _RETRY_SECONDS)
+        self.attempts = 0
         while True:
             self._raise_if_interrupted()
             self.attempts += 1
@@ -103,7 +108,7 @@ class Patience:
             time.sleep(pause)
 
     def _raise_if_interrupted(self) -> None:
-        if self.interrupt and self.interrupt.fired.is_set():
+        if self.interrupt and self.interrupt.fired:
             raise Cancelled("the call was cancelled")
 
 

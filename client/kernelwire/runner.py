@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from kernelwire import wire
 from kernelwire.arrays import Input, as_array
+from kernelwire.dtypes import Array
 from kernelwire.operators import One, Operators, TensorLike, Two
 from kernelwire.tracing import Handle, Program, Trace, Traced, recording
 
@@ -24,21 +26,27 @@ class Runner(Operators[One, Two]):
             for name, value in operands.items()
             if type(value) is np.ndarray
         ]
-        if len(inputs) == len(operands) and "subscripts" not in options:  # Slices have no hash.
+        # Slices have no hash, and an array that is given twice should travel once.
+        if len(inputs) == len(operands) and "subscripts" not in options and not _repeats(operands):
             trace = template(operator, tuple(operands), results, tuple(options.items()))
             return self._run_trace(Trace(trace.program, inputs, [], False, trace.returned))
         # Inside a traced function, an operator on a traced or resident tensor is one of its steps.
-        program = recording.get()
+        program = recording()
         if program and any(isinstance(value, Traced | Handle) for value in operands.values()):
             return program._apply(operator, operands, results, **options)
         return self._run_trace(
             Program.trace(lambda p: p._apply(operator, operands, results, **options), ())
         )
 
-    def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
-        if program := recording.get():
-            return program._map(body, xs)
-        return self._run_trace(Program.trace(lambda p: p._map(body, xs), ()))
+    def _record(self, steps: Callable[[Program], Any]) -> Any:
+        if program := recording():
+            return steps(program)
+        return self._run_trace(Program.trace(steps, ()))
+
+
+def _repeats(arrays: dict[str, Array]) -> bool:
+    large = [id(array) for array in arrays.values() if array.nbytes > wire.INLINE_BYTES]
+    return len(set(large)) < len(large)
 
 
 @functools.lru_cache(256)

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Self
 
-from kernelwire import wire
+from kernelwire import dlpack, wire
 from kernelwire.arguments import integers, optional_integer, text, texts
 from kernelwire.dtypes import Array, DType, Shape, as_dtype
 from kernelwire.errors import Error, InvalidArgument, NotFound
@@ -13,6 +13,7 @@ from kernelwire.link import Link, Resident
 from kernelwire.operators import DTypeLike, TensorLike
 from kernelwire.runner import Runner
 from kernelwire.syntax import TensorSyntax
+from kernelwire.threads import shielded
 from kernelwire.tracing import Handle, Program, Trace, recording
 from kernelwire.v1.sessions_pb2 import DeleteRequest
 
@@ -34,7 +35,7 @@ class Described(Handle):
 
     @property
     def dtype(self) -> DType:
-        return wire.DTYPES[self._resident.describe().dtype]
+        return wire.dtype_numbered(self._resident.describe().dtype)
 
     @property
     def device(self) -> str:
@@ -79,6 +80,12 @@ class RemoteTensor(Described, TensorSyntax["RemoteTensor", tuple["RemoteTensor",
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return dlpack.export(self.numpy(), **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU
+
 
 class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
     """Tensors that stay on the server. Its operators leave their results there too."""
@@ -113,7 +120,10 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
         self.drop(name)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.names()
+        if not (isinstance(name, str) and len(name) <= wire.NAME_BYTES):
+            return False
+        # An older server ignores `only`, and lists them all.
+        return any(info.name == name for info in self._link.describe(only=text("name", name)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names())
@@ -183,12 +193,13 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
         """
         return self._run_trace(Program.trace(fn, tensors), keep)
 
+    @shielded
     def delete(self) -> None:
         """Delete the session and its tensors, for every client."""
         connection, patience = self._link.connection, self._link.connection.patience()
         request = DeleteRequest(request_id=secrets.token_hex(12), **self._link.address)
         try:
-            connection.call(connection.sessions.Delete, request, self.id, patience)
+            connection.call(connection.stubs.sessions.Delete, request, self.id, patience)
         except NotFound:
             if patience.attempts == 1:  # Otherwise an earlier attempt did it, before a restart.
                 raise
@@ -202,7 +213,7 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
         return self._run_trace(Program.trace(fn, ()), keep, progress)
 
     def _run_trace(self, trace: Trace, keep: bool = True, progress: bool = False) -> Any:
-        if trace.writes and recording.get():
+        if trace.writes and recording():
             raise InvalidArgument(
                 "a session was written to inside a traced function, where the write would not be "
                 "part of the program; use p.put, p.copy_index or p.extend"

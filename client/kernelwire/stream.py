@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from kernelwire import forking
 from kernelwire.errors import Unavailable
 
 # An open stream holds a thread on both sides, and a proxy balances only between streams.
@@ -31,6 +32,8 @@ class Stream:
         timeout = None if deadline is None else deadline - now
         requests = _requests(self._outbox, self._claim, self._closes_at)
         self._call = method(requests, metadata=metadata, timeout=timeout)
+        self._call.add_done_callback(lambda _: self.close())
+        forking.cancel_at_fork(self._call, self.cancel)
 
     @property
     def spent(self) -> bool:
@@ -60,6 +63,7 @@ class Stream:
         return message
 
     def close(self) -> None:
+        self._closes_at = 0
         self._outbox.put(None)
 
     def cancel(self) -> None:

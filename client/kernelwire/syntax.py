@@ -4,6 +4,8 @@ import abc
 from collections.abc import Sequence
 from typing import Any, Generic, NoReturn
 
+import numpy as np
+
 from kernelwire.errors import InvalidArgument
 from kernelwire.operators import DTypeLike, One, Operators, TensorLike, Two
 
@@ -49,7 +51,7 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
         return self._operators.index(self, key)
 
     def __neg__(self) -> One:
-        return self._operators.mul(self, -1)
+        return self._operators.neg(self)
 
     def __matmul__(self, other: TensorLike) -> One:
         return self._operators.matmul(self, other)
@@ -73,13 +75,18 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
         return self._operators.mul(self, other)
 
     def __rmul__(self, other: TensorLike) -> One:
-        return self._operators.mul(other, self)
+        # The order matters: only a number on the right escapes rounding to a 16-bit dtype.
+        return self._operators.mul(*((self, other) if np.isscalar(other) else (other, self)))
 
     def __truediv__(self, other: TensorLike) -> One:
         return self._operators.div(self, other)
 
     def __rtruediv__(self, other: TensorLike) -> One:
-        return self._operators.div(other, self)
+        if not np.isscalar(other):
+            return self._operators.div(other, self)
+        # As PyTorch does it, and so with its rounding.
+        result: One = self._operators._record(lambda p: p.mul(p.div(1, self), other))
+        return result
 
     def __eq__(self, other: TensorLike) -> One:  # type: ignore[override]
         return self._operators.eq(self, other)

@@ -3,13 +3,13 @@
 import contextvars
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from kernelwire import wire
+from kernelwire import threads, wire
 from kernelwire.arguments import Subscript, optional_integer, text, texts
-from kernelwire.arrays import Input, as_array
+from kernelwire.arrays import Input, address_of, as_array
 from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
 from kernelwire.nesting import leaves, refilled
@@ -44,6 +44,8 @@ class Traced(TensorSyntax["Traced", tuple["Traced", "Traced"]]):
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise InvalidArgument("a traced tensor has no values; return it from the program")
 
+    __dlpack__ = __dlpack_device__ = __array__
+
     @property
     def shape(self) -> NoReturn:
         raise InvalidArgument(
@@ -65,8 +67,13 @@ class Trace(NamedTuple):
         return refilled(self.returned, iter(outputs))
 
 
-recording = contextvars.ContextVar["Program | None"]("recording", default=None)
-"""The program whose function is running."""
+_recording = contextvars.ContextVar["Program | None"]("recording", default=None)
+
+
+def recording() -> "Program | None":
+    """The program whose function is running. A finalizer that interrupts it is no part of it."""
+    program = _recording.get()
+    return program if program and program._in_finalizer == threads.alone() else None
 
 
 class Program(Operators[Traced, tuple[Traced, Traced]]):
@@ -76,23 +83,26 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         self._blocks = [program_pb2.Program()]
         """The top level, then each open `map` body. Empty once the trace is over."""
         self._inputs: list[Input | str] = []
-        self._captured: dict[int, tuple[Array, Array, str]] = {}
+        self._sent: dict[object, tuple[Input, str]] = {}
+        """The inputs, by the identity of what they came from and by the place of its elements."""
         self._samples: list[tuple[Array, bytes]] = []
         self._residents: list[Resident] = []
         self._names = (f"v{number}" for number in itertools.count())
         self._writes = False
+        self._in_finalizer = threads.alone()
 
     @classmethod
     def trace(cls, fn: Callable[..., Any], tensors: Sequence[TensorLike]) -> Trace:
         p = cls()
         top = p._blocks[0]
-        outer = recording.set(p)
+        # In a context of its own, `_recording` needs no reset that a Ctrl-C could skip.
+        context = contextvars.copy_context()
+        context.run(_recording.set, p)
         try:
             arguments = [Traced(p, p._input(f"tensor {i}", t)) for i, t in enumerate(tensors)]
-            returned = p._set_outputs(fn(p, *arguments))
+            returned = p._set_outputs(context.run(fn, p, *arguments))
         finally:
             p._blocks = []
-            recording.reset(outer)
         if any(_sample(array) != sample for array, sample in p._samples):
             raise InvalidArgument(
                 "the function changed a large array after using it, and the array is read only "
@@ -126,13 +136,16 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         fields = {name: self._operand(f"{operator}: {name}", v) for name, v in operands.items()}
         for name, value in options.items():
             if isinstance(value, np.dtype):
-                value = wire.DTYPE_NUMBERS[value]
+                value = wire.dtype_number(value)
             elif name == "subscripts":
                 value = [_subscript(item) for item in value]
             if value is not None:
                 fields[name] = value
         outputs = self._add_step(operator, fields, results)
         return outputs[0] if results == 1 else tuple(outputs) or None
+
+    def _record(self, steps: Callable[["Program"], Any]) -> Any:
+        return steps(self)
 
     def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
         operands = [self._operand(f"map: xs[{i}]", x) for i, x in enumerate(xs)]
@@ -164,8 +177,8 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
             self._residents.append(value._resident)
             return {"ref": {"name": value._resident.name}}
         if type(value) in (bool, int, float):  # In the step, it doesn't count as a parameter.
-            array, _ = as_array(argument, value)
-            return {"dtype": wire.DTYPE_NUMBERS[array.dtype], "weak": True, "data": array.tobytes()}
+            array = as_array(argument, value).array
+            return {"dtype": wire.dtype_number(array.dtype), "weak": True, "data": array.tobytes()}
         return {"variable": self._variable(argument, value)}
 
     def _variable(self, argument: str, value: TensorLike) -> str:
@@ -176,37 +189,51 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         if isinstance(value, Handle):
             self._residents.append(value._resident)
             return self[value._resident.name]._variable
-        if not isinstance(value, np.ndarray):
-            return self._input(argument, value)
-        # An array travels once, however many steps use it, unless it was changed between them.
-        _, sent, name = self._captured.get(id(value), (value, value, ""))
-        if not name or (sent is not value and sent.tobytes() != value.tobytes()):
-            name = self._input(argument, value)
-            self._captured[id(value)] = (value, cast(Input, self._inputs[-1]).array, name)
-        return name
+        return self._input(argument, value)
 
     def _input(self, argument: str, value: TensorLike) -> str:
-        top = self._open_blocks()[0]
         if isinstance(value, Traced):
             raise _outside(argument)
         if isinstance(value, Handle):
-            self._inputs.append(value._resident.name)
             self._residents.append(value._resident)
+            return self._add_parameter(value._resident.name)
+        # A tensor travels once, however many steps use it, unless it was changed between them.
+        new = as_array(argument, value)
+        keys = id(value), _place(new.array)
+        for sent, name in filter(None, map(self._sent.get, keys)):
+            if _same(sent, new):
+                return name
+        # The function may go on to reuse a small buffer. A large one costs too much to copy.
+        if new.array.nbytes <= wire.INLINE_BYTES:
+            new = new._replace(array=new.array.copy())
         else:
-            array, weak = as_array(argument, value)
-            # The function may go on to reuse a small buffer. A large one costs too much to copy.
-            if array.nbytes <= wire.INLINE_BYTES:
-                array = array.copy()
-            else:
-                self._samples.append((array, _sample(array)))
-            self._inputs.append(Input(array, weak))
-        top.parameters.append(name := next(self._names))
+            self._samples.append((new.array, _sample(new.array)))
+        name = self._add_parameter(new)
+        self._sent.update(dict.fromkeys(keys, (new, name)))
+        return name
+
+    def _add_parameter(self, value: Input | str) -> str:
+        self._open_blocks()[0].parameters.append(name := next(self._names))
+        self._inputs.append(value)
         return name
 
     def _open_blocks(self) -> list[program_pb2.Program]:
         if not self._blocks:
             raise _outside("an operand")
         return self._blocks
+
+
+def _place(array: Array) -> object:
+    return address_of(array), array.shape, array.strides
+
+
+def _same(sent: Input, new: Input) -> bool:
+    a, b = sent.array, new.array
+    # `np.dtype` takes None for float64.
+    alike = (sent.weak, sent.counts_as is None) == (new.weak, new.counts_as is None)
+    if not (alike and (a.dtype, a.shape, sent.counts_as) == (b.dtype, b.shape, new.counts_as)):
+        return False
+    return _place(a) == _place(b) or a.tobytes() == b.tobytes()
 
 
 def _sample(array: Array) -> bytes:

@@ -1,16 +1,16 @@
 """Moves one call's tensors over a stream, each by the cheapest way: inline, shared or chunked."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from kernelwire import wire
 from kernelwire.arena import Arena
 from kernelwire.arrays import Input, pieces
-from kernelwire.dtypes import Array
+from kernelwire.dtypes import Array, DType
+from kernelwire.errors import ResourceExhausted, show_bytes
 from kernelwire.patience import Patience
 from kernelwire.stream import Stream
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
@@ -35,28 +35,11 @@ class Transfer:
         self._inline_room = wire.INLINE_TOTAL_BYTES
         self._staging_room = _STAGED_BYTES
 
-    def header(self, request: RunRequest, inputs: Sequence[Input | str]) -> bytes:
-        """The call's first message. A str among the inputs is a resident tensor's name."""
-        message = ExchangeRequest(run=request)
-        run = message.run
-        for value in inputs:
-            if isinstance(value, str):
-                run.inputs.add().ref.name = value
-            else:
-                self._place(value, run.inputs.add())
-        if self._arena:
-            run.arena = self._arena.key
-        if (remaining := self._patience.remaining()) is not None:
-            run.timeout = remaining
-        if self._progress:
-            self._show_bar(
-                sum(v.array.nbytes for v in inputs if isinstance(v, Input)), self._chunked
-            )
-        return message.SerializeToString()
-
-    def exchange(self, stream: Stream, header: bytes) -> tuple[RunResponse, list[Array]]:
+    def exchange(
+        self, stream: Stream, request: RunRequest, inputs: Sequence[Input | str]
+    ) -> tuple[RunResponse, list[Array]]:
         try:
-            stream.send((header,))
+            stream.send((self._header(request, inputs),))
             if self._chunked:
                 self._upload(stream)
             result = ExchangeResponse.FromString(stream.receive()).result
@@ -75,11 +58,27 @@ class Transfer:
             if self._bar is not None:
                 self._bar.close()
 
+    def _header(self, request: RunRequest, inputs: Sequence[Input | str]) -> bytes:
+        """The call's first message. A str among the inputs is a resident tensor's name."""
+        message = ExchangeRequest(run=request)
+        run = message.run
+        for value in inputs:
+            if isinstance(value, str):
+                run.inputs.add().ref.name = value
+            else:
+                self._place(value, run.inputs.add())
+        if self._arena:
+            run.arena = self._arena.key
+        if (remaining := self._patience.remaining()) is not None:
+            run.timeout = remaining
+        if self._progress:
+            self._show_bar(
+                sum(v.array.nbytes for v in inputs if isinstance(v, Input)), self._chunked
+            )
+        return message.SerializeToString()
+
     def _place(self, value: Input, tensor: Tensor) -> None:
-        array = value.array
-        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-        tensor.dtype, tensor.weak = wire.DTYPE_NUMBERS[dtype], value.weak
-        tensor.shape.extend(array.shape)
+        array, dtype = value.array, _describe(value, tensor)
         if array.nbytes <= min(wire.INLINE_BYTES, self._inline_room):
             self._inline_room -= array.nbytes
             tensor.data = array.astype(dtype, copy=False).tobytes()
@@ -89,7 +88,7 @@ class Transfer:
             tensor.chunked = True
             self._chunked.append(array)
 
-    def _share(self, arena: Arena, array: Array, dtype: np.dtype[Any]) -> SharedRange | None:
+    def _share(self, arena: Arena, array: Array, dtype: DType) -> SharedRange | None:
         if where := arena.locate(array):
             return where
         if not wire.INLINE_BYTES < array.nbytes <= self._staging_room:
@@ -129,12 +128,12 @@ class Transfer:
                 self._advance(piece.size)
 
     def _output(self, tensor: Tensor) -> Array:
-        dtype, shape = wire.DTYPES[tensor.dtype], tensor.shape[:]
+        dtype, shape = wire.dtype_numbered(tensor.dtype), tensor.shape[:]
         if tensor.chunked:
             return np.empty(shape, dtype)
         if self._arena and tensor.HasField("shared"):
             return self._arena.take(tensor.shared).view(dtype).reshape(shape)
-        return np.ndarray(shape, dtype, tensor.data).copy()
+        return _inline_array(tensor)
 
     def _download(self, stream: Stream, memory: Array) -> None:
         filled = 0
@@ -149,6 +148,8 @@ class Transfer:
 
     def _show_bar(self, total: int, pending: list[Array]) -> None:
         if total:
+            from tqdm import tqdm  # Slow to import, and seldom wanted.
+
             done = total - sum(array.nbytes for array in pending)
             self._bar = tqdm(
                 total=total, initial=done, unit="B", unit_scale=True, unit_divisor=1024
@@ -157,3 +158,39 @@ class Transfer:
     def _advance(self, nbytes: int) -> None:
         if self._bar is not None:
             self._bar.update(nbytes)
+
+
+def run_in_one_message(
+    send: Callable[[bytes], bytes], request: RunRequest, inputs: Sequence[Input | str]
+) -> tuple[RunResponse, list[Array]]:
+    """The slow way, through `Kernels.Run`, which takes no thread but the caller's."""
+    if sum(v.array.nbytes for v in inputs if isinstance(v, Input)) > wire.MESSAGE_BYTES:
+        raise ResourceExhausted(
+            f"a call from a finalizer, or at exit, can carry {show_bytes(wire.MESSAGE_BYTES)}; "
+            "make this one earlier"
+        )
+    run = RunRequest(raw=True)
+    run.MergeFrom(request)
+    for value in inputs:
+        tensor = run.inputs.add()
+        if isinstance(value, str):
+            tensor.ref.name = value
+        else:
+            tensor.data = value.array.astype(_describe(value, tensor), copy=False).tobytes()
+    result = RunResponse.FromString(send(run.SerializeToString()))
+    return result, [_inline_array(tensor) for tensor in result.outputs]
+
+
+def _describe(value: Input, tensor: Tensor) -> DType:
+    """Fill in all but the elements. Gives their dtype on the wire."""
+    array = value.array
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    tensor.dtype, tensor.weak = wire.dtype_number(dtype), value.weak
+    tensor.shape.extend(array.shape)
+    if value.counts_as is not None:
+        tensor.counts_as = wire.dtype_number(value.counts_as)
+    return dtype
+
+
+def _inline_array(tensor: Tensor) -> Array:
+    return np.ndarray(tensor.shape[:], wire.dtype_numbered(tensor.dtype), tensor.data).copy()

@@ -4,16 +4,14 @@ import functools
 import string
 import urllib.parse
 from collections.abc import Container
+from typing import Any
 
 import numpy as np
 
 from kernelwire import dtypes
-from kernelwire.dtypes import Array
+from kernelwire.dtypes import Array, DType
 from kernelwire.errors import InvalidArgument
 from kernelwire.v1 import tensor_pb2
-
-DTYPE_NUMBERS = {dtype: getattr(tensor_pb2, dtype.name.upper()) for dtype in dtypes.ALL}
-DTYPES = {number: dtype for dtype, number in DTYPE_NUMBERS.items()}
 
 SESSION_HEADER = "kernelwire-session"
 PROXY_HEADER = "kernelwire-proxy"
@@ -35,6 +33,16 @@ CHUNK_BYTES = 1 << 20
 TRANSPORT_OPTIONS = [("grpc.max_receive_message_length", MESSAGE_BYTES)]
 
 _CHUNK_TAG = 15 << 3 | 2  # Field 15, length-delimited, in both Exchange messages.
+
+
+@functools.cache
+def dtype_number(dtype: DType) -> Any:
+    return tensor_pb2.DType.Value(str(dtypes.name_of(dtype)).upper())
+
+
+@functools.cache
+def dtype_numbered(number: int) -> DType:
+    return dtypes.named(tensor_pb2.DType.Name(number).lower())
 
 
 @functools.lru_cache(1024)

@@ -1,6 +1,7 @@
 """The `kernelwire-server` command."""
 
 import contextlib
+import os
 import resource
 import shlex
 import signal
@@ -14,8 +15,15 @@ from kernelwire_server.logs import log_to_stderr
 from kernelwire_server.server import Server
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-_FILE = click.Path(exists=True, dir_okay=False)
 _SECONDS = click.FloatRange(min=0, min_open=True)
+
+
+class _File(click.Path):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+_FILE = _File(exists=True, dir_okay=False)
 
 
 @click.command(
@@ -33,7 +41,12 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 @click.option(
     "--threads", type=click.IntRange(1, 1024), show_default="usable CPUs", help="Kernel threads."
 )
-@click.option("--memory-limit", metavar="SIZE", show_default="half of memory", help="Such as 2GiB.")
+@click.option(
+    "--memory-limit",
+    metavar="SIZE",
+    show_default="half of memory",
+    help="Such as 2GiB. The process may take 256 MiB more, beyond its idle size.",
+)
 @click.option("--gpu-memory-limit", metavar="SIZE", help="The same for the Vulkan device.")
 @click.option("--state-dir", type=click.Path(file_okay=False), help="Where durable sessions live.")
 @click.option("--token", help="The bearer token that callers must send.")
@@ -80,11 +93,12 @@ def main(log_level: str, **options: Any) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
-        _serve(Config(**options))
+        _serve(options)
 
 
-def _serve(config: Config) -> None:
+def _serve(options: dict[str, Any]) -> None:
     try:
+        config = Config(**options)
         server = Server(config, owns_process=True)
     except (Error, OSError) as error:
         raise click.ClickException(str(error)) from None

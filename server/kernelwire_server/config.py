@@ -1,10 +1,12 @@
 """How a server is set up: the flags of `kernelwire-server`, and the keywords of `serve`."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernelwire.arguments import switch_or_path
 from kernelwire.errors import InvalidArgument, show_name
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?")
@@ -24,10 +26,33 @@ class Config:
     tls_key: Path | str | None = None
     tls_client_ca: Path | str | None = None
     metrics_listen: str | None = None
-    shm_socket: Path | str | None = None
+    shm_socket: Path | str | bool | None = None
     shm_quota: int | str | None = None
     stall_timeout: float = 30
     shutdown_grace: float = 25
+
+    def __post_init__(self) -> None:
+        for name in ("stall_timeout", "shutdown_grace"):
+            if not (seconds := getattr(self, name)) >= 0:  # Nor is NaN.
+                flag = f"--{name.replace('_', '-')}"
+                raise InvalidArgument(f"{flag} is {seconds}; it must be a number of seconds")
+        # A shell leaves the `~` in `--flag=~/x`, and nothing expands one in a variable.
+        for name in ("token_file", "tls_cert", "tls_key", "tls_client_ca"):
+            if path := getattr(self, name):
+                object.__setattr__(self, name, os.path.expanduser(path))
+        if self.state_dir:
+            object.__setattr__(self, "state_dir", _state_folder(self.state_dir))
+
+
+def _state_folder(given: Path | str) -> str:
+    if Path(given, "sessions.db").exists():  # Version 0.1 took every name literally.
+        return os.fspath(given)
+    if isinstance(folder := switch_or_path(given), bool):
+        raise InvalidArgument(
+            f"--state-dir is {show_name(str(given))}; give a folder, such as ./{given}, or leave "
+            "the flag out"
+        )
+    return folder
 
 
 def parse_size(flag: str, size: int | str | None) -> int | None:

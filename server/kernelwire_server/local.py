@@ -60,11 +60,11 @@ class _Local(Runner[Array, tuple[Array, Array]]):
                         return outputs
                 if all(_is_plain(array) for array in arrays):
                     trace = template(operator, tuple(operands), results, tuple(options.items()))
-                    routine = record(cpu, programs.decode(trace.program)[0], arrays)
-                    if len(routines) >= _REMEMBERED_CALLS:
-                        routines.clear()
-                    routines[call] = (routine, *known)[:_LAYOUTS_PER_CALL]
-                    return routine.run(arrays)
+                    if new := record(cpu, programs.decode(trace.program)[0], arrays):
+                        if len(routines) >= _REMEMBERED_CALLS:
+                            routines.clear()
+                        routines[call] = (new, *known)[:_LAYOUTS_PER_CALL]
+                        return new.run(arrays)
             except OverBudget:
                 pass  # The general path holds less at a time, and explains a refusal.
         return super()._apply(operator, operands, results, **options)
@@ -98,7 +98,7 @@ def _inline(value: Input) -> Inline:
     array = value.array
     if not array.dtype.isnative or not array.flags.aligned:
         array = np.array(array, array.dtype.newbyteorder("="))
-    return Inline(view_of(array), value.weak)
+    return Inline(view_of(array), value.weak, counts_as=value.counts_as)
 
 
 _local = _Local()

@@ -134,10 +134,11 @@ class Server:
             gateway.shed()
             health.drop_waiting(_MEMORY_WATCH_SECONDS)
 
-        # Sessions may wait for the disk, so they are swept on a thread of their own.
         chores = [
             self._every(_SWEEP_SECONDS, gateway.sweep, health.drop_waiting, trim),
             self._every(_SWEEP_SECONDS, sessions.sweep),
+            # This one waits for the disk.
+            self._every(_SWEEP_SECONDS, lambda: sessions.expire(durable=True)),
         ]
         if self._owns_process and sys.platform == "linux":
             keep_chunk_buffers_warm()

@@ -123,6 +123,12 @@ def test_binary(ops, rng, operator):
         agree(ops, operator, input, any_operand(rng, shape, dtypes))
 
 
+def test_neg(ops, rng):
+    for dtype in ALL * 2:
+        agree(ops, "neg", random_array(rng, random_shape(rng), dtype))
+    assert np.signbit(ops.neg(np.array([0.0, -0.0], np.float32))).tolist() == [True, False]
+
+
 def test_cumsum(ops, on_gpu, rng):
     for _ in range(2 * ROUNDS):
         x = random_array(rng, random_shape(rng), pick(rng, ALL))

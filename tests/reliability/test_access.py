@@ -54,6 +54,7 @@ def tls_flags(pems):
     return ("--tls-cert", pems / "server.pem", "--tls-key", pems / "server.key")
 
 
+@pytest.mark.slow
 def test_only_health_answers_without_the_token_and_no_token_is_logged(token_file, health):
     flags = ("--token", "flag-secret", "--token-file", token_file, "--log-level", "debug")
     with ServerProcess(*flags) as server, grpc.insecure_channel(server.address) as channel:
@@ -132,6 +133,26 @@ def test_credentials_that_make_no_sense_are_refused(pems):
             serve(**options)
 
 
+@pytest.mark.parametrize(
+    ("key", "serves"),
+    [("rsa:2048", True), ("P-384", True), ("P-521", False), ("ed25519", False)],
+)
+def test_a_certificate_serves_or_is_refused_at_once(tmp_path, key, serves):
+    kind = ["ec", "-pkeyopt", f"ec_paramgen_curve:{key}"] if key.startswith("P-") else [key]
+    command = [tool("openssl"), "req", "-x509", "-nodes", "-keyout", "-", "-newkey", *kind]
+    command += ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    pem = tmp_path / "both.pem"
+    pem.write_bytes(subprocess.check_output(command).replace(b"\n", b"\r\n"))
+    options, tls = {"tls_cert": pem, "tls_key": pem, "tls_client_ca": pem}, kw.Tls(pem, pem, pem)
+    if serves:
+        with serve(**options) as server, kw.connect(server.address, tls=tls) as k:
+            assert k.add(1, 2) == 3
+        return
+    for start in (lambda: serve(**options), lambda: kw.connect("127.0.0.1:1", tls=tls)):
+        with pytest.raises(kw.InvalidArgument, match="RSA, P-256 or P-384"):
+            start()
+
+
 def test_a_session_is_its_owners_alone_whatever_their_token(token_file, state):
     with serve(token_file=token_file, state_dir=state) as server:
         alice = kw.connect(server.address, token="first-secret")
@@ -164,6 +185,7 @@ def test_a_session_is_its_owners_alone_whatever_their_token(token_file, state):
             k.sessions()
 
 
+@pytest.mark.slow
 def test_tls(pems, health):
     with ServerProcess(*tls_flags(pems), "--token", "secret") as server:
         trust = grpc.ssl_channel_credentials((pems / "ca.pem").read_bytes())
@@ -178,6 +200,7 @@ def test_tls(pems, health):
                 k.sessions()
 
 
+@pytest.mark.slow
 def test_mutual_tls_makes_the_subject_the_owner(pems):
     with ServerProcess(*tls_flags(pems), "--tls-client-ca", pems / "ca.pem") as server:
 
@@ -193,6 +216,7 @@ def test_mutual_tls_makes_the_subject_the_owner(pems):
                 outsider.sessions()
 
 
+@pytest.mark.slow
 def test_beyond_loopback_a_token_is_generated_printed_and_kept(state, pems, health):
     tokens = set()
     for flags in ((), tls_flags(pems)):

@@ -25,6 +25,8 @@ from reliability_suite.process import MIB, cpu_seconds, faults_in, usage
 from support.processes import ServerProcess, eventually
 from support.stubs import raw, refused
 
+pytestmark = pytest.mark.slow
+
 RUN, EXCHANGE = "/kernelwire.v1.Kernels/Run", "/kernelwire.v1.Kernels/Exchange"
 ONE = raw(np.ones(1, np.int8))
 

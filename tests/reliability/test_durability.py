@@ -23,6 +23,8 @@ from support.stubs import raw
 from support.tensors import ALL, assert_same, random_array
 from support.tools import tool
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 ROWS = np.arange(40 * 5000, dtype=np.int32).reshape(40, 5000)
 

@@ -1,8 +1,11 @@
 """Short seeded runs of `benchmarks/reliability.py`."""
 
 import numpy as np
+import pytest
 
 from reliability_suite import fuzz, kills, soak
+
+pytestmark = pytest.mark.slow
 
 
 def test_kills_lose_nothing():

@@ -4,6 +4,7 @@ import contextlib
 import json
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -21,6 +22,7 @@ import kernelwire as kw
 from kernelwire.arena import Arena
 from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.kernels_pb2_grpc import KernelsStub
+from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire_server import serve
 from kernelwire_server.cli import main
 from kernelwire_server.config import parse_size
@@ -30,6 +32,8 @@ from support.processes import ServerProcess, eventually
 from support.stubs import array_of, raw, refused
 from support.tensors import assert_same
 from support.tools import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def scrape(address):
@@ -72,6 +76,62 @@ def test_sizes():
             parse_size("--x", text)
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "tokens").write_text("secret")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    flags = ["--state-dir=~/x", "--token-file=~/tokens"]
+    with (
+        ServerProcess(*flags, env={"KERNELWIRE_SHM_SOCKET": "~/shm"}) as server,
+        kw.connect(server.address, token="secret", shared_memory="~/shm") as k,
+    ):
+        assert k.info().shared_memory and (home / "x/sessions.db").exists()
+    assert list(tmp_path.iterdir()) == [home]
+
+
+def test_a_store_that_an_earlier_release_put_under_a_tilde_still_opens(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    for folder in ("./~/x", "~/x"):
+        with serve(state_dir=folder) as server, kw.connect(server.address) as k:
+            index = k.session("kept", durable=True).copy_index("rows", 1)
+    assert index == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "on"), [(["false", "No", " 0", "none", False], False), (["TRUE", "on", True], True)]
+)
+def test_a_switch_is_never_a_file_s_name(tmp_path, monkeypatch, words, on):
+    monkeypatch.chdir(tmp_path)
+    for word in words:
+        with serve(shm_socket=word) as server, kw.connect(server.address) as k:
+            assert k.empty(MIB).flags.owndata != on
+            assert not list(tmp_path.iterdir())
+        with serve() as server, kw.connect(server.address, shared_memory=word) as k:
+            assert k.empty(MIB).flags.owndata != on
+    with pytest.raises(kw.InvalidArgument, match="give a folder"):
+        serve(state_dir=words[0])
+
+
+def test_nan_is_no_number_of_seconds(refusal, server, k):
+    for flag in ("--stall-timeout", "--shutdown-grace"):
+        assert f"{flag} is nan" in refusal(flag, "nan")
+    for use in (lambda: kw.connect(timeout=np.nan), lambda: k.session(ttl=np.nan)):
+        with pytest.raises(kw.InvalidArgument, match="is nan"):
+            use()
+    with grpc.insecure_channel(server.address) as channel, refused("INVALID_ARGUMENT", "is NaN"):
+        KernelsStub(channel).Run(RunRequest(timeout=np.nan))
+
+
+def test_an_old_sqlite_is_named_at_start_up(state, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(kw.FailedPrecondition, match=r"needs SQLite 3\.35"):
+        serve(state_dir=state)
+    assert not state.exists()
+
+
 def test_a_taken_port_is_refused(server, refusal):
     assert "Address already in use; choose another" in refusal("--listen", server.address)
 
@@ -86,6 +146,7 @@ def test_bad_addresses_are_refused(server, tmp_path):
             ({"listen": f"unix:{tmp_path}/no/such"}, "can't listen"),
             ({"listen": "a..b:0"}, "can't listen"),
             *[({"listen": text}, "give HOST:PORT") for text in ("", "50051", "unix:", "a:99999")],
+            ({"listen": "tcp://127.0.0.1:0"}, "give HOST:PORT"),
         ]:
             with pytest.raises(kw.Error, match=message):
                 serve(**options)
@@ -108,6 +169,7 @@ def test_metrics(state):
         assert metrics["kernelwire_calls_total", "Kernels/Exchange", "OK"] == 4
         assert metrics["kernelwire_calls_total", "NOT_FOUND", "Sessions/Create"] == 1
         assert metrics["kernelwire_call_seconds_count", "Sessions/Create"] == 3
+        assert metrics["kernelwire_call_seconds_bucket", "0.3", "Sessions/Create"] <= 3
         assert metrics["kernelwire_call_seconds_sum", "Kernels/Exchange"] > 0
         assert metrics["kernelwire_bytes_total", "received"] // MIB == 18
         assert metrics["kernelwire_bytes_total", "sent"] // MIB == 6

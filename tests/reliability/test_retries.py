@@ -15,6 +15,8 @@ from support.processes import ServerProcess
 from support.stubs import raw, refused
 from support.tensors import assert_same
 
+pytestmark = pytest.mark.slow
+
 
 def test_repeats_after_a_kill_get_their_first_replies(restartable):
     row = raw(np.arange(3))

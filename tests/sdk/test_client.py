@@ -1,15 +1,15 @@
 import pickle
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from dnslib.server import DNSLogger, DNSServer
 
 import kernelwire as kw
 import kernelwire_server
-from support.processes import ServerProcess
+from shipping.cluster import DOMAIN, Names, free_port, host_of
+from support.processes import ServerProcess, run_script
 from support.tensors import assert_same
 
 
@@ -43,6 +43,7 @@ def test_a_deadline_belongs_to_one_call(k):
     assert k.add(1, 1) == 2
 
 
+@pytest.mark.slow
 def test_a_deadline_holds_when_the_server_hangs():
     with ServerProcess() as server, kw.connect(server.address) as k:
         k.add(1, 1)
@@ -54,6 +55,7 @@ def test_a_deadline_holds_when_the_server_hangs():
         assert_same(k.add(x, 1), x + 1)
 
 
+@pytest.mark.slow
 def test_an_http_proxy_does_not_capture_loopback(server, monkeypatch):
     with ServerProcess() as not_a_proxy:
         monkeypatch.setenv("http_proxy", f"http://{not_a_proxy.address}")
@@ -67,34 +69,84 @@ def test_handles_can_t_be_pickled(k, s):
             pickle.dumps(handle)
 
 
-FORK = """
-import gc, os, sys
-import numpy as np, kernelwire as kw
+@pytest.mark.parametrize(
+    "address",
+    [
+        *(f"{scheme}://127.0.0.1:1" for scheme in ("tcp", "GRPC", "http", "grpc+tcp", "dns")),
+        *("tcp:127.0.0.1:1", "unix://relative", "127.0.0.1:1/", "127.0.0.1:70000"),
+        *("127.0.0.1 1", ":50051", "50051", ""),
+    ],
+)
+def test_an_address_that_can_t_be_dialled_says_what_to_write(address):
+    with pytest.raises(kw.InvalidArgument, match="give HOST:PORT or unix:PATH"):
+        kw.connect(address)
 
-with kw.connect(sys.argv[1]) as k, k.session() as s:
-    result, array = s.put([1, 2]), k.add(np.zeros(1 << 18), 7)
-    reader, writer = os.pipe()
-    if (child := os.fork()) == 0:
-        for use in (lambda: k.add(1, 1), result.numpy, s.delete, k.info):
-            try:
-                use()
-            except kw.FailedPrecondition as error:
-                print("forked" in str(error))
-        os.read(reader, 1)
-        print((array == 7).all())
-        del result, array, use
-        gc.collect()
-        sys.exit()  # Leaves both `with` blocks.
-    del array
-    for _ in range(5):
-        k.add(np.zeros(1 << 18), 9)
-    os.write(writer, b"x")
-    print(os.waitpid(child, 0)[1], result.numpy().tolist(), k.info().shared_memory)
+
+@pytest.mark.parametrize("scheme", ["grpcs", "https", "grpc+tls"])
+def test_a_secure_url_points_to_tls(scheme):
+    with pytest.raises(kw.InvalidArgument, match="is a URL; give HOST:PORT, with tls=True"):
+        kw.connect(f"{scheme}://127.0.0.1:1")
+
+
+def test_the_addresses_that_grpc_knows_connect(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with kernelwire_server.serve(["127.0.0.1:0", "unix:~/s"]) as server:
+        port = server.address.rpartition(":")[2]
+        hosts = [" LOCALHOST", "dns:///127.0.0.1", "dns:127.0.0.1", "ipv4:127.0.0.1"]
+        paths = [f"unix:{tmp_path}/s", f"UNIX://{tmp_path}/s", "unix:~/s\n"]
+        for address in [f"{host}:{port}" for host in hosts] + paths:
+            with kw.connect(address) as k:
+                assert k.add(1, 2) == 3
+
+
+@pytest.mark.slow
+def test_a_server_that_moved_is_found_again():
+    names = Names()
+    dns = DNSServer(names, "127.0.0.1", 0, logger=DNSLogger(logf=lambda line: None))
+    dns.start_thread()
+    port = free_port()
+    with kw.connect(f"dns://127.0.0.1:{dns.server.server_address[1]}/{DOMAIN}:{port}") as k:
+        for replica in (0, 1):
+            with kernelwire_server.serve(f"{host_of(replica)}:{port}", threads=replica + 1):
+                names.replicas = {replica}
+                assert k.info().threads == replica + 1
+    dns.stop()
+    dns.server.server_close()
+
+
+def test_ml_dtypes_is_imported_only_for_bfloat16(server):
+    script = """
+        import sys, kernelwire as kw
+        k = kw.connect(sys.argv[1])
+        k.session().put(k.to([1, 2.5], "float16"), "t").dtype
+        print("ml_dtypes" in sys.modules, k.to([1], "bfloat16").dtype)
+    """
+    assert run_script(script, server.address) == ["False bfloat16"]
+
+
+GREEN = """
+    import sys
+    {patch}
+    import numpy as np, kernelwire as kw
+    try:
+        with kw.connect(sys.argv[1], timeout=60) as k, k.session() as s:
+            print((s.put(np.ones(1 << 18)) + 1).numpy().sum())
+    except kw.FailedPrecondition as error:
+        print(error)
 """
+GEVENT = "from gevent import monkey; monkey.patch_all()"
 
 
-def test_a_forked_child_is_refused_and_releases_nothing(server):
-    done = subprocess.run(
-        [sys.executable, "-c", FORK, server.address], capture_output=True, text=True, timeout=60
-    )
-    assert done.stdout.splitlines() == ["True"] * 5 + ["0 [1, 2] True"], done.stderr
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("patch", "printed"),
+    [
+        (GEVENT, "call grpc.experimental.gevent.init_gevent()"),
+        (f"{GEVENT}; import grpc.experimental.gevent as g; g.init_gevent()", "524288.0"),
+        ("import eventlet; eventlet.monkey_patch()", "patch with thread=False"),
+        ("import eventlet; eventlet.monkey_patch(thread=False)", "524288.0"),
+    ],
+    ids=["gevent", "gevent adapted", "eventlet", "eventlet with threads"],
+)
+def test_green_threads_work_or_are_refused(server, patch, printed):
+    assert printed in run_script(GREEN.format(patch=patch), server.address)[0]

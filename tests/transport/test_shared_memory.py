@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 
 import grpc
 import numpy as np
@@ -15,6 +16,9 @@ from kernelwire.v1.kernels_pb2_grpc import KernelsStub
 from kernelwire.v1.server_pb2 import OpenSharedMemoryRequest, SegmentRequest, SegmentResponse
 from kernelwire.v1.server_pb2_grpc import ServerStub
 from kernelwire.wire import socket_address
+from kernelwire_server import serve
+from kernelwire_server.transport import arenas
+from kernelwire_server.transport.segment_socket import SegmentSocket
 from support.processes import ServerProcess, eventually
 from support.stubs import raw, refused
 from support.tensors import assert_same
@@ -71,6 +75,7 @@ def test_any_view_of_an_empty_array_is_a_good_input(k):
     assert k.empty((0, 3), "bool").shape == (0, 3)
 
 
+@pytest.mark.slow
 def test_past_the_quota_results_are_copied(counted, small_server):
     with kw.connect(small_server.address) as k:
         results = [k.add(X, i) for i in range(24)]  # 96 MiB, with a quota of 64.
@@ -80,6 +85,7 @@ def test_past_the_quota_results_are_copied(counted, small_server):
             assert_same(result, X + i)
 
 
+@pytest.mark.slow
 def test_free_segments_give_way_to_other_work(counted, small_server):
     with kw.connect(small_server.address) as k, counted.session() as s:
         k.add(np.zeros(6 * MIB, np.int32), 1)
@@ -87,6 +93,7 @@ def test_free_segments_give_way_to_other_work(counted, small_server):
         assert s.copy_index("t", np.uint8(1), 240 * MIB) == 240 * MIB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("resident", "added"), [(0, 245), (180, 50)], ids=["ring", "staged"])
 def test_a_tensor_that_fits_only_when_streamed_is_streamed(counted, small_server, resident, added):
     with kw.connect(small_server.address) as k, k.session() as s:
@@ -94,6 +101,7 @@ def test_a_tensor_that_fits_only_when_streamed_is_streamed(counted, small_server
         assert s.put(np.ones(added * MIB, np.uint8), "t")[-1].item() == 1
 
 
+@pytest.mark.slow
 def test_a_killed_client_s_segments_are_let_go(counted, small_server):
     script = (
         "import sys, kernelwire\n"
@@ -109,6 +117,7 @@ def test_a_killed_client_s_segments_are_let_go(counted, small_server):
     eventually(lambda: counted.info().memory_in_use == 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("off_at", ["server", "client", "wrong path"])
 def test_without_shared_memory_the_sdk_streams(tmp_path, off_at):
     flag = "off" if off_at == "server" else tmp_path / "shm"
@@ -122,6 +131,7 @@ def test_without_shared_memory_the_sdk_streams(tmp_path, off_at):
         assert not (k.info().shared_memory or is_shared(result) or is_shared(k.empty(MIB)))
 
 
+@pytest.mark.slow
 def test_the_socket_may_be_seen_under_another_path_and_survives_a_restart(tmp_path):
     (tmp_path / "inside").mkdir()
     (tmp_path / "outside").symlink_to("inside")
@@ -133,6 +143,57 @@ def test_the_socket_may_be_seen_under_another_path_and_survives_a_restart(tmp_pa
                 previous = k.add(k.add(previous, 1), 1)
                 assert is_shared(previous)
         assert_same(previous, X + 4)
+
+
+def test_kept_results_hold_no_descriptors():
+    with serve() as server, kw.connect(server.address) as k:
+        k.add(X, 0)
+        before = len(os.listdir("/proc/self/fd"))
+        results = [k.add(X[:70_000], i) for i in range(100)]
+        assert all(map(is_shared, results))
+        assert len(os.listdir("/proc/self/fd")) < before + 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("attached", [False, True], ids=["attaching", "allocating"])
+def test_a_missed_deadline_leaves_shared_memory_on(monkeypatch, attached):
+    answer, late = SegmentSocket._answer, threading.Event()
+    with serve() as server, kw.connect(server.address) as k:
+        k.sessions()
+        earlier = k.empty(MIB) if attached else None
+        monkeypatch.setattr(SegmentSocket, "_answer", lambda *a: late.wait(60) and answer(*a))
+        with kw.timeout(0.3), pytest.raises(kw.DeadlineExceeded):
+            k.add(X, 1)
+        late.set()
+        result = k.add(X, 2)
+        assert is_shared(result)
+        assert_same(result, X + 2)
+        del earlier, result
+        eventually(lambda: k.info().memory_in_use == 0)
+
+
+def test_the_segment_thread_outlives_a_failure(monkeypatch):
+    with serve() as server, kw.connect(server.address) as k:
+        with monkeypatch.context() as broken:
+            broken.setattr(arenas, "sealed_memory", lambda size: 1 / 0)
+            assert k.empty(MIB).shape == (MIB,)
+        assert is_shared(k.add(X, 1))
+
+
+@pytest.mark.slow
+def test_a_python_without_memfd_and_a_kernel_without_madv_remove_will_do(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import fcntl, mmap, os\n"
+        "del os.memfd_create, os.MFD_ALLOW_SEALING, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SEAL\n"
+        "mmap.MADV_REMOVE = -1\n"
+    )
+    with ServerProcess("--memory-limit", "64MiB", env={"PYTHONPATH": str(tmp_path)}) as server:
+        for _ in range(2):
+            with kw.connect(server.address) as k, k.session() as s:
+                assert is_shared(k.add(X, 1))
+                eventually(lambda: k.info().memory_in_use == 0)
+                s.copy_index("takes every segment's room", np.uint8(1), 62 * MIB)
+        assert '"level": "error"' not in server.log()
 
 
 class RawClient:

@@ -62,6 +62,7 @@ def test_framing_by_hand_equals_protobuf_s(size):
         assert wire.unframe_chunk(message + b"\x10\x01") is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("chunks", "message"),
     [
@@ -83,6 +84,7 @@ def test_a_chunk_without_a_header(exchange):
         list(exchange(iter([ExchangeRequest(chunk=b"x")])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cancel", [False, True], ids=["stalls", "is cancelled"])
 def test_a_stream_that_stands_still_frees_what_it_reserved(counted, exchange, cancel):
     with counted.session() as s:
@@ -102,6 +104,7 @@ def test_a_stream_that_stands_still_frees_what_it_reserved(counted, exchange, ca
         assert s["t"].numpy().tolist() == [1]
 
 
+@pytest.mark.slow
 def test_a_reader_that_stalls_blocks_no_writer_and_is_cut_off(counted, exchange):
     with counted.session() as s:
         s.copy_index("t", np.zeros(MIB, np.uint8), 99)
@@ -116,6 +119,7 @@ def test_a_reader_that_stalls_blocks_no_writer_and_is_cut_off(counted, exchange)
             list(replies)
 
 
+@pytest.mark.slow
 def test_a_header_past_the_memory_limit_is_refused_before_its_bytes(counted):
     with counted.session() as s, pytest.raises(kw.ResourceExhausted, match="--memory-limit"):
         s.put(np.broadcast_to(np.float32(1), (2**20, 2**20)))
@@ -129,6 +133,7 @@ def test_every_dtype_and_layout_travels(server, rng, shared_memory):
             assert_same(k.slice_copy(x), x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared_memory", [False, True])
 def test_many_tensors_that_together_pass_the_message_limit(server, shared_memory):
     parts = [np.full(250_000, i % 256, np.uint8) for i in range(300)]
@@ -147,6 +152,7 @@ def test_progress_bars(server, capsys):
         assert capsys.readouterr().err == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared_memory", [False, True])
 def test_a_tensor_past_2_gib_and_2_to_the_31_elements(shared_memory):
     row = (np.arange(MIB) % 251).astype(np.uint8)

@@ -70,6 +70,11 @@ class KernelsStub(object):
                 request_serializer=kernelwire_dot_v1_dot_operators__pb2.WhereRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
                 )
+        self.Neg = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Neg',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
         self.Add = channel.unary_unary(
                 '/kernelwire.v1.Kernels/Add',
                 request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
@@ -228,6 +233,12 @@ class KernelsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Where(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Neg(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -405,6 +416,11 @@ def add_KernelsServicer_to_server(servicer, server):
             'Where': grpc.unary_unary_rpc_method_handler(
                     servicer.Where,
                     request_deserializer=kernelwire_dot_v1_dot_operators__pb2.WhereRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Neg': grpc.unary_unary_rpc_method_handler(
+                    servicer.Neg,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
             ),
             'Add': grpc.unary_unary_rpc_method_handler(
@@ -669,6 +685,23 @@ class Kernels(object):
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Where',
             kernelwire_dot_v1_dot_operators__pb2.WhereRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Neg(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Neg',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
             kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -131,6 +131,14 @@ class WhereRequest(_message.Message):
     raw: bool
     def __init__(self, condition: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., other: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., raw: bool = ...) -> None: ...
 
+class UnaryRequest(_message.Message):
+    __slots__ = ("input", "raw")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    RAW_FIELD_NUMBER: _ClassVar[int]
+    input: _tensor_pb2.Tensor
+    raw: bool
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., raw: bool = ...) -> None: ...
+
 class BinaryRequest(_message.Message):
     __slots__ = ("input", "other", "raw")
     INPUT_FIELD_NUMBER: _ClassVar[int]

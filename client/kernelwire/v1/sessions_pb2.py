@@ -15,13 +15,14 @@ _sym_db = _symbol_database.Default()
 from kernelwire.v1 import tensor_pb2 as kernelwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ckernelwire/v1/sessions.proto\x12\rkernelwire.v1\x1a\x1akernelwire/v1/tensor.proto\"\x91\x01\n\rCreateRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x03ttl\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x64urable\x18\x03 \x01(\x08H\x01\x88\x01\x01\x12\x11\n\tgenerated\x18\x04 \x01(\x08\x12\x11\n\tjoin_only\x18\x05 \x01(\x08\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x06\n\x04_ttlB\n\n\x08_durable\"Y\n\x0bSessionInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\x12\x10\n\x03ttl\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x64urable\x18\x04 \x01(\x08\x42\x06\n\x04_ttl\"b\n\rDeleteRequest\x12\x0c\n\x02id\x18\x01 \x01(\tH\x00\x12\x11\n\x07session\x18\x0c \x01(\tH\x00\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05which\"\x10\n\x0e\x44\x65leteResponse\"\r\n\x0bListRequest\"<\n\x0cListResponse\x12,\n\x08sessions\x18\x01 \x03(\x0b\x32\x1a.kernelwire.v1.SessionInfo\"S\n\x0f\x44\x65scribeRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x42\x07\n\x05_name\">\n\x10\x44\x65scribeResponse\x12*\n\x07tensors\x18\x01 \x03(\x0b\x32\x19.kernelwire.v1.TensorInfo\"\xca\x01\n\nPutRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.kernelwire.v1.Tensor\x12\x13\n\x06\x64\x65vice\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x14\n\x07storage\x18\x04 \x01(\tH\x02\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_nameB\t\n\x07_deviceB\n\n\x08_storage\"[\n\nGetRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x0b\n\x03raw\x18\x0f \x01(\x08\x42\x07\n\x05_name\"\xac\x01\n\x10\x43opyIndexRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.kernelwire.v1.Tensor\x12\x12\n\x05index\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_nameB\x08\n\x06_index\"\x8b\x01\n\rExtendRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.kernelwire.v1.Tensor\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_name\"-\n\rIndexResponse\x12\x12\n\x05index\x18\x01 \x01(\x03H\x00\x88\x01\x01\x42\x08\n\x06_index\"\xf5\x01\n\x12\x41\x63\x63umulatorRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x11\n\trow_shape\x18\x02 \x03(\x03\x12(\n\x05\x64type\x18\x03 \x01(\x0e\x32\x14.kernelwire.v1.DTypeH\x01\x88\x01\x01\x12\x15\n\x08max_rows\x18\x04 \x01(\x03H\x02\x88\x01\x01\x12\x13\n\x06\x64\x65vice\x18\x05 \x01(\tH\x03\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_nameB\x08\n\x06_dtypeB\x0b\n\t_max_rowsB\t\n\x07_device\"c\n\x0b\x44ropRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_name\"\x0f\n\rWriteResponse\"C\n\x0bHoldRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\"\x0e\n\x0cHoldResponse2\x8b\x06\n\x08Sessions\x12\x42\n\x06\x43reate\x12\x1c.kernelwire.v1.CreateRequest\x1a\x1a.kernelwire.v1.SessionInfo\x12\x45\n\x06\x44\x65lete\x12\x1c.kernelwire.v1.DeleteRequest\x1a\x1d.kernelwire.v1.DeleteResponse\x12?\n\x04List\x12\x1a.kernelwire.v1.ListRequest\x1a\x1b.kernelwire.v1.ListResponse\x12K\n\x08\x44\x65scribe\x12\x1e.kernelwire.v1.DescribeRequest\x1a\x1f.kernelwire.v1.DescribeResponse\x12>\n\x03Put\x12\x19.kernelwire.v1.PutRequest\x1a\x1c.kernelwire.v1.WriteResponse\x12?\n\x03Get\x12\x19.kernelwire.v1.GetRequest\x1a\x1d.kernelwire.v1.TensorResponse\x12J\n\tCopyIndex\x12\x1f.kernelwire.v1.CopyIndexRequest\x1a\x1c.kernelwire.v1.IndexResponse\x12\x44\n\x06\x45xtend\x12\x1c.kernelwire.v1.ExtendRequest\x1a\x1c.kernelwire.v1.IndexResponse\x12N\n\x0b\x41\x63\x63umulator\x12!.kernelwire.v1.AccumulatorRequest\x1a\x1c.kernelwire.v1.WriteResponse\x12@\n\x04\x44rop\x12\x1a.kernelwire.v1.DropRequest\x1a\x1c.kernelwire.v1.WriteResponse\x12\x41\n\x04Hold\x12\x1a.kernelwire.v1.HoldRequest\x1a\x1b.kernelwire.v1.HoldResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ckernelwire/v1/sessions.proto\x12\rkernelwire.v1\x1a\x1akernelwire/v1/tensor.proto\"\x91\x01\n\rCreateRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x03ttl\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x64urable\x18\x03 \x01(\x08H\x01\x88\x01\x01\x12\x11\n\tgenerated\x18\x04 \x01(\x08\x12\x11\n\tjoin_only\x18\x05 \x01(\x08\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x06\n\x04_ttlB\n\n\x08_durable\"Y\n\x0bSessionInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\x12\x10\n\x03ttl\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x64urable\x18\x04 \x01(\x08\x42\x06\n\x04_ttl\"b\n\rDeleteRequest\x12\x0c\n\x02id\x18\x01 \x01(\tH\x00\x12\x11\n\x07session\x18\x0c \x01(\tH\x00\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05which\"\x10\n\x0e\x44\x65leteResponse\"\r\n\x0bListRequest\"<\n\x0cListResponse\x12,\n\x08sessions\x18\x01 \x03(\x0b\x32\x1a.kernelwire.v1.SessionInfo\"o\n\x0f\x44\x65scribeRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04only\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x42\x07\n\x05_nameB\x07\n\x05_only\">\n\x10\x44\x65scribeResponse\x12*\n\x07tensors\x18\x01 \x03(\x0b\x32\x19.kernelwire.v1.TensorInfo\"\xca\x01\n\nPutRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.kernelwire.v1.Tensor\x12\x13\n\x06\x64\x65vice\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x14\n\x07storage\x18\x04 \x01(\tH\x02\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_nameB\t\n\x07_deviceB\n\n\x08_storage\"[\n\nGetRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x0b\n\x03raw\x18\x0f \x01(\x08\x42\x07\n\x05_name\"\xac\x01\n\x10\x43opyIndexRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.kernelwire.v1.Tensor\x12\x12\n\x05index\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_nameB\x08\n\x06_index\"\x8b\x01\n\rExtendRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.kernelwire.v1.Tensor\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_name\"-\n\rIndexResponse\x12\x12\n\x05index\x18\x01 \x01(\x03H\x00\x88\x01\x01\x42\x08\n\x06_index\"\xf5\x01\n\x12\x41\x63\x63umulatorRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x11\n\trow_shape\x18\x02 \x03(\x03\x12(\n\x05\x64type\x18\x03 \x01(\x0e\x32\x14.kernelwire.v1.DTypeH\x01\x88\x01\x01\x12\x15\n\x08max_rows\x18\x04 \x01(\x03H\x02\x88\x01\x01\x12\x13\n\x06\x64\x65vice\x18\x05 \x01(\tH\x03\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_nameB\x08\n\x06_dtypeB\x0b\n\t_max_rowsB\t\n\x07_device\"c\n\x0b\x44ropRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x07\n\x05_name\"\x0f\n\rWriteResponse\"C\n\x0bHoldRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\"\x0e\n\x0cHoldResponse2\x8b\x06\n\x08Sessions\x12\x42\n\x06\x43reate\x12\x1c.kernelwire.v1.CreateRequest\x1a\x1a.kernelwire.v1.SessionInfo\x12\x45\n\x06\x44\x65lete\x12\x1c.kernelwire.v1.DeleteRequest\x1a\x1d.kernelwire.v1.DeleteResponse\x12?\n\x04List\x12\x1a.kernelwire.v1.ListRequest\x1a\x1b.kernelwire.v1.ListResponse\x12K\n\x08\x44\x65scribe\x12\x1e.kernelwire.v1.DescribeRequest\x1a\x1f.kernelwire.v1.DescribeResponse\x12>\n\x03Put\x12\x19.kernelwire.v1.PutRequest\x1a\x1c.kernelwire.v1.WriteResponse\x12?\n\x03Get\x12\x19.kernelwire.v1.GetRequest\x1a\x1d.kernelwire.v1.TensorResponse\x12J\n\tCopyIndex\x12\x1f.kernelwire.v1.CopyIndexRequest\x1a\x1c.kernelwire.v1.IndexResponse\x12\x44\n\x06\x45xtend\x12\x1c.kernelwire.v1.ExtendRequest\x1a\x1c.kernelwire.v1.IndexResponse\x12N\n\x0b\x41\x63\x63umulator\x12!.kernelwire.v1.AccumulatorRequest\x1a\x1c.kernelwire.v1.WriteResponse\x12@\n\x04\x44rop\x12\x1a.kernelwire.v1.DropRequest\x1a\x1c.kernelwire.v1.WriteResponse\x12\x41\n\x04Hold\x12\x1a.kernelwire.v1.HoldRequest\x1a\x1b.kernelwire.v1.HoldResponse0\x01\x42\x1cZ\x1akernelwire/v1;kernelwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernelwire.v1.sessions_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
-  DESCRIPTOR._options = None
+  _globals['DESCRIPTOR']._options = None
+  _globals['DESCRIPTOR']._serialized_options = b'Z\032kernelwire/v1;kernelwirev1'
   _globals['_CREATEREQUEST']._serialized_start=76
   _globals['_CREATEREQUEST']._serialized_end=221
   _globals['_SESSIONINFO']._serialized_start=223
@@ -35,29 +36,29 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_LISTRESPONSE']._serialized_start=447
   _globals['_LISTRESPONSE']._serialized_end=507
   _globals['_DESCRIBEREQUEST']._serialized_start=509
-  _globals['_DESCRIBEREQUEST']._serialized_end=592
-  _globals['_DESCRIBERESPONSE']._serialized_start=594
-  _globals['_DESCRIBERESPONSE']._serialized_end=656
-  _globals['_PUTREQUEST']._serialized_start=659
-  _globals['_PUTREQUEST']._serialized_end=861
-  _globals['_GETREQUEST']._serialized_start=863
-  _globals['_GETREQUEST']._serialized_end=954
-  _globals['_COPYINDEXREQUEST']._serialized_start=957
-  _globals['_COPYINDEXREQUEST']._serialized_end=1129
-  _globals['_EXTENDREQUEST']._serialized_start=1132
-  _globals['_EXTENDREQUEST']._serialized_end=1271
-  _globals['_INDEXRESPONSE']._serialized_start=1273
-  _globals['_INDEXRESPONSE']._serialized_end=1318
-  _globals['_ACCUMULATORREQUEST']._serialized_start=1321
-  _globals['_ACCUMULATORREQUEST']._serialized_end=1566
-  _globals['_DROPREQUEST']._serialized_start=1568
-  _globals['_DROPREQUEST']._serialized_end=1667
-  _globals['_WRITERESPONSE']._serialized_start=1669
-  _globals['_WRITERESPONSE']._serialized_end=1684
-  _globals['_HOLDREQUEST']._serialized_start=1686
-  _globals['_HOLDREQUEST']._serialized_end=1753
-  _globals['_HOLDRESPONSE']._serialized_start=1755
-  _globals['_HOLDRESPONSE']._serialized_end=1769
-  _globals['_SESSIONS']._serialized_start=1772
-  _globals['_SESSIONS']._serialized_end=2551
+  _globals['_DESCRIBEREQUEST']._serialized_end=620
+  _globals['_DESCRIBERESPONSE']._serialized_start=622
+  _globals['_DESCRIBERESPONSE']._serialized_end=684
+  _globals['_PUTREQUEST']._serialized_start=687
+  _globals['_PUTREQUEST']._serialized_end=889
+  _globals['_GETREQUEST']._serialized_start=891
+  _globals['_GETREQUEST']._serialized_end=982
+  _globals['_COPYINDEXREQUEST']._serialized_start=985
+  _globals['_COPYINDEXREQUEST']._serialized_end=1157
+  _globals['_EXTENDREQUEST']._serialized_start=1160
+  _globals['_EXTENDREQUEST']._serialized_end=1299
+  _globals['_INDEXRESPONSE']._serialized_start=1301
+  _globals['_INDEXRESPONSE']._serialized_end=1346
+  _globals['_ACCUMULATORREQUEST']._serialized_start=1349
+  _globals['_ACCUMULATORREQUEST']._serialized_end=1594
+  _globals['_DROPREQUEST']._serialized_start=1596
+  _globals['_DROPREQUEST']._serialized_end=1695
+  _globals['_WRITERESPONSE']._serialized_start=1697
+  _globals['_WRITERESPONSE']._serialized_end=1712
+  _globals['_HOLDREQUEST']._serialized_start=1714
+  _globals['_HOLDREQUEST']._serialized_end=1781
+  _globals['_HOLDRESPONSE']._serialized_start=1783
+  _globals['_HOLDRESPONSE']._serialized_end=1797
+  _globals['_SESSIONS']._serialized_start=1800
+  _globals['_SESSIONS']._serialized_end=2579
 # @@protoc_insertion_point(module_scope)

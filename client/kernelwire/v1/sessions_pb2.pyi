@@ -61,14 +61,16 @@ class ListResponse(_message.Message):
     def __init__(self, sessions: _Optional[_Iterable[_Union[SessionInfo, _Mapping]]] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ("name", "session", "incarnation")
+    __slots__ = ("name", "only", "session", "incarnation")
     NAME_FIELD_NUMBER: _ClassVar[int]
+    ONLY_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     name: str
+    only: str
     session: str
     incarnation: int
-    def __init__(self, name: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., only: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
 class DescribeResponse(_message.Message):
     __slots__ = ("tensors",)

@@ -20,7 +20,8 @@ class SessionsStub(object):
     - `session`: the id.
     - `incarnation`: if not 0, the call gets NOT_FOUND unless this is still the session's.
     - `request_id`: up to 256 bytes, unique in the session. For 10 minutes after a write, a repeat
-    changes nothing and gets the first reply. Another request under that id is refused.
+    changes nothing and gets the first reply. Another request under that id is refused. If the
+    server had no room to keep a large reply, the repeat gets FAILED_PRECONDITION instead.
 
     The requests from Put to Drop are also program steps, where those three fields are left out.
     """
@@ -102,7 +103,8 @@ class SessionsServicer(object):
     - `session`: the id.
     - `incarnation`: if not 0, the call gets NOT_FOUND unless this is still the session's.
     - `request_id`: up to 256 bytes, unique in the session. For 10 minutes after a write, a repeat
-    changes nothing and gets the first reply. Another request under that id is refused.
+    changes nothing and gets the first reply. Another request under that id is refused. If the
+    server had no room to keep a large reply, the repeat gets FAILED_PRECONDITION instead.
 
     The requests from Put to Drop are also program steps, where those three fields are left out.
     """
@@ -265,7 +267,8 @@ class Sessions(object):
     - `session`: the id.
     - `incarnation`: if not 0, the call gets NOT_FOUND unless this is still the session's.
     - `request_id`: up to 256 bytes, unique in the session. For 10 minutes after a write, a repeat
-    changes nothing and gets the first reply. Another request under that id is refused.
+    changes nothing and gets the first reply. Another request under that id is refused. If the
+    server had no room to keep a large reply, the repeat gets FAILED_PRECONDITION instead.
 
     The requests from Put to Drop are also program steps, where those three fields are left out.
     """

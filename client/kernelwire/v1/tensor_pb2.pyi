@@ -38,10 +38,11 @@ UINT32: DType
 UINT64: DType
 
 class Tensor(_message.Message):
-    __slots__ = ("dtype", "shape", "weak", "floats", "ints", "uints", "bools", "ref", "variable", "chunked", "shared", "data")
+    __slots__ = ("dtype", "shape", "weak", "counts_as", "floats", "ints", "uints", "bools", "ref", "variable", "chunked", "shared", "data")
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     WEAK_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_AS_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
     INTS_FIELD_NUMBER: _ClassVar[int]
     UINTS_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +55,7 @@ class Tensor(_message.Message):
     dtype: DType
     shape: _containers.RepeatedScalarFieldContainer[int]
     weak: bool
+    counts_as: DType
     floats: _containers.RepeatedScalarFieldContainer[float]
     ints: _containers.RepeatedScalarFieldContainer[int]
     uints: _containers.RepeatedScalarFieldContainer[int]
@@ -63,7 +65,7 @@ class Tensor(_message.Message):
     chunked: bool
     shared: SharedRange
     data: bytes
-    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., weak: bool = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., uints: _Optional[_Iterable[int]] = ..., bools: _Optional[_Iterable[bool]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., variable: _Optional[str] = ..., chunked: bool = ..., shared: _Optional[_Union[SharedRange, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., weak: bool = ..., counts_as: _Optional[_Union[DType, str]] = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., uints: _Optional[_Iterable[int]] = ..., bools: _Optional[_Iterable[bool]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., variable: _Optional[str] = ..., chunked: bool = ..., shared: _Optional[_Union[SharedRange, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Ref(_message.Message):
     __slots__ = ("session", "name", "incarnation")

@@ -22,8 +22,10 @@ class Cpu:
         self.memory_limit = memory_limit
         self.pool = _native.BufferPool(memory_limit)
         self.engine = engine = _native.Engine(threads, self.pool)
-        self.reclaimers: list[Callable[[], bool]] = []
-        """Asked in turn to free memory before a request is refused. Each says whether it did."""
+        self.drop_caches: Callable[[], bool] = lambda: False
+        """Frees what costs nothing to lose, and says whether there was any."""
+        self.unload: Callable[[int, Cancel], bool] = lambda nbytes, cancel: False
+        """Moves so many bytes to the disk if there are that many, and says whether there were."""
         self.copy = self.upload = self.download = engine.copy
         self.scan = engine.scan
         self.select = engine.select
@@ -38,11 +40,33 @@ class Cpu:
     def reserve(self, nbytes: int) -> Reservation:
         return self._within_budget(self.pool.reserve, nbytes)
 
+    def reserve_if_free(self, nbytes: int) -> Reservation | None:
+        """For memory that a call can do without, or that it needs before it has been checked."""
+        while True:
+            try:
+                return self.pool.reserve(nbytes)
+            except _native.OverBudget:
+                if not self.drop_caches():
+                    return None
+
+    @property
+    def room(self) -> int:
+        return self.memory_limit - self.pool.in_use
+
+    def make_room(self, nbytes: int, cancel: Cancel) -> None:
+        while (missing := nbytes - self.room) > 0:
+            if nbytes > self.memory_limit or not self.reclaim(missing, cancel):
+                raise self.over_budget(nbytes)
+
+    def reclaim(self, nbytes: int, cancel: Cancel) -> bool:
+        """Says whether it is worth trying again."""
+        return self.drop_caches() or self.unload(nbytes, cancel)
+
     def fits_texture(self, dtype: DType, shape: Shape) -> bool:
         return False
 
     def resize(self, storage: Buffer, nbytes: int) -> Buffer:
-        if self._within_budget(storage.resize, nbytes):
+        if self._within_budget(storage.resize, nbytes, storage.nbytes):
             return storage
         # A download is reading the block, so it can't move.
         moved = self.allocate(UINT8, (storage.nbytes,))
@@ -60,12 +84,13 @@ class Cpu:
             "use smaller tensors, delete some, or raise --memory-limit"
         )
 
-    def _within_budget(self, claim: Callable[[int], T], nbytes: int) -> T:
+    def _within_budget(self, claim: Callable[[int], T], nbytes: int, held: int = 0) -> T:
         while nbytes <= self.memory_limit:
             try:
                 return claim(nbytes)
             except _native.OverBudget:
-                if not any(reclaim() for reclaim in self.reclaimers):
+                # A block is rounded up, so it may be refused with nothing missing.
+                if not self.reclaim(max(nbytes - held - self.room, 1), Cancel()):
                     break
         raise self.over_budget(nbytes)
 

@@ -59,6 +59,12 @@ for _op in get_args(BinaryOp):
     operator(_op, literals=("input", "other"))(functools.partial(_binary, _op))
 
 
+@operator()
+def neg(plan: Plan, input: View) -> View:
+    check_dtype("input", input.dtype, NUMBERS)
+    return _binary("mul", plan, input, plan.constant(np.array(-1).astype(input.dtype)))
+
+
 def _check_scalar_fits(argument: str, view: View, dtype: DType) -> None:
     """PyTorch's rule for a Python scalar in `where`. Unsigned dtypes let negatives wrap."""
     if view.storage.literal is None or view.shape:

@@ -45,6 +45,8 @@ class Slot:
     texture: bool = False
     literal: Array | None = None
     """The values, if they are weakly typed."""
+    counts_as: DType | None = None
+    """A literal's dtype, if it is not the default of its kind."""
     last_use: int = NEVER
     """The serial of the instruction after which it is freed."""
     # Where the current block of rows lies in the storage, while a loop runs.
@@ -66,6 +68,8 @@ class Instruction:
     options: tuple[Any, ...]
     label: str
     serial: int
+    claims: int = 0
+    """CPU memory that the action takes for the rest of the call, beside its views' slots."""
 
 
 class Plan:
@@ -80,6 +84,8 @@ class Plan:
         self.device: Device = cpu
         self.depth = 0
         self.anchored = False
+        self.total_bytes = 0
+        """Of every slot and claim. The plan never holds more at once, loops aside."""
         self._serial = 0
 
     def place_like(self, slot: Slot) -> None:
@@ -90,6 +96,10 @@ class Plan:
         return self._new(
             Slot(self.device, dtype, shape, self.depth, self.anchored, texture=texture)
         )
+
+    def constant(self, scalar: Array) -> View:
+        slot = Slot(self.cpu, scalar.dtype, (), origin=Origin.BORROWED, storage=scalar)
+        return View(slot, scalar.dtype, (), ())
 
     def emit(self, primitive: str, *views: View, options: tuple[Any, ...] = ()) -> None:
         """Run a device primitive. The last view is a destination."""
@@ -107,6 +117,12 @@ class Plan:
         for view in views:
             view.storage.last_use = self._serial
         self.scopes[depth].append(Instruction(action, views, options, self.label, self._serial))
+
+    def claim(self, device: Device, nbytes: int) -> None:
+        """Say that the last instruction at the top level takes this much for itself."""
+        if device is self.cpu:
+            self.scopes[0][-1].claims += nbytes
+            self.total_bytes += nbytes
 
     def copy(self, src: View, dtype: DType | None = None, device: Device | None = None) -> View:
         """A contiguous copy. One copy can cast or change device, but not both."""
@@ -151,6 +167,7 @@ class Plan:
     def _new(self, slot: Slot) -> View:
         self.check_fits("the result", slot, slot.shape)
         self.uses(slot.device)
+        self.total_bytes += slot.nbytes
         return contiguous(slot, slot.dtype, slot.shape)
 
 

@@ -5,7 +5,6 @@ import numpy as np
 from kernelwire.dtypes import (
     BOOL,
     FLOAT32,
-    FLOAT64,
     FLOATS,
     INT64,
     UINT16,
@@ -13,6 +12,7 @@ from kernelwire.dtypes import (
     UINT64,
     Array,
     DType,
+    promote,
 )
 from kernelwire.errors import InvalidArgument
 from kernelwire_server.devices.view import View
@@ -22,6 +22,9 @@ _UNPROMOTABLE = (UINT16, UINT32, UINT64)
 
 def dtype_of(view: View) -> DType:
     """A tensor's dtype, or the one that `torch.tensor` gives a literal."""
+    if view.storage.counts_as is not None:
+        counts_as: DType = view.storage.counts_as
+        return counts_as
     if view.storage.literal is None or view.dtype in (BOOL, UINT64):
         return view.dtype
     return FLOAT32 if view.dtype in FLOATS else INT64
@@ -46,15 +49,11 @@ def _standing(view: View) -> int:
 
 
 def _promote(a: DType, b: DType) -> DType:
-    if a in FLOATS and b in FLOATS:
-        return FLOAT64 if FLOAT64 in (a, b) else FLOAT32
-    if a in FLOATS or b in FLOATS:
-        return a if a in FLOATS else b
-    if a in _UNPROMOTABLE or b in _UNPROMOTABLE:
+    if a not in FLOATS and b not in FLOATS and (a in _UNPROMOTABLE or b in _UNPROMOTABLE):
         raise InvalidArgument(
             f"input and other mix {a} and {b}, which have no common dtype; cast one with `to`"
         )
-    return np.promote_types(a, b)
+    return promote(a, b)
 
 
 def check_holds(argument: str, values: Array, dtype: DType) -> None:

@@ -1,33 +1,67 @@
 """Runs a plan."""
 
+import math
 from collections.abc import Sequence
 
 from kernelwire.dtypes import Shape
 from kernelwire.errors import ResourceExhausted, show_bytes
 from kernelwire_server._native import Cancel, OverBudget, Stopped
+from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import View, contiguous
-from kernelwire_server.operators.plan import NEVER, Instruction, Origin, Plan
+from kernelwire_server.operators.plan import NEVER, Instruction, Origin, Plan, Slot
 
 
 def execute(plan: Plan, outputs: Sequence[View], cancel: Cancel) -> list[View]:
     """The outputs, on real storage."""
-    for view in outputs:
-        view.storage.last_use = NEVER
-    run_instructions(plan.scopes[0], (), cancel)
+    make_room(plan, outputs, cancel)
+    run_instructions(plan.cpu, plan.scopes[0], (), cancel)
     if plan.accelerator:
         plan.accelerator.finish(cancel)
     return [_bind(view, ()) for view in outputs]
 
 
-def run_instructions(instructions: Sequence[Instruction], rows: Shape, cancel: Cancel) -> None:
+def make_room(plan: Plan, outputs: Sequence[View], cancel: Cancel, extra: int = 0) -> None:
+    """If memory is short, unload for the whole plan and `extra` bytes at once, or refuse it."""
+    for view in outputs:
+        view.storage.last_use = NEVER
+    if plan.total_bytes + extra > plan.cpu.room:
+        nbytes, label = _peak(plan)
+        try:
+            plan.cpu.make_room(nbytes + extra, cancel)
+        except ResourceExhausted as error:
+            raise ResourceExhausted(f"{label}: {error}" if label else str(error)) from None
+
+
+def _peak(plan: Plan) -> tuple[int, str]:
+    """The most that the top level allocates at one time, and the step that does."""
+    live: dict[Slot, int] = {}
+    held, peak = 0, (0, "")
+    for instruction in plan.scopes[0]:
+        slots = {view.storage for view in instruction.views}
+        held += instruction.claims
+        for slot in slots:
+            if slot.storage is None and slot.device is plan.cpu and slot not in live:
+                live[slot] = math.prod(slot.shape) * slot.dtype.itemsize
+                held += live[slot]
+        if held > peak[0]:
+            peak = held, instruction.label
+        held -= sum(live.pop(slot, 0) for slot in slots if _ends_at(slot, instruction))
+    return peak
+
+
+def _ends_at(slot: Slot, instruction: Instruction) -> bool:
+    return slot.last_use == instruction.serial and slot.origin is not Origin.RESIDENT
+
+
+def run_instructions(
+    cpu: Cpu, instructions: Sequence[Instruction], rows: Shape, cancel: Cancel
+) -> None:
     """`rows` has the size of the current block in each loop around the instructions."""
     for instruction in instructions:
         raise_if_stopped(cancel)
         try:
-            instruction.action(
-                *[_bind(view, rows) for view in instruction.views], *instruction.options, cancel
-            )
+            _run(cpu, instruction, rows, cancel)
         except Stopped:
             raise_if_stopped(cancel)
             raise
@@ -41,9 +75,18 @@ def run_instructions(instructions: Sequence[Instruction], rows: Shape, cancel: C
                 raise ResourceExhausted(f"{instruction.label}: {error}") from None
             raise
         for view in instruction.views:
-            slot = view.storage
-            if slot.last_use == instruction.serial and slot.origin is not Origin.RESIDENT:
-                slot.storage = None
+            if _ends_at(view.storage, instruction):
+                view.storage.storage = None
+
+
+def _run(cpu: Cpu, instruction: Instruction, rows: Shape, cancel: Cancel) -> None:
+    views = [_bind(view, rows) for view in instruction.views]
+    while True:
+        try:
+            return instruction.action(*views, *instruction.options, cancel)
+        except OverBudget as error:  # For scratch. A kernel can start again, as its sources stay.
+            if not cpu.reclaim(error.args[0], cancel):
+                raise
 
 
 def _bind(view: View, rows: Shape) -> View:

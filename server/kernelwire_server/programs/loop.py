@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelwire.errors import InvalidArgument, show_shape
+from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.plan import Instruction, Origin, Plan, Slot
 from kernelwire_server.programs.executor import run_instructions
@@ -57,7 +58,7 @@ class LoopBuilder:
         bytes_per_row = sum(slot.nbytes for slot in used if slot.depth > self._depth)
         bytes_per_row += sum(i.action.bytes_per_row for i in body if isinstance(i.action, _Loop))
         row_slots = [row.storage for row in self.rows + stack_rows]
-        loop = _Loop(self._depth, row_slots, body, bytes_per_row)
+        loop = _Loop(plan.cpu, self._depth, row_slots, body, bytes_per_row)
         # Naming the captured tensors here keeps them until the last block is done.
         plan.append(loop, (*self._xs, *stacks, *captured), depth=self._depth)
         return tuple(stacks)
@@ -77,6 +78,7 @@ class LoopBuilder:
 
 @dataclass
 class _Loop:
+    cpu: Cpu
     depth: int
     row_slots: list[Slot]
     body: list[Instruction]
@@ -94,6 +96,7 @@ class _Loop:
                 slot.storage = whole.storage
                 slot.offset = whole.offset + start * whole.strides[self.depth]
                 slot.row_strides = whole.strides[: self.depth + 1]
-            run_instructions(self.body, (*outer, min(block, rows - start)), arguments[-1])
+            sizes = (*outer, min(block, rows - start))
+            run_instructions(self.cpu, self.body, sizes, arguments[-1])
         for slot in self.row_slots:
             slot.storage = None

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from kernelwire.errors import Error, InvalidArgument, show_name
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.view import View
@@ -57,7 +59,9 @@ class Lowering:
             origin = Origin.OWN if operand.owned else Origin.BORROWED
             slot = Slot(self.plan.cpu, view.dtype, view.shape, 0, False, origin, view.storage)
             if operand.weak:
-                slot.literal = array_of(view)
+                # In a rehearsal there are no values yet, and so none that a check could refuse.
+                slot.literal = array_of(view) if view.storage.nbytes else np.zeros(1, view.dtype)
+                slot.counts_as = operand.counts_as
             return view.on(slot)
         if isinstance(operand, Resident):
             if self.state is None:

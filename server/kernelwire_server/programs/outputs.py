@@ -37,6 +37,7 @@ def _on_host(plan: Plan, view: View, storage: Any) -> View:
             return view
     host = Slot(plan.cpu, view.dtype, view.shape, origin=Origin.BORROWED, storage=storage)
     out = contiguous(host, view.dtype, view.shape)
+    plan.total_bytes += host.nbytes
     plan.transfer(view, out)
     return out
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from kernelwire.dtypes import DType
 from kernelwire.errors import InvalidArgument
 from kernelwire_server.devices.view import View
 
@@ -14,6 +15,7 @@ class Inline(NamedTuple):
     weak: bool = False
     owned: bool = False
     """Its storage is a pool buffer that nothing else will use."""
+    counts_as: DType | None = None
 
 
 class Variable(NamedTuple):

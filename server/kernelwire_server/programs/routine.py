@@ -12,8 +12,8 @@ from kernelwire_server.programs.outputs import anywhere, for_caller
 from kernelwire_server.programs.program import Inline, Program
 
 
-def record(cpu: Cpu, program: Program, arrays: Sequence[Array]) -> Routine:
-    """For one operator, on arrays that are laid out like these."""
+def record(cpu: Cpu, program: Program, arrays: Sequence[Array]) -> Routine | None:
+    """For one operator, on arrays that are laid out like these. None if it needs a constant."""
     plan = Plan(cpu)
     lowering = Lowering(plan)
     inputs = [lowering.view(Inline(view_of(array), False)) for array in arrays]
@@ -26,5 +26,7 @@ def record(cpu: Cpu, program: Program, arrays: Sequence[Array]) -> Routine:
     inputs = numbered(inputs)
     steps = [(step.action.__name__, numbered(step.views), step.options) for step in plan.scopes[0]]
     outputs = numbered(outputs)
-    block_bytes = [slot.nbytes for slot in numbers][len(inputs) :]
-    return Routine(cpu.engine, inputs, block_bytes, steps, outputs)
+    blocks = list(numbers)[len(inputs) :]
+    if any(slot.storage is not None for slot in blocks):
+        return None
+    return Routine(cpu.engine, inputs, [slot.nbytes for slot in blocks], steps, outputs)

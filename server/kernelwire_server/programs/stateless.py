@@ -7,7 +7,7 @@ from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.plan import Origin, Plan
-from kernelwire_server.programs.executor import execute
+from kernelwire_server.programs.executor import execute, make_room
 from kernelwire_server.programs.lowering import Lowering
 from kernelwire_server.programs.outputs import Destination, anywhere, for_caller
 from kernelwire_server.programs.program import Inline, Operand, Program
@@ -32,6 +32,16 @@ def run_stateless(
         plans.clear()
     plans[layouts] = prepared
     return outputs
+
+
+def rehearse_stateless(
+    cpu: Cpu, program: Program, inputs: Sequence[Operand], cancel: Cancel, input_bytes: int
+) -> None:
+    """Check a call whose inputs are still to come, and make room for it and them."""
+    plan = Plan(cpu)
+    lowering = Lowering(plan)
+    outputs = lowering.lower(program, [lowering.view(operand) for operand in inputs])
+    make_room(plan, for_caller(plan, outputs, anywhere), cancel, input_bytes)
 
 
 class _Prepared:

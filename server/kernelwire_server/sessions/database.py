@@ -55,6 +55,14 @@ PRAGMA secure_delete = OFF;
 """
 
 
+def check_sqlite() -> None:
+    if sqlite3.sqlite_version_info < (3, 35):  # For RETURNING.
+        raise FailedPrecondition(
+            "--state-dir needs SQLite 3.35 or later, and this Python has "
+            f"{sqlite3.sqlite_version}; use a newer Python or libsqlite3"
+        )
+
+
 def lock_folder(folder: Path) -> int:
     """Create the folder and lock it until the returned descriptor is closed."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ import numpy as np
 from kernelwire.dtypes import INT64, DType, Shape
 from kernelwire.errors import InvalidArgument, show_name, show_shape
 from kernelwire_server._native import Cancel, Reservation
+from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.device import Device
 from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.limits import check_name
@@ -33,6 +34,9 @@ from kernelwire_server.sessions.session import Session
 
 UndoLog: TypeAlias = list[Callable[[], object]]
 
+_ON_DISK = object()
+"""Stands for storage until it is loaded. With None, the executor would allocate it."""
+
 
 @dataclass(eq=False)
 class Draft:
@@ -44,6 +48,7 @@ class Draft:
     readers: Readers
     charge: Reservation | None
     change: TensorChange | None = None
+    unshared: bool = False
 
     @property
     def view(self) -> View:
@@ -58,15 +63,21 @@ class Draft:
 
 
 class Drafts:
-    """Writes go straight to the tensors' storage, and leave in `undo` how to take them back."""
+    """Writes go straight to the tensors' storage, and leave in `undo` how to take them back.
 
-    def __init__(self, session: Session, plan: Plan, undo: UndoLog) -> None:
+    Lowering loads and charges nothing, so that a call that it refuses has displaced nothing.
+    """
+
+    def __init__(
+        self, session: Session, plan: Plan, undo: UndoLog, borrow: Callable[[str], None]
+    ) -> None:
         self.steps = _STEPS
         self.added_names = 0
         self._detach: Callable[[Slot], None]
         self._by_name: dict[str, Draft | None] = {}
         """The names that the program has touched. None is one that it dropped."""
         self._undo = undo
+        self._borrow = borrow
         self._session = session
         self._plan = plan
         self._pin_makers: dict[Slot, Callable[[], Pin | None]] = {}
@@ -197,9 +208,13 @@ class Drafts:
             if rows.storage is slot:
                 rows = plan.copy(rows)
             self._detach(slot)
+            copied = slot.nbytes if draft.readers and not draft.unshared else 0
+            draft.unshared = True
             plan.append(functools.partial(_unshare, draft), (draft.view,))
+            plan.claim(slot.device, copied)
             row = draft.view.sliced(0, start, 1)
             plan.append(functools.partial(_save, self._undo, slot.device), (row,))
+            plan.claim(slot.device, row.nbytes)
         elif count:
             old_bytes = slot.nbytes
             draft.shape = (start + count, *draft.shape[1:])
@@ -208,23 +223,28 @@ class Drafts:
                 f"{show_name(name)}, grown to index {start + count - 1},", slot, draft.shape
             )
             plan.append(functools.partial(_grow, self._undo, slot, old_bytes, slot.nbytes))
+            plan.claim(slot.device, slot.nbytes - old_bytes)
         window = draft.view.sliced(0, start, count)
         plan.emit("copy", rows, window)
 
         draft.change = draft.change or TensorChange()
         first_byte = window.offset * slot.dtype.itemsize
         draft.change.byte_ranges.append((first_byte, first_byte + window.nbytes))
-        constant = Slot(plan.cpu, INT64, (), origin=Origin.BORROWED, storage=np.array(start, INT64))
-        return View(constant, INT64, (), ())
+        return plan.constant(np.array(start, INT64))
 
     def _draft(self, name: str) -> Draft | None:
         if name not in self._by_name:
             if name not in self._session.tensors:
                 return None
-            spec, storage, readers, charge = self._session.loaded(name)
+            self._borrow(name)
+            spec, storage, readers, charge = self._session.tensors[name]
             device = self._session.devices.get(spec.device)
             self._plan.uses(device)
             slot = Slot(device, spec.dtype, spec.shape, storage=storage, texture=spec.texture)
+            if storage is None:
+                slot.storage = _ON_DISK
+                self._plan.append(functools.partial(_load, self._session, name, slot))
+                self._plan.claim(device, slot.nbytes)
             self._track(name, Draft(slot, spec.shape, spec.max_rows, readers, charge))
         return self._by_name[name]
 
@@ -245,7 +265,11 @@ class Drafts:
         if not self.exists(name):
             self.added_names += 1
             self._session.check_room(self.added_names)
-        draft = Draft(slot, shape, max_rows, Readers(), self._plan.cpu.reserve(ENTRY_BYTES))
+        earlier = self._session.tensors.get(name)
+        draft = Draft(slot, shape, max_rows, Readers(), earlier.charge if earlier else None)
+        if draft.charge is None:
+            self._plan.append(functools.partial(_charge, self._plan.cpu, draft))
+            self._plan.claim(self._plan.cpu, ENTRY_BYTES)
         self._track(name, draft)
         return draft
 
@@ -263,6 +287,14 @@ _STEPS = {
     "extend": Operator.of(Drafts.extend, literals=("value",)),
     "drop": Operator.of(Drafts.drop),
 }
+
+
+def _load(session: Session, name: str, slot: Slot, cancel: Cancel) -> None:
+    slot.storage = session.load(name, cancel)
+
+
+def _charge(cpu: Cpu, draft: Draft, cancel: Cancel) -> None:
+    draft.charge = cpu.reserve(ENTRY_BYTES)
 
 
 def _grow(undo: UndoLog, slot: Slot, old_bytes: int, new_bytes: int, cancel: Cancel) -> None:

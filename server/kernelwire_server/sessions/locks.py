@@ -15,6 +15,20 @@ Job = TypeVar("Job")
 _POLL_SECONDS = 0.02
 
 
+def _acquire(lock: "threading.Lock", cancel: Cancel) -> None:
+    while not lock.acquire(timeout=_POLL_SECONDS):
+        raise_if_stopped(cancel)
+
+
+@contextlib.contextmanager
+def holding(lock: "threading.Lock", cancel: Cancel) -> Iterator[None]:
+    _acquire(lock, cancel)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class ReadWriteLock:
     """Readers share it. New readers queue behind a waiting writer, so neither side starves."""
 
@@ -25,7 +39,7 @@ class ReadWriteLock:
 
     @contextlib.contextmanager
     def reading(self, cancel: Cancel) -> Iterator[None]:
-        self._pass_turnstile(cancel)
+        _acquire(self._turnstile, cancel)
         with self._drained:
             self._readers += 1
         self._turnstile.release()
@@ -38,7 +52,7 @@ class ReadWriteLock:
 
     @contextlib.contextmanager
     def writing(self, cancel: Cancel) -> Iterator[None]:
-        self._pass_turnstile(cancel)
+        _acquire(self._turnstile, cancel)
         try:
             with self._drained:
                 while self._readers:
@@ -47,10 +61,6 @@ class ReadWriteLock:
             yield
         finally:
             self._turnstile.release()
-
-    def _pass_turnstile(self, cancel: Cancel) -> None:
-        while not self._turnstile.acquire(timeout=_POLL_SECONDS):
-            raise_if_stopped(cancel)
 
 
 @dataclass(eq=False)

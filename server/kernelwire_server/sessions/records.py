@@ -1,5 +1,6 @@
 """What a session holds."""
 
+import math
 import weakref
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -44,6 +45,10 @@ class TensorSpec(NamedTuple):
     texture: bool = False
     max_rows: int | None = None
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 class Named(NamedTuple):
     """One version of a named tensor, which is contiguous. Versions may share their storage."""
@@ -78,13 +83,13 @@ class Receipt(NamedTuple):
 
     fingerprint: int
     outputs: list[tuple[TensorSpec, bytes]] | None
-    """None if they were too large to remember."""
+    """None if there was no room for them."""
     written_at: float
-    charge: Reservation | None
+    charge: Reservation | None = None
+    reply_charge: Reservation | None = None
 
 
-@dataclass(frozen=True)
-class SessionSpec:
+class SessionSpec(NamedTuple):
     owner: str
     id: str
     incarnation: int

@@ -8,9 +8,11 @@ import secrets
 import threading
 import time
 import uuid
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from kernelwire.errors import (
     Error,
@@ -22,11 +24,13 @@ from kernelwire.errors import (
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.limits import Limits, check_name
-from kernelwire_server.sessions.locks import Batcher
+from kernelwire_server.sessions.locks import Batcher, holding
+from kernelwire_server.sessions.receipts import Receipts
 from kernelwire_server.sessions.records import Named, Readers, SessionSpec
-from kernelwire_server.sessions.session import Session, missing_session
+from kernelwire_server.sessions.session import Commons, Session, missing_session
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.sessions.transaction import Call, transact
+from kernelwire_server.sessions.unloader import Unloader
 
 _log = logging.getLogger(__name__)
 
@@ -39,22 +43,26 @@ class SessionKey(NamedTuple):
 
 class Sessions:
     def __init__(self, devices: Devices, limits: Limits, store: Store | None) -> None:
-        self.evictions = Counter({"expired_session": 0, "unloaded_tensor": 0})
-        self._devices = devices
         self._limits = limits
-        self._store = store
+        receipts = Receipts(devices.cpu, store, limits.request_id_seconds)
+        self._commons = Commons(devices, limits, store, receipts, Unloader())
         self._lock = threading.Lock()
         self._sessions: dict[tuple[str, str], Session] = {}
         self._durable_writers: dict[Session, Batcher[Call]] = {}
-        # Held across the disk write of a create or delete, which `_lock` must not wait for.
-        self._lifecycle = threading.RLock()
+        self._turns: WeakValueDictionary[tuple[str, str], threading.Lock] = WeakValueDictionary()
+        self._being_created = self._expired = 0
         self._answered: OrderedDict[tuple[str, ...], tuple[float, SessionSpec]] = OrderedDict()
         if store:
-            for spec, tensors, receipts in store.contents():
+            for spec, tensors, answers in store.contents():
                 session = self._add(spec)
                 session.tensors = {t.name: Named(t, None, Readers(), None) for t in tensors}
-                session.receipts.update(receipts)
-            devices.cpu.reclaimers.append(self._evict_one)
+                receipts.add(spec, answers)
+            devices.cpu.unload = self._commons.unloader.free
+
+    @property
+    def evictions(self) -> dict[str, int]:
+        unloaded = self._commons.unloader.unloaded
+        return {"expired_session": self._expired, "unloaded_tensor": unloaded}
 
     def __len__(self) -> int:
         return len(self._sessions)
@@ -72,32 +80,31 @@ class Sessions:
         durable: bool | None,
         generated: bool,
         request_id: str,
+        cancel: Cancel,
     ) -> SessionSpec:
         """Create the session, or join it."""
         if ttl is not None and not 0 < ttl < math.inf:
             raise InvalidArgument(f"ttl is {ttl}; it must be a positive number of seconds")
-        if durable and self._store is None:
+        if durable and self._commons.store is None:
             raise FailedPrecondition("durable sessions need a server started with --state-dir")
         session_id = key.id or _generate_id(request_id if durable else "")
         check_name("id", session_id)
-        with self._lifecycle:
+        # Repeats of a request that gets a random id must wait for each other too.
+        turn = session_id if key.id or durable else request_id or session_id
+        with self._turn(key.owner, turn, cancel):
             if earlier := self._answered.get(("create", key.owner, key.id, request_id)):
                 return earlier[1]
             if existing := self._sessions.get((key.owner, session_id)):
-                self._expire_if_idle(existing)
+                self._expire_if_idle(existing, cancel)
                 if not existing.closed:
                     return self.join(key._replace(id=session_id), ttl, durable)
-            if len(self._sessions) >= self._limits.sessions:
-                raise ResourceExhausted(
-                    f"the server has its limit of {self._limits.sessions} sessions; "
-                    "delete some, or give them a ttl"
-                )
             if ttl is None and not durable and (generated or not key.id):
                 ttl = self._limits.idle_session_seconds
             spec = SessionSpec(key.owner, session_id, secrets.randbits(63) | 1, ttl, bool(durable))
-            if durable and self._store:
-                self._store.create(spec)
-            self._add(spec)
+            with self._place():
+                if durable and self._commons.store:
+                    self._commons.store.create(spec, cancel)
+                self._add(spec)
             self._remember("create", key, request_id, spec)
             return spec
 
@@ -115,9 +122,13 @@ class Sessions:
     def delete(self, key: SessionKey, request_id: str, cancel: Cancel) -> None:
         if ("delete", key.owner, key.id, request_id) in self._answered:
             return
-        with self.using(key) as session, session.lock.writing(cancel), self._lifecycle:
+        with (
+            self.using(key) as session,
+            session.lock.writing(cancel),
+            self._turn(key.owner, key.id, cancel),
+        ):
             session.check_open()
-            self._remove(session)
+            self._remove(session, cancel)
             self._remember("delete", key, request_id, session.spec)
 
     def find(self, key: SessionKey) -> Session:
@@ -155,28 +166,54 @@ class Sessions:
             transact(session, [call])
 
     def sweep(self) -> None:
-        """Free what has expired."""
+        """Free what has expired, as far as that takes no disk."""
         now = time.monotonic()
+        self._commons.receipts.sweep(now)
+        for session in list(self._sessions.values()):
+            session.results.sweep(now)
+        self.expire(durable=False)
         with self._lock:
-            sessions = list(self._sessions.values())
-        for session in sessions:
-            session.sweep(now)
-            if session.expired(now):
-                try:
-                    self._expire_if_idle(session)
-                except Error:
-                    _log.exception("could not remove an expired session")
-        with self._lifecycle:
             oldest = now - self._limits.request_id_seconds
             while self._answered and next(iter(self._answered.values()))[0] < oldest:
                 self._answered.popitem(last=False)
+
+    def expire(self, durable: bool) -> None:
+        now = time.monotonic()
+        for session in list(self._sessions.values()):
+            if session.spec.durable == durable and session.expired(now):
+                try:
+                    with self._turn(session.spec.owner, session.spec.id, Cancel()):
+                        self._expire_if_idle(session, Cancel())
+                except Error:
+                    _log.exception("could not remove an expired session")
 
     def close(self) -> None:
         for session in self._sessions.values():
             session.close()
 
+    def _turn(self, owner: str, session_id: str, cancel: Cancel) -> AbstractContextManager[None]:
+        """Held while a session is created or removed, which may wait for the disk."""
+        with self._lock:
+            return holding(self._turns.setdefault((owner, session_id), threading.Lock()), cancel)
+
+    @contextlib.contextmanager
+    def _place(self) -> Iterator[None]:
+        """Counts a session against the limit while it is being stored."""
+        with self._lock:
+            if len(self._sessions) + self._being_created >= self._limits.sessions:
+                raise ResourceExhausted(
+                    f"the server has its limit of {self._limits.sessions} sessions; "
+                    "delete some, or give them a ttl"
+                )
+            self._being_created += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._being_created -= 1
+
     def _add(self, spec: SessionSpec) -> Session:
-        session = Session(spec, self._devices, self._limits, self._store if spec.durable else None)
+        session = Session(spec, self._commons)
         if spec.durable:
             run = functools.partial(transact, session)
             self._durable_writers[session] = Batcher(run, session.lock.writing)
@@ -184,34 +221,27 @@ class Sessions:
             self._sessions[spec.owner, spec.id] = session
         return session
 
-    def _remove(self, session: Session) -> None:
+    def _remove(self, session: Session, cancel: Cancel) -> None:
         if session.store:
-            session.store.delete(session.spec)
+            session.store.delete(session.spec, cancel)
         with self._lock:
             del self._sessions[session.spec.owner, session.spec.id]
         session.close()
         self._durable_writers.pop(session, None)
 
-    def _expire_if_idle(self, session: Session) -> None:
-        with self._lifecycle:
-            with self._lock:  # No call can begin on a session that `find` has seen expired.
-                expired = not session.closed and session.expired(time.monotonic())
-            if expired:
-                self._remove(session)
-                self.evictions["expired_session"] += 1
+    def _expire_if_idle(self, session: Session, cancel: Cancel) -> None:
+        with self._lock:  # No call can begin on a session that `find` has seen expired.
+            expired = not session.closed and session.expired(time.monotonic())
+        if expired:
+            self._remove(session, cancel)
+            self._expired += 1
 
     def _remember(self, action: str, key: SessionKey, request_id: str, spec: SessionSpec) -> None:
         if request_id:
-            self._answered[action, key.owner, key.id, request_id] = (time.monotonic(), spec)
-            if len(self._answered) > self._limits.names_per_session:
-                self._answered.popitem(last=False)
-
-    def _evict_one(self) -> bool:
-        with self._lock:
-            durable = [session for session in self._sessions.values() if session.store]
-        if evicted := any(s.evict_one() for s in sorted(durable, key=lambda s: s.last_used)):
-            self.evictions["unloaded_tensor"] += 1
-        return evicted
+            with self._lock:
+                self._answered[action, key.owner, key.id, request_id] = (time.monotonic(), spec)
+                if len(self._answered) > self._limits.names_per_session:
+                    self._answered.popitem(last=False)
 
 
 def _generate_id(seed: str) -> str:

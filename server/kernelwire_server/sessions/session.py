@@ -2,39 +2,50 @@
 
 import threading
 import time
-from collections import OrderedDict
+from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from kernelwire.errors import NotFound, ResourceExhausted, show_name
+from kernelwire_server._native import Cancel
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.limits import Limits
-from kernelwire_server.sessions.locks import ReadWriteLock
-from kernelwire_server.sessions.records import Named, Readers, Receipt, SessionSpec, TensorSpec
+from kernelwire_server.sessions.locks import ReadWriteLock, holding
+from kernelwire_server.sessions.receipts import Receipts
+from kernelwire_server.sessions.records import Named, SessionSpec, TensorSpec
 from kernelwire_server.sessions.results import Results
 from kernelwire_server.sessions.store import Store
+from kernelwire_server.sessions.unloader import Unloader
+
+
+class Commons(NamedTuple):
+    """What the sessions of a server share."""
+
+    devices: Devices
+    limits: Limits
+    store: Store | None
+    receipts: Receipts
+    unloader: Unloader
 
 
 class Session:
-    def __init__(
-        self, spec: SessionSpec, devices: Devices, limits: Limits, store: Store | None
-    ) -> None:
+    def __init__(self, spec: SessionSpec, commons: Commons) -> None:
         self.spec = spec
-        self.devices = devices
-        self.store = store
-        """Set if the session is durable."""
+        self.devices = commons.devices
+        self.receipts = commons.receipts
+        self.store = commons.store if spec.durable else None
         self.lock = ReadWriteLock()
         """Programs hold it from their checks to their commit."""
         self.tensors: dict[str, Named] = {}
         self.results = Results(spec.id)
-        self.receipts: OrderedDict[str, Receipt] = OrderedDict()
-        self.uncommitted: set[str] = set()
-        """Names whose latest version is not on disk yet, and so can't be evicted."""
-        self.table_lock = threading.RLock()
-        """Guards changes to `tensors` and `receipts`, which eviction and expiry make too."""
         self.closed = False
         self.calls = 0
         self.last_used = time.monotonic()
-        self._limits = limits
+        self._limits = commons.limits
+        self._unloader = commons.unloader
+        self._table_lock = threading.RLock()
+        """Guards changes to `tensors`, which unloading makes too."""
+        self._users: Counter[str] = Counter()
         self._loading = threading.Lock()
 
     def check_open(self) -> None:
@@ -53,65 +64,61 @@ class Session:
                 "results; drop some, or keep rows in an accumulator"
             )
 
-    def describe(self, name: str | None) -> list[TensorSpec]:
-        if name is None:
-            with self.table_lock:
-                return [named.spec for _, named in sorted(self.tensors.items())]
-        return [(self.tensors.get(name) or self.results.get(name)).spec]
+    def describe(self, name: str) -> TensorSpec:
+        return (self.tensors.get(name) or self.results.get(name)).spec
+
+    def listing(self) -> list[TensorSpec]:
+        with self._table_lock:
+            return [named.spec for _, named in sorted(self.tensors.items())]
 
     def assign(self, name: str, named: Named | None) -> None:
-        with self.table_lock:
+        with self._table_lock:
             if named:
                 self.tensors[name] = named
             else:
                 self.tensors.pop(name, None)
+            if self.store:
+                in_memory = named and named.storage is not None and named.spec.device == "cpu"
+                self._unloader.note(self, name, named.spec.nbytes if named and in_memory else 0)
 
-    def loaded(self, name: str) -> Named:
-        """The named tensor, read from the store if it isn't in memory."""
-        named = self.tensors[name]
-        if named.storage is not None or self.store is None:
-            return named
-        with self._loading:
+    def borrow(self, name: str) -> None:
+        """Count it as just used, and keep it from being unloaded until it is given back."""
+        if self.store:
+            with self._table_lock:
+                self._users[name] += 1
+                self.assign(name, self.tensors.get(name))
+
+    def give_back(self, names: Iterable[str]) -> None:
+        if self.store:
+            with self._table_lock:
+                self._users -= Counter(names)
+
+    def load(self, name: str, cancel: Cancel) -> object:
+        """A borrowed tensor's storage, read from the store if it isn't in memory."""
+        with holding(self._loading, cancel):
             named = self.tensors[name]
-            if named.storage is None:
-                storage = self.store.load(self.spec, named.spec, self.devices)
-                named = named._replace(storage=storage, readers=Readers())
-                self.assign(name, named)
-            return named
+            if named.storage is None and self.store:
+                storage = self.store.load(self.spec, named.spec, self.devices, cancel)
+                self.assign(name, named := named._replace(storage=storage))
+            return named.storage
 
-    def evict_one(self) -> bool:
-        """Leave one of a durable session's CPU tensors on disk only."""
-        with self.table_lock:
-            for name, named in self.tensors.items():
-                in_memory = named.storage is not None and named.spec.device == "cpu"
-                if in_memory and name not in self.uncommitted:
-                    self.tensors[name] = named._replace(storage=None)
-                    return True
-        return False
+    def can_unload(self, name: str) -> bool:
+        named = self.tensors.get(name)
+        in_memory = named is not None and named.storage is not None and not named.readers
+        return in_memory and name not in self._users
 
-    def forget(self, request_ids: Iterable[str]) -> None:
-        with self.table_lock:
-            for request_id in request_ids:
-                if self.receipts.pop(request_id, None) and self.store:
-                    self.store.forget_later(self.spec, request_id)
-
-    def sweep(self, now: float) -> None:
-        self.results.sweep(now)
-        if not self.receipts:
-            return
-        with self.table_lock:
-            while self.receipts:
-                request_id, oldest = next(iter(self.receipts.items()))
-                if now - oldest.written_at <= self._limits.request_id_seconds:
-                    break
-                self.forget([request_id])
+    def unload(self, name: str) -> bool:
+        with self._table_lock:
+            if unloads := self.can_unload(name):
+                self.assign(name, self.tensors[name]._replace(storage=None))
+            return unloads
 
     def close(self) -> None:
         """Free the memory. Call it with `lock` held for writing, or with no call in progress."""
         self.closed = True
-        with self.table_lock:
-            self.tensors.clear()
-            self.receipts.clear()
+        for name in list(self.tensors):
+            self.assign(name, None)
+        self.receipts.close(self.spec)
         self.results.close()
 
 

@@ -13,7 +13,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,9 +22,10 @@ from kernelwire.errors import DataLoss, Error, ResourceExhausted
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import array_of
+from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import contiguous
-from kernelwire_server.sessions.database import FILE_NAME, lock_folder, open_database
-from kernelwire_server.sessions.locks import Batcher
+from kernelwire_server.sessions.database import FILE_NAME, check_sqlite, lock_folder, open_database
+from kernelwire_server.sessions.locks import Batcher, holding
 from kernelwire_server.sessions.records import (
     Named,
     Receipt,
@@ -33,11 +34,17 @@ from kernelwire_server.sessions.records import (
     TensorSpec,
 )
 
+T = TypeVar("T")
+
 # Part of the format. A write replaces whole pages; bytes that no page covers are zeros.
 PAGE_BYTES = 16 << 10
 _PAGES_PER_READ = 256
 _ROWS_PER_STATEMENT = 16
 _GROWTH_BYTES = 256 << 10
+_MOST_IDLE_READERS = 2
+
+
+_ReceiptKey = tuple[int, str]
 
 
 class Commit(NamedTuple):
@@ -52,6 +59,7 @@ class Store:
     """Each method that writes returns once the change is on disk, or raises having made none."""
 
     def __init__(self, folder: Path) -> None:
+        check_sqlite()
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(os.close, lock_folder(folder))
             self._database = cleanup.enter_context(contextlib.closing(open_database(folder)))
@@ -61,39 +69,46 @@ class Store:
             cleanup.callback(self._database.close)
             self._cleanup = cleanup.pop_all()
         [(self._database_page_bytes,)] = self._database.execute("PRAGMA page_size")
+        self._path = folder / FILE_NAME
         self._lock = threading.Lock()
+        """SQLite takes one writer at a time. Readers have connections of their own."""
+        self._idle_readers: collections.deque[sqlite3.Connection] = collections.deque()
         self._batcher = Batcher(self._commit_together)
-        self._forgotten: collections.deque[tuple[int, str]] = collections.deque()
+        self._forgotten: collections.deque[_ReceiptKey] = collections.deque()
+        self._replyless: collections.deque[_ReceiptKey] = collections.deque()
 
     def close(self) -> None:
         with self._lock:
+            while self._idle_readers:
+                self._idle_readers.pop().close()
             self._cleanup.close()
 
-    def contents(self) -> Iterator[tuple[SessionSpec, list[TensorSpec], dict[str, Receipt]]]:
+    def contents(
+        self,
+    ) -> Iterator[tuple[SessionSpec, list[TensorSpec], Iterator[tuple[str, Receipt]]]]:
         """Every session, without its elements. Receipts start their time again."""
-        query = self._database.execute
-        for key, owner, name, ttl in query("SELECT incarnation, owner, id, ttl FROM sessions"):
-            tensors = query("SELECT spec FROM tensors WHERE session = ?", (key,))
-            receipts = query(
-                "SELECT request_id, fingerprint, outputs FROM receipts WHERE session = ?", (key,)
+        for key, owner, name, ttl in self._database.execute(
+            "SELECT incarnation, owner, id, ttl FROM sessions"
+        ):
+            specs = self._rows("spec FROM tensors", key, lambda spec: _spec_from(json.loads(spec)))
+            receipts = self._rows(
+                "request_id, fingerprint, outputs FROM receipts",
+                key,
+                lambda request_id, *columns: (request_id, _receipt_from(*columns)),
             )
-            try:
-                specs = [_spec_from(json.loads(spec)) for (spec,) in tensors]
-                answers = {request: _receipt_from(*columns) for request, *columns in receipts}
-            except (ValueError, KeyError, TypeError, sqlite3.Error) as error:
-                raise DataLoss(f"the state folder's store is damaged ({error!r})") from None
-            yield SessionSpec(owner, name, key, ttl, durable=True), specs, answers
+            yield SessionSpec(owner, name, key, ttl, durable=True), list(specs), receipts
 
-    def create(self, session: SessionSpec) -> None:
+    def create(self, session: SessionSpec, cancel: Cancel) -> None:
         row = (session.incarnation, session.owner, session.id, session.ttl)
         self._transact(
-            lambda: self._database.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row)
+            lambda: self._database.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row), cancel
         )
 
-    def delete(self, session: SessionSpec) -> None:
+    def delete(self, session: SessionSpec, cancel: Cancel) -> None:
         key = (session.incarnation,)
         self._transact(
-            lambda: self._database.execute("DELETE FROM sessions WHERE incarnation = ?", key)
+            lambda: self._database.execute("DELETE FROM sessions WHERE incarnation = ?", key),
+            cancel,
         )
 
     def commit(self, commit: Commit) -> None:
@@ -103,19 +118,25 @@ class Store:
         """Remove a receipt with the next commit."""
         self._forgotten.append((session.incarnation, request_id))
 
-    def load(self, session: SessionSpec, spec: TensorSpec, devices: Devices) -> object:
+    def drop_reply_later(self, session: SessionSpec, request_id: str) -> None:
+        self._replyless.append((session.incarnation, request_id))
+
+    def load(
+        self, session: SessionSpec, spec: TensorSpec, devices: Devices, cancel: Cancel
+    ) -> object:
         """A tensor's storage, on its device."""
         cpu, device = devices.cpu, devices.get(spec.device)
         host = contiguous(cpu.allocate(spec.dtype, spec.shape), spec.dtype, spec.shape)
         memory = host.storage.array()
         memory.fill(0)
         try:
-            with self._lock:
-                for page, crc, data in self._database.execute(
+            with self._reading() as reader:
+                for page, crc, data in reader.execute(
                     "SELECT page, pages.crc, data FROM tensors JOIN pages ON tensor = key "
                     "WHERE session = ? AND name = ?",
                     (session.incarnation, spec.name),
                 ):
+                    raise_if_stopped(cancel)
                     if zlib.crc32(data) != crc:
                         raise ValueError("a checksum doesn't match")
                     memory[page * PAGE_BYTES :][: len(data)] = np.frombuffer(data, np.uint8)
@@ -127,16 +148,39 @@ class Store:
         device.upload(host, placed, Cancel())
         return placed.storage
 
-    def _commit_together(self, commits: list[Commit]) -> None:
-        forgotten = [self._forgotten.popleft() for _ in range(len(self._forgotten))]
+    def _rows(self, columns: str, session: int, convert: Callable[..., T]) -> Iterator[T]:
         try:
-            self._transact(lambda: _write(self._database, commits, forgotten))
+            rows = self._database.execute(f"SELECT {columns} WHERE session = ?", (session,))
+            yield from itertools.starmap(convert, rows)
+        except (ValueError, KeyError, TypeError, sqlite3.Error) as error:
+            raise DataLoss(f"the state folder's store is damaged ({error!r})") from None
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[sqlite3.Cursor]:
+        try:
+            reader = self._idle_readers.pop()
+        except IndexError:
+            reader = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        try:
+            with contextlib.closing(reader.cursor()) as cursor:
+                yield cursor
+        finally:
+            if len(self._idle_readers) < _MOST_IDLE_READERS:
+                self._idle_readers.append(reader)
+            else:
+                reader.close()
+
+    def _commit_together(self, commits: list[Commit]) -> None:
+        forgotten, replyless = _taken(self._forgotten), _taken(self._replyless)
+        try:
+            self._transact(lambda: _write(self._database, commits, forgotten, replyless), Cancel())
         except Error:
             self._forgotten.extend(forgotten)
+            self._replyless.extend(replyless)
             raise
 
-    def _transact(self, write: Callable[[], object]) -> None:
-        with self._lock:
+    def _transact(self, write: Callable[[], object], cancel: Cancel) -> None:
+        with holding(self._lock, cancel):
             for _ in range(2):  # The first failure may be for space that the log was holding.
                 try:
                     with self._database:
@@ -172,11 +216,20 @@ class Store:
                 raise
 
 
+def _taken(queue: collections.deque[T]) -> list[T]:
+    return [queue.popleft() for _ in range(len(queue))]
+
+
 def _write(
-    database: sqlite3.Connection, commits: list[Commit], forgotten: list[tuple[int, str]]
+    database: sqlite3.Connection,
+    commits: list[Commit],
+    forgotten: list[_ReceiptKey],
+    replyless: list[_ReceiptKey],
 ) -> None:
     key = "(session = ? AND request_id = ?)"
     _execute_for(database, "DELETE FROM receipts WHERE", key, " OR ", forgotten)
+    no_reply = "UPDATE receipts SET crc = {}, outputs = '{}' WHERE".format(*_checksummed(None))
+    _execute_for(database, no_reply, key, " OR ", replyless)
     pages = (page for commit in commits for page in _write_tensors(database, commit))
     _execute_for(database, "REPLACE INTO pages VALUES", "(?, ?, ?, ?)", ", ", pages)
     receipts = (
@@ -262,4 +315,4 @@ def _receipt_to(receipt: Receipt) -> tuple[int, int, str]:
 def _receipt_from(fingerprint: int, stored: str) -> Receipt:
     outputs = json.loads(stored)
     outputs = outputs and [(_spec_from(spec), base64.b64decode(data)) for spec, data in outputs]
-    return Receipt(fingerprint, outputs, time.monotonic(), None)
+    return Receipt(fingerprint, outputs, time.monotonic())

@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernelwire.errors import DataLoss, FailedPrecondition, InvalidArgument, show_bytes, show_name
+from kernelwire.errors import (
+    DataLoss,
+    FailedPrecondition,
+    InvalidArgument,
+    ResourceExhausted,
+    show_bytes,
+    show_name,
+)
 from kernelwire.wire import writes
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import array_of
@@ -15,10 +22,11 @@ from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.operators.plan import Plan
-from kernelwire_server.programs.executor import execute
+from kernelwire_server.programs.executor import execute, make_room
 from kernelwire_server.programs.outputs import Destination, anywhere, for_caller, for_session
 from kernelwire_server.programs.program import Operand, Program
 from kernelwire_server.sessions.drafts import Drafts, UndoLog
+from kernelwire_server.sessions.receipts import REPLY_BYTES, reply_bytes
 from kernelwire_server.sessions.records import (
     ENTRY_BYTES,
     Named,
@@ -30,8 +38,6 @@ from kernelwire_server.sessions.records import (
 )
 from kernelwire_server.sessions.session import Session
 from kernelwire_server.sessions.store import Commit
-
-_REMEMBERED_BYTES = 1 << 20
 
 
 @dataclass(slots=True)
@@ -54,6 +60,14 @@ class Call:
     def writes(self) -> bool:
         return any(writes(step.operator, step.arguments) for step in self.program.steps)
 
+    @property
+    def remembered(self) -> bool:
+        return bool(self.request_id) and self.writes
+
+    @property
+    def only_drops(self) -> bool:
+        return all(step.operator == "drop" for step in self.program.steps)
+
 
 def transact(session: Session, calls: list[Call]) -> None:
     """Run the calls in order and commit them together. The caller holds the session's lock."""
@@ -67,35 +81,56 @@ def transact(session: Session, calls: list[Call]) -> None:
         transaction.roll_back()
         raise
     finally:
-        session.uncommitted.difference_update(transaction.changes)
+        session.give_back(transaction.borrowed)
+
+
+def rehearse(session: Session, call: Call, input_bytes: int) -> None:
+    """Check a call whose inputs are still to come, and make room for it and them."""
+    session.check_open()
+    transaction = _Transaction(session)
+    try:
+        if transaction.earlier(call):
+            session.devices.cpu.make_room(input_bytes, call.cancel)
+        else:
+            plan, _, planned = transaction.lower(call)
+            make_room(plan, planned, call.cancel, input_bytes)
+    finally:
+        session.give_back(transaction.borrowed)
 
 
 class _Transaction:
     def __init__(self, session: Session) -> None:
-        self.changes: dict[str, TensorChange] = {}
+        self.borrowed: list[str] = []
+        self._changes: dict[str, TensorChange] = {}
         self._session = session
         self._cpu = session.devices.cpu
         self._receipts: dict[str, Receipt] = {}
         self._results: list[Result] = []
         self._undo: UndoLog = []
 
-    def run(self, call: Call) -> None:
-        session = self._session
-        remembered = bool(call.request_id) and call.writes
-        if remembered:
-            check_name("request_id", call.request_id)
-            earlier = self._receipts.get(call.request_id) or session.receipts.get(call.request_id)
-            if earlier:
-                return _replay(earlier, call)
+    def earlier(self, call: Call) -> Receipt | None:
+        """The receipt of a write that this one repeats."""
+        if not call.remembered:
+            return None
+        check_name("request_id", call.request_id)
+        session, request_id = self._session, call.request_id
+        return self._receipts.get(request_id) or session.receipts.get(session.spec, request_id)
 
-        plan = Plan(self._cpu)
-        drafts = Drafts(session, plan, self._undo)
+    def lower(self, call: Call) -> tuple[Plan, Drafts, list[View]]:
+        session, plan = self._session, Plan(self._cpu)
+        if call.remembered and not call.only_drops:
+            session.receipts.check_room(session.spec)
+        drafts = Drafts(session, plan, self._undo, self._borrow)
         planned = drafts.lower(call.program, call.inputs)
-        if call.keep:
-            self._check_keep(call, len(planned), drafts)
-            planned = [for_session(plan, view) for view in planned]
-        else:
-            planned = for_caller(plan, planned, call.destination)
+        if not call.keep:
+            return plan, drafts, for_caller(plan, planned, call.destination)
+        self._check_keep(call, len(planned), drafts)
+        return plan, drafts, [for_session(plan, view) for view in planned]
+
+    def run(self, call: Call) -> None:
+        if earlier := self.earlier(call):
+            return _replay(earlier, call)
+        plan, drafts, planned = self.lower(call)
         views = execute(plan, planned, call.cancel)
         raise_if_stopped(call.cancel)
 
@@ -108,20 +143,18 @@ class _Transaction:
             call.kept = [result.spec for result in results]
         else:
             call.outputs = [Output(v, drafts.pin(p)) for v, p in zip(views, planned, strict=True)]
-        if remembered:
+        if call.remembered:
             self._receipts[call.request_id] = self._receipt(call)
         for name, named, change in drafts.changes():
             self._publish(name, named, change)
 
     def commit(self) -> None:
         session = self._session
-        if session.store and (self.changes or self._receipts):
-            tensors = {name: session.tensors.get(name) for name in self.changes}
-            commit = Commit(session.spec, tensors, self.changes, self._receipts, session.devices)
+        if session.store and (self._changes or self._receipts):
+            tensors = {name: session.tensors.get(name) for name in self._changes}
+            commit = Commit(session.spec, tensors, self._changes, self._receipts, session.devices)
             session.store.commit(commit)
-        if self._receipts:
-            with session.table_lock:
-                session.receipts.update(self._receipts)
+        session.receipts.add(session.spec, self._receipts.items())
         for result in self._results:
             session.results.add(result)
 
@@ -130,17 +163,20 @@ class _Transaction:
             with contextlib.suppress(DataLoss):  # A lost device has nothing left to restore.
                 self._undo.pop()()
 
+    def _borrow(self, name: str) -> None:
+        self._session.borrow(name)
+        self.borrowed.append(name)
+
     def _publish(self, name: str, named: Named | None, change: TensorChange) -> None:
         session = self._session
-        if change.replaced or name not in self.changes:
-            self.changes[name] = change
+        if change.replaced or name not in self._changes:
+            self._changes[name] = change
         else:
-            self.changes[name].byte_ranges += change.byte_ranges
-        with session.table_lock:
-            session.uncommitted.add(name)
-            previous = session.tensors.get(name)
-            self._undo.append(lambda: session.assign(name, previous))
-            session.assign(name, named)
+            self._changes[name].byte_ranges += change.byte_ranges
+        self._borrow(name)  # Until the commit, the disk has only the old version.
+        previous = session.tensors.get(name)
+        self._undo.append(lambda: session.assign(name, previous))
+        session.assign(name, named)
 
     def _check_keep(self, call: Call, outputs: int, drafts: Drafts) -> None:
         if len(set(call.keep)) != len(call.keep) or len(call.keep) != outputs:
@@ -164,18 +200,22 @@ class _Transaction:
         return Result(spec, view, slot.device, drafts.pin(planned), holder, charge)
 
     def _receipt(self, call: Call) -> Receipt:
-        views = [output.view for output in call.outputs]
-        nbytes = sum(view.nbytes for view in views) + ENTRY_BYTES * (len(views) + len(call.kept))
-        outputs = None
-        if nbytes <= _REMEMBERED_BYTES:
-            outputs = [(spec, b"") for spec in call.kept] + [
-                (TensorSpec("", view.dtype, view.shape, "cpu"), array_of(view).tobytes())
-                for view in views
-            ]
         # Dropping must work when memory is full, and can't happen more often than names are made.
-        free = all(step.operator == "drop" for step in call.program.steps)
-        charge = None if free else self._cpu.reserve(nbytes if outputs else ENTRY_BYTES)
-        return Receipt(call.fingerprint, outputs, time.monotonic(), charge)
+        charge = None if call.only_drops else self._cpu.reserve(ENTRY_BYTES)
+        bare = Receipt(call.fingerprint, None, time.monotonic(), charge)
+        views = [output.view for output in call.outputs]
+        nbytes = reply_bytes([0] * len(call.kept) + [view.nbytes for view in views])
+        if nbytes > REPLY_BYTES:
+            return bare
+        try:
+            reply_charge = self._cpu.reserve(nbytes) if nbytes else None
+        except ResourceExhausted:
+            return bare
+        outputs = [(spec, b"") for spec in call.kept] + [
+            (TensorSpec("", view.dtype, view.shape, "cpu"), array_of(view).tobytes())
+            for view in views
+        ]
+        return bare._replace(outputs=outputs, reply_charge=reply_charge)
 
 
 def _replay(receipt: Receipt, call: Call) -> None:
@@ -185,7 +225,8 @@ def _replay(receipt: Receipt, call: Call) -> None:
     if receipt.outputs is None:
         raise FailedPrecondition(
             f"request_id {shown} was applied already, and its outputs were too large to remember "
-            f"(over {show_bytes(_REMEMBERED_BYTES)}); read what it wrote instead"
+            f"(over {show_bytes(REPLY_BYTES)}, or past the room for replies); "
+            "read what it wrote instead"
         )
     call.kept = [spec for spec, _ in receipt.outputs if spec.name]
     call.outputs = [

@@ -11,6 +11,7 @@ from typing import Any
 
 import grpc
 
+from kernelwire.channel import check_key_type
 from kernelwire.errors import InvalidArgument, Unauthenticated
 from kernelwire_server.config import Config
 
@@ -76,6 +77,7 @@ def server_credentials(config: Config) -> grpc.ServerCredentials | None:
             f"that matches the certificate ({error.reason or 'not PEM'})"
         ) from None
     pair = (Path(config.tls_key).read_bytes(), Path(config.tls_cert).read_bytes())
+    check_key_type("--tls-cert", pair[1])
     client_ca = Path(config.tls_client_ca).read_bytes() if config.tls_client_ca else None
     return grpc.ssl_server_credentials([pair], client_ca, require_client_auth=bool(client_ca))
 

@@ -21,9 +21,9 @@ class Address(NamedTuple):
     def parse(cls, flag: str, text: str) -> "Address":
         text = text.strip()
         if text.lower().startswith("unix:") and (path := text[len("unix:") :].removeprefix("//")):
-            return cls(path, None)
+            return cls(os.path.expanduser(path), None)
         host, _, port = text.rpartition(":")
-        if not (host and port.isdecimal() and int(port) < 65536):
+        if "/" in host or not (host and port.isdecimal() and int(port) < 65536):
             raise InvalidArgument(
                 f"{flag} is {show_name(text)}; give HOST:PORT, such as 127.0.0.1:50051, "
                 "or 0.0.0.0:50051 for every interface"

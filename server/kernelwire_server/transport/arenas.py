@@ -4,11 +4,10 @@ Every client has an arena of its own, and a segment never leaves its arena. A se
 only when the client has released it and no call uses it.
 """
 
-import fcntl
+import contextlib
 import io
 import itertools
 import mmap
-import os
 import threading
 import time
 from dataclasses import dataclass, field
@@ -18,26 +17,24 @@ import numpy as np
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
-from kernelwire.errors import InvalidArgument, ResourceExhausted, Unavailable
+from kernelwire.errors import InvalidArgument, Unavailable
+from kernelwire.mapping import map_segment
 from kernelwire.v1.tensor_pb2 import SharedRange
+from kernelwire_server._native import Reservation, sealed_memory
 from kernelwire_server.devices.cpu import Cpu
 
-# Each costs both sides a descriptor.
 _SEGMENTS_PER_CLIENT = 128
 _OFFER_SECONDS = 60
 
 
 class Segment:
-    def __init__(self, number: int, size: int, cpu: Cpu) -> None:
+    def __init__(self, number: int, size: int, charge: Reservation) -> None:
         self.number = number
         self.size = size
-        self._charge = cpu.reserve(size)
-        self.file = io.FileIO(os.memfd_create("kernelwire", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+        self._charge = charge
+        self.file = io.FileIO(sealed_memory(size))
         """Closed once the client has it."""
-        os.ftruncate(self.file.fileno(), size)
-        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-        fcntl.fcntl(self.file, fcntl.F_ADD_SEALS, seals)
-        self._mapping = mmap.mmap(self.file.fileno(), size)
+        self._mapping = map_segment(self.file.fileno(), size)
         self.memory: Array = np.frombuffer(self._mapping, np.uint8)
         self.calls = 0
         self.held = False
@@ -50,7 +47,8 @@ class Segment:
 
     def discard(self) -> None:
         """Free the pages, which the client's mapping would keep."""
-        self._mapping.madvise(mmap.MADV_REMOVE)
+        with contextlib.suppress(OSError):  # Some sandboxes can't. They go when the client unmaps.
+            self._mapping.madvise(mmap.MADV_REMOVE)
 
 
 @dataclass(eq=False)
@@ -70,7 +68,7 @@ class Arenas:
         self._arenas: dict[bytes, Arena] = {}
         self._numbers = itertools.count(1)
         self._total = 0
-        cpu.reclaimers.append(lambda: self.sweep(0))
+        cpu.drop_caches = lambda: self.sweep(0)
 
     def memory_use(self) -> tuple[int, int]:
         """The CPU's bytes in use and pooled, with free segments counted as pooled."""
@@ -110,9 +108,11 @@ class Arenas:
             self._discard_free(arena, time.monotonic())
             if not self._has_room(arena, size):
                 return None
+        if (charge := self._cpu.reserve_if_free(size)) is None:
+            return None
         try:
-            segment = Segment(next(self._numbers), size, self._cpu)
-        except (ResourceExhausted, OSError):
+            segment = Segment(next(self._numbers), size, charge)
+        except OSError:
             return None
         arena.segments[segment.number] = segment
         self._total += size

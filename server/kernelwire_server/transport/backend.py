@@ -14,11 +14,11 @@ from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.limits import Limits
 from kernelwire_server.programs.outputs import Destination
 from kernelwire_server.programs.program import Operand, Program
-from kernelwire_server.programs.stateless import run_stateless
+from kernelwire_server.programs.stateless import rehearse_stateless, run_stateless
 from kernelwire_server.sessions.records import Output
 from kernelwire_server.sessions.registry import Sessions
 from kernelwire_server.sessions.session import Session
-from kernelwire_server.sessions.transaction import Call
+from kernelwire_server.sessions.transaction import Call, rehearse
 from kernelwire_server.transport.arenas import Arenas
 from kernelwire_server.transport.decoder import Decoder
 from kernelwire_server.transport.gateway import Rpc
@@ -54,13 +54,22 @@ class Backend:
             )
             call.outputs = [Output(view) for view in views]
 
+    def rehearse(self, session: Session | None, call: Call, input_bytes: int) -> None:
+        if session:
+            with session.lock.reading(call.cancel):
+                rehearse(session, call, input_bytes)
+        else:
+            rehearse_stateless(
+                self.devices.cpu, call.program, call.inputs, call.cancel, input_bytes
+            )
+
 
 def tidy(session: Session | None, request: RunRequest) -> None:
     """Free what the caller is done with, before the call needs the memory."""
     if session and request.release:
         session.results.release(request.release)
     if session and request.settled:
-        session.forget(request.settled)
+        session.receipts.forget(session.spec, request.settled)
 
 
 def call_of(

@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelwire import wire
 from kernelwire.dtypes import (
+    ALL,
     BOOL,
     FLOAT32,
     FLOAT64,
@@ -25,6 +26,7 @@ from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.operators.checks import check_rank, check_size
 from kernelwire_server.operators.promotion import check_holds
+from kernelwire_server.programs.program import Inline
 from kernelwire_server.sessions.records import TensorSpec
 
 READABLE = {"floats": FLOAT64, "ints": INT64, "uints": UINT64, "bools": BOOL}
@@ -34,13 +36,15 @@ READABLE = {"floats": FLOAT64, "ints": INT64, "uints": UINT64, "bools": BOOL}
 _READABLE_PIECE = 1 << 16
 _VARINT_BYTES = 10
 
+_DTYPES = {wire.dtype_number(dtype): dtype for dtype in ALL}
+
 
 def decode_dtype(argument: str, number: int) -> DType:
-    if number not in wire.DTYPES:
+    if number not in _DTYPES:
         problem = f"is {number}, which is unknown" if number else "is required"
-        names = ", ".join(dtype.name.upper() for dtype in wire.DTYPES.values())
+        names = ", ".join(dtype.name.upper() for dtype in ALL)
         raise InvalidArgument(f"{argument} {problem}; use one of {names}")
-    return wire.DTYPES[number]
+    return _DTYPES[number]
 
 
 def decode_layout(argument: str, tensor: Tensor) -> tuple[DType, Shape, int]:
@@ -87,6 +91,13 @@ def decode_readable(argument: str, tensor: Tensor, field: str) -> View:
         return contiguous(values.astype(dtype, copy=False), dtype, shape)
 
 
+def inline(argument: str, tensor: Tensor, view: View, owned: bool = False) -> Inline:
+    """The operand that `tensor` makes of its elements, once they are in `view`."""
+    if not (tensor.weak and tensor.counts_as):
+        return Inline(view, tensor.weak, owned)
+    return Inline(view, True, owned, decode_dtype(f"{argument}'s counts_as", tensor.counts_as))
+
+
 def encoded_size(view: View, raw: bool) -> int:
     """An upper bound."""
     if raw or view.dtype == BOOL:
@@ -99,7 +110,7 @@ def encoded_size(view: View, raw: bool) -> int:
 
 
 def encode_layout(view: View, tensor: Tensor) -> None:
-    tensor.dtype = wire.DTYPE_NUMBERS[view.dtype]
+    tensor.dtype = wire.dtype_number(view.dtype)
     tensor.shape.extend(view.shape)
 
 
@@ -123,7 +134,7 @@ def encode(view: View, tensor: Tensor, raw: bool) -> None:
 def encode_spec(spec: TensorSpec) -> TensorInfo:
     return TensorInfo(
         name=spec.name,
-        dtype=wire.DTYPE_NUMBERS[spec.dtype],
+        dtype=wire.dtype_number(spec.dtype),
         shape=spec.shape,
         device=spec.device,
         storage="texture" if spec.texture else "buffer",

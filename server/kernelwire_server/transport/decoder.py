@@ -14,7 +14,6 @@ from kernelwire.v1 import operators_pb2, program_pb2
 from kernelwire.v1.tensor_pb2 import Ref, Tensor
 from kernelwire_server.limits import PROGRAM_STEPS, check_name
 from kernelwire_server.programs.program import (
-    Inline,
     Operand,
     Program,
     Resident,
@@ -27,7 +26,7 @@ from kernelwire_server.transport import codec
 
 # These belong to the call, not to its operator.
 _ENVELOPE = ("session", "incarnation", "request_id", "raw")
-_LAYOUT = ("dtype", "shape", "weak")
+_LAYOUT = ("dtype", "shape", "weak", "counts_as")
 
 
 class Decoder:
@@ -81,13 +80,14 @@ class Decoder:
                 return self._resident(argument, tensor.ref)
             case "data":
                 self.saw_raw = True
-                return Inline(codec.decode_raw(argument, tensor), tensor.weak)
+                return codec.inline(argument, tensor, codec.decode_raw(argument, tensor))
             case "chunked" | "shared" as field:
                 raise InvalidArgument(
                     f"{argument} is {field}, as only the inputs of Exchange can be"
                 )
             case field:
-                return Inline(codec.decode_readable(argument, tensor, field), tensor.weak)
+                view = codec.decode_readable(argument, tensor, field)
+                return codec.inline(argument, tensor, view)
 
     def operands(self, argument: str, tensors: Sequence[Tensor]) -> list[Operand]:
         if len(tensors) > PROGRAM_STEPS:

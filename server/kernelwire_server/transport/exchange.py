@@ -17,8 +17,10 @@ from kernelwire_server._native import Buffer
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import View, contiguous
-from kernelwire_server.programs.program import Inline, Operand, inputs_mismatch
+from kernelwire_server.programs.outputs import anywhere
+from kernelwire_server.programs.program import Inline, Operand, Program, inputs_mismatch
 from kernelwire_server.sessions.records import Output
+from kernelwire_server.sessions.session import Session
 from kernelwire_server.sessions.transaction import Call
 from kernelwire_server.transport import codec
 from kernelwire_server.transport.arenas import Loan, Segment
@@ -26,6 +28,9 @@ from kernelwire_server.transport.backend import Backend, call_of, tidy
 from kernelwire_server.transport.decoder import Decoder, content_field
 from kernelwire_server.transport.gateway import Gateway, Rpc
 from kernelwire_server.transport.upload import Upload
+
+_NOT_YET = np.empty(0, np.uint8)
+"""The storage of an input whose chunks are still to come."""
 
 
 def exchange(
@@ -79,6 +84,8 @@ class _Exchange:
 
         with backend.session_of(rpc, decoder) as session:
             tidy(session, request)
+            if None in present:
+                self._make_room(session, request, program, present)
             awaited: dict[str, Buffer] = {}
             inputs = [
                 operand or self._reserve(position, tensors[position], awaited)
@@ -125,13 +132,34 @@ class _Exchange:
         memory = self._loan.read(argument, tensor.shared)
         codec.check_byte_count(argument, dtype, shape, memory.size)
         self._rpc.received += memory.size
-        return Inline(contiguous(memory, dtype, shape), tensor.weak)
+        return codec.inline(argument, tensor, contiguous(memory, dtype, shape))
+
+    def _make_room(
+        self,
+        session: Session | None,
+        request: RunRequest,
+        program: Program,
+        present: Sequence[Operand | None],
+    ) -> None:
+        """If the inputs would displace durable tensors, first see that the whole call can run."""
+        inputs, nbytes = [], 0
+        for position, operand in enumerate(present):
+            if operand is None:
+                argument, tensor = f"inputs[{position}]", request.inputs[position]
+                dtype, shape, size = codec.decode_layout(argument, tensor)
+                stand_in = contiguous(_NOT_YET, dtype, shape)
+                operand = codec.inline(argument, tensor, stand_in, owned=True)
+                nbytes += size
+            inputs.append(operand)
+        if nbytes > self._backend.devices.cpu.room:
+            call = call_of(self._rpc, request, program, inputs, anywhere)
+            self._backend.rehearse(session, call, nbytes)
 
     def _reserve(self, position: int, tensor: Tensor, awaited: dict[str, Buffer]) -> Inline:
         argument = f"inputs[{position}]"
         dtype, shape, _ = codec.decode_layout(argument, tensor)
         awaited[argument] = buffer = self._backend.devices.cpu.allocate(dtype, shape)
-        return Inline(contiguous(buffer, dtype, shape), tensor.weak, owned=True)
+        return codec.inline(argument, tensor, contiguous(buffer, dtype, shape), owned=True)
 
     def _destination(self, outputs: Sequence[View]) -> list[Any]:
         sizes = [view.nbytes for view in outputs]

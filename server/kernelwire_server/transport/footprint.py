@@ -8,6 +8,8 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from kernelwire.errors import ResourceExhausted
+from kernelwire_server._native import BufferPool, OverBudget, Reservation
+from kernelwire_server.devices.cpu import Cpu
 
 # Each level is read in Python, so the count bounds the time too. The largest program has fewer.
 MOST_FIELDS = 250_000
@@ -19,8 +21,29 @@ PER_NUMBER = 36
 _SHORT_BYTES = 128
 _PER_SHORT_BYTE = 72
 
+# Enough to release as many of the SDK's results as a session can hold.
+_ALLOWANCE_BYTES = 64 << 20
+
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _UNPACKED = (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES)
+
+
+class MessageBudget:
+    """Charges messages to the memory limit or, if that is full, to an allowance beside it.
+
+    So a full server still reads the call that would free memory, and unloads nothing for one that
+    it hasn't read.
+    """
+
+    def __init__(self, cpu: Cpu) -> None:
+        self._cpu = cpu
+        self._allowance = BufferPool(min(cpu.memory_limit, _ALLOWANCE_BYTES))
+
+    def reserve(self, nbytes: int) -> Reservation:
+        try:
+            return self._cpu.reserve_if_free(nbytes) or self._allowance.reserve(nbytes)
+        except OverBudget:
+            return self._cpu.reserve(nbytes)
 
 
 def expansion(message_type: type[Message], message: bytes) -> int:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 import traceback
@@ -26,6 +27,7 @@ from kernelwire_server.limits import Limits, check_name
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport import footprint
 from kernelwire_server.transport.access import Access
+from kernelwire_server.transport.footprint import MessageBudget
 from kernelwire_server.transport.metrics import Metrics
 
 M = TypeVar("M", bound=Message)
@@ -49,7 +51,7 @@ class Rpc:
     """One gRPC call or stream."""
 
     def __init__(
-        self, method: str, context: grpc.ServicerContext, access: Access, cpu: Cpu
+        self, method: str, context: grpc.ServicerContext, access: Access, budget: MessageBudget
     ) -> None:
         headers: dict[str, Any] = dict(context.invocation_metadata())
         self.method = method
@@ -65,7 +67,7 @@ class Rpc:
         self.held: list[object] = []
         """Kept until the current call ends."""
         self._routed_to: str | None = headers.get(wire.SESSION_HEADER)
-        self._cpu = cpu
+        self._budget = budget
 
     @property
     def long_lived(self) -> bool:
@@ -91,7 +93,7 @@ class Rpc:
     def charge_message(self, nbytes: int, readable_numbers: int = 0) -> None:
         if nbytes > _UNCHARGED_BYTES:
             cost = _COPIES_OF_A_MESSAGE * nbytes + footprint.PER_NUMBER * readable_numbers
-            self.held.append(self._cpu.reserve(cost))
+            self.held.append(self._budget.reserve(cost))
 
     def receive(self, requests: Iterator[bytes]) -> bytes | None:
         """The next message of a call in progress."""
@@ -106,12 +108,14 @@ class Rpc:
         try:
             if len(message) > _UNCHARGED_BYTES:
                 self.charge_message(len(message))
-                self.held.append(self._cpu.reserve(footprint.expansion(kind, message)))
+                self.held.append(self._budget.reserve(footprint.expansion(kind, message)))
             return kind.FromString(message)
         except DecodeError:
             raise InvalidArgument(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
 
     def set_deadline(self, timeout: float | None = None) -> None:
+        if timeout is not None and math.isnan(timeout):
+            raise InvalidArgument("timeout is NaN; it must be a number of seconds")
         remaining = min(self.context.time_remaining(), _NO_DEADLINE_SECONDS)
         self.cancel = Cancel(timeout if timeout is not None and timeout < remaining else remaining)
         if self.closed:
@@ -123,7 +127,7 @@ class Gateway:
         self.draining = False
         self._access = access
         self._limits = limits
-        self._cpu = cpu
+        self._budget = MessageBudget(cpu)
         self._metrics = metrics
         self._lock = threading.Lock()
         self._open: dict[Rpc, bool] = {}
@@ -145,7 +149,7 @@ class Gateway:
                 rpc.sent += len(reply)
             if len(reply) > wire.CHUNK_BYTES:  # gRPC holds it until the caller has read it.
                 with contextlib.suppress(ResourceExhausted):
-                    rpc.held.append(self._cpu.reserve(len(reply)))
+                    rpc.held.append(self._budget.reserve(len(reply)))
                 if not context.add_callback(rpc.held.clear):
                     rpc.held.clear()
             return reply
@@ -157,7 +161,7 @@ class Gateway:
     def open(self, method: str, context: grpc.ServicerContext) -> Rpc:
         """Admit a stream or abort it. It is cut off if it stalls."""
         try:
-            rpc = Rpc(method, context, self._access, self._cpu)
+            rpc = Rpc(method, context, self._access, self._budget)
             if len(self._open) >= self._limits.streams:
                 raise _overloaded(self._limits.streams, "open streams")
         except Error as error:

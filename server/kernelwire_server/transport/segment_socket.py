@@ -1,6 +1,7 @@
 """The Unix socket over which clients get segments. `server.proto` describes its packets."""
 
 import contextlib
+import logging
 import os
 import secrets
 import selectors
@@ -13,22 +14,28 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from kernelwire import wire
+from kernelwire.arguments import switch_or_path
 from kernelwire.errors import FailedPrecondition
 from kernelwire.v1.server_pb2 import SegmentRequest, SegmentResponse
 from kernelwire_server.transport.addresses import check_unix_path_free
 from kernelwire_server.transport.arenas import Arena, Arenas, Segment
 
+_log = logging.getLogger(__name__)
+
 _TICKET_SECONDS = 10
+# Keeps a failure that lasts, such as a lack of descriptors, from spinning.
+_PAUSE_SECONDS = 0.01
 _MOST_STRANGERS = 1024
 
 
 class SegmentSocket:
     @classmethod
-    def open(cls, path: Path | str | None, arenas: Arenas) -> "SegmentSocket | None":
+    def open(cls, option: Path | str | bool | None, arenas: Arenas) -> "SegmentSocket | None":
         """None if shared memory is off."""
-        if sys.platform != "linux" or str(path).strip().lower() in ("off", ""):
+        path = option is None or switch_or_path(option)
+        if sys.platform != "linux" or not path:
             return None
-        name = str(path or f"@kernelwire-{secrets.token_hex(8)}")
+        name = path if isinstance(path, str) else f"@kernelwire-{secrets.token_hex(8)}"
         try:
             return cls(name if name.startswith("@") else os.path.abspath(name), arenas)
         except OSError as error:
@@ -78,14 +85,21 @@ class SegmentSocket:
             ready = self._selector.select(_TICKET_SECONDS)
             if self._closing:
                 return
-            for key, _ in ready:
-                peer = key.data
-                try:
-                    self._answer(peer) if peer else self._accept()
-                except (OSError, DecodeError):
-                    # Out of descriptors, a pause keeps the listener from spinning.
-                    self._drop(peer) if peer else time.sleep(0.01)
-            self._expire(time.monotonic() - _TICKET_SECONDS)
+            try:
+                for key, _ in ready:
+                    self._attend(key.data)
+                self._expire(time.monotonic() - _TICKET_SECONDS)
+            except Exception:  # Every client's shared memory depends on this thread.
+                _log.exception("the segment socket failed")
+                time.sleep(_PAUSE_SECONDS)
+
+    def _attend(self, peer: socket.socket | None) -> None:
+        try:
+            self._answer(peer) if peer else self._accept()
+        except Exception as error:
+            self._drop(peer) if peer else time.sleep(_PAUSE_SECONDS)
+            if not isinstance(error, OSError | DecodeError):
+                raise
 
     def _accept(self) -> None:
         peer, _ = self._listener.accept()
@@ -126,11 +140,11 @@ class SegmentSocket:
 
     def _drop(self, peer: socket.socket) -> None:
         self._strangers.pop(peer, None)
-        if arena := self._clients.pop(peer, None):
-            self._arenas.close(arena)
         with contextlib.suppress(KeyError):
             self._selector.unregister(peer)
         peer.close()
+        if arena := self._clients.pop(peer, None):
+            self._arenas.close(arena)
 
 
 def _hand_over(peer: socket.socket, arena: Arena, segment: Segment | None) -> None:

@@ -28,9 +28,8 @@ def create(backend: Backend, rpc: Rpc, request: pb.CreateRequest) -> pb.SessionI
     durable = request.durable if request.HasField("durable") else None
     if request.join_only:
         return _info(backend.sessions.join(key, ttl, durable))
-    return _info(
-        backend.sessions.create(key, ttl, durable, request.generated, _request_id(request))
-    )
+    options = (ttl, durable, request.generated, _request_id(request))
+    return _info(backend.sessions.create(key, *options, rpc.cancel))
 
 
 def delete(backend: Backend, rpc: Rpc, request: pb.DeleteRequest) -> pb.DeleteResponse:
@@ -47,7 +46,12 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
     key = rpc.session_key(request.session, request.incarnation)
     with backend.sessions.using(key) as session, session.lock.reading(rpc.cancel):
         session.check_open()
-        specs = session.describe(request.name if request.HasField("name") else None)
+        if request.HasField("name"):
+            specs = [session.describe(request.name)]
+        elif request.HasField("only"):
+            specs = [named.spec] if (named := session.tensors.get(request.only)) else []
+        else:
+            specs = session.listing()
     return pb.DescribeResponse(tensors=map(encode_spec, specs))
 
 

@@ -1,0 +1,103 @@
+"""A forked child can't use its parent's clients, and can make its own."""
+
+import pytest
+
+from support.processes import run_script
+
+pytestmark = pytest.mark.slow
+
+INHERITED = """
+import gc, os, sys
+import numpy as np, kernelwire as kw
+
+with kw.connect(sys.argv[1]) as k, k.session() as s:
+    result, array = s.put([1, 2]), k.add(np.zeros(1 << 18), 7)
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        for use in (lambda: k.add(1, 1), result.numpy, s.delete, k.info):
+            try:
+                use()
+            except kw.FailedPrecondition as error:
+                print("forked" in str(error))
+        os.read(reader, 1)
+        print((array == 7).all())
+        del result, array, use
+        gc.collect()
+        sys.exit()  # Leaves both `with` blocks.
+    del array
+    for _ in range(5):
+        k.add(np.zeros(1 << 18), 9)
+    os.write(writer, b"x")
+    print(os.waitpid(child, 0)[1], result.numpy().tolist(), k.info().shared_memory)
+"""
+
+
+def test_a_forked_child_is_refused_and_releases_nothing(server):
+    assert run_script(INHERITED, server.address) == ["True"] * 5 + ["0 [1, 2] True"]
+
+
+CHILDREN = """
+import os, signal, sys, threading, time
+import grpc, numpy as np, kernelwire as kw
+
+address = sys.argv[1]
+k = kw.connect(address)
+s = k.session()
+s.put(np.ones(4), "t")
+
+def fork(connects=True):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        try:
+            if connects:
+                with kw.connect(address) as own:
+                    assert (own.attach(s.id)["t"] + 1).numpy().sum() == 8
+                    assert own.cumsum(np.ones(100_000), 0)[-1] == 100_000
+        except kw.FailedPrecondition as error:
+            os._exit(2 if "fork between calls" in str(error) else 1)
+        os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+def background(work):
+    threading.Thread(target=work, daemon=True).start()
+"""
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "k.add(1, 2)",
+        "result = s['t'] + 1",
+        "kw.connect(address).add(1, 2)",
+        "with kw.connect(address) as other: other.add(1, 2)",
+        "background(lambda: [k.add(1, 2) for _ in range(20)])",
+    ],
+)
+def test_a_child_connects_afresh(server, before):
+    script = f"{CHILDREN}\ncodes = set()\nfor _ in range(12):\n {before}\n codes.add(fork())\n"
+    assert run_script(script + "print(codes)", server.address) == ["{0}"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "square = np.ones((1000, 1000), 'f4')\n"
+        "background(lambda: k.map(lambda x: (x * square @ square)[0, 0], np.ones(10**6, 'f4')))",
+        "channel = grpc.insecure_channel(address)\n"
+        "watch = channel.unary_stream('/grpc.health.v1.Health/Watch')(b'')",
+    ],
+    ids=["ours", "another library's"],
+)
+def test_a_child_forked_during_a_long_call_is_told_so(server, call):
+    script = f"{CHILDREN}\n{call}\ntime.sleep(1)\nprint({{fork() for _ in range(5)}}, k.add(1, 2))"
+    assert run_script(script, server.address) == ["{2} 3"]
+
+
+def test_results_outlast_forks_that_never_pause(server):
+    script = f"""{CHILDREN}
+result, end = s["t"] + 1, time.monotonic() + 7
+while time.monotonic() < end:
+    fork(connects=False)
+print(result.numpy().sum())
+"""
+    assert run_script(script, server.address) == ["8.0"]
