@@ -12,10 +12,14 @@ NATIVE := $(shell find native)
 CPP := $(filter %.cpp %.h,$(NATIVE))
 PROTOS := $(wildcard protos/kernelwire/v1/*.proto)
 SERVICES := $(shell grep -l '^service ' $(PROTOS))
+# A file's tests share servers and builds, so each file stays on one worker.
+PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 HAS_AVX2 := grep -q avx2 /proc/cpuinfo
 
+# Or make would try to build the folder native/check from native/check.sh.
+.SUFFIXES:
 .NOTPARALLEL:
-.PHONY: help demo serve examples bench test lint pytest native-check image-test stubs breaking clean
+.PHONY: help demo serve examples bench check test lint pytest native-check image-test stubs breaking clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F '|' '{ printf "make %-13s %s\n", $$1, $$2 }'
@@ -37,6 +41,9 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Run the benchmarks
 	$(BIN)/python benchmarks/remote.py
 	$(call run-if,command -v haproxy,haproxy,$(BIN)/python benchmarks/proxy.py)
 
+check: lint ## Run lint and the quick tests
+	$(BIN)/pytest $(PARALLEL) -m 'not slow and not image' $(ARGS)
+
 test: lint pytest native-check ## Run the next three
 
 lint: $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/strict-module .venv-stubs/stamp ## Check style, types, stubs and protos
@@ -50,10 +57,11 @@ lint: $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/strict-module .venv-stubs/stamp #
 	$(call run-if,command -v buf,buf,buf lint)
 
 pytest: $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/strict-module ## Run the tests, or those that ARGS picks
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 native-check: $(STAMPS)/build ## Run the kernels under sanitizers and emulators
 	$(call run-if,$(HAS_AVX2),an AVX2 processor,native/check.sh address thread wide)
+	$(call run-if,$(HAS_AVX2) && command -v g++-11,g++-11 and an AVX2 processor,native/check.sh gcc-11)
 	$(call run-if,$(HAS_AVX2) && command -v qemu-x86_64,qemu-user on x86-64,native/check.sh no-avx)
 	$(call run-if,command -v qemu-aarch64 && command -v aarch64-linux-gnu-g++,qemu-user and g++-aarch64-linux-gnu,native/check.sh aarch64)
 

@@ -28,6 +28,7 @@ def json_values(text):
     return values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/sdk.md", "docs/operators.md"])
 def test_python_snippets(server, page):
     blocks = snippets(page, "python", server.address)
@@ -37,6 +38,7 @@ def test_python_snippets(server, page):
         assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/protocol.md"])
 def test_grpcurl_snippets(page):
     """The comments under a command are what it prints."""

@@ -10,6 +10,8 @@ from PIL import ExifTags, Image
 from skimage import data
 from torch.nn import functional
 
+pytestmark = pytest.mark.slow
+
 SIZE = 360
 SHEET = Path("out/demo.png")
 

@@ -7,6 +7,8 @@ from kernelwire.dtypes import BOOL, INT64, UINT8
 from kernelwire_server._native import BufferPool, Cancel, Engine
 from kernelwire_server.devices.cpu import view_of
 
+pytestmark = pytest.mark.slow
+
 SIZE = 2**31 + 1001
 PLACES = np.array([0, 1, 2**30 + 5, 2**31 - 1, 2**31, 2**31 + 2, SIZE - 1])
 

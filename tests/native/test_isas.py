@@ -11,6 +11,8 @@ import pytest
 
 from kernelwire_server import _native
 
+pytestmark = pytest.mark.slow
+
 KERNELS = ("copy", "elementwise", "scan", "softmax", "topk", "gemm")
 SHOW_ISA = """
 import numpy as np
@@ -24,9 +26,11 @@ print(_native.ISA, dst[-1])
 
 
 def python(*arguments, isa, emulator=()):
+    # NumPy's BLAS would use the instructions that this names, on an emulator that lacks them.
+    inherited = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
     return subprocess.run(
         [*emulator, sys.executable, *arguments],
-        env={**os.environ, "KERNELWIRE_ISA": isa},
+        env=inherited | {"KERNELWIRE_ISA": isa},
         capture_output=True,
         text=True,
         timeout=600,

@@ -34,7 +34,10 @@ class OnVulkan:
         return call
 
 
-@pytest.fixture(scope="session", params=[*TARGETS, "vulkan", "local"])
+SLOW = [pytest.param(target, marks=pytest.mark.slow) for target in [*TARGETS, "vulkan"]]
+
+
+@pytest.fixture(scope="session", params=[*SLOW, "local"])
 def ops(request, server):
     if request.param == "local":
         yield local

@@ -97,6 +97,7 @@ time.sleep(0.1)
 """
 
 
+@pytest.mark.slow
 def test_python_exits_cleanly_while_daemon_threads_call():
     for _ in range(3):
         subprocess.run([sys.executable, "-c", EXIT_AMID_CALLS], check=True, timeout=60)

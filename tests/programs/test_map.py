@@ -77,6 +77,7 @@ def test_zero_rows_keep_the_body_s_shape_and_dtype(k):
     assert k.map(lambda row: row + 1, np.zeros((2**40, 0))).shape == (2**40, 0)
 
 
+@pytest.mark.slow
 def test_a_body_s_intermediates_exist_for_a_few_rows_at_a_time(counted):
     column = np.ones((1000, 1), np.float32)
     xs = np.arange(200, dtype=np.float32).reshape(20, 10)

@@ -83,6 +83,7 @@ def test_an_error_names_its_step_and_nothing_has_run(s):
     assert s.names() == []
 
 
+@pytest.mark.slow
 def test_a_program_that_fails_midway_leaves_its_accumulators(counted):
     with counted.session() as s:
         s.put([[1, 2]], "t")
@@ -103,6 +104,7 @@ def test_a_program_that_fails_midway_leaves_its_accumulators(counted):
         assert s["replaced"].numpy().tolist() == [0]
 
 
+@pytest.mark.slow
 def test_intermediates_are_freed_at_their_last_use(counted):
     def chain(p, x):
         for _ in range(40):
@@ -112,6 +114,7 @@ def test_intermediates_are_freed_at_their_last_use(counted):
     assert counted.run(chain, np.zeros(8 * MIB, np.float32)) == 40
 
 
+@pytest.mark.slow
 def test_windows_and_permutations_do_not_copy_the_tensor(counted):
     with counted.session() as s:
         s.copy_index("t", np.ones(1024, np.float32), 40 * 1024 - 1)  # 160 of the 256 MiB.

@@ -84,6 +84,7 @@ def test_a_long_loop_holds_steady_memory(counted):
         eventually(lambda: counted.info().memory_in_use < MIB)
 
 
+@pytest.mark.slow
 def test_results_last_while_their_client_lives_and_no_longer(counted, small_server):
     script = (
         "import sys, numpy, kernelwire\n"
@@ -124,6 +125,7 @@ def test_a_kept_view_does_not_hold_later_growth(counted):
         assert view.shape == (1024, 1)
 
 
+@pytest.mark.slow
 def test_a_new_result_restarts_its_holder_s_grace(server, s):
     program, value = {"parameters": ["x"], "outputs": ["x"]}, {"dtype": "INT32", "ints": [1]}
     with grpc.insecure_channel(server.address) as channel:

@@ -13,6 +13,8 @@ import pytest
 import kernelwire as kw
 from support.tools import ROOT, tool
 
+pytestmark = pytest.mark.slow
+
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CLIENT = tomllib.loads((ROOT / "client/pyproject.toml").read_text())
 

@@ -6,6 +6,8 @@ from kernelwire_server import probe
 from shipping.cluster import free_port
 from support.processes import ServerProcess
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("listen", ["127.0.0.1:{port}", "unix:{folder}/s"])
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from shipping.cluster import CONFIG, Cluster, replica_of, session_on
 from support.processes import eventually
 from support.tools import ROOT, GrpcurlError, grpcurl
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 # A replica frees a client's results 5 seconds after their Hold stream breaks.
 PAST_THE_HOLD_SECONDS = 6

@@ -15,6 +15,8 @@ from kernelwire.errors import (
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.view import contiguous
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 
 

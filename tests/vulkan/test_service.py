@@ -64,6 +64,7 @@ def test_info_names_the_adapter_and_the_budget(k):
     assert vulkan(k).memory_limit == 64 * MIB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 @pytest.mark.parametrize("storage", ["buffer", "texture"])
 def test_where_and_the_copies_run_in_shaders(k, s, rng, dtype, storage):
@@ -86,6 +87,7 @@ def test_where_and_the_copies_run_in_shaders(k, s, rng, dtype, storage):
     assert scattered.numpy().tobytes() == x.tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "float64"])
 def test_other_operators_run_in_shaders_or_are_counted(k, s, rng, dtype):
     x = torch.from_numpy(rng.integers(-5, 5, (2, 6, 6)).astype(dtype))
@@ -146,6 +148,7 @@ def test_accumulator_rows_need_not_be_whole_words(s, rng, dtype):
     np.testing.assert_array_equal(rows.numpy(), expected)
 
 
+@pytest.mark.slow
 def test_a_program_past_the_budget_changes_nothing(k, s):
     rows = s.put(np.uint8([[1, 2, 3], [4, 5, 6]]), "rows", device="vulkan")
     ballast = s.put(np.zeros(40 * MIB, np.uint8), device="vulkan")
@@ -163,6 +166,7 @@ def test_a_program_past_the_budget_changes_nothing(k, s):
     assert rows.numpy().tolist() == [[1, 2, 3], [4, 5, 6], [0, 0, 0], [9, 9, 9]]
 
 
+@pytest.mark.slow
 def test_a_deadline_stops_a_long_program_and_undoes_its_writes(s):
     rows = s.put(np.int32([[1], [2]]), "rows", device="vulkan")
     x = s.put(np.eye(1024, dtype=np.float32)[None], device="vulkan")
@@ -179,6 +183,7 @@ def test_a_deadline_stops_a_long_program_and_undoes_its_writes(s):
         assert rows.numpy().tolist() == [[1], [2]]
 
 
+@pytest.mark.slow
 def test_dropping_and_replacing_a_tensor_in_use(s):
     done = threading.Event()
 
@@ -219,6 +224,7 @@ def workers(monkeypatch):
     return started
 
 
+@pytest.mark.slow
 def test_after_a_lost_device_the_server_carries_on(workers):
     with serving() as (_, k), k.session() as s:
         lost = s.put(np.int32([[1, 2]]), "lost", device="vulkan")
@@ -238,6 +244,7 @@ def test_after_a_lost_device_the_server_carries_on(workers):
     assert [worker.returncode is None for worker in workers] == [False, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["wgpu", "driver"])
 def test_asking_for_an_absent_device_says_what_to_install(monkeypatch, tmp_path, missing):
     if missing == "wgpu":
@@ -254,6 +261,14 @@ def test_asking_for_an_absent_device_says_what_to_install(monkeypatch, tmp_path,
         assert k.cumsum([1, 2], 0).tolist() == [1, 3]
 
 
+@pytest.mark.slow
+def test_a_software_adapter_gets_a_warning(server):
+    with kw.connect(server.address) as k:
+        adapter = k.info().devices[-1].adapter
+    assert ("adapter is software" in server.log()) == adapter.endswith(", software")
+
+
+@pytest.mark.slow
 def test_grpcurl(service, k, s):
     def call(method, **request):
         return grpcurl(service[0].address, method, request)
@@ -275,6 +290,7 @@ def test_grpcurl(service, k, s):
     assert (s["moved"].device, s["moved"].numpy().tolist()) == ("cpu", [1, 2, 3])
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs():
     command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--smoke"]
     assert "10 rows gave PyTorch's results" in subprocess.check_output(command, text=True)

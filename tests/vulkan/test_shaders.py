@@ -22,6 +22,8 @@ from kernelwire.dtypes import (
     UNSIGNED,
 )
 
+pytestmark = pytest.mark.slow
+
 WIDTHS = [UINT8, FLOAT16, FLOAT32, FLOAT64]
 SPECIAL = [0.0, -0.0, 1.0, -1.5, 3.0, 6e-8, 65504.0, 3e38, -3e38, np.inf, -np.inf, np.nan]
 
