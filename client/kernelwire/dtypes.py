@@ -78,7 +78,7 @@ def name_of(dtype: DType) -> str | None:
 
 
 def is_supported(dtype: DType) -> bool:
-    return name_of(dtype) is not None
+    return dtype in _NUMPY_NAMES or name_of(dtype) is not None
 
 
 def is_float(dtype: DType) -> bool:

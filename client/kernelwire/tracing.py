@@ -84,7 +84,7 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         """The top level, then each open `map` body. Empty once the trace is over."""
         self._inputs: list[Input | str] = []
         self._sent: dict[object, tuple[Input, str]] = {}
-        """The inputs, by the identity of what they came from and by the place of its elements."""
+        """The inputs so far, with their names."""
         self._samples: list[tuple[Array, bytes]] = []
         self._residents: list[Resident] = []
         self._names = (f"v{number}" for number in itertools.count())
@@ -199,17 +199,20 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
             return self._add_parameter(value._resident.name)
         # A tensor travels once, however many steps use it, unless it was changed between them.
         new = as_array(argument, value)
-        keys = id(value), _place(new.array)
-        for sent, name in filter(None, map(self._sent.get, keys)):
-            if _same(sent, new):
-                return name
+        # A large one is known by its memory too, since `w.T` is a new object each time.
+        large = new.array.nbytes > wire.INLINE_BYTES
+        keys = (id(value), _place(new.array)) if large else (id(value),)
+        for key in keys:
+            if (earlier := self._sent.get(key)) and _same(earlier[0], new):
+                return earlier[1]
         # The function may go on to reuse a small buffer. A large one costs too much to copy.
-        if new.array.nbytes <= wire.INLINE_BYTES:
-            new = new._replace(array=new.array.copy())
-        else:
+        if large:
             self._samples.append((new.array, _sample(new.array)))
+        else:
+            new = Input(new.array.copy(), new.weak, new.counts_as)
         name = self._add_parameter(new)
-        self._sent.update(dict.fromkeys(keys, (new, name)))
+        for key in keys:
+            self._sent[key] = new, name
         return name
 
     def _add_parameter(self, value: Input | str) -> str:
@@ -233,7 +236,7 @@ def _same(sent: Input, new: Input) -> bool:
     alike = (sent.weak, sent.counts_as is None) == (new.weak, new.counts_as is None)
     if not (alike and (a.dtype, a.shape, sent.counts_as) == (b.dtype, b.shape, new.counts_as)):
         return False
-    return _place(a) == _place(b) or a.tobytes() == b.tobytes()
+    return (a.nbytes > wire.INLINE_BYTES and _place(a) == _place(b)) or a.tobytes() == b.tobytes()
 
 
 def _sample(array: Array) -> bytes:

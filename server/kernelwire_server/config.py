@@ -45,7 +45,7 @@ class Config:
 
 
 def _state_folder(given: Path | str) -> str:
-    if Path(given, "sessions.db").exists():  # Version 0.1 took every name literally.
+    if Path(given, "sessions.db").exists():  # A store under the literal name must still open.
         return os.fspath(given)
     if isinstance(folder := switch_or_path(given), bool):
         raise InvalidArgument(

@@ -55,10 +55,10 @@ class Call:
     holder: str = ""
     outputs: list[Output] = field(default_factory=list)
     kept: list[TensorSpec] = field(default_factory=list)
+    writes: bool = field(init=False)
 
-    @property
-    def writes(self) -> bool:
-        return any(writes(step.operator, step.arguments) for step in self.program.steps)
+    def __post_init__(self) -> None:
+        self.writes = any(writes(step.operator, step.arguments) for step in self.program.steps)
 
     @property
     def remembered(self) -> bool:
