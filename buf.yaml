@@ -15,3 +15,6 @@ lint:
 breaking:
   use:
     - FILE
+  except:
+    # Version 0.1 named none, so its Go users chose their own, and their choice still wins.
+    - FILE_SAME_GO_PACKAGE

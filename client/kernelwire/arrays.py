@@ -1,10 +1,10 @@
 """Turns whatever users hold into NumPy arrays, without a copy where there is a way."""
 
-import collections
 import functools
 import inspect
 import sys
-from collections.abc import Iterator
+from array import array as TypedArray
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,6 @@ from kernelwire import columns, dlpack, dtypes
 from kernelwire.dtypes import BOOL, FLOAT32, FLOAT64, INT64, MAX_RANK, UINT64, Array, DType
 from kernelwire.errors import InvalidArgument
 
-_NESTS = (list, tuple, range, collections.deque, collections.UserList)
 _PYTHON_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT32}
 """With the dtypes that `torch.tensor` gives them."""
 
@@ -33,7 +32,7 @@ def as_array(argument: str, value: Any) -> Input:
             converted = Input(value)
         elif type(value) in _PYTHON_NUMBERS:
             converted = Input(np.asarray(value), weak=True)
-        elif isinstance(value, _NESTS):
+        elif _is_nest(value):
             converted = _from_nest(value)
         else:
             converted = Input(_convert(value), weak=_python_dtype(type(value)) is not None)
@@ -85,11 +84,20 @@ def _convert(value: Any) -> Array:
         raise ValueError("it has not been awaited; await each operator, or join them with run")
     if columns.is_columnar(value):
         return columns.to_array(value, lambda rows: _from_nest(rows).array)
-    if isinstance(value, np.ndarray) and np.ma.is_masked(value):
-        raise ValueError("it has masked elements; fill them first")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return dlpack.load(value)
-    return np.asarray(value)
+    array = np.asanyarray(value)
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
+        raise ValueError("it has masked elements; fill them first")
+    return np.asarray(array)
+
+
+def _is_nest(value: Any) -> bool:
+    """A sequence that NumPy would read item by item."""
+    if isinstance(value, list | tuple | range):
+        return True
+    whole = isinstance(value, str | bytes | bytearray | memoryview | TypedArray)
+    return isinstance(value, Sequence) and not (whole or hasattr(value, "__array__"))
 
 
 def _from_nest(nest: Any) -> Input:
@@ -130,7 +138,7 @@ def _converted_items(nest: Any, python: set[DType], typed: set[DType], depth: in
         return nest
     items = []
     for item in nest:
-        if isinstance(item, _NESTS):
+        if _is_nest(item):
             item = _converted_items(item, python, typed, depth + 1)
         elif not isinstance(item, int | float | np.generic):
             item = _convert(item)

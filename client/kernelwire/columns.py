@@ -1,9 +1,10 @@
-"""Columns and tables of pandas, Arrow and Polars, none of which is imported here.
+"""Columns and tables of pandas, Arrow and Polars, none of which the SDK depends on.
 
 Left to NumPy, a null turns integers into floats, and mixed or nullable columns become objects.
 """
 
 import functools
+import importlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -23,7 +24,7 @@ def is_columnar(value: Any) -> bool:
 
 def to_array(value: Any, from_rows: FromRows) -> Array:
     library = _library(value)
-    if not hasattr(value, "columns"):
+    if not hasattr(type(value), "columns"):
         return _column(library, value, from_rows)
     if library == "pandas":
         if len(kinds := set(value.dtypes)) == 1 and _is_plain(*kinds):
@@ -74,7 +75,7 @@ def _column(library: str | None, column: Any, from_rows: FromRows) -> Array:
         return _arrow_column(column)
     if library == "polars":
         nulls, floats = column.null_count(), column.dtype.is_float()
-        if column.dtype.is_nested():
+        if hasattr(column.dtype, "inner"):
             return _arrow_column(column.to_arrow())
     elif hasattr(column.dtype, "pyarrow_dtype"):
         return _arrow_column(getattr(column, "array", column).__arrow_array__())
@@ -98,6 +99,8 @@ def _arrow_column(column: Any) -> Array:
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if hasattr(column, "dictionary_decode"):
         column = column.dictionary_decode()
+    if hasattr(column, "run_ends"):
+        column = importlib.import_module("pyarrow.compute").run_end_decode(column)
     _check_nulls(column.null_count, str(column.type) in ("halffloat", "float", "double"))
     if hasattr(column, "to_numpy_ndarray"):  # A fixed-shape tensor.
         _arrow_column(column.storage)

@@ -3,7 +3,6 @@
 import functools
 import os
 import traceback
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -16,7 +15,13 @@ from kernelwire.arrays import Input
 from kernelwire.attachment import Attachment
 from kernelwire.channel import TlsOption, channel_opener, checked_address
 from kernelwire.dtypes import Array
-from kernelwire.errors import FailedPrecondition, InvalidArgument, ResourceExhausted, Unavailable
+from kernelwire.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    ResourceExhausted,
+    Unavailable,
+    show_bytes,
+)
 from kernelwire.patience import Patience, check_timeout
 from kernelwire.stream import Stream, Streams
 from kernelwire.threads import shielded
@@ -55,9 +60,9 @@ class Connection:
             if not (token.isascii() and token.isprintable()):
                 raise InvalidArgument("token must be printable ASCII")
             self._metadata = (("authorization", f"Bearer {token}"),)
-        open_channel = channel_opener(self.address, tls)
-        self._usual = _Stubs(open_channel())
-        self._spare = spare = _Stubs(open_channel())
+        self._open_channel = channel_opener(self.address, tls)
+        self._usual = _Stubs(self._open_channel())
+        self._spare = spare = _Stubs(self._open_channel())
         """For finalizers, so that no other thread holds its locks. It connects only if used."""
         # In a cycle with a finalizer that needs it, gRPC's own finalizer could close it first.
         finalizers.when_dropped(self, lambda: spare)
@@ -68,7 +73,7 @@ class Connection:
         )
         self._has_answered = False
         self._pid = os.getpid()
-        _connections.add(self)
+        forking.connections.add(self)
 
     def __reduce__(self) -> NoReturn:
         raise FailedPrecondition(_OWN_PROCESS)
@@ -173,6 +178,7 @@ class Connection:
             raise FailedPrecondition(_OWN_PROCESS)
         if self.closed:
             raise FailedPrecondition("the client is closed")
+        threads.check_not_green()
 
     def _hang_up(self) -> None:
         with forking.InFlight():
@@ -216,10 +222,7 @@ class Connection:
         session_id, interrupt = request.session, patience.interrupt
         stream = self._stream(session_id, patience)
         if stream is None:
-            send = functools.partial(
-                self.stubs.run, metadata=self.metadata(session_id), timeout=patience.remaining()
-            )
-            return run_in_one_message(send, request, inputs)
+            return self._attempt_alone(request, inputs, patience)
         try:
             if interrupt:
                 interrupt.aim_at(stream.cancel)
@@ -237,6 +240,23 @@ class Connection:
             self._streams.give_back(session_id, stream)
         return result, arrays
 
+    def _attempt_alone(
+        self, request: RunRequest, inputs: Sequence[Input | str], patience: Patience
+    ) -> tuple[RunResponse, list[Array]]:
+        """In one message if that will do, and else on a channel and threads of its own."""
+        metadata = self.metadata(request.session)
+        send = functools.partial(self.stubs.run, metadata=metadata, timeout=patience.remaining())
+        if reply := run_in_one_message(send, request, inputs):
+            return reply
+        if not threads.can_start():
+            raise ResourceExhausted(
+                f"once Python is exiting, a call can carry {show_bytes(wire.MESSAGE_BYTES)} each "
+                "way; make this one earlier"
+            )
+        with self._open_channel() as channel:
+            stream = Stream(_Stubs(channel).exchange, metadata, patience.deadline)
+            return Transfer(None, patience, False).exchange(stream, request, inputs)
+
     def _stream(self, session_id: str, patience: Patience) -> Stream | None:
         """None where the threads that a stream needs can't be had."""
         if threads.alone():
@@ -252,10 +272,3 @@ _OWN_PROCESS = (
     "clients, sessions and tensors belong to the process that made them, and can't be used in a "
     "forked child or pickled; connect again there, and attach to the session by its id"
 )
-
-_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
-_inherited: list[Connection] = []
-
-if hasattr(os, "register_at_fork"):
-    # Freeing a channel in the child would act on the parent's connection.
-    os.register_at_fork(after_in_child=lambda: _inherited.extend(_connections))

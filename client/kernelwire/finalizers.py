@@ -6,9 +6,9 @@ next call, or else a moment later on a thread of their own, and must not block.
 
 import collections
 import contextlib
+import functools
 import os
 import queue
-import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -21,30 +21,9 @@ _watched: dict[int, tuple[Callable[[], object], object, object]] = {}
 _dropped: collections.deque[object] = collections.deque()
 
 
-class _Reaper:
-    def __init__(self) -> None:
-        self.wake: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._unstarted = threading.Lock()
-
-    def start(self) -> None:
-        if self._unstarted.acquire(blocking=False):
-            threads.start(self._work, "finalizers")
-
-    def _work(self) -> None:
-        while self.wake.get():
-            time.sleep(_DELAY_SECONDS)
-            while not self.wake.empty():
-                self.wake.get()
-            catch_up()
-
-
-_reaper = _Reaper()
-
-
 def when_dropped(thing: object, action: Callable[[], object]) -> None:
     dropped = weakref.ref(thing, _dropped.append)
-    _watched[id(dropped)] = action, dropped, weakref.ref(thing, _reaper.wake.put)
-    _reaper.start()
+    _watched[id(dropped)] = action, dropped, weakref.ref(thing, _alarm().put)
 
 
 def catch_up() -> None:
@@ -54,10 +33,21 @@ def catch_up() -> None:
             _watched.pop(id(_dropped.popleft()))[0]()
 
 
-def _in_child() -> None:
-    global _reaper
-    _reaper = _Reaper()
+@functools.cache
+def _alarm() -> "queue.SimpleQueue[object]":
+    """Anything put here wakes the thread."""
+    alarm = threads.new_queue()
+    threads.start(functools.partial(_work, alarm), "finalizers")
+    return alarm
+
+
+def _work(alarm: "queue.SimpleQueue[object]") -> None:
+    while alarm.get():
+        time.sleep(_DELAY_SECONDS)
+        while not alarm.empty():
+            alarm.get()
+        catch_up()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_child)
+    os.register_at_fork(after_in_child=_alarm.cache_clear)

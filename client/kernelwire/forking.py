@@ -14,17 +14,21 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from kernelwire import threads
 from kernelwire.errors import FailedPrecondition
-from kernelwire.threads import shielded
 
 _WAIT_SECONDS = 0.5
 
-_standing: dict[Any, Callable[[], object]] = {}
+_standing: dict[Any, tuple[Callable[[], object], Callable[[], Any] | None]] = {}
+_to_reopen: list[Callable[[], Any]] = []
+connections: "weakref.WeakSet[object]" = weakref.WeakSet()
+_inherited: list[object] = []
+"""Freeing a channel or a stream in the child would act on the parent's connection."""
 _gate = threading.RLock()
 _in_flight: set["InFlight"] = set()
 _outstayed: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 """Threads that the last fork waited for in vain, so that the next needn't."""
-_disturbed = _refused = False
+_was_in_flight = _disturbed = _refused = False
 
 
 class InFlight:
@@ -39,9 +43,11 @@ class InFlight:
         _in_flight.discard(self)
 
 
-def cancel_at_fork(call: Any, cancel: Callable[[], object]) -> None:
-    """For a gRPC stream that its owner opens again when it needs it."""
-    _standing[call] = cancel
+def cancel_at_fork(
+    call: Any, cancel: Callable[[], object], reopen: Callable[[], Any] | None = None
+) -> None:
+    """For a gRPC stream that merely stands open. `reopen` gives the one that takes its place."""
+    _standing[call] = cancel, reopen
     call.add_done_callback(lambda _: _standing.pop(call, None))
 
 
@@ -54,27 +60,46 @@ def check_can_connect() -> None:
 
 
 def _before() -> None:
-    global _disturbed
-    _gate.acquire()
+    global _was_in_flight, _disturbed
     _disturbed, give_up_at = True, time.monotonic() + _WAIT_SECONDS
     while True:
-        if _standing and not _in_flight:
-            _cancel_standing()
-            _outstayed.clear()
+        if not _in_flight:
+            if _standing:
+                _cancel_standing()
+            if _was_in_flight:  # Those threads were ours, and are about to leave.
+                _outstayed.clear()
         inside = _threads_inside()
         if inside <= set(_outstayed) or time.monotonic() > give_up_at:
             break
         time.sleep(0.001)
     _outstayed.clear()
     _outstayed.update(inside)
-    _disturbed = bool(inside)
+    _was_in_flight, _disturbed = bool(_in_flight), bool(inside)
 
 
-@shielded
+@threads.shielded
 def _cancel_standing() -> None:
-    for call, cancel in _standing.copy().items():
+    for call, (cancel, reopen) in _standing.copy().items():
         _standing.pop(call, None)
         cancel()
+        if reopen:
+            _to_reopen.append(reopen)
+
+
+def _in_parent() -> None:
+    """Waits for the server to see the new streams, or the next fork could cancel them first."""
+    reopeners, seen = _to_reopen.copy(), threading.Event()
+    _to_reopen.clear()
+
+    def reopen_all() -> None:
+        try:
+            for call in filter(None, [reopen() for reopen in reopeners]):
+                call.initial_metadata()
+        finally:
+            seen.set()
+
+    if reopeners and threads.start(reopen_all, "reopen"):
+        seen.wait(_WAIT_SECONDS)
 
 
 def _threads_inside() -> set[threading.Thread]:
@@ -91,12 +116,16 @@ def _in_channel(frame: FrameType | None) -> bool:
 
 
 def _in_child() -> None:
-    global _gate, _refused
-    _gate, _refused = threading.RLock(), _refused or _disturbed
-    _in_flight.clear()
+    global _refused
+    _refused |= _disturbed
+    _inherited.extend([*connections, *_standing])
+    for parents in (_in_flight, _standing, _to_reopen):
+        parents.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before, after_in_parent=lambda: _gate.release(), after_in_child=_in_child
-    )
+    # The gate's own methods are the hooks, so that no Ctrl-C can skip one. They come first on both
+    # sides, since `before` hooks run in reverse.
+    os.register_at_fork(after_in_parent=_gate.release, after_in_child=_gate.release)
+    os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
+    os.register_at_fork(before=_gate.acquire)

@@ -19,7 +19,7 @@ _DELAY_SECONDS = 0.05
 
 class Janitor:
     def __init__(self) -> None:
-        self._chores: queue.SimpleQueue[Chore | None] = queue.SimpleQueue()
+        self._chores: queue.SimpleQueue[Chore | None] = threads.new_queue()
         self._unstarted = threading.Lock()
         self._stopped = False
         when_dropped(self, functools.partial(self._chores.put, None))

@@ -105,12 +105,9 @@ class Link:
 
     def flush(self) -> None:
         """Release what no call has taken along."""
+        self._tend_hold()
         while self._released:
             self._release_batch(self.connection.patience())
-        if self._results and self._hold is not None and self._hold.cancelled():
-            # Forks in quick succession could cancel every stream before the server has seen it.
-            self.connection.call(self._hold_briefly, self._hold_request(), self.info.id)
-        self._tend_hold()
 
     def _release_batch(self, patience: Patience) -> None:
         request = RunRequest(release=_batch_of(self._released), **self.address)
@@ -120,36 +117,29 @@ class Link:
             self._released.extend(request.release)
             raise
 
-    def _tend_hold(self) -> None:
+    def _tend_hold(self) -> Any:
         """Keep a stream open while there are results, so that the server notices if we die."""
         hold = self._hold
         if hold is not None and not hold.done() and self._results:
-            return
+            return hold
         with forking.InFlight(), self._holding:
             hold = self._hold
             if hold is not None and not hold.done():
                 if not self._results:
-                    self._hold = None
                     hold.cancel()
             elif self._results and (hold is None or hold.code() != StatusCode.NOT_FOUND):
                 self._open_hold()
+            return self._hold
 
     def _open_hold(self) -> None:
-        if threads.can_start():
+        if threads.can_start() and not self.connection.closed:
+            request = HoldRequest(holder=self._holder, **self.address)
             metadata = self.connection.metadata(self.info.id)
-            self._hold = self.connection.stubs.sessions.Hold(
-                self._hold_request(), metadata=metadata, wait_for_ready=True
+            self._hold = hold = self.connection.stubs.sessions.Hold(
+                request, metadata=metadata, wait_for_ready=True
             )
-            self._hold.add_done_callback(lambda _: self._janitor.soon(self.flush))
-            forking.cancel_at_fork(self._hold, self._hold.cancel)
-
-    def _hold_briefly(self, request: HoldRequest, **options: Any) -> None:
-        hold = self.connection.stubs.sessions.Hold(request, **options)
-        next(hold, None)
-        hold.cancel()
-
-    def _hold_request(self) -> HoldRequest:
-        return HoldRequest(holder=self._holder, **self.address)
+            hold.add_done_callback(lambda _: self._janitor.soon(self.flush))
+            forking.cancel_at_fork(hold, hold.cancel, reopen=self._tend_hold)
 
     def _check_same_session(self, other: "Link") -> None:
         if other.info.id != self.info.id:

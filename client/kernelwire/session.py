@@ -120,10 +120,11 @@ class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
         self.drop(name)
 
     def __contains__(self, name: str) -> bool:
-        if not (isinstance(name, str) and len(name) <= wire.NAME_BYTES):
+        if not isinstance(name, str):
             return False
+        only = name[: wire.NAME_BYTES].encode(errors="replace").decode()
         # An older server ignores `only`, and lists them all.
-        return any(info.name == name for info in self._link.describe(only=text("name", name)))
+        return any(info.name == name for info in self._link.describe(only=only))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names())

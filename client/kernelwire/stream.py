@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kernelwire import forking
+from kernelwire import forking, threads
 from kernelwire.errors import Unavailable
 
 # An open stream holds a thread on both sides, and a proxy balances only between streams.
@@ -26,7 +26,7 @@ class Stream:
             deadline += self._window
         self._deadline = deadline
         self._closes_at = now + self._window
-        self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = threads.new_queue()
         self._claim = threading.Lock()
         self._claim.acquire()
         timeout = None if deadline is None else deadline - now

@@ -85,7 +85,8 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
         if not np.isscalar(other):
             return self._operators.div(other, self)
         # As PyTorch does it, and so with its rounding.
-        result: One = self._operators._record(lambda p: p.mul(p.div(1, self), other))
+        one = type(other)(1) if isinstance(other, np.number) else 1
+        result: One = self._operators._record(lambda p: p.mul(p.div(one, self), other))
         return result
 
     def __eq__(self, other: TensorLike) -> One:  # type: ignore[override]

@@ -5,6 +5,7 @@ gRPC's own Python survives neither: an exception there can leave a lock held for
 finalizer can wait for the very thread that it interrupted.
 """
 
+import _queue
 import _thread
 import atexit
 import contextlib
@@ -52,22 +53,37 @@ def alone() -> bool:
 
 def check_not_green() -> None:
     """gRPC waits outside Python, where it would stop every greenlet."""
-    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
-    adapted = getattr(sys.modules["grpc._cython.cygrpc"], "g_gevent_activated", False)
-    if gevent and gevent.is_module_patched("threading") and not adapted:
+    if _under_gevent() and not sys.modules["grpc._cython.cygrpc"].g_gevent_activated:
         raise FailedPrecondition(
             "gevent has patched threading; call grpc.experimental.gevent.init_gevent() after "
             "patching and before connecting"
         )
-    if eventlet and eventlet.is_monkey_patched("thread"):
+    if (eventlet := sys.modules.get("eventlet.patcher")) and eventlet.is_monkey_patched("thread"):
         raise FailedPrecondition(
             "eventlet has patched threading, and gRPC needs real threads; patch with thread=False"
         )
 
 
+def _under_gevent() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched("threading"))
+
+
+def new_queue() -> "queue.SimpleQueue[Any]":
+    """gevent may patch `queue` and leave threads real, and its queues don't work between those."""
+    return queue.SimpleQueue() if _under_gevent() else _queue.SimpleQueue()
+
+
 def start(target: Callable[[], object], name: str) -> bool:
     """Start a daemon thread in one step, with no wait. Says whether it could."""
-    return _spawn(threading.Thread(target=target, name=f"kernelwire-{name}", daemon=True).start)
+
+    def begin() -> None:
+        try:
+            threading.Thread(target=target, name=f"kernelwire-{name}", daemon=True).start()
+        except RuntimeError:  # This was the last thread to be had.
+            target()
+
+    return _spawn(begin)
 
 
 def can_start() -> bool:
@@ -129,7 +145,7 @@ class _Job:
             results.append(self._context.run(self._work.pop()))
         except BaseException as error:
             errors.append(error)
-        del results, errors
+        del results, errors  # An error's traceback holds this frame.
 
     def abandon(self) -> None:
         """A prompt keeps its last traceback, which must not keep the call's results."""
@@ -149,10 +165,9 @@ _idle: "list[queue.SimpleQueue[_Job]]" = []
 
 
 def _hand_over(job: _Job) -> bool:
-    inbox: queue.SimpleQueue[_Job]
     if _idle:
         inbox = _idle.pop()
-    elif not start(functools.partial(_help, inbox := queue.SimpleQueue()), "helper"):
+    elif not start(functools.partial(_help, inbox := new_queue()), "helper"):
         return False
     inbox.put(job)
     return True

@@ -199,14 +199,13 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
             return self._add_parameter(value._resident.name)
         # A tensor travels once, however many steps use it, unless it was changed between them.
         new = as_array(argument, value)
-        # A large one is known by its memory too, since `w.T` is a new object each time.
-        large = new.array.nbytes > wire.INLINE_BYTES
-        keys = (id(value), _place(new.array)) if large else (id(value),)
+        # A view is known by its memory too, since `w.T` is a new object each time.
+        keys = (id(value),) if new.array.base is None else (id(value), _place(new.array))
         for key in keys:
             if (earlier := self._sent.get(key)) and _same(earlier[0], new):
                 return earlier[1]
         # The function may go on to reuse a small buffer. A large one costs too much to copy.
-        if large:
+        if new.array.nbytes > wire.INLINE_BYTES:
             self._samples.append((new.array, _sample(new.array)))
         else:
             new = Input(new.array.copy(), new.weak, new.counts_as)

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import grpc
 import numpy as np
 
 from kernelwire import wire
 from kernelwire.arena import Arena
 from kernelwire.arrays import Input, pieces
 from kernelwire.dtypes import Array, DType
-from kernelwire.errors import ResourceExhausted, show_bytes
 from kernelwire.patience import Patience
 from kernelwire.stream import Stream
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
@@ -162,13 +162,11 @@ class Transfer:
 
 def run_in_one_message(
     send: Callable[[bytes], bytes], request: RunRequest, inputs: Sequence[Input | str]
-) -> tuple[RunResponse, list[Array]]:
-    """The slow way, through `Kernels.Run`, which takes no thread but the caller's."""
-    if sum(v.array.nbytes for v in inputs if isinstance(v, Input)) > wire.MESSAGE_BYTES:
-        raise ResourceExhausted(
-            f"a call from a finalizer, or at exit, can carry {show_bytes(wire.MESSAGE_BYTES)}; "
-            "make this one earlier"
-        )
+) -> tuple[RunResponse, list[Array]] | None:
+    """Through `Kernels.Run`, which takes no thread but the caller's. None if it is too large."""
+    nbytes = sum(value.array.nbytes for value in inputs if isinstance(value, Input))
+    if nbytes >= wire.MESSAGE_BYTES:
+        return None
     run = RunRequest(raw=True)
     run.MergeFrom(request)
     for value in inputs:
@@ -177,7 +175,12 @@ def run_in_one_message(
             tensor.ref.name = value
         else:
             tensor.data = value.array.astype(_describe(value, tensor), copy=False).tobytes()
-    result = RunResponse.FromString(send(run.SerializeToString()))
+    try:
+        result = RunResponse.FromString(send(run.SerializeToString()))
+    except grpc.RpcError as error:
+        if wire.REPLY_TOO_LARGE in str(error):
+            return None
+        raise
     return result, [_inline_array(tensor) for tensor in result.outputs]
 
 
@@ -188,7 +191,8 @@ def _describe(value: Input, tensor: Tensor) -> DType:
     tensor.dtype, tensor.weak = wire.dtype_number(dtype), value.weak
     tensor.shape.extend(array.shape)
     if value.counts_as is not None:
-        tensor.counts_as = wire.dtype_number(value.counts_as)
+        # An older server, which knows only `weak`, then keeps every digit.
+        tensor.weak, tensor.counts_as = False, wire.dtype_number(value.counts_as)
     return dtype
 
 

@@ -19,6 +19,7 @@ REPLICA_COUNT_HEADER = "kernelwire-replicas"
 REPLICA_HEADER = "kernelwire-replica"
 REFUSAL_HEADER = "kernelwire-refusal-bin"
 ARENA_GONE = "the client's shared memory is gone; open it again"
+REPLY_TOO_LARGE = "the limit for one message is"
 
 MAP_DEPTH = 8
 NAME_BYTES = 256

@@ -14,7 +14,7 @@ template <class Int>
 constexpr auto truncate = []<class Float>(Float value) {
   constexpr Float kLowest = std::numeric_limits<Int>::min();
   constexpr Float kPastHighest = Float{2} * (std::numeric_limits<Int>::max() / 2 + 1);
-  return static_cast<Int>((value >= kLowest) & (value < kPastHighest) ? value : 0);
+  return static_cast<Int>(((value >= kLowest) & (value < kPastHighest)) ? value : 0);
 };
 
 template <class Bits>

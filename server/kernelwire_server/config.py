@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelwire.arguments import switch_or_path
 from kernelwire.errors import InvalidArgument, show_name
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?")
@@ -47,12 +46,12 @@ class Config:
 def _state_folder(given: Path | str) -> str:
     if Path(given, "sessions.db").exists():  # A store under the literal name must still open.
         return os.fspath(given)
-    if isinstance(folder := switch_or_path(given), bool):
+    if isinstance(given, str) and given.strip().lower() in ("off", "false", "none"):
         raise InvalidArgument(
-            f"--state-dir is {show_name(str(given))}; give a folder, such as ./{given}, or leave "
-            "the flag out"
+            f"--state-dir is {show_name(given)}; give a folder, such as ./{given}, or leave the "
+            "flag out"
         )
-    return folder
+    return os.path.expanduser(given)
 
 
 def parse_size(flag: str, size: int | str | None) -> int | None:

@@ -62,6 +62,9 @@ REFUSED = {
     "an upload and its result": lambda k, s: k.add(mib(13), 1),
     "an upload to a wrong step": lambda k, s: k.cumsum(mib(13), 7),
     "two uploads": lambda k, s: k.run(lambda p, a, b: a[0] + b[0], mib(13), mib(13)),
+    "a map's body": lambda k, s: k.map(
+        lambda x: (x + mib(1 / 64)[:, None] + mib(1 / 512))[0], mib(2**-19)
+    ),
     "growth": lambda k, s: s.copy_index("a", np.uint8(1), 25 * MIB),
     "a load before a wrong step": lambda k, s: s.run(lambda p: p["cold"].cumsum(7)),
     "a load and its result": lambda k, s: s["cold"] + 1,
@@ -99,6 +102,20 @@ def test_a_call_keeps_what_it_reads_and_displaces_the_rest(s, unloaded):
         s.copy_index(name, np.uint8(1), 10 * MIB - 1)
     assert s.run(lambda p, x: (x + p["a"])[-1], mib(10)) == 2
     assert unloaded == ["b", "c"]
+
+
+def test_readers_who_arrive_during_a_load_need_no_room_for_it(k, s, monkeypatch):
+    s.put(mib(20), "cold")
+    outer(k, 20)
+    load = Store.load
+    monkeypatch.setattr(Store, "load", lambda *a: (load(*a), time.sleep(0.2))[0])
+
+    def read(number):
+        time.sleep(0.03 * number)
+        return s.run(lambda p: p["cold"][number])
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(read, range(6))) == [1] * 6
 
 
 def test_a_kernel_s_scratch_displaces_tensors_too(k, s):

@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -135,6 +136,8 @@ GREEN = """
         print(error)
 """
 GEVENT = "from gevent import monkey; monkey.patch_all()"
+ADAPT = "import grpc.experimental.gevent as g; g.init_gevent()"
+CONNECT = "import kernelwire as kw; k = kw.connect(sys.argv[1]); kw.connect = lambda *_, **__: k"
 
 
 @pytest.mark.slow
@@ -142,11 +145,14 @@ GEVENT = "from gevent import monkey; monkey.patch_all()"
     ("patch", "printed"),
     [
         (GEVENT, "call grpc.experimental.gevent.init_gevent()"),
-        (f"{GEVENT}; import grpc.experimental.gevent as g; g.init_gevent()", "524288.0"),
+        (f"{GEVENT}; {ADAPT}", "524288.0"),
+        (f"import kernelwire; {GEVENT}; {ADAPT}", "524288.0"),
+        (f"{CONNECT}; {GEVENT}", "init_gevent()"),
+        (GEVENT.replace("()", "(thread=False)"), "524288.0"),
         ("import eventlet; eventlet.monkey_patch()", "patch with thread=False"),
         ("import eventlet; eventlet.monkey_patch(thread=False)", "524288.0"),
     ],
-    ids=["gevent", "gevent adapted", "eventlet", "eventlet with threads"],
+    ids=itertools.count(),
 )
 def test_green_threads_work_or_are_refused(server, patch, printed):
     assert printed in run_script(GREEN.format(patch=patch), server.address)[0]

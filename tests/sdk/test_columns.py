@@ -33,6 +33,8 @@ MIXED = {"score": np.array([0.5, np.nan], "f4"), "seen": [True, False]}
             (pd.Series([BIG], dtype=d), np.array([BIG]))
             for d in ("Int64", "int64[pyarrow]", "category", object)
         ),
+        (pd.Series({"rows": 1.0, "columns": 2.0}), np.array([1.0, 2.0])),
+        (pl.Series([{"a": 1.0, "b": 2.0}]), np.array([[1.0, 2.0]])),
         (pd.array([True], "boolean"), np.array([True])),
         (pd.Index([1, 2], "UInt8"), np.array([1, 2], "u1")),
         (pd.Series([1, None], dtype="Float32"), np.array([1, np.nan], "f4")),
@@ -67,6 +69,7 @@ def test_converted(k, value, expected):
         (pa.chunked_array([[1], [None, None]], pa.int8()), "2 nulls"),
         (pa.array([[1.0], None]), "1 null"),
         (pa.array([[1, None]], pa.list_(pa.int32(), 2)), "1 null"),
+        (pa.RunEndEncodedArray.from_arrays([1, 2], [BIG, None]), "1 null"),
         (pl.Series([BIG, None]), "1 null"),
         (pl.Series([[1, None]]), "1 null"),
         ([pa.array([BIG, None])], "1 null"),

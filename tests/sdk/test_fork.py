@@ -101,3 +101,14 @@ while time.monotonic() < end:
 print(result.numpy().sum())
 """
     assert run_script(script, server.address) == ["8.0"]
+
+
+def test_results_outlast_a_fork_after_which_no_python_runs(server):
+    script = f"""{CHILDREN}
+import ctypes
+result = s["t"] + 1
+fork(connects=False)
+ctypes.PyDLL(None).sleep(7)  # Keeps the interpreter's lock.
+print(result.numpy().sum())
+"""
+    assert run_script(script, server.address) == ["8.0"]

@@ -43,6 +43,10 @@ def test_a_number_on_the_left_of_a_handle(server, s):
     assert asyncio.run(main())[2] == 24992
 
 
+def test_a_numpy_float64_keeps_its_digits(s):
+    assert_same((np.float64(1700000001.5) / s.put([4])).numpy(), np.array([425000000.375]))
+
+
 def test_a_mask_can_t_be_negated(s):
     for negate in (lambda: -s.put([True]), lambda: local.run(lambda p, t: -t, [True])):
         with pytest.raises(kw.InvalidArgument, match="neg: input is bool"):
@@ -102,6 +106,12 @@ def test_a_tensor_that_many_steps_use_travels_once(k, weight):
     assert_same(k.run(steps, weight()), w + w + (w[0] + w) + w)
 
 
+def test_small_views_travel_once_each():
+    weights = [torch.full((4, 4), float(i)) for i in range(3)]
+    trace = kw.Program.trace(lambda p, x: [x @ w.T for w in weights * 9], [np.ones(4, "f4")])
+    assert len(trace.inputs) == 4
+
+
 @pytest.mark.parametrize("make", [np.array, torch.tensor, list])
 def test_a_small_tensor_that_changes_between_steps_travels_again(k, make):
     def steps(p, total):
@@ -118,9 +128,9 @@ def test_one_name_is_looked_up_without_a_listing(s, monkeypatch):
     s.put([1], "here")
     result = s.put([2])
     monkeypatch.setattr(kw.Session, "names", None)
-    assert [name in s for name in ("here", "her", "", result.name, "x" * 999, 7)] == [True] + [
-        False
-    ] * 5
+    assert [name in s for name in ("here", "her", "", result.name, "x" * 999, "\ud800")] == [
+        True
+    ] + [False] * 5
     assert s._link.describe(only="her") == []
     s.delete()
     with pytest.raises(kw.NotFound, match="does not exist"):

@@ -115,6 +115,7 @@ ENDLESS.append(ENDLESS)
         (([[3, 4], MASKED],), "masked"),
         ([1.0, np.ma.masked], "masked"),
         (collections.deque([MASKED]), "masked"),
+        (type("Variable", (), {"__array__": lambda *_, **__: MASKED})(), "masked"),
         ([1, None], "must hold bools"),
         ([1, "2"], "must hold bools"),
         ([-1, 2**63], "no 64-bit dtype"),

@@ -148,6 +148,23 @@ def test_finalizers_call_and_close_on_whichever_thread_collects_them(server, pyt
     assert printed == str(2.0**17) * 40
 
 
+def test_a_finalizer_may_move_more_than_a_message_holds(server):
+    script = """
+        import gc, sys, numpy as np, kernelwire as kw
+
+        class Saver:
+            def __del__(self):
+                print(s.put(np.ones(10 << 20), "t").numpy().sum())
+
+        with kw.connect(sys.argv[1]) as k, k.session() as s:
+            saver = Saver()
+            saver.cycle = saver
+            del saver
+            gc.collect()
+    """
+    assert run_script(script, server.address) == [str(10.0 * 2**20)]
+
+
 def test_a_signal_handler_may_call_and_close(server):
     script = """
         import signal, sys, kernelwire as kw

@@ -6,7 +6,7 @@ program is checked before any of it has an effect.
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,6 +70,8 @@ class Instruction:
     serial: int
     claims: int = 0
     """CPU memory that the action takes for the rest of the call, beside its views' slots."""
+    body: Sequence["Instruction"] = ()
+    """What it runs, if it is a loop with any rows."""
 
 
 class Plan:

@@ -26,26 +26,27 @@ def make_room(plan: Plan, outputs: Sequence[View], cancel: Cancel, extra: int = 
     for view in outputs:
         view.storage.last_use = NEVER
     if plan.total_bytes + extra > plan.cpu.room:
-        nbytes, label = _peak(plan)
+        nbytes, label = _peak(plan.cpu, plan.scopes[0])
         try:
             plan.cpu.make_room(nbytes + extra, cancel)
         except ResourceExhausted as error:
             raise ResourceExhausted(f"{label}: {error}" if label else str(error)) from None
 
 
-def _peak(plan: Plan) -> tuple[int, str]:
-    """The most that the top level allocates at one time, and the step that does."""
+def _peak(cpu: Cpu, instructions: Sequence[Instruction], depth: int = 0) -> tuple[int, str]:
+    """The most that they allocate at one time, with one row of a loop, and the step that does."""
     live: dict[Slot, int] = {}
     held, peak = 0, (0, "")
-    for instruction in plan.scopes[0]:
+    for instruction in instructions:
         slots = {view.storage for view in instruction.views}
         held += instruction.claims
-        for slot in slots:
-            if slot.storage is None and slot.device is plan.cpu and slot not in live:
+        for slot in slots.difference(live):
+            is_row = depth and slot.origin is Origin.BORROWED
+            if slot.storage is None and slot.device is cpu and slot.depth == depth and not is_row:
                 live[slot] = math.prod(slot.shape) * slot.dtype.itemsize
                 held += live[slot]
-        if held > peak[0]:
-            peak = held, instruction.label
+        if (now := held + _peak(cpu, instruction.body, depth + 1)[0]) > peak[0]:
+            peak = now, instruction.label
         held -= sum(live.pop(slot, 0) for slot in slots if _ends_at(slot, instruction))
     return peak
 

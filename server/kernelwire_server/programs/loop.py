@@ -61,6 +61,8 @@ class LoopBuilder:
         loop = _Loop(plan.cpu, self._depth, row_slots, body, bytes_per_row)
         # Naming the captured tensors here keeps them until the last block is done.
         plan.append(loop, (*self._xs, *stacks, *captured), depth=self._depth)
+        if self._xs[0].shape[0]:
+            plan.scopes[self._depth][-1].body = body
         return tuple(stacks)
 
     def _row_of(self, view: View) -> View:

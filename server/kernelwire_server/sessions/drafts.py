@@ -35,7 +35,7 @@ from kernelwire_server.sessions.session import Session
 UndoLog: TypeAlias = list[Callable[[], object]]
 
 _ON_DISK = object()
-"""Stands for storage until it is loaded. With None, the executor would allocate it."""
+"""Stands for storage until it is loaded. With None, it would count as the plan's to allocate."""
 
 
 @dataclass(eq=False)
@@ -73,6 +73,8 @@ class Drafts:
     ) -> None:
         self.steps = _STEPS
         self.added_names = 0
+        self.on_disk: dict[str, Slot] = {}
+        """What must be loaded before the plan runs."""
         self._detach: Callable[[Slot], None]
         self._by_name: dict[str, Draft | None] = {}
         """The names that the program has touched. None is one that it dropped."""
@@ -242,9 +244,7 @@ class Drafts:
             self._plan.uses(device)
             slot = Slot(device, spec.dtype, spec.shape, storage=storage, texture=spec.texture)
             if storage is None:
-                slot.storage = _ON_DISK
-                self._plan.append(functools.partial(_load, self._session, name, slot))
-                self._plan.claim(device, slot.nbytes)
+                slot.storage, self.on_disk[name] = _ON_DISK, slot
             self._track(name, Draft(slot, spec.shape, spec.max_rows, readers, charge))
         return self._by_name[name]
 
@@ -287,10 +287,6 @@ _STEPS = {
     "extend": Operator.of(Drafts.extend, literals=("value",)),
     "drop": Operator.of(Drafts.drop),
 }
-
-
-def _load(session: Session, name: str, slot: Slot, cancel: Cancel) -> None:
-    slot.storage = session.load(name, cancel)
 
 
 def _charge(cpu: Cpu, draft: Draft, cancel: Cancel) -> None:

@@ -10,7 +10,7 @@ from kernelwire.errors import NotFound, ResourceExhausted, show_name
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.limits import Limits
-from kernelwire_server.sessions.locks import ReadWriteLock, holding
+from kernelwire_server.sessions.locks import ReadWriteLock
 from kernelwire_server.sessions.receipts import Receipts
 from kernelwire_server.sessions.records import Named, SessionSpec, TensorSpec
 from kernelwire_server.sessions.results import Results
@@ -36,6 +36,8 @@ class Session:
         self.store = commons.store if spec.durable else None
         self.lock = ReadWriteLock()
         """Programs hold it from their checks to their commit."""
+        self.loading = threading.Lock()
+        """So that readers of one tensor make room for it, and load it, once."""
         self.tensors: dict[str, Named] = {}
         self.results = Results(spec.id)
         self.closed = False
@@ -46,7 +48,6 @@ class Session:
         self._table_lock = threading.RLock()
         """Guards changes to `tensors`, which unloading makes too."""
         self._users: Counter[str] = Counter()
-        self._loading = threading.Lock()
 
     def check_open(self) -> None:
         if self.closed:
@@ -93,14 +94,17 @@ class Session:
             with self._table_lock:
                 self._users -= Counter(names)
 
+    def bytes_to_load(self, names: Iterable[str]) -> int:
+        tensors = [self.tensors[name] for name in names]
+        return sum(t.spec.nbytes for t in tensors if t.storage is None and t.spec.device == "cpu")
+
     def load(self, name: str, cancel: Cancel) -> object:
-        """A borrowed tensor's storage, read from the store if it isn't in memory."""
-        with holding(self._loading, cancel):
-            named = self.tensors[name]
-            if named.storage is None and self.store:
-                storage = self.store.load(self.spec, named.spec, self.devices, cancel)
-                self.assign(name, named := named._replace(storage=storage))
-            return named.storage
+        """A borrowed tensor's storage, read from the store if need be. Hold `loading`."""
+        named = self.tensors[name]
+        if named.storage is None and self.store:
+            storage = self.store.load(self.spec, named.spec, self.devices, cancel)
+            self.assign(name, named := named._replace(storage=storage))
+        return named.storage
 
     def can_unload(self, name: str) -> bool:
         named = self.tensors.get(name)

@@ -26,6 +26,7 @@ from kernelwire_server.programs.executor import execute, make_room
 from kernelwire_server.programs.outputs import Destination, anywhere, for_caller, for_session
 from kernelwire_server.programs.program import Operand, Program
 from kernelwire_server.sessions.drafts import Drafts, UndoLog
+from kernelwire_server.sessions.locks import holding
 from kernelwire_server.sessions.receipts import REPLY_BYTES, reply_bytes
 from kernelwire_server.sessions.records import (
     ENTRY_BYTES,
@@ -92,8 +93,10 @@ def rehearse(session: Session, call: Call, input_bytes: int) -> None:
         if transaction.earlier(call):
             session.devices.cpu.make_room(input_bytes, call.cancel)
         else:
-            plan, _, planned = transaction.lower(call)
-            make_room(plan, planned, call.cancel, input_bytes)
+            plan, drafts, planned = transaction.lower(call)
+            with holding(session.loading, call.cancel):
+                extra = input_bytes + session.bytes_to_load(drafts.on_disk)
+                make_room(plan, planned, call.cancel, extra)
     finally:
         session.give_back(transaction.borrowed)
 
@@ -131,6 +134,12 @@ class _Transaction:
         if earlier := self.earlier(call):
             return _replay(earlier, call)
         plan, drafts, planned = self.lower(call)
+        if drafts.on_disk:
+            session = self._session
+            with holding(session.loading, call.cancel):
+                make_room(plan, planned, call.cancel, session.bytes_to_load(drafts.on_disk))
+                for name, slot in drafts.on_disk.items():
+                    slot.storage = session.load(name, call.cancel)
         views = execute(plan, planned, call.cancel)
         raise_if_stopped(call.cancel)
 

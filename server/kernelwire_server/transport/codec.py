@@ -93,7 +93,7 @@ def decode_readable(argument: str, tensor: Tensor, field: str) -> View:
 
 def inline(argument: str, tensor: Tensor, view: View, owned: bool = False) -> Inline:
     """The operand that `tensor` makes of its elements, once they are in `view`."""
-    if not (tensor.weak and tensor.counts_as):
+    if not tensor.counts_as:
         return Inline(view, tensor.weak, owned)
     return Inline(view, True, owned, decode_dtype(f"{argument}'s counts_as", tensor.counts_as))
 

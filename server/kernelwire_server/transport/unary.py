@@ -6,6 +6,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from kernelwire import wire
 from kernelwire.errors import InvalidArgument, ResourceExhausted, show_bytes
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 from kernelwire_server.devices.cpu import array_of
@@ -74,7 +75,7 @@ def _one_message(backend: Backend, rpc: Rpc, raw: bool, outputs: Sequence[View])
     nbytes = sum(codec.encoded_size(view, raw) + _TENSOR_HEADER_BYTES for view in outputs)
     if nbytes > backend.limits.message_bytes:
         raise ResourceExhausted(
-            f"the reply could take {show_bytes(nbytes)}, and the limit for one message is "
+            f"the reply could take {show_bytes(nbytes)}, and {wire.REPLY_TOO_LARGE} "
             f"{show_bytes(backend.limits.message_bytes)}; "
             f"{'' if raw else 'set raw, or '}use Kernels/Exchange or the SDK"
         )
