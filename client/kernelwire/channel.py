@@ -1,10 +1,8 @@
 """Opens the gRPC channel."""
 
 import base64
-import functools
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -81,16 +79,16 @@ def checked_address(address: str) -> str:
     )
 
 
-def channel_opener(address: str, tls: TlsOption) -> Callable[[], grpc.Channel]:
+def open_channel(address: str, tls: TlsOption) -> grpc.Channel:
     forking.check_can_connect()
     threads.check_not_green()
     options: list[tuple[str, Any]] = [*_OPTIONS]
     if address.lower().startswith(_LOOPBACK):
         options.append(("grpc.enable_http_proxy", 0))  # `http_proxy` would capture even these.
     if not tls:
-        return functools.partial(grpc.insecure_channel, address, options)
+        return grpc.insecure_channel(address, options)
     if isinstance(tls, grpc.ChannelCredentials):
-        return functools.partial(grpc.secure_channel, address, tls, options)
+        return grpc.secure_channel(address, tls, options)
     if not isinstance(tls, Tls):
         tls = Tls(ca=None if tls is True else tls)
     if tls.server_name:
@@ -100,7 +98,7 @@ def channel_opener(address: str, tls: TlsOption) -> Callable[[], grpc.Channel]:
     if certificate := _read(tls.cert):
         check_key_type("tls's cert", certificate)
     credentials = grpc.ssl_channel_credentials(_read(tls.ca), _read(tls.key), certificate)
-    return functools.partial(grpc.secure_channel, address, credentials, options)
+    return grpc.secure_channel(address, credentials, options)
 
 
 def check_key_type(argument: str, chain: bytes) -> None:

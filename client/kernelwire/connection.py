@@ -13,7 +13,7 @@ from kernelwire.arena import Arena
 from kernelwire.arguments import text
 from kernelwire.arrays import Input
 from kernelwire.attachment import Attachment
-from kernelwire.channel import TlsOption, channel_opener, checked_address
+from kernelwire.channel import TlsOption, checked_address, open_channel
 from kernelwire.dtypes import Array
 from kernelwire.errors import (
     FailedPrecondition,
@@ -38,7 +38,6 @@ class _Stubs:
         self.channel = channel
         self.server: Any = ServerStub(channel)  # type: ignore[no-untyped-call]
         self.sessions: Any = SessionsStub(channel)  # type: ignore[no-untyped-call]
-        self.exchange: Any = channel.stream_stream("/kernelwire.v1.Kernels/Exchange")
         self.run: Any = channel.unary_unary("/kernelwire.v1.Kernels/Run")
 
 
@@ -60,7 +59,7 @@ class Connection:
             if not (token.isascii() and token.isprintable()):
                 raise InvalidArgument("token must be printable ASCII")
             self._metadata = (("authorization", f"Bearer {token}"),)
-        self._open_channel = channel_opener(self.address, tls)
+        self._open_channel = functools.partial(open_channel, self.address, tls)
         self._usual = _Stubs(self._open_channel())
         self._spare = spare = _Stubs(self._open_channel())
         """For finalizers, so that no other thread holds its locks. It connects only if used."""
@@ -68,7 +67,7 @@ class Connection:
         finalizers.when_dropped(self, lambda: spare)
         self._streams = Streams()
         self._attachment = Attachment(
-            functools.partial(self._usual.server.OpenSharedMemory, metadata=self._metadata),
+            functools.partial(_unary, self._usual.server.OpenSharedMemory, metadata=self._metadata),
             shared_memory,
         )
         self._has_answered = False
@@ -102,7 +101,7 @@ class Connection:
         patience = patience or self.patience()
         metadata = self.metadata(session_id)
         return self._persist(
-            patience, lambda: method(request, metadata=metadata, timeout=patience.remaining())
+            patience, lambda: _unary(method, request, metadata, patience.remaining())
         )
 
     @shielded
@@ -114,7 +113,7 @@ class Connection:
             metadata = (*self._metadata, *headers)
             return self._persist(
                 patience,
-                lambda: method.with_call(request, metadata=metadata, timeout=patience.remaining()),
+                lambda: _unary(method.with_call, request, metadata, patience.remaining()),
             )
 
         reply, call = ask()
@@ -192,14 +191,11 @@ class Connection:
     ) -> T:
         def checked() -> T:
             self.check_usable()
+            finalizers.catch_up()
             if patience.attempts > 1:
                 self._attachment.doubt()
             try:
-                if threads.alone():
-                    return attempt()
-                finalizers.catch_up()
-                with forking.InFlight():
-                    return attempt()
+                return attempt()
             except ValueError:
                 self.check_usable()  # gRPC's word for a channel that another thread just closed.
                 raise
@@ -254,7 +250,7 @@ class Connection:
                 "way; make this one earlier"
             )
         with self._open_channel() as channel:
-            stream = Stream(_Stubs(channel).exchange, metadata, patience.deadline)
+            stream = Stream(channel, metadata, patience.deadline)
             return Transfer(None, patience, False).exchange(stream, request, inputs)
 
     def _stream(self, session_id: str, patience: Patience) -> Stream | None:
@@ -265,7 +261,12 @@ class Connection:
             return idle
         if not threads.can_start():
             return None
-        return Stream(self._usual.exchange, self.metadata(session_id), patience.deadline)
+        return Stream(self._usual.channel, self.metadata(session_id), patience.deadline)
+
+
+def _unary(method: Any, request: Any, metadata: Any, timeout: float | None) -> Any:
+    with forking.InFlight():
+        return method(request, metadata=metadata, timeout=timeout)
 
 
 _OWN_PROCESS = (

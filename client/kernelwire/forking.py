@@ -1,54 +1,55 @@
 """Lets a forked child connect afresh.
 
-If any thread is polling a channel at the fork, gRPC may abort in the child. An open stream has such
-a thread. So before a fork, new calls wait, the streams that merely stand open are cancelled, and
-calls in flight get a moment to end. If a thread is still inside gRPC, the child is refused.
+If a thread is polling a channel at the fork, gRPC may abort in the child, and every channel with an
+open stream has such a thread. So before a fork ours are parked, new calls wait, and unary calls get
+a moment to end. If a thread is polling even so, the child is refused.
 """
 
+import contextlib
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
+
+import grpc
 
 from kernelwire import threads
 from kernelwire.errors import FailedPrecondition
 
 _WAIT_SECONDS = 0.5
+_POLLING_FUNCTIONS = ("channel_spin", "_blocking")  # In `grpc._channel`.
 
-_standing: dict[Any, tuple[Callable[[], object], Callable[[], Any] | None]] = {}
-_to_reopen: list[Callable[[], Any]] = []
 connections: "weakref.WeakSet[object]" = weakref.WeakSet()
 _inherited: list[object] = []
 """Freeing a channel or a stream in the child would act on the parent's connection."""
+_streams: dict[Any, grpc.Channel] = {}
 _gate = threading.RLock()
 _in_flight: set["InFlight"] = set()
+_parked: set[int] = set()
 _outstayed: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 """Threads that the last fork waited for in vain, so that the next needn't."""
-_was_in_flight = _disturbed = _refused = False
+_disturbed = _refused = False
 
 
 class InFlight:
-    """Held around each use of a channel."""
+    """Held around a unary call, and the opening of a stream or the closing of a channel."""
 
     def __enter__(self) -> None:
         self.thread = threading.get_ident()
-        with _gate:
-            _in_flight.add(self)
+        if not threads.alone():
+            with _gate:
+                _in_flight.add(self)
 
     def __exit__(self, *exception: object) -> None:
         _in_flight.discard(self)
 
 
-def cancel_at_fork(
-    call: Any, cancel: Callable[[], object], reopen: Callable[[], Any] | None = None
-) -> None:
-    """For a gRPC stream that merely stands open. `reopen` gives the one that takes its place."""
-    _standing[call] = cancel, reopen
-    call.add_done_callback(lambda _: _standing.pop(call, None))
+def note_stream(channel: grpc.Channel, call: Any) -> None:
+    _streams[call] = channel
+    call.add_done_callback(lambda _: _streams.pop(call, None))
 
 
 def check_can_connect() -> None:
@@ -60,72 +61,65 @@ def check_can_connect() -> None:
 
 
 def _before() -> None:
-    global _was_in_flight, _disturbed
+    global _disturbed
     _disturbed, give_up_at = True, time.monotonic() + _WAIT_SECONDS
+    asked: set[grpc.Channel] = set()
     while True:
-        if not _in_flight:
-            if _standing:
-                _cancel_standing()
-            if _was_in_flight:  # Those threads were ours, and are about to leave.
-                _outstayed.clear()
-        inside = _threads_inside()
+        busy = {use.thread for use in _in_flight.copy()}
+        for channel in set(_streams.copy().values()) - asked:
+            asked.add(channel)
+            _park_poller(channel)
+        busy |= {ident for ident, frame in sys._current_frames().items() if _polls(frame)} - _parked
+        inside = {thread for thread in threading.enumerate() if thread.ident in busy}
         if inside <= set(_outstayed) or time.monotonic() > give_up_at:
             break
         time.sleep(0.001)
     _outstayed.clear()
     _outstayed.update(inside)
-    _was_in_flight, _disturbed = bool(_in_flight), bool(inside)
+    _disturbed = bool(inside)
 
 
 @threads.shielded
-def _cancel_standing() -> None:
-    for call, (cancel, reopen) in _standing.copy().items():
-        _standing.pop(call, None)
-        cancel()
-        if reopen:
-            _to_reopen.append(reopen)
+def _park_poller(channel: grpc.Channel) -> None:
+    """The poller runs the callbacks of calls, so it gets a call whose deadline has passed."""
+    caller, missed = threading.get_ident(), True
+
+    def park(_: object) -> None:
+        nonlocal missed
+        if (ident := threading.get_ident()) == caller:  # The call had already ended.
+            missed = True
+            return
+        _parked.add(ident)
+        with _gate:
+            _parked.discard(ident)
+
+    with contextlib.suppress(ValueError):  # The channel has just been closed.
+        while missed:
+            missed = False
+            check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
+            check.future(b"", timeout=-1).add_done_callback(park)
 
 
-def _in_parent() -> None:
-    """Waits for the server to see the new streams, or the next fork could cancel them first."""
-    reopeners, seen = _to_reopen.copy(), threading.Event()
-    _to_reopen.clear()
-
-    def reopen_all() -> None:
-        try:
-            for call in filter(None, [reopen() for reopen in reopeners]):
-                call.initial_metadata()
-        finally:
-            seen.set()
-
-    if reopeners and threads.start(reopen_all, "reopen"):
-        seen.wait(_WAIT_SECONDS)
-
-
-def _threads_inside() -> set[threading.Thread]:
-    """Other libraries' channels count too."""
-    idents = {use.thread for use in _in_flight.copy()}
-    idents |= {ident for ident, frame in sys._current_frames().items() if _in_channel(frame)}
-    return {thread for thread in threading.enumerate() if thread.ident in idents}
-
-
-def _in_channel(frame: FrameType | None) -> bool:
-    while frame and frame.f_globals.get("__name__") != "grpc._channel":
+def _polls(frame: FrameType | None) -> bool:
+    """For any library's channel."""
+    while frame:
+        if frame.f_code.co_name in _POLLING_FUNCTIONS:
+            return frame.f_globals.get("__name__") == "grpc._channel"
         frame = frame.f_back
-    return frame is not None
+    return False
 
 
 def _in_child() -> None:
     global _refused
     _refused |= _disturbed
-    _inherited.extend([*connections, *_standing])
-    for parents in (_in_flight, _standing, _to_reopen):
+    _inherited.extend([*connections, *_streams])
+    for parents in (_in_flight, _streams, _parked):
         parents.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    # The gate's own methods are the hooks, so that no Ctrl-C can skip one. They come first on both
-    # sides, since `before` hooks run in reverse.
-    os.register_at_fork(after_in_parent=_gate.release, after_in_child=_gate.release)
-    os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
-    os.register_at_fork(before=_gate.acquire)
+    os.register_at_fork(before=_before, after_in_child=_in_child)
+    # The gate's own methods are hooks, so no Ctrl-C can skip one. The last `before` runs first.
+    os.register_at_fork(
+        before=_gate.acquire, after_in_parent=_gate.release, after_in_child=_gate.release
+    )

@@ -117,11 +117,11 @@ class Link:
             self._released.extend(request.release)
             raise
 
-    def _tend_hold(self) -> Any:
+    def _tend_hold(self) -> None:
         """Keep a stream open while there are results, so that the server notices if we die."""
         hold = self._hold
         if hold is not None and not hold.done() and self._results:
-            return hold
+            return
         with forking.InFlight(), self._holding:
             hold = self._hold
             if hold is not None and not hold.done():
@@ -129,7 +129,6 @@ class Link:
                     hold.cancel()
             elif self._results and (hold is None or hold.code() != StatusCode.NOT_FOUND):
                 self._open_hold()
-            return self._hold
 
     def _open_hold(self) -> None:
         if threads.can_start() and not self.connection.closed:
@@ -139,7 +138,7 @@ class Link:
                 request, metadata=metadata, wait_for_ready=True
             )
             hold.add_done_callback(lambda _: self._janitor.soon(self.flush))
-            forking.cancel_at_fork(hold, hold.cancel, reopen=self._tend_hold)
+            forking.note_stream(self.connection.stubs.channel, hold)
 
     def _check_same_session(self, other: "Link") -> None:
         if other.info.id != self.info.id:

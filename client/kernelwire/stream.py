@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import grpc
+
 from kernelwire import forking, threads
 from kernelwire.errors import Unavailable
 
@@ -18,7 +20,7 @@ _DEADLINE_SLACK = 0.05
 class Stream:
     """Carries one call at a time. It starts out claimed by its creator."""
 
-    def __init__(self, method: Any, metadata: Any, deadline: float | None) -> None:
+    def __init__(self, channel: grpc.Channel, metadata: Any, deadline: float | None) -> None:
         now = time.monotonic()
         self._window = _REUSE_SECONDS
         if deadline is not None:
@@ -31,9 +33,11 @@ class Stream:
         self._claim.acquire()
         timeout = None if deadline is None else deadline - now
         requests = _requests(self._outbox, self._claim, self._closes_at)
-        self._call = method(requests, metadata=metadata, timeout=timeout)
+        method: Any = channel.stream_stream("/kernelwire.v1.Kernels/Exchange")
+        with forking.InFlight():
+            self._call = method(requests, metadata=metadata, timeout=timeout)
+            forking.note_stream(channel, self._call)
         self._call.add_done_callback(lambda _: self.close())
-        forking.cancel_at_fork(self._call, self.cancel)
 
     @property
     def spent(self) -> bool:

@@ -13,6 +13,10 @@ from kernelwire.dtypes import Array, DType
 from kernelwire.errors import InvalidArgument
 from kernelwire.v1 import tensor_pb2
 
+# Made when asked for, as `dtypes.ALL` is. The SDK itself uses the two functions below.
+DTYPE_NUMBERS: dict[DType, Any]
+DTYPES: dict[int, DType]
+
 SESSION_HEADER = "kernelwire-session"
 PROXY_HEADER = "kernelwire-proxy"
 REPLICA_COUNT_HEADER = "kernelwire-replicas"
@@ -34,6 +38,14 @@ CHUNK_BYTES = 1 << 20
 TRANSPORT_OPTIONS = [("grpc.max_receive_message_length", MESSAGE_BYTES)]
 
 _CHUNK_TAG = 15 << 3 | 2  # Field 15, length-delimited, in both Exchange messages.
+
+
+def __getattr__(name: str) -> Any:
+    if name == "DTYPE_NUMBERS":
+        return {dtype: dtype_number(dtype) for dtype in dtypes.ALL}
+    if name == "DTYPES":
+        return {dtype_number(dtype): dtype for dtype in dtypes.ALL}
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from kernelwire.channel import channel_opener
+from kernelwire.channel import open_channel
 from kernelwire_server import cli
 from kernelwire_server.transport.addresses import Address
 
@@ -47,7 +47,7 @@ def problem(flags: list[str]) -> str | None:
 
 
 def _is_serving(target: str) -> bool:
-    with channel_opener(target, tls=None)() as channel:
+    with open_channel(target, tls=None) as channel:
         check = health_pb2_grpc.HealthStub(channel).Check
         reply = check(health_pb2.HealthCheckRequest(), timeout=_TIMEOUT_SECONDS)
     return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)

@@ -112,7 +112,7 @@ def test_a_switch_is_never_a_file_s_name(tmp_path, monkeypatch, words, on):
         with serve() as server, kw.connect(server.address, shared_memory=word) as k:
             assert k.empty(MIB).flags.owndata != on
     with pytest.raises(kw.InvalidArgument, match="give a folder"):
-        serve(state_dir=words[0])
+        serve(state_dir="False")
 
 
 def test_nan_is_no_number_of_seconds(refusal, server, k):

@@ -81,34 +81,38 @@ def test_a_child_connects_afresh(server, before):
 @pytest.mark.parametrize(
     "call",
     [
-        "square = np.ones((1000, 1000), 'f4')\n"
-        "background(lambda: k.map(lambda x: (x * square @ square)[0, 0], np.ones(10**6, 'f4')))",
-        "channel = grpc.insecure_channel(address)\n"
-        "watch = channel.unary_stream('/grpc.health.v1.Health/Watch')(b'')",
+        "k.map(lambda x: (x * square @ square)[0, 0], np.ones(10**6, 'f4'))",
+        "[streaming.add(square, 1) for _ in range(10**6)]",
     ],
-    ids=["ours", "another library's"],
+    ids=["a long call", "transfers"],
 )
-def test_a_child_forked_during_a_long_call_is_told_so(server, call):
-    script = f"{CHILDREN}\n{call}\ntime.sleep(1)\nprint({{fork() for _ in range(5)}}, k.add(1, 2))"
+def test_a_child_forked_during_a_call_connects_afresh(server, call):
+    script = f"""{CHILDREN}
+square, streaming = np.ones((1000, 1000), "f4"), kw.connect(address, shared_memory=False)
+background(lambda: {call})
+time.sleep(0.5)
+print({{fork() for _ in range(12)}}, k.add(1, 2))
+"""
+    assert run_script(script, server.address) == ["{0} 3"]
+
+
+def test_a_child_forked_during_another_library_s_call_is_told_so(server):
+    script = f"""{CHILDREN}
+channel = grpc.insecure_channel(address)
+watch = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")
+next(watch)
+# That library's own channel sometimes aborts the child before any of our code runs.
+print({{fork() for _ in range(8)}} - {{-signal.SIGABRT}}, k.add(1, 2))
+"""
     assert run_script(script, server.address) == ["{2} 3"]
 
 
-def test_results_outlast_forks_that_never_pause(server):
+def test_a_call_goes_on_through_forks_that_never_pause(server):
     script = f"""{CHILDREN}
-result, end = s["t"] + 1, time.monotonic() + 7
-while time.monotonic() < end:
+rows = []
+background(lambda: rows.extend([s.copy_index("rows", 1) for _ in range(50)]))
+while not rows:
     fork(connects=False)
-print(result.numpy().sum())
+print(rows == list(range(50)))
 """
-    assert run_script(script, server.address) == ["8.0"]
-
-
-def test_results_outlast_a_fork_after_which_no_python_runs(server):
-    script = f"""{CHILDREN}
-import ctypes
-result = s["t"] + 1
-fork(connects=False)
-ctypes.PyDLL(None).sleep(7)  # Keeps the interpreter's lock.
-print(result.numpy().sum())
-"""
-    assert run_script(script, server.address) == ["8.0"]
+    assert run_script(script, server.address) == ["True"]

@@ -36,7 +36,7 @@ READABLE = {"floats": FLOAT64, "ints": INT64, "uints": UINT64, "bools": BOOL}
 _READABLE_PIECE = 1 << 16
 _VARINT_BYTES = 10
 
-_DTYPES = {wire.dtype_number(dtype): dtype for dtype in ALL}
+_DTYPES = wire.DTYPES
 
 
 def decode_dtype(argument: str, number: int) -> DType:
