@@ -4,9 +4,11 @@ import re
 
 import pytest
 
+from support.processes import run_script
 from support.tools import ROOT
 
-LAYERS = ["devices", "operators", "programs", "sessions", "transport", "server"]
+LAYERS = ["devices", "operators", "compiler", "sessions", "service", "transport", "server"]
+SDK_FOLDERS = ["process", "inputs", "tracing", "transport", "api"]
 
 
 def imported_layers(folder):
@@ -25,3 +27,21 @@ def test_no_layer_reaches_upward(layer):
 
 def test_the_sdk_imports_nothing_from_the_server():
     assert imported_layers("client/kernelwire") == set()
+
+
+def test_the_service_imports_no_grpc():
+    for layer in LAYERS[: LAYERS.index("transport")]:
+        for path in (ROOT / "server/kernelwire_server" / layer).rglob("*.py"):
+            assert not re.search(r"^\s*(from|import) grpc", path.read_text(), re.M), path
+
+
+def test_local_imports_no_transport():
+    script = "import sys, kernelwire_server.local; print(*sys.modules, sep='\\n')"
+    assert "kernelwire_server.transport" not in run_script(script)
+
+
+@pytest.mark.parametrize("folder", SDK_FOLDERS[:-1])
+def test_no_folder_of_the_sdk_reaches_upward(folder):
+    above = "|".join(SDK_FOLDERS[SDK_FOLDERS.index(folder) + 1 :])
+    for path in (ROOT / "client/kernelwire" / folder).glob("*.py"):
+        assert not re.search(rf"from kernelwire\.({above})\b", path.read_text()), path

@@ -19,7 +19,7 @@ import kernelwire as kw
 from kernelwire import wire
 from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
-from kernelwire.v1.program_pb2 import RunRequest
+from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 from kernelwire.v1.server_pb2 import OpenSharedMemoryResponse, SegmentRequest, SegmentResponse
 from kernelwire.v1.tensor_pb2 import SharedRange
 from reliability_suite.messages import SESSIONS, Messages
@@ -75,7 +75,7 @@ class Fuzzer:
 
     def _exchange(self) -> None:
         run, parts = self._messages.request(RunRequest), []
-        for tensor in run.inputs:
+        for tensor in [*(each for f in run.functions for each in f.constants), *run.inputs]:
             if data := tensor.data:
                 tensor.ClearField("data")
                 if self._random.random() < 0.2:
@@ -143,7 +143,9 @@ class Fuzzer:
         try:
             for reply in call:
                 if method == _EXCHANGE:
-                    ExchangeResponse.FromString(reply)
+                    self._messages.functions += ExchangeResponse.FromString(reply).result.functions
+                elif method == _RUN:
+                    self._messages.functions += RunResponse.FromString(reply).functions
                 elif method.endswith("Hold"):
                     call.cancel()
                     break
@@ -186,6 +188,14 @@ class Fuzzer:
         return SegmentResponse.FromString(packet)
 
 
+def _evict_functions(k: kw.Client) -> None:
+    """They are a cache, so only a need for their memory frees it."""
+    info = k.info()
+    with k.session() as s, contextlib.suppress(kw.ResourceExhausted):
+        room = int(info.limits["memory_bytes"]) - info.memory_in_use
+        s.copy_index("all", np.uint8(0), room + info.memory_in_use // 2)
+
+
 def run(requests: int, seed: int) -> Report:
     report = Report()
     with (
@@ -204,7 +214,7 @@ def run(requests: int, seed: int) -> Report:
             for session_id in k.sessions():
                 with contextlib.suppress(kw.NotFound):
                     k.attach(session_id).delete()
-            eventually(lambda: k.info().memory_in_use == 0)
+            eventually(lambda: k.info().memory_in_use == 0 or _evict_functions(k))
         if code := server.stop():
             report.failures.append(f"the server exited with {code}")
         report.failures += faults_in(server.log())

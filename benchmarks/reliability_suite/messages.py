@@ -15,7 +15,7 @@ SESSIONS = ["plain", "durable"]
 NAMES = ["a", "b", "c", "d"]
 STEPS = [field.name for field in Step.DESCRIPTOR.oneofs_by_name["operator"].fields]
 
-_RESULTS = {"topk": 2, "put": 0, "accumulator": 0, "drop": 0}
+_RESULTS = {"topk": 2, "divmod": 2, "put": 0, "accumulator": 0, "drop": 0}
 _INTEGERS = [0, 1, -1, 2, -2, 3, 16, 17, 255, 65_536, 2**31 - 1, 2**31, 2**32, 2**40, 2**62]
 _INTEGERS += [2**63 - 1, -(2**63), -(2**31)]
 _FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, 1e-9, 5e-324, 1e18, 1e308, math.inf, -math.inf, math.nan]
@@ -29,7 +29,10 @@ class Messages:
         self._shape: list[int] = []
         self._dtype = FLOAT32
         self._variables: list[str] = []
+        self._sizes: set[str] = set()
         self._in_session = False
+        self.functions = [""]
+        """Names that the server has given, the newest last."""
 
     def request(self, kind: type[Message]) -> Message:
         """Usually valid, since its tensors share a shape and a dtype."""
@@ -40,7 +43,7 @@ class Messages:
             self._shape = [0, pick(_INTEGERS[5:15]), pick([1, 3, 2**20])]
             self._random.shuffle(self._shape)
         self._dtype = pick([*wire.DTYPES, *[FLOAT32, INT64] * 6])
-        self._variables = []
+        self._variables, self._sizes = [], set()
         message = kind()
         self._in_session = hasattr(message, "session") and (
             kind is not RunRequest or self._random.random() < 0.6
@@ -88,7 +91,16 @@ class Messages:
     def _fill_run(self, run: RunRequest) -> None:
         for _ in range(self._random.randint(1, 3)):
             self._fill_tensor(run.inputs.add())
-        self._fill_program(run.program, len(run.inputs))
+        if self._random.random() < 0.25:
+            function = run.functions.add()
+            for _ in range(self._random.randint(0, 2)):
+                self._fill_tensor(function.constants.add())
+            self._fill_program(function.program, 1 + len(function.constants))
+        if self._random.random() < 0.25:
+            run.function = self._random.choice(self.functions[-20:])
+            del run.inputs[1:]
+        else:
+            self._fill_program(run.program, len(run.inputs))
         if self._in_session and self._random.random() < 0.2:
             run.keep.extend(f"kept{i}" for i in range(len(run.program.outputs)))
             run.holder = self._random.choice(["", "holder"])
@@ -99,13 +111,29 @@ class Messages:
         program.parameters.extend(self._define(parameters))
         for _ in range(self._random.choice([0, 1, 1, 1, 2, 2, 4])):
             operators = STEPS if self._in_session and not outside else STEPS[: STEPS.index("get")]
+            operators = [*operators, "size", "size", "size", "run"]
             operator, step = self._random.choice(operators), program.steps.add()
             arguments = getattr(step, operator)
             self._fill_arguments(arguments)
+            if self._random.random() < 0.2:
+                self._add_size(step, arguments)
             count = len(arguments.body.outputs) if operator == "map" else _RESULTS.get(operator, 1)
             step.results.extend(self._define(count))
+            if operator in ("size", "divmod", "copy_index", "extend"):
+                self._sizes.update(step.results)
         program.outputs.extend(self._variables[-self._random.randint(1, 2) :])
         del self._variables[outside:]
+
+    def _add_size(self, step: Step, arguments: Message) -> None:
+        """A variable in place of an integer."""
+        fields = arguments.DESCRIPTOR.fields
+        integers = [f for f in fields if f.type == Field.TYPE_INT64 or f.name == "subscripts"]
+        if integers:
+            field = self._random.choice(integers)
+            sizes = [name for name in self._variables if name in self._sizes] or self._variables
+            size = step.sizes.add(field=field.name, variable=self._random.choice(sizes))
+            if not field.has_presence:
+                size.item, size.bound = 0, self._random.choice(["", "", "start", "step"])
 
     def _define(self, count: int) -> list[str]:
         names = [f"x{len(self._variables) + i}" for i in range(count)]
@@ -119,7 +147,9 @@ class Messages:
             name, value = field.name, getattr(message, field.name)
             if isinstance(value, Tensor):
                 self._fill_tensor(value, BOOL if name == "condition" else None)
-            elif name == "xs":
+            elif name == "function":
+                message.function = pick(self.functions[-20:])
+            elif name in ("xs", "inputs"):
                 self._fill_tensor(value.add())
             elif name == "body":
                 self._fill_program(value, 1)

@@ -7,8 +7,9 @@ with kw.connect("127.0.0.1:50051") as k:
 """
 
 from kernelwire import aio
-from kernelwire.channel import Tls
-from kernelwire.client import Client, connect
+from kernelwire.api.client import Client, connect
+from kernelwire.api.info import DeviceInfo, Info
+from kernelwire.api.session import RemoteTensor, Session
 from kernelwire.errors import (
     Cancelled,
     DataLoss,
@@ -21,10 +22,11 @@ from kernelwire.errors import (
     Unauthenticated,
     Unavailable,
 )
-from kernelwire.info import DeviceInfo, Info
-from kernelwire.patience import timeout
-from kernelwire.session import RemoteTensor, Session
-from kernelwire.tracing import Program, Traced
+from kernelwire.process.patience import timeout
+from kernelwire.tracing.function import Function, function
+from kernelwire.tracing.program import Program
+from kernelwire.tracing.traced import Traced
+from kernelwire.transport.channel import Tls
 
 __version__ = "0.1.0"
 
@@ -36,6 +38,7 @@ __all__ = [
     "DeviceInfo",
     "Error",
     "FailedPrecondition",
+    "Function",
     "Info",
     "InvalidArgument",
     "NotFound",
@@ -49,5 +52,6 @@ __all__ = [
     "Unavailable",
     "aio",
     "connect",
+    "function",
     "timeout",
 ]

@@ -11,19 +11,20 @@ from collections.abc import Callable, Coroutine, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
-from kernelwire import client as blocking
-from kernelwire import session as blocking_session
-from kernelwire import threads
-from kernelwire.channel import TlsOption
+from kernelwire.api import client as blocking
+from kernelwire.api import session as blocking_session
+from kernelwire.api.info import Info
 from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
-from kernelwire.info import Info
-from kernelwire.nesting import leaves
-from kernelwire.operators import DTypeLike, TensorLike
-from kernelwire.patience import Interrupt, current_interrupt
-from kernelwire.runner import Runner
-from kernelwire.syntax import TensorSyntax
-from kernelwire.tracing import Program, Trace
+from kernelwire.process import threads
+from kernelwire.process.patience import Interrupt, current_interrupt
+from kernelwire.tracing.nesting import leaves
+from kernelwire.tracing.operators import DTypeLike, TensorLike
+from kernelwire.tracing.program import Program
+from kernelwire.tracing.runner import Runner
+from kernelwire.tracing.syntax import TensorSyntax
+from kernelwire.tracing.trace import Trace
+from kernelwire.transport.channel import TlsOption
 
 T = TypeVar("T")
 Later: TypeAlias = Coroutine[Any, Any, T]

@@ -65,6 +65,9 @@ class DataLoss(Error):
     code = StatusCode.DATA_LOSS
 
 
+INTERNAL = StatusCode.INTERNAL
+"""The status of a fault in the server itself, which arrives as a plain `Error`."""
+
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 

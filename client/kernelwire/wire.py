@@ -1,16 +1,17 @@
 """What the SDK and the server agree on beyond the protos: sizes, headers and chunk framing."""
 
 import functools
+import hashlib
 import string
 import urllib.parse
-from collections.abc import Container
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelwire import dtypes
-from kernelwire.dtypes import Array, DType
-from kernelwire.errors import InvalidArgument
+from kernelwire.dtypes import Array, DType, Shape
+from kernelwire.errors import InvalidArgument, NotFound
 from kernelwire.v1 import tensor_pb2
 
 # Made when asked for, as `dtypes.ALL` is. The SDK itself uses the two functions below.
@@ -23,9 +24,10 @@ REPLICA_COUNT_HEADER = "kernelwire-replicas"
 REPLICA_HEADER = "kernelwire-replica"
 REFUSAL_HEADER = "kernelwire-refusal-bin"
 ARENA_GONE = "the client's shared memory is gone; open it again"
+FUNCTION_GONE = "is not on this server; send it in `functions`"
 REPLY_TOO_LARGE = "the limit for one message is"
 
-MAP_DEPTH = 8
+MAP_DEPTH = FUNCTION_DEPTH = 8
 NAME_BYTES = 256
 MESSAGE_BYTES = 64 << 20
 PACKET_BYTES = 4096
@@ -38,6 +40,10 @@ CHUNK_BYTES = 1 << 20
 TRANSPORT_OPTIONS = [("grpc.max_receive_message_length", MESSAGE_BYTES)]
 
 _CHUNK_TAG = 15 << 3 | 2  # Field 15, length-delimited, in both Exchange messages.
+
+
+class FunctionMissing(NotFound):
+    """The server lacks the function that the message names."""
 
 
 def __getattr__(name: str) -> Any:
@@ -63,9 +69,23 @@ def session_header(session_id: str) -> str:
     return urllib.parse.quote(session_id, safe=string.punctuation.replace("%", ""))
 
 
-def writes(operator: str, fields: Container[str]) -> bool:
-    """Whether a step changes its session. A `put` without a name only places a tensor."""
-    return operator in ("put", "copy_index", "extend", "accumulator", "drop") and "name" in fields
+def digest(array: Array) -> bytes:
+    """Of a contiguous array's bytes."""
+    return hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
+
+
+def function_name(
+    program: bytes,
+    forms: Sequence[tuple[DType, Shape, bool, DType | None]],
+    digests: Sequence[bytes],
+) -> str:
+    """From its program, and each constant's dtype, shape, `weak`, `counts_as` and digest."""
+    described = [
+        (dtype_number(dtype), *shape, weak if kind is None else -dtype_number(kind))
+        for dtype, shape, weak, kind in forms
+    ]
+    parts = [repr(described).encode(), *digests, program]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
 
 def socket_address(name: str) -> str:

@@ -54,6 +54,7 @@ Shape random_shape(int64_t most_elements);
 
 void check_kernels(Engine& engine);
 void check_concurrency(Engine& engine);
+void check_runtime(Engine& engine);
 void check_memory();
 void check_system_files();
 

@@ -20,6 +20,7 @@ int main() {
     Engine engine(*isa.kernels, 3, memory, 2 << 20);
     check::check_kernels(engine);
     check::check_concurrency(engine);
+    check::check_runtime(engine);
     check::expect(memory->in_use() == 0);
     std::printf("%s: passed\n", isa.name.data());
   }

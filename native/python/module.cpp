@@ -6,23 +6,14 @@
 #include "core/cpus.h"
 #include "core/engine.h"
 #include "core/pages.h"
-#include "python/calling.h"
-#include "python/operand.h"
-#include "python/routine.h"
+#include "python/gil.h"
+#include "python/program.h"
 
 namespace py = pybind11;
 using namespace py::literals;
 
 namespace kw {
 namespace {
-
-// A size past int64 is over any budget, and not a TypeError.
-int64_t byte_count(py::handle number) {
-  int overflow;
-  const int64_t bytes = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
-  if (PyErr_Occurred()) throw py::error_already_set();
-  return overflow > 0 ? INT64_MAX : bytes;
-}
 
 py::array array_on(const py::object& owner) {
   struct Lease {
@@ -32,7 +23,7 @@ py::array array_on(const py::object& owner) {
   Buffer& buffer = owner.cast<Buffer&>();
   const py::capsule lease(new Lease{owner, Buffer::Pin(buffer)},
                           [](void* held) { delete static_cast<Lease*>(held); });
-  return py::array_t<uint8_t>(buffer.size(), reinterpret_cast<uint8_t*>(buffer.data()), lease);
+  return bytes_of(buffer, lease);
 }
 
 int sealed_memory(int64_t bytes) {
@@ -71,22 +62,22 @@ void bind_memory(py::module_& module) {
       .def("array", array_on)
       .def(
           "resize",
-          [](Buffer& buffer, py::handle bytes) { return buffer.resize(byte_count(bytes)); },
+          [](Buffer& buffer, py::handle bytes) { return buffer.resize(saturated(bytes)); },
           "nbytes"_a);
   py::class_<BufferPool, Pool>(module, "BufferPool")
-      .def(py::init(
-               [](py::handle limit) { return std::make_shared<BufferPool>(byte_count(limit)); }),
-           "limit"_a)
+      .def(
+          py::init([](py::handle limit) { return std::make_shared<BufferPool>(saturated(limit)); }),
+          "limit"_a)
       .def(
           "allocate",
           [](const Pool& pool, py::handle bytes) {
-            return std::make_unique<Buffer>(pool, byte_count(bytes));
+            return std::make_unique<Buffer>(pool, saturated(bytes));
           },
           "nbytes"_a)
       .def(
           "reserve",
           [](const Pool& pool, py::handle bytes) {
-            return std::make_unique<Reservation>(pool, byte_count(bytes));
+            return std::make_unique<Reservation>(pool, saturated(bytes));
           },
           "nbytes"_a)
       .def("trim", &BufferPool::trim, "idle_seconds"_a = 0.0)
@@ -95,71 +86,50 @@ void bind_memory(py::module_& module) {
       .def_property_readonly("pooled", &BufferPool::pooled);
 }
 
-void copy(Engine& engine, py::handle src, py::handle dst, const Cancel& cancel) {
-  const Operand in(src, "src"), out(dst, "dst", Access::kWrite);
-  without_gil(out.size(), [&] { engine.copy(in, out, cancel); });
-}
-
-void scan(Engine& engine, py::handle src, py::handle dst, int axis, const Cancel& cancel) {
-  const Operand in(src, "src"), out(dst, "dst", Access::kWrite);
-  without_gil(out.size(), [&] { engine.scan(in, out, axis, cancel); });
-}
-
-void select(Engine& engine, py::handle condition, py::handle a, py::handle b, py::handle dst,
-            const Cancel& cancel) {
-  const Operand mask(condition, "condition"), left(a, "a"), right(b, "b");
-  const Operand out(dst, "dst", Access::kWrite);
-  without_gil(out.size(), [&] { engine.select(mask, left, right, out, cancel); });
-}
-
-void gemm(Engine& engine, py::handle a, py::handle b, py::handle dst, const Cancel& cancel) {
-  const Operand left(a, "a"), right(b, "b"), out(dst, "dst", Access::kWrite);
-  const double depth = left.rank > 0 ? left.shape[left.rank - 1] : 0;
-  without_gil(out.size() * (depth + 1), [&] { engine.gemm(left, right, out, cancel); });
-}
-
-void binary(Engine& engine, py::handle a, py::handle b, py::handle dst, std::string_view name,
-            const Cancel& cancel) {
-  const Operand left(a, "a"), right(b, "b"), out(dst, "dst", Access::kWrite);
-  const BinaryOp op = binary_op(name);
-  without_gil(out.size(), [&] { engine.binary(left, right, out, op, cancel); });
-}
-
-void softmax(Engine& engine, py::handle src, py::handle dst, int axis, const Cancel& cancel) {
-  const Operand in(src, "src"), out(dst, "dst", Access::kWrite);
-  without_gil(out.size(), [&] { engine.softmax(in, out, axis, cancel); });
-}
-
-void topk(Engine& engine, py::handle src, py::handle values, py::handle indices, int axis,
-          bool largest, const Cancel& cancel) {
-  const Operand in(src, "src"), best(values, "values", Access::kWrite);
-  const Operand places(indices, "indices", Access::kWrite);
-  without_gil(in.size(), [&] { engine.topk(in, best, places, axis, largest, cancel); });
+// The arguments are the views, the options and the Cancel.
+void call(const Primitive& primitive, Engine& engine, const py::args& arguments) {
+  if (arguments.size() != primitive.views() + primitive.options + 1) {
+    throw py::type_error("a primitive takes its views, its options and a Cancel");
+  }
+  std::optional<Storage> storages[kMostViews];
+  View views[kMostViews];
+  int64_t options[kMostOptions], elements = 0;
+  for (size_t i = 0; i < primitive.views(); ++i) {
+    const ViewFields fields(arguments[i]);
+    View& view = views[i];
+    view.dtype = fields.dtype, view.rank = fields.rank;
+    for (int d = 0; d < view.rank; ++d) {
+      view.shape[d] = saturated(fields.size(d)), view.strides[d] = saturated(fields.stride(d));
+    }
+    const Region& region = storages[i].emplace(fields.storage).region();
+    region.place(view, saturated(fields.offset), primitive.access(i));
+    elements = std::max(elements, view.size());
+  }
+  for (size_t i = 0; i < primitive.options; ++i) {
+    const py::handle option = arguments[primitive.views() + i];
+    const bool named = py::isinstance<py::str>(option);
+    options[i] = named ? option_named(option.cast<std::string_view>()) : saturated(option);
+  }
+  const Cancel& cancel = arguments[arguments.size() - 1].cast<const Cancel&>();
+  const auto run = [&] { primitive.run(engine, views, options, cancel); };
+  elements < kBriefWork ? run() : without_gil(run);
 }
 
 void bind_engine(py::module_& module, const Kernels* kernels) {
-  py::class_<Engine>(module, "Engine")
+  py::class_<Engine> engine(module, "Engine");
+  engine
       .def(py::init([kernels](int threads, std::shared_ptr<BufferPool> pool,
                               std::optional<int64_t> cache_bytes) {
              return std::make_unique<Engine>(*kernels, threads, std::move(pool),
                                              cache_bytes.value_or(last_level_cache_bytes()));
            }),
            "threads"_a, "pool"_a.none(false), "cache_bytes"_a = py::none())
-      .def_property_readonly("threads", &Engine::threads)
-      .def("copy", copy, "src"_a, "dst"_a, "cancel"_a)
-      .def("scan", scan, "src"_a, "dst"_a, "axis"_a, "cancel"_a)
-      .def("select", select, "condition"_a, "a"_a, "b"_a, "dst"_a, "cancel"_a)
-      .def("gemm", gemm, "a"_a, "b"_a, "dst"_a, "cancel"_a)
-      .def("binary", binary, "a"_a, "b"_a, "dst"_a, "op"_a, "cancel"_a)
-      .def("softmax", softmax, "src"_a, "dst"_a, "axis"_a, "cancel"_a)
-      .def("topk", topk, "src"_a, "values"_a, "indices"_a, "axis"_a, "largest"_a, "cancel"_a);
-}
-
-void bind_routine(py::module_& module) {
-  py::class_<Routine>(module, "Routine")
-      .def(py::init<Engine&, py::list, std::vector<int64_t>, py::list, py::list>(), "engine"_a,
-           "inputs"_a, "block_bytes"_a, "steps"_a, "outputs"_a, py::keep_alive<1, 2>())
-      .def("run", &Routine::run, "inputs"_a);
+      .def_property_readonly("threads", &Engine::threads);
+  for (const Primitive& primitive : primitives()) {
+    engine.def(primitive.name.data(), [&primitive](Engine& self, const py::args& arguments) {
+      call(primitive, self, arguments);
+    });
+  }
 }
 
 }  // namespace
@@ -179,5 +149,5 @@ PYBIND11_MODULE(_native, module) {
   kw::bind_cancel(module);
   kw::bind_memory(module);
   kw::bind_engine(module, isa.kernels);
-  kw::bind_routine(module);
+  kw::bind_runtime(module);
 }

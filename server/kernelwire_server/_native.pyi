@@ -1,9 +1,10 @@
-"""The C++ kernels, thread pool and buffer pool. `native/` is the source."""
+"""The C++ runtime, kernels, thread pool and buffer pool. `native/` is the source."""
 
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
-from kernelwire.dtypes import Array
-from kernelwire_server.devices.view import View
+from kernelwire.dtypes import Array, DType, Shape
+from kernelwire_server.devices.view import HostView, View
 
 ISA: str
 """The instruction set in use: "baseline", "x86-64-v3" or "x86-64-v4"."""
@@ -85,32 +86,40 @@ class Engine:
         """`cache_bytes` stands in for the size of the last-level cache."""
     @property
     def threads(self) -> int: ...
-    def copy(self, src: View, dst: View, cancel: Cancel) -> None:
+    def copy(self, src: HostView, dst: HostView, cancel: Cancel) -> None:
         """`dst = src`, of one shape: bit for bit in one dtype, else cast as PyTorch does."""
-    def scan(self, src: View, dst: View, axis: int, cancel: Cancel) -> None:
+    def scan(self, src: HostView, dst: HostView, axis: int, cancel: Cancel) -> None:
         """Running sums of `src` cast to `dst`'s dtype.
 
         float32 sums in float64 and 16-bit floats in float32; integers wrap; bool is a running OR.
         """
-    def select(self, condition: View, a: View, b: View, dst: View, cancel: Cancel) -> None:
+    def select(
+        self, condition: HostView, a: HostView, b: HostView, dst: HostView, cancel: Cancel
+    ) -> None:
         """`dst = a if condition else b`, bit for bit. One shape; `condition` is bool or uint8."""
-    def gemm(self, a: View, b: View, dst: View, cancel: Cancel) -> None:
+    def gemm(self, a: HostView, b: HostView, dst: HostView, cancel: Cancel) -> None:
         """`[..., m, k] @ [..., k, n]`, in one dtype and with equal batch dimensions.
 
         16-bit floats sum in float32 and round once; integers wrap; `k = 0` gives zeros. Not for
         bool, uint16, uint32 or uint64.
         """
-    def binary(self, a: View, b: View, dst: View, op: str, cancel: Cancel) -> None:
+    def binary(self, a: HostView, b: HostView, dst: HostView, op: str, cancel: Cancel) -> None:
         """`dst = a op b`, of one shape. Comparisons give bool, and arithmetic `a`'s dtype.
 
         `b` has `a`'s dtype, or is float32 in the `mul` or `div` of a 16-bit float. Those compute
         in float32 and round once. Integers wrap. `div` is for floats. On bool, `add` is OR, `mul`
         is AND and there is no `sub`. Not for uint16, uint32 or uint64.
         """
-    def softmax(self, src: View, dst: View, axis: int, cancel: Cancel) -> None:
+    def softmax(self, src: HostView, dst: HostView, axis: int, cancel: Cancel) -> None:
         """Softmax in one float dtype, with PyTorch's NaN and infinity results."""
     def topk(
-        self, src: View, values: View, indices: View, axis: int, largest: bool, cancel: Cancel
+        self,
+        src: HostView,
+        values: HostView,
+        indices: HostView,
+        axis: int,
+        largest: bool,
+        cancel: Cancel,
     ) -> None:
         """The `values.shape[axis]` best, sorted, with int64 indices.
 
@@ -118,20 +127,52 @@ class Engine:
         uint16, uint32 or uint64.
         """
 
-class Routine:
-    """An engine's primitives, recorded for arrays of one layout and replayed in a single call.
+class Code:
+    """A compiled program's instructions, which any number of threads may run at once.
 
-    A view's storage is a number: first come the inputs, then the blocks, which each run allocates.
-    A step is a primitive's name, its views and its options. Each output is a block of its own.
+    A size is an int, or an object whose `number` is that of a step of `tape`. A view's storage is
+    an object whose `number` is that of a slot. `native/runtime/code.h` describes the parts. Any
+    that don't fit together are a ValueError, here or when they are reached.
     """
 
     def __init__(
         self,
-        engine: Engine,
-        inputs: list[View],
-        block_bytes: list[int],
-        steps: list[tuple[str, list[View], tuple[Any, ...]]],
-        outputs: list[View],
+        tape: list[tuple[int, Any, Any]],
+        slots: list[tuple[int, int, int]],
+        instructions: list[tuple[str, tuple[View[Any], ...], tuple[Any, ...], str]],
+        inputs: list[View[Any]],
+        results: list[View[Any]],
+        exports: list[int],
+        constants: dict[int, Buffer | Array],
     ) -> None: ...
-    def run(self, inputs: tuple[object, ...]) -> Array | tuple[Array, ...] | None:
-        """The output, or several. None unless the inputs are arrays of the recorded layouts."""
+    @property
+    def nbytes(self) -> int:
+        """About what it takes, without the constants."""
+    def job(self, arguments: Sequence[int]) -> Job | None:
+        """None if the tape's guards don't hold for these arguments."""
+
+_Layout: TypeAlias = tuple[int, DType, Shape, Shape, int]
+
+class Job:
+    """Code with its sizes worked out. It holds no tensor, and may run any number of times."""
+
+    def exports(self) -> list[int]: ...
+    def results(self) -> list[_Layout]:
+        """The fields of a view each, with its slot's number as the storage."""
+    def peak(self, storages: dict[int, Any]) -> tuple[int, int]:
+        """The most that a run with these allocates at once, and the instruction that does."""
+    def execute(
+        self,
+        engine: Engine,
+        storages: dict[int, Any],
+        cancel: Cancel,
+        reclaim: Callable[[int, int], None],
+    ) -> None:
+        """Run without the GIL, and add the results' memory to `storages`.
+
+        If the pool refuses, `reclaim` gets the bytes and the instruction, and frees some or raises.
+        """
+    def call(self, engine: Engine, inputs: tuple[object, ...]) -> Array | tuple[Array, ...] | None:
+        """`execute`, from arrays to arrays. None unless they are laid out as the code's inputs."""
+    def __iter__(self) -> Iterator[tuple[int, dict[int, int], list[_Layout], list[int]]]:
+        """Each instruction in turn, with the slots to allocate, its views and the slots to free."""

@@ -2,86 +2,95 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from kernelwire.arrays import Input
 from kernelwire.dtypes import ALL, MAX_RANK, Array
 from kernelwire.errors import InvalidArgument
-from kernelwire.operators import TensorLike
-from kernelwire.runner import Runner, template
-from kernelwire.tracing import Program, Trace
-from kernelwire_server._native import Cancel, OverBudget, Routine, usable_cpus
+from kernelwire.inputs.arrays import Input
+from kernelwire.tracing.operators import TensorLike
+from kernelwire.tracing.program import Program, recording
+from kernelwire.tracing.runner import Runner, template
+from kernelwire.tracing.trace import Definition, Trace
+from kernelwire_server._native import Cancel, Job, OverBudget, usable_cpus
+from kernelwire_server.compiler.cache import ENTRY_BYTES
+from kernelwire_server.compiler.graph import Graph, Inline
 from kernelwire_server.config import parse_size
+from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
-from kernelwire_server.limits import default_memory_limit
-from kernelwire_server.programs.program import Inline
-from kernelwire_server.programs.routine import record
-from kernelwire_server.programs.stateless import run_stateless
-from kernelwire_server.transport.program_cache import ProgramCache
+from kernelwire_server.limits import Limits, default_memory_limit
+from kernelwire_server.service.decoder import Envelope
+from kernelwire_server.service.service import Service
+from kernelwire_server.sessions.transaction import Call
 
-_REMEMBERED_CALLS = 256
 _LAYOUTS_PER_CALL = 4
 _MOST_ELEMENTS = 2**60  # In a native view. Only a broadcast array has more.
 
 
-class _Engine(NamedTuple):
-    cpu: Cpu
-    programs: ProgramCache
-    routines: dict[tuple[Any, ...], tuple[Routine, ...]]
-    """By operator and options, the newest first."""
-
-
 class _Local(Runner[Array, tuple[Array, Array]]):
     def configure(self, threads: int | None = None, memory_limit: int | str | None = None) -> None:
-        """Set the thread count, and the limit on results and scratch held at one time."""
-        self._engine = _start(threads, memory_limit)
+        """Set the thread count, and the limit on the memory that it holds at one time."""
+        self._service = _start(threads, memory_limit)
 
     def run(self, fn: Callable[..., Any], *tensors: Any) -> Any:
-        """Trace `fn(p, *tensors)` and run it as one program."""
+        """Run `fn(p, *tensors)` as one program."""
         return self._run_trace(Program.trace(fn, tensors))
 
     @functools.cached_property
-    def _engine(self) -> _Engine:
+    def _service(self) -> Service:
         return _start(None, None)
 
     def _apply(
         self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
     ) -> Any:
-        """A routine does the usual call. The general path does the rest."""
+        """A job that an operator's call has had before goes straight from arrays to arrays."""
         if "subscripts" not in options:  # Slices have no hash.
-            cpu, programs, routines = self._engine
-            call, arrays = (operator, *options.values()), tuple(operands.values())
-            known = routines.get(call, ())
+            service, call = self._service, (operator, *options.values())
+            programs, engine = service.compiler.cache.programs, service.devices.cpu.engine
+            known: tuple[Job, ...] = programs.get(call) or ()
+            arrays = tuple(operands.values())
             try:
-                for routine in known:
-                    if (outputs := routine.run(arrays)) is not None:
+                for job in known:
+                    if (outputs := job.call(engine, arrays)) is not None:
                         return outputs
-                if all(_is_plain(array) for array in arrays):
+                if all(_is_plain(array) for array in arrays) and not recording():
                     trace = template(operator, tuple(operands), results, tuple(options.items()))
-                    if new := record(cpu, programs.decode(trace.program)[0], arrays):
-                        if len(routines) >= _REMEMBERED_CALLS:
-                            routines.clear()
-                        routines[call] = (new, *known)[:_LAYOUTS_PER_CALL]
-                        return new.run(arrays)
+                    inputs = [Inline(view_of(array)) for array in arrays]
+                    job = service.compiler.launch(_graph_of(service, trace), inputs).job
+                    known = (job, *known)[:_LAYOUTS_PER_CALL]
+                    programs.put(call, known, len(known) * ENTRY_BYTES)
+                    return job.call(engine, arrays)
             except OverBudget:
-                pass  # The general path holds less at a time, and explains a refusal.
+                pass  # The general path makes room, or explains a refusal.
         return super()._apply(operator, operands, results, **options)
 
     def _run_trace(self, trace: Trace) -> Any:
         if trace.residents:
             raise InvalidArgument("local can't use a RemoteTensor; fetch it with numpy() first")
-        cpu, programs, _ = self._engine
-        program, _ = programs.decode(trace.program)
+        service = self._service
         inputs = [_inline(value) for value in trace.inputs if isinstance(value, Input)]
-        views = run_stateless(cpu, program, inputs, Cancel())
-        return trace.restructure([array_of(view) for view in views])
+        service.run(None, call := Call(_graph_of(service, trace), inputs, Cancel()))
+        return trace.restructure([array_of(output.view) for output in call.outputs])
 
 
-def _start(threads: int | None, memory_limit: int | str | None) -> _Engine:
+def _start(threads: int | None, memory_limit: int | str | None) -> Service:
     limit = parse_size("memory_limit", memory_limit) or default_memory_limit()
-    return _Engine(Cpu(threads or usable_cpus(), limit), ProgramCache(), {})
+    return Service(Devices(Cpu(threads or usable_cpus(), limit)), Limits(limit, 0))
+
+
+def _graph_of(service: Service, trace: Trace) -> Graph:
+    functions = [_function_of(service, definition) for definition in trace.functions]
+    if trace.function:
+        return functions[-1]
+    return service.graph_of("", trace.program, "", Envelope())
+
+
+def _function_of(service: Service, definition: Definition) -> Graph:
+    known = service.functions.get("", definition.name)
+    return known or service.functions.define(
+        "", definition.program, [_inline(constant) for constant in definition.constants]
+    )
 
 
 def _is_plain(value: TensorLike) -> bool:

@@ -18,7 +18,8 @@ from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.limits import Limits, default_memory_limit
 from kernelwire_server.process_memory import MemoryWatch, keep_chunk_buffers_warm
-from kernelwire_server.sessions.registry import Sessions
+from kernelwire_server.service.admission import Admission
+from kernelwire_server.service.service import Service
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.transport.access import Access, server_credentials
 from kernelwire_server.transport.addresses import Address
@@ -102,7 +103,8 @@ class Server:
         store = Store(Path(config.state_dir)) if config.state_dir else None
         if store:
             shutdown.callback(store.close)
-        sessions = Sessions(devices, limits, store)
+        service = Service(devices, limits, store)
+        sessions = service.sessions
         access = Access(config, exposed=not all(address.is_local for address in listen))
         self.generated_token = access.generated_token
 
@@ -113,14 +115,16 @@ class Server:
         if config.metrics_listen:
             metrics = Metrics(Address.parse("--metrics-listen", config.metrics_listen))
             shutdown.callback(metrics.close)
-            metrics.watch(devices, sessions, arenas)
+            metrics.watch(service)
             self.metrics_address = str(metrics.address)
 
         workers = Workers(2 * limits.streams)
         shutdown.callback(workers.shutdown)
-        gateway = Gateway(access, limits, cpu, metrics)
+        gateway = Gateway(
+            access, limits, Admission(limits, cpu, metrics.record if metrics else None)
+        )
         server = grpc.server(workers, options=_GRPC_OPTIONS)  # type: ignore[arg-type]
-        backend = Backend(devices, sessions, arenas, segment_socket, limits, workers)
+        backend = Backend(service, arenas, segment_socket, workers)
         health = add_services(server, gateway, backend)
         bound = [address.bind(server, credentials) for address in listen]
         self.addresses, self.address = [str(address) for address in bound], bound[0].to_dial()

@@ -47,7 +47,7 @@ def zeros(shape, dtype=FLOAT32):
 def test_a_view_outside_its_storage_is_refused(layout):
     for storage in (np.zeros(12, FLOAT32), BufferPool(1 << 20).allocate(48)):
         view = View(storage, FLOAT32, *layout)
-        with pytest.raises(ValueError, match=r"src|int64"):
+        with pytest.raises(ValueError, match=r"a view|int64"):
             ENGINE.copy(view, view, Cancel())
 
 
@@ -88,7 +88,7 @@ def test_arguments_outside_the_contract_are_refused(message):
 
 @each("storage", (None, b"1234", [0.0]))
 def test_storage_of_another_type_is_refused(storage):
-    with pytest.raises(TypeError, match="src's storage"):
+    with pytest.raises(TypeError, match="view's storage"):
         ENGINE.copy(View(storage, FLOAT32, (1,), (1,)), zeros(1), Cancel())
 
 

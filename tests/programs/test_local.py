@@ -1,4 +1,4 @@
-"""`local` replays a recorded routine for a call that it has seen, and only for such a call."""
+"""`local` goes straight to the job of a call that it has seen, and only for such a call."""
 
 import gc
 import subprocess

@@ -8,7 +8,6 @@ import sqlite3
 import subprocess
 import sys
 import threading
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -16,10 +15,9 @@ import numpy as np
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
-from prometheus_client.parser import text_string_to_metric_families
 
 import kernelwire as kw
-from kernelwire.arena import Arena
+from kernelwire.transport.arena import Arena
 from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.kernels_pb2_grpc import KernelsStub
 from kernelwire.v1.program_pb2 import RunRequest
@@ -28,19 +26,13 @@ from kernelwire_server.cli import main
 from kernelwire_server.config import parse_size
 from reliability_suite import timings
 from reliability_suite.process import MIB, cpu_seconds
+from support.metrics import scrape
 from support.processes import ServerProcess, eventually
 from support.stubs import array_of, raw, refused
 from support.tensors import assert_same
 from support.tools import ROOT
 
 pytestmark = pytest.mark.slow
-
-
-def scrape(address):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{address}/metrics") as reply:
-        families = list(text_string_to_metric_families(reply.read().decode()))
-    return {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
 
 
 def test_flags_come_from_the_environment_and_the_command_line_wins(tmp_path, state):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kernelwire as kw
-from kernelwire.stream import Stream
+from kernelwire.transport.stream import Stream
 from kernelwire.v1.sessions_pb2 import CopyIndexRequest, CreateRequest, DropRequest, PutRequest
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from support.processes import ServerProcess

@@ -9,7 +9,7 @@ import pytest
 
 import kernelwire as kw
 from kernelwire_server import serve
-from kernelwire_server.sessions.session import Session
+from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.store import Store
 from support.processes import eventually
 from support.tensors import assert_same
@@ -39,8 +39,10 @@ def s(k):
 
 @pytest.fixture
 def unloaded(monkeypatch):
-    names, unload = [], Session.unload
-    monkeypatch.setattr(Session, "unload", lambda s, name: names.append(name) or unload(s, name))
+    names, unload = [], LiveSession.unload
+    monkeypatch.setattr(
+        LiveSession, "unload", lambda s, name: names.append(name) or unload(s, name)
+    )
     return names
 
 
@@ -128,8 +130,8 @@ def test_a_kernel_s_scratch_displaces_tensors_too(k, s):
 @pytest.mark.slow
 def test_unloading_stops_at_the_deadline(k, s, unloaded, monkeypatch):
     s.run(lambda p, x: [p.put(x, str(i)) for i in range(400)], mib(1 / 16))
-    unload = Session.unload
-    monkeypatch.setattr(Session, "unload", lambda *a: time.sleep(0.02) or unload(*a))
+    unload = LiveSession.unload
+    monkeypatch.setattr(LiveSession, "unload", lambda *a: time.sleep(0.02) or unload(*a))
     with kw.timeout(0.5), pytest.raises(kw.DeadlineExceeded):
         outer(k, 30)
     time.sleep(1.5)

@@ -61,6 +61,17 @@ def edited_config(folder, *replacements):
     return path
 
 
+def test_each_replica_gets_a_function_once(cluster, k, rng):
+    cluster.await_spread([0, 1, 2])
+    table = rng.integers(0, 99, (1024, 1024))
+    row = kw.function(lambda p, i: p.select_copy(table, 0, i))
+    before = [memory_in_use(cluster, number) for number in range(3)]
+    for i in range(9):
+        np.testing.assert_array_equal(k.run(row, i), table[i])
+    for number in range(3):
+        assert abs(memory_in_use(cluster, number) - before[number] - table.nbytes) < MIB
+
+
 def test_one_clients_stateless_calls_spread_evenly(cluster, k, rng):
     cluster.await_spread([0, 1, 2])
     answered = collections.Counter(k.info().threads - 1 for _ in range(30))

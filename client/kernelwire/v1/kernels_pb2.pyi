@@ -18,11 +18,13 @@ class ExchangeRequest(_message.Message):
     def __init__(self, run: _Optional[_Union[_program_pb2.RunRequest, _Mapping]] = ..., shared_chunk: _Optional[_Union[_tensor_pb2.SharedRange, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
-    __slots__ = ("result", "copied", "chunk")
+    __slots__ = ("result", "copied", "missing", "chunk")
     RESULT_FIELD_NUMBER: _ClassVar[int]
     COPIED_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     result: _program_pb2.RunResponse
     copied: bool
+    missing: str
     chunk: bytes
-    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[str] = ..., chunk: _Optional[bytes] = ...) -> None: ...

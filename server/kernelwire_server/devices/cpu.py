@@ -1,18 +1,29 @@
-"""The CPU device: the native kernels and the server's memory budget."""
+"""The CPU device: the native runtime and the server's memory budget."""
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from kernelwire.dtypes import UINT8, Array, DType, Shape
 from kernelwire.errors import ResourceExhausted, show_bytes
 from kernelwire_server import _native
-from kernelwire_server._native import Buffer, Cancel, Reservation
-from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server._native import Buffer, Cancel, Job, Reservation, Stopped
+from kernelwire_server.devices.device import Legend, Storages, labelled, raise_if_stopped
+from kernelwire_server.devices.view import HostView, View, contiguous
 
 T = TypeVar("T")
+
+
+class Spare(Protocol):
+    """Charged memory that can be given up."""
+
+    @property
+    def spare_bytes(self) -> int: ...
+
+    def give_up(self, nbytes: int) -> bool:
+        """Free about so many bytes, and say whether there was anything to free."""
 
 
 class Cpu:
@@ -21,18 +32,26 @@ class Cpu:
     def __init__(self, threads: int, memory_limit: int) -> None:
         self.memory_limit = memory_limit
         self.pool = _native.BufferPool(memory_limit)
-        self.engine = engine = _native.Engine(threads, self.pool)
-        self.drop_caches: Callable[[], bool] = lambda: False
-        """Frees what costs nothing to lose, and says whether there was any."""
+        self.engine = _native.Engine(threads, self.pool)
+        self.copy = self.upload = self.download = self.engine.copy
+        # When memory is short, these three give way in turn.
+        self.pooled: list[Spare] = []
+        """What costs next to nothing to lose."""
+        self.constants: Spare | None = None
+        """What clients would have to send again."""
         self.unload: Callable[[int, Cancel], bool] = lambda nbytes, cancel: False
         """Moves so many bytes to the disk if there are that many, and says whether there were."""
-        self.copy = self.upload = self.download = engine.copy
-        self.scan = engine.scan
-        self.select = engine.select
-        self.gemm = engine.gemm
-        self.binary = engine.binary
-        self.softmax = engine.softmax
-        self.topk = engine.topk
+
+    def execute(self, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
+        def reclaim(nbytes: int, position: int) -> None:
+            if not self.reclaim_for(nbytes, cancel):
+                raise labelled(legend.labels[position], self.over_budget(nbytes))
+
+        try:
+            job.execute(self.engine, storages, cancel, reclaim)
+        except Stopped:
+            raise_if_stopped(cancel)
+            raise
 
     def allocate(self, dtype: DType, shape: Shape, texture: bool = False) -> Buffer:
         return self._within_budget(self.pool.allocate, math.prod(shape) * dtype.itemsize)
@@ -46,36 +65,47 @@ class Cpu:
             try:
                 return self.pool.reserve(nbytes)
             except _native.OverBudget:
-                if not self.drop_caches():
+                if not any(spare.give_up(nbytes - self.room) for spare in self.pooled):
                     return None
 
     @property
     def room(self) -> int:
         return self.memory_limit - self.pool.in_use
 
+    def memory_use(self) -> tuple[int, int]:
+        """The bytes in use, and those that are pooled."""
+        spare = sum(each.spare_bytes for each in self.pooled)
+        return max(self.pool.in_use - spare, 0), self.pool.pooled + spare
+
     def make_room(self, nbytes: int, cancel: Cancel) -> None:
-        while (missing := nbytes - self.room) > 0:
-            if nbytes > self.memory_limit or not self.reclaim(missing, cancel):
+        while nbytes > self.room:
+            if not self.reclaim_for(nbytes, cancel):
                 raise self.over_budget(nbytes)
 
-    def reclaim(self, nbytes: int, cancel: Cancel) -> bool:
-        """Says whether it is worth trying again."""
-        return self.drop_caches() or self.unload(nbytes, cancel)
+    def reclaim_for(self, nbytes: int, cancel: Cancel, held: int = 0) -> bool:
+        """Free memory for a block that was refused. Says whether it is worth trying again."""
+        if nbytes > self.memory_limit:
+            return False
+        # A block is rounded up, so it may be refused with nothing missing.
+        missing = max(nbytes - held - self.room, 1)
+        if any(spare.give_up(missing) for spare in self.pooled):
+            return True
+        constants = self.constants.spare_bytes if self.constants else 0
+        if self.constants and missing <= constants:
+            return self.constants.give_up(missing)
+        return self.unload(missing - constants, cancel)
 
     def fits_texture(self, dtype: DType, shape: Shape) -> bool:
         return False
 
     def resize(self, storage: Buffer, nbytes: int) -> Buffer:
-        if self._within_budget(storage.resize, nbytes, storage.nbytes):
+        if self._within_budget(storage.resize, nbytes, storage):
             return storage
         # A download is reading the block, so it can't move.
         moved = self.allocate(UINT8, (storage.nbytes,))
         shape = (storage.nbytes,)
         self.copy(contiguous(storage, UINT8, shape), contiguous(moved, UINT8, shape), Cancel())
         return self.resize(moved, nbytes)
-
-    def finish(self, cancel: Cancel) -> None:
-        """Kernels finish before they return."""
 
     def over_budget(self, nbytes: int) -> ResourceExhausted:
         return ResourceExhausted(
@@ -84,28 +114,28 @@ class Cpu:
             "use smaller tensors, delete some, or raise --memory-limit"
         )
 
-    def _within_budget(self, claim: Callable[[int], T], nbytes: int, held: int = 0) -> T:
-        while nbytes <= self.memory_limit:
+    def _within_budget(
+        self, claim: Callable[[int], T], nbytes: int, growing: Buffer | None = None
+    ) -> T:
+        while True:
             try:
                 return claim(nbytes)
             except _native.OverBudget:
-                # A block is rounded up, so it may be refused with nothing missing.
-                if not self.reclaim(max(nbytes - held - self.room, 1), Cancel()):
-                    break
-        raise self.over_budget(nbytes)
+                if not self.reclaim_for(nbytes, Cancel(), growing.nbytes if growing else 0):
+                    raise self.over_budget(nbytes) from None
 
 
-def view_of(array: Array) -> View:
+def view_of(array: Array) -> HostView:
     """A CPU view on an array's own memory. Its strides must be whole elements."""
     itemsize = array.itemsize
     return View(array, array.dtype, array.shape, tuple([s // itemsize for s in array.strides]))
 
 
-def array_of(view: View) -> Array:
+def array_of(view: HostView) -> Array:
     """An array on the memory of a CPU view whose storage is a Buffer or a contiguous array."""
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
-    storage: Any = view.storage
+    storage = view.storage
     memory = storage.array() if isinstance(storage, Buffer) else storage.reshape(-1).view(UINT8)
     itemsize = view.dtype.itemsize
     strides = [stride * itemsize for stride in view.strides]

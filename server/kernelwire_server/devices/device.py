@@ -1,23 +1,40 @@
 """The interface that every device implements."""
 
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from kernelwire.dtypes import DType, Shape
-from kernelwire.errors import Cancelled, DeadlineExceeded
-from kernelwire_server._native import Cancel
-from kernelwire_server.devices.view import View
+from kernelwire.errors import Cancelled, DeadlineExceeded, Error
+from kernelwire_server._native import Cancel, Job
+from kernelwire_server.devices.view import HostView, View
 
 BinaryOp = Literal["add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"]
 
+Storages: TypeAlias = dict[int, Any]
+"""A run's memory, by the number of its slot."""
+
+
+class Legend(NamedTuple):
+    """What the instructions and slots of native code stand for."""
+
+    labels: Sequence[str]
+    """Each instruction's step, as errors name it."""
+    # The CPU needs none of these.
+    calls: Sequence[tuple[Callable[..., None] | None, tuple[Any, ...]]] = ()
+    """Each instruction's method of a device, with its options."""
+    homes: Sequence[tuple["Device", tuple[DType, Shape] | None]] = ()
+    """Each slot's device and, if it is a texture, its layout."""
+    constants: Iterable[tuple[int, Any]] = ()
+
 
 class Device(Protocol):
-    """Memory and primitives. Any thread may call any method.
+    """Memory, and a way to run code. Any thread may call any method.
 
-    Storage is opaque, and is freed when its last reference goes. Operators have checked and
-    broadcast the arguments. Sources have any strides; destinations are contiguous, except that of
-    `copy`, and overlap no source. An axis is negative, counted from the last, so that `map` can
-    add leading dimensions. A device may queue work, in order, until `finish` or `download`.
-    `_native.pyi` states what each primitive computes.
+    Storage is opaque, and is freed when its last reference goes. A device also has a method for
+    each primitive, which `Engine` in `_native.pyi` defines. Operators have checked and broadcast
+    the arguments. Sources have any strides; destinations are contiguous, except that of `copy`, and
+    overlap no source. An axis is negative, counted from the last, so that `map` can add leading
+    dimensions. A device may queue work, in order, until `execute` ends or a `download`.
     """
 
     name: str
@@ -31,30 +48,16 @@ class Device(Protocol):
     def resize(self, storage: Any, nbytes: int) -> Any:
         """Buffer storage, the same or new, that starts with the old bytes and goes on in zeros."""
 
-    def upload(self, host: View, dst: View, cancel: Cancel) -> None:
+    def upload(self, host: HostView, dst: View[Any], cancel: Cancel) -> None:
         """Copy a CPU view to fresh storage of the same dtype and shape."""
 
-    def download(self, src: View, host: View, cancel: Cancel) -> None:
+    def download(self, src: View[Any], host: HostView, cancel: Cancel) -> None:
         """Copy to a contiguous CPU view of the same dtype and shape."""
 
-    def finish(self, cancel: Cancel) -> None:
-        """Wait for the queued work."""
+    def copy(self, src: View[Any], dst: View[Any], cancel: Cancel) -> None: ...
 
-    def copy(self, src: View, dst: View, cancel: Cancel) -> None: ...
-
-    def scan(self, src: View, dst: View, axis: int, cancel: Cancel) -> None: ...
-
-    def select(self, condition: View, a: View, b: View, dst: View, cancel: Cancel) -> None: ...
-
-    def gemm(self, a: View, b: View, dst: View, cancel: Cancel) -> None: ...
-
-    def binary(self, a: View, b: View, dst: View, op: BinaryOp, cancel: Cancel) -> None: ...
-
-    def softmax(self, src: View, dst: View, axis: int, cancel: Cancel) -> None: ...
-
-    def topk(
-        self, src: View, values: View, indices: View, axis: int, largest: bool, cancel: Cancel
-    ) -> None: ...
+    def execute(self, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
+        """Run a job on the given storages, and add those of its results."""
 
 
 def raise_if_stopped(cancel: Cancel) -> None:
@@ -62,3 +65,8 @@ def raise_if_stopped(cancel: Cancel) -> None:
         if cancel.remaining == 0:
             raise DeadlineExceeded("the deadline passed before the call finished")
         raise Cancelled("the call was cancelled")
+
+
+def labelled(label: str, error: Error) -> Error:
+    """The error, under the name of the step that it came from."""
+    return type(error)(f"{label}: {error}") if label else error

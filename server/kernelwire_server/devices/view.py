@@ -2,18 +2,24 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-from kernelwire.dtypes import DType, Shape
+from kernelwire.dtypes import Array, DType, Shape
+from kernelwire_server._native import Buffer
+
+S = TypeVar("S", covariant=True)
+T = TypeVar("T")
 
 
-class View(NamedTuple):
+class View(NamedTuple, Generic[S]):
     """Element `i` lies `offset + sum(i * strides)` elements into `storage`.
 
-    A stride of 0 broadcasts. The native module reads these fields by position.
+    A stride of 0 broadcasts. The native module reads these fields by position. A view is bound, if
+    its storage is a device's memory, or else planned. Each test of a planned view's size may add a
+    guard, so the methods make few.
     """
 
-    storage: Any
+    storage: S
     dtype: DType
     shape: Shape
     strides: Shape
@@ -31,24 +37,24 @@ class View(NamedTuple):
     def is_contiguous(self) -> bool:
         expected = 1
         for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if size != 1 and stride != expected:
+            if stride != expected and size != 1:
                 return 0 in self.shape
             expected *= size
         return True
 
-    def on(self, storage: Any) -> "View":
+    def on(self, storage: T) -> "View[T]":
         """The same window on other storage. This skips the constructor, at half its cost."""
         return tuple.__new__(View, (storage, *self[1:]))
 
-    def sliced(self, axis: int, start: int, length: int, step: int = 1) -> "View":
+    def sliced(self, axis: int, start: int, length: int, step: int = 1) -> "View[S]":
         shape, strides = list(self.shape), list(self.strides)
-        offset = self.offset + start * strides[axis] if length else self.offset
+        offset = self.offset + start * strides[axis]
         shape[axis] = length
-        if length > 1:  # A step that is never taken may be too large for a stride.
+        if step != 1 and length > 1:  # A step that is never taken may be too large for a stride.
             strides[axis] *= step
         return View(self.storage, self.dtype, tuple(shape), tuple(strides), offset)
 
-    def selected(self, axis: int, index: int) -> "View":
+    def selected(self, axis: int, index: int) -> "View[S]":
         return View(
             self.storage,
             self.dtype,
@@ -57,7 +63,7 @@ class View(NamedTuple):
             self.offset + index * self.strides[axis],
         )
 
-    def unsqueezed(self, axis: int) -> "View":
+    def unsqueezed(self, axis: int) -> "View[S]":
         return View(
             self.storage,
             self.dtype,
@@ -66,36 +72,43 @@ class View(NamedTuple):
             self.offset,
         )
 
-    def permuted(self, axes: Shape) -> "View":
+    def permuted(self, axes: Shape) -> "View[S]":
         return View(
             self.storage,
             self.dtype,
-            tuple(self.shape[axis] for axis in axes),
-            tuple(self.strides[axis] for axis in axes),
+            tuple([self.shape[axis] for axis in axes]),
+            tuple([self.strides[axis] for axis in axes]),
             self.offset,
         )
 
-    def broadcast(self, shape: Shape) -> "View":
+    def broadcast(self, shape: Shape) -> "View[S]":
+        if not self.shape:
+            return View(self.storage, self.dtype, shape, (0,) * len(shape), self.offset)
         if shape == self.shape:
             return self
-        kept = (
-            0 if size == 1 else stride
-            for size, stride in zip(self.shape, self.strides, strict=True)
-        )
-        strides = (0,) * (len(shape) - len(self.shape)) + tuple(kept)
-        return View(self.storage, self.dtype, shape, strides, self.offset)
+        added = len(shape) - len(self.shape)
+        sizes = zip(self.shape, shape[added:], self.strides, strict=True)
+        kept = [stride if size == wanted else 0 for size, wanted, stride in sizes]
+        return View(self.storage, self.dtype, shape, (0,) * added + tuple(kept), self.offset)
 
 
-def contiguous(storage: Any, dtype: DType, shape: Shape, offset: int = 0) -> View:
+HostView: TypeAlias = View[Buffer | Array]
+
+
+def contiguous(storage: T, dtype: DType, shape: Shape, offset: int = 0) -> View[T]:
     """The row-major view of `shape`."""
-    return View(storage, dtype, shape, _row_major_strides(shape), offset)
+    if len(shape) < 2:
+        return View(storage, dtype, shape, (1,) * len(shape), offset)
+    try:
+        strides = _row_major_strides(shape[1:])
+    except TypeError:  # A run-time size has no hash.
+        strides = _row_major_strides.__wrapped__(shape[1:])
+    return View(storage, dtype, shape, strides, offset)
 
 
 @functools.lru_cache(1024)
-def _row_major_strides(shape: Shape) -> Shape:
-    strides = []
-    stride = 1
-    for size in reversed(shape):
-        strides.append(stride)
-        stride *= size or 1
+def _row_major_strides(row_shape: Shape) -> Shape:
+    strides = [1]
+    for size in reversed(row_shape):
+        strides.append(strides[-1] * (size or 1))
     return tuple(reversed(strides))

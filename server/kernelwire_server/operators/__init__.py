@@ -1,6 +1,25 @@
-"""Stateless operators. Each checks its arguments, infers its result and lowers to primitives."""
+"""The operators. Each checks its arguments, infers its result and lowers to primitives."""
 
-from kernelwire_server.operators import along_dim, elementwise, layout, products, slicing
-from kernelwire_server.operators.registry import OPERATORS, Operator
+from kernelwire_server.operators import (
+    accumulators,
+    along_dim,
+    elementwise,
+    layout,
+    named,
+    products,
+    shapes,
+    slicing,
+)
+from kernelwire_server.operators.registry import OPERATORS
 
-__all__ = ["OPERATORS", "Operator", "along_dim", "elementwise", "layout", "products", "slicing"]
+__all__ = [
+    "OPERATORS",
+    "accumulators",
+    "along_dim",
+    "elementwise",
+    "layout",
+    "named",
+    "products",
+    "shapes",
+    "slicing",
+]

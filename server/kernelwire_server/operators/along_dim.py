@@ -2,15 +2,14 @@
 
 from kernelwire.dtypes import FLOATS, INT64, DType
 from kernelwire.errors import InvalidArgument
-from kernelwire_server.devices.view import View
 from kernelwire_server.operators.checks import NUMBERS, axis_of, check_dtype
-from kernelwire_server.operators.plan import Plan
+from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.promotion import dtype_of
 from kernelwire_server.operators.registry import operator
 
 
 @operator(literals=("input",))
-def cumsum(plan: Plan, input: View, dim: int, dtype: DType | None = None) -> View:
+def cumsum(plan: Plan, input: Planned, dim: int, dtype: DType | None = None) -> Planned:
     axis = _axis_from_end(input, dim)
     if dtype is None:
         dtype = dtype_of(input) if input.dtype in FLOATS else INT64
@@ -20,7 +19,7 @@ def cumsum(plan: Plan, input: View, dim: int, dtype: DType | None = None) -> Vie
 
 
 @operator()
-def softmax(plan: Plan, input: View, dim: int) -> View:
+def softmax(plan: Plan, input: Planned, dim: int) -> Planned:
     axis = _axis_from_end(input, dim)
     check_dtype("input", input.dtype, FLOATS)
     out = plan.empty(input.dtype, input.shape)
@@ -29,7 +28,9 @@ def softmax(plan: Plan, input: View, dim: int) -> View:
 
 
 @operator()
-def topk(plan: Plan, input: View, k: int, dim: int = -1, largest: bool = True) -> tuple[View, View]:
+def topk(
+    plan: Plan, input: Planned, k: int, dim: int = -1, largest: bool = True
+) -> tuple[Planned, Planned]:
     axis = _axis_from_end(input, dim)
     check_dtype("input", input.dtype, NUMBERS)
     size = _ranked(input).shape[axis]
@@ -39,14 +40,16 @@ def topk(plan: Plan, input: View, k: int, dim: int = -1, largest: bool = True) -
         )
     shape = input.sliced(axis, 0, k).shape if input.shape else ()
     values, indices = plan.empty(input.dtype, shape), plan.empty(INT64, shape)
-    plan.emit("topk", _ranked(input), _ranked(values), _ranked(indices), options=(axis, largest))
+    plan.emit(
+        "topk", _ranked(input), _ranked(values), _ranked(indices), options=(axis, bool(largest))
+    )
     return values, indices
 
 
-def _ranked(view: View) -> View:
+def _ranked(view: Planned) -> Planned:
     return view if view.shape else view.unsqueezed(0)
 
 
-def _axis_from_end(input: View, dim: int) -> int:
+def _axis_from_end(input: Planned, dim: int) -> int:
     input = _ranked(input)
     return axis_of(input, dim) - len(input.shape)

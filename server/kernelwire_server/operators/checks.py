@@ -38,9 +38,9 @@ def check_dtype(argument: str, dtype: DType, allowed: Collection[DType]) -> None
         raise InvalidArgument(f"{argument} is {dtype}; it must be one of {names}")
 
 
-def axis_of(input: View, dim: int, argument: str = "dim") -> int:
+def axis_of(input: View[object], dim: int, argument: str = "dim") -> int:
     """`dim` counted from 0."""
-    rank = len(input.shape)
+    rank, dim = len(input.shape), int(dim)
     if rank == 0:
         raise InvalidArgument("input has rank 0; it must have at least one dimension")
     if not -rank <= dim < rank:
@@ -52,18 +52,28 @@ def axis_of(input: View, dim: int, argument: str = "dim") -> int:
 
 
 def broadcast_shape(**shapes: Shape) -> Shape:
-    first, *rest = shapes.values()
-    if all(shape == first for shape in rest):
+    first, *rest = [shape for shape in shapes.values() if shape] or [()]
+    if rest.count(first) == len(rest):
         return first
     result = [1] * max(map(len, shapes.values()))
     for shape in shapes.values():
         for axis, size in enumerate(shape, -len(shape)):
+            # A size that is fixed goes first, so that a run-time one is tested only if it must be.
+            if size is result[axis] or (type(size) is int and size == 1):
+                continue
             if result[axis] == 1:
                 result[axis] = size
-            elif size not in (1, result[axis]):
+            elif size not in (result[axis], 1):
                 given = ", ".join(f"{name} is {show_shape(s)}" for name, s in shapes.items())
                 raise InvalidArgument(
                     f"{given}; they don't broadcast: at dimension {axis}, sizes {result[axis]} "
                     f"and {size} must be equal or 1"
                 )
     return tuple(result)
+
+
+def two_devices(first: str, first_device: str, second: str, second_device: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"{first} is on {first_device} and {second} is on {second_device}; "
+        "move one with put(tensor, device=...)"
+    )

@@ -2,34 +2,38 @@
 
 import functools
 import math
+from operator import add, mul, sub
 from typing import get_args
 
 import numpy as np
 
-from kernelwire.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOATS, UINT8, DType
+from kernelwire.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOATS, UINT8, Array, DType
 from kernelwire.errors import InvalidArgument
+from kernelwire_server.devices.cpu import view_of
 from kernelwire_server.devices.device import BinaryOp
-from kernelwire_server.devices.view import View
 from kernelwire_server.operators.checks import NUMBERS, broadcast_shape, check_dtype
-from kernelwire_server.operators.plan import Plan
+from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.promotion import result_type
 from kernelwire_server.operators.registry import operator
+from kernelwire_server.operators.shapes import size_of, tensor_of
 
 _ARITHMETIC = ("add", "sub", "mul", "div")
+_SIZE_ARITHMETIC = {"add": add, "sub": sub, "mul": mul}
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @operator(literals=("input", "other"))
-def where(plan: Plan, condition: View, input: View, other: View) -> View:
+def where(plan: Plan, condition: Planned, input: Planned, other: Planned) -> Planned:
     check_dtype("condition", condition.dtype, (BOOL, UINT8))
     shape = broadcast_shape(condition=condition.shape, input=input.shape, other=other.shape)
     dtype = result_type(input, other)
-    _check_scalar_fits("input", input, dtype)
-    _check_scalar_fits("other", other, dtype)
+    for argument, view in (("input", input), ("other", other)):
+        if view.storage.weak and not view.shape and (dtype == FLOAT32 or dtype.kind in "iu"):
+            plan.check(view, functools.partial(_check_scalar_fits, argument, dtype))
     texture = (
         (condition.storage.texture or input.storage.texture or other.storage.texture)
         and plan.depth == 0
-        and plan.device.fits_texture(dtype, shape)
+        and plan.device.fits_texture(dtype, tuple(map(int, shape)))
     )
     out = plan.empty(dtype, shape, texture)
     input, other = plan.cast(input, dtype), plan.cast(other, dtype)
@@ -39,7 +43,7 @@ def where(plan: Plan, condition: View, input: View, other: View) -> View:
     return out
 
 
-def _binary(op: BinaryOp, plan: Plan, input: View, other: View) -> View:
+def _binary(op: BinaryOp, plan: Plan, input: Planned, other: Planned) -> Planned:
     shape = broadcast_shape(input=input.shape, other=other.shape)
     dtype = other_dtype = result_type(input, other)
     if op == "sub" and BOOL in (input.dtype, other.dtype):
@@ -49,7 +53,13 @@ def _binary(op: BinaryOp, plan: Plan, input: View, other: View) -> View:
     check_dtype("the common dtype of input and other", dtype, (BOOL, *NUMBERS))
     if op in ("mul", "div") and dtype in (FLOAT16, BFLOAT16) and other.size == 1:
         other_dtype = FLOAT32  # PyTorch doesn't round a lone factor to 16 bits.
+    left, right = input.storage, other.storage
+    on_sizes = _SIZE_ARITHMETIC.get(op) if left.formula and right.formula and not shape else None
+    if on_sizes and left.weak and right.weak and (left in plan.sizes or right in plan.sizes):
+        return tensor_of(plan, on_sizes(size_of("input", input), size_of("other", other)), True)
     out = plan.empty(dtype if op in _ARITHMETIC else BOOL, shape)
+    if on_sizes:
+        out.storage.formula = (on_sizes, left, right)
     input, other = plan.cast(input, dtype), plan.cast(other, other_dtype)
     plan.emit("binary", input.broadcast(shape), other.broadcast(shape), out, options=(op,))
     return out
@@ -60,20 +70,16 @@ for _op in get_args(BinaryOp):
 
 
 @operator()
-def neg(plan: Plan, input: View) -> View:
+def neg(plan: Plan, input: Planned) -> Planned:
     check_dtype("input", input.dtype, NUMBERS)
-    return _binary("mul", plan, input, plan.constant(np.array(-1).astype(input.dtype)))
+    return _binary("mul", plan, input, plan.constant(view_of(np.array(-1).astype(input.dtype))))
 
 
-def _check_scalar_fits(argument: str, view: View, dtype: DType) -> None:
+def _check_scalar_fits(argument: str, dtype: DType, scalar: Array) -> None:
     """PyTorch's rule for a Python scalar in `where`. Unsigned dtypes let negatives wrap."""
-    if view.storage.literal is None or view.shape:
-        return
-    value = view.storage.literal.item()
+    value = scalar.item()
     if dtype == FLOAT32:
         fits = not _FLOAT32_MAX < abs(value) < math.inf
-    elif dtype == BOOL or dtype in FLOATS:
-        fits = True
     else:
         bounds = np.iinfo(dtype)
         fits = (bounds.min or -bounds.max) <= value <= bounds.max

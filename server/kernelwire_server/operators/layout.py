@@ -4,22 +4,22 @@ import math
 
 from kernelwire.dtypes import DType, Shape
 from kernelwire.errors import InvalidArgument, show_shape
-from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import axis_of, check_rank, check_size
-from kernelwire_server.operators.plan import Plan
+from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.registry import operator
 
 
 @operator(literals=("input",))
-def to(plan: Plan, input: View, dtype: DType) -> View:
+def to(plan: Plan, input: Planned, dtype: DType) -> Planned:
     return plan.cast(input, dtype)
 
 
 @operator()
-def permute(plan: Plan, input: View, dims: Shape) -> View:
+def permute(plan: Plan, input: Planned, dims: Shape) -> Planned:
     check_rank("dims", len(dims))
     rank = len(input.shape)
-    axes = tuple(dim + rank if dim < 0 else dim for dim in dims)
+    axes = tuple(dim + rank if dim < 0 else dim for dim in map(int, dims))
     if sorted(axes) != list(range(rank)):
         raise InvalidArgument(
             f"dims is {show_shape(dims)} and input is {show_shape(input.shape)}; "
@@ -29,7 +29,9 @@ def permute(plan: Plan, input: View, dims: Shape) -> View:
 
 
 @operator()
-def transpose(plan: Plan, input: View, dim0: int | None = None, dim1: int | None = None) -> View:
+def transpose(
+    plan: Plan, input: Planned, dim0: int | None = None, dim1: int | None = None
+) -> Planned:
     axes = list(range(len(input.shape)))
     if dim0 is None and dim1 is None:
         return input.permuted(tuple(reversed(axes)))
@@ -43,7 +45,7 @@ def transpose(plan: Plan, input: View, dim0: int | None = None, dim1: int | None
 
 
 @operator()
-def reshape(plan: Plan, input: View, shape: Shape) -> View:
+def reshape(plan: Plan, input: Planned, shape: Shape) -> Planned:
     check_rank("shape", len(shape))
     sizes = shape
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:

@@ -1,157 +1,165 @@
 """What operators lower to: a list of primitives over memory that is not yet allocated.
 
-An operand is a `View` whose storage is a `Slot`. Nothing runs while a plan is built, so a whole
-program is checked before any of it has an effect.
+Nothing runs while a plan is built, so a whole program is checked before any of it has an effect.
 """
 
 import enum
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from kernelwire.dtypes import Array, DType, Shape
 from kernelwire.errors import ResourceExhausted, show_bytes, show_shape
-from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server._native import Cancel
+from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.devices.device import Device
-from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.operators.checks import check_size
+from kernelwire_server.operators.sizes import Tape
 
-NEVER = -1
+# A larger constant is cast at each run, so that executables stay small.
+_FOLDED_BYTES = 256
+
+
+class Source(enum.IntEnum):
+    """Where a slot's memory comes from, in the order of `native/runtime/code.h`."""
+
+    GIVEN = 0
+    HOST = 1
+    DEVICE = 2
+    ROW = 3
 
 
 class Origin(enum.Enum):
     OWN = enum.auto()
     """The plan's, so it can become an output or a named tensor without a copy."""
     BORROWED = enum.auto()
-    """Spoken for: an input that the caller lends, a loop's row, or an output already."""
+    """Spoken for: a constant, an input that the caller lends, a loop's row, or an output."""
     RESIDENT = enum.auto()
     """A session's."""
 
 
 @dataclass(slots=True, eq=False)
 class Slot:
-    """A block of memory, allocated at its first use and freed after its last."""
+    """A block of memory. Unless it is given, it lasts from its first use to its last."""
 
+    number: int
     device: Device
     dtype: DType
     shape: Shape
+    nbytes: int
+    source: Source
+    origin: Origin
     depth: int = 0
     """How many `map` loops it varies with."""
     anchored: bool = False
     """It derives from a resident tensor, so it never changes device by itself."""
-    origin: Origin = Origin.OWN
-    storage: Any = None
     texture: bool = False
-    literal: Array | None = None
-    """The values, if they are weakly typed."""
+    weak: bool = False
+    """It holds Python's numbers, which adapt to where they are used."""
     counts_as: DType | None = None
-    """A literal's dtype, if it is not the default of its kind."""
-    last_use: int = NEVER
-    """The serial of the instruction after which it is freed."""
-    # Where the current block of rows lies in the storage, while a loop runs.
-    offset: int = 0
-    row_strides: Shape = ()
-    nbytes: int = field(init=False)
-    """`shape`'s size, until a named tensor grows."""
-
-    def __post_init__(self) -> None:
-        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+    """A weak slot's dtype, if it is not the default of its kind."""
+    formula: tuple[Any, ...] | None = None
+    """For an integer of rank 0: a function that gives it as a size, and its operands' slots."""
 
 
-@dataclass(slots=True, eq=False)
-class Instruction:
-    """Calls `action(*views, *options, cancel)` on real storage."""
+Planned: TypeAlias = View[Slot]
+"""An operand. Any of its sizes may be a `Size`."""
 
-    action: Callable[..., None]
-    views: tuple[View, ...]
-    options: tuple[Any, ...]
-    label: str
-    serial: int
-    claims: int = 0
-    """CPU memory that the action takes for the rest of the call, beside its views' slots."""
-    body: Sequence["Instruction"] = ()
-    """What it runs, if it is a loop with any rows."""
+Instruction: TypeAlias = tuple[str, tuple[Planned, ...], tuple[Any, ...], str]
+"""A primitive, its views, its options, and the label of its step."""
 
 
 class Plan:
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
+        self.tape = Tape()
+        self.slots: list[Slot] = []
         self.scopes: list[list[Instruction]] = [[]]
         """The top level's instructions, then those of each open `map` body."""
-        self.accelerator: Device | None = None
+        self.constants: dict[Slot, HostView] = {}
+        self.sizes: dict[Slot, int] = {}
+        """The slots of rank 0 that a run fills from a size."""
+        self.checks: list[tuple[Slot, Callable[[Array], None], str]] = []
         self.label = ""
         """The current step, as errors name it."""
         # Where the current step's results go.
         self.device: Device = cpu
         self.depth = 0
         self.anchored = False
-        self.total_bytes = 0
-        """Of every slot and claim. The plan never holds more at once, loops aside."""
-        self._serial = 0
+        self._folded: dict[tuple[Slot, DType], Planned] = {}
 
-    def place_like(self, slot: Slot) -> None:
-        self.device, self.depth, self.anchored = slot.device, slot.depth, slot.anchored
-
-    def empty(self, dtype: DType, shape: Shape, texture: bool = False) -> View:
-        """A result of the current step."""
-        return self._new(
-            Slot(self.device, dtype, shape, self.depth, self.anchored, texture=texture)
+    def slot(
+        self, device: Device, dtype: DType, shape: Shape, source: Source, origin: Origin
+    ) -> Slot:
+        nbytes = math.prod(shape) * dtype.itemsize
+        self.slots.append(
+            slot := Slot(len(self.slots), device, dtype, shape, nbytes, source, origin)
         )
+        return slot
 
-    def constant(self, scalar: Array) -> View:
-        slot = Slot(self.cpu, scalar.dtype, (), origin=Origin.BORROWED, storage=scalar)
-        return View(slot, scalar.dtype, (), ())
+    def empty(self, dtype: DType, shape: Shape, texture: bool = False) -> Planned:
+        """A result of the current step."""
+        return self.allocate(self.device, dtype, shape, self.depth, self.anchored, texture)
 
-    def emit(self, primitive: str, *views: View, options: tuple[Any, ...] = ()) -> None:
-        """Run a device primitive. The last view is a destination."""
-        slot = views[-1].storage
-        self.append(getattr(slot.device, primitive), views, options, slot.depth)
-
-    def append(
+    def allocate(
         self,
-        action: Callable[..., None],
-        views: tuple[View, ...] = (),
-        options: tuple[Any, ...] = (),
+        device: Device,
+        dtype: DType,
+        shape: Shape,
         depth: int = 0,
-    ) -> None:
-        self._serial += 1
-        for view in views:
-            view.storage.last_use = self._serial
-        self.scopes[depth].append(Instruction(action, views, options, self.label, self._serial))
+        anchored: bool = False,
+        texture: bool = False,
+    ) -> Planned:
+        if texture:
+            shape = tuple(map(int, shape))
+        source = Source.HOST if device is self.cpu else Source.DEVICE
+        slot = self.slot(device, dtype, shape, source, Origin.OWN)
+        slot.depth, slot.anchored, slot.texture = depth, anchored, texture
+        self.check_fits("the result", slot, shape)
+        return contiguous(slot, dtype, shape)
 
-    def claim(self, device: Device, nbytes: int) -> None:
-        """Say that the last instruction at the top level takes this much for itself."""
-        if device is self.cpu:
-            self.scopes[0][-1].claims += nbytes
-            self.total_bytes += nbytes
+    def constant(self, view: HostView) -> Planned:
+        slot = self.slot(self.cpu, view.dtype, view.shape, Source.GIVEN, Origin.BORROWED)
+        self.constants[slot] = view
+        if not view.shape and view.dtype.kind in "iu":
+            slot.formula = (array_of(view).item,)
+        return view.on(slot)
 
-    def copy(self, src: View, dtype: DType | None = None, device: Device | None = None) -> View:
+    def emit(self, primitive: str, *views: Planned, options: tuple[Any, ...] = ()) -> None:
+        """Run a device's primitive. The last view is a destination."""
+        self.scopes[views[-1].storage.depth].append((primitive, views, options, self.label))
+
+    def check(self, view: Planned, check: Callable[[Array], None]) -> None:
+        """Have the values of a weak slot checked before anything runs."""
+        if constant := self.constants.get(view.storage):
+            check(array_of(constant))
+        else:
+            self.checks.append((view.storage, check, self.label))
+
+    def copy(
+        self, src: Planned, dtype: DType | None = None, device: Device | None = None
+    ) -> Planned:
         """A contiguous copy. One copy can cast or change device, but not both."""
         slot = src.storage
-        device = device or slot.device
         dtype = src.dtype if dtype is None else dtype
-        dst = self._new(Slot(device, dtype, src.shape, slot.depth, slot.anchored))
-        self.transfer(src, dst)
+        dst = self.allocate(device or slot.device, dtype, src.shape, slot.depth, slot.anchored)
+        self.emit("copy", src, dst)
+        if slot.formula and not src.shape and dtype.kind in "iu":
+            dst.storage.formula = (_same, slot)
         return dst
 
-    def transfer(self, src: View, dst: View) -> None:
-        source, target = src.storage.device, dst.storage.device
-        if source is target:
-            action = target.copy
-        else:
-            action = target.upload if source is self.cpu else source.download
-        self.append(action, (src, dst), (), dst.storage.depth)
-
-    def cast(self, view: View, dtype: DType) -> View:
+    def cast(self, view: Planned, dtype: DType) -> Planned:
         """`view` in that dtype, on the current step's device, and no longer weak."""
-        if view.dtype != dtype or view.storage.literal is not None:
+        slot = view.storage
+        if slot.weak and slot in self.constants and slot.nbytes <= _FOLDED_BYTES:
+            view = self._fold(view, dtype)
+        elif slot.weak or view.dtype != dtype:
             view = self.copy(view, dtype)
-        return view if view.storage.device is self.device else self.copy(view, device=self.device)
-
-    def uses(self, device: Device) -> None:
-        if device is not self.cpu:
-            self.accelerator = device
+        return view if slot.device is self.device else self.copy(view, device=self.device)
 
     def check_fits(self, what: str, slot: Slot, shape: Shape) -> None:
         """Refuse, before anything runs, a slot that could never be allocated."""
@@ -160,20 +168,28 @@ class Plan:
             flag = "--memory-limit" if device is self.cpu else "--gpu-memory-limit"
             raise ResourceExhausted(
                 f"{what} is {slot.dtype} {show_shape(shape)} and needs "
-                f"{show_bytes(slot.nbytes)}, past the {device.name} memory limit of "
+                f"{show_bytes(int(slot.nbytes))}, past the {device.name} memory limit of "
                 f"{show_bytes(device.memory_limit)}; use smaller tensors or raise {flag}"
             )
-        if 0 in shape:
+        if slot.nbytes == 0:
             check_size(what, slot.dtype, shape)
 
-    def _new(self, slot: Slot) -> View:
-        self.check_fits("the result", slot, slot.shape)
-        self.uses(slot.device)
-        self.total_bytes += slot.nbytes
-        return contiguous(slot, slot.dtype, slot.shape)
+    def _fold(self, view: Planned, dtype: DType) -> Planned:
+        slot = view.storage
+        if (folded := self._folded.get((slot, dtype))) is None:
+            values = view_of(np.empty(slot.shape, dtype))
+            self.cpu.copy(self.constants[slot], values, Cancel())
+            folded = self._folded[slot, dtype] = self.constant(values)
+        if view.shape == slot.shape:
+            return folded
+        return contiguous(folded.storage, dtype, view.shape)  # A weak tensor only gains dimensions.
 
 
-def is_whole(view: View) -> bool:
+def is_whole(view: Planned) -> bool:
     """Whether the view is all of a slot that the plan owns, in order."""
     slot = view.storage
     return slot.origin is Origin.OWN and view.nbytes == slot.nbytes and view.is_contiguous
+
+
+def _same(size: int) -> int:
+    return size

@@ -1,14 +1,14 @@
 """Matrix products."""
 
 from kernelwire.errors import InvalidArgument, show_shape
-from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import NUMBERS, broadcast_shape, check_dtype
-from kernelwire_server.operators.plan import Plan
+from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.registry import operator
 
 
 @operator()
-def bmm(plan: Plan, input: View, mat2: View) -> View:
+def bmm(plan: Plan, input: Planned, mat2: Planned) -> Planned:
     if len(input.shape) != 3 or len(mat2.shape) != 3:
         raise _mismatch(input, "mat2", mat2, "both must have 3 dimensions")
     if input.shape[0] != mat2.shape[0]:
@@ -22,7 +22,7 @@ def bmm(plan: Plan, input: View, mat2: View) -> View:
 
 
 @operator()
-def matmul(plan: Plan, input: View, other: View) -> View:
+def matmul(plan: Plan, input: Planned, other: Planned) -> Planned:
     if not input.shape or not other.shape:
         raise _mismatch(input, "other", other, "both must have at least one dimension")
     left = input if len(input.shape) > 1 else input.unsqueezed(0)
@@ -44,7 +44,7 @@ def matmul(plan: Plan, input: View, other: View) -> View:
     return contiguous(out.storage, out.dtype, batch + input.shape[-2:-1] + columns)
 
 
-def _multiply(plan: Plan, left: View, right_name: str, right: View) -> View:
+def _multiply(plan: Plan, left: Planned, right_name: str, right: Planned) -> Planned:
     if left.dtype != right.dtype:
         raise InvalidArgument(
             f"input is {left.dtype} and {right_name} is {right.dtype}; they must have one dtype"
@@ -55,7 +55,7 @@ def _multiply(plan: Plan, left: View, right_name: str, right: View) -> View:
     return out
 
 
-def _mismatch(input: View, name: str, second: View, rule: str) -> InvalidArgument:
+def _mismatch(input: Planned, name: str, second: Planned, rule: str) -> InvalidArgument:
     return InvalidArgument(
         f"input is {show_shape(input.shape)} and {name} is {show_shape(second.shape)}; {rule}"
     )

@@ -15,22 +15,21 @@ from kernelwire.dtypes import (
     promote,
 )
 from kernelwire.errors import InvalidArgument
-from kernelwire_server.devices.view import View
+from kernelwire_server.operators.plan import Planned
 
 _UNPROMOTABLE = (UINT16, UINT32, UINT64)
 
 
-def dtype_of(view: View) -> DType:
+def dtype_of(view: Planned) -> DType:
     """A tensor's dtype, or the one that `torch.tensor` gives a literal."""
     if view.storage.counts_as is not None:
-        counts_as: DType = view.storage.counts_as
-        return counts_as
-    if view.storage.literal is None or view.dtype in (BOOL, UINT64):
+        return view.storage.counts_as
+    if not view.storage.weak or view.dtype in (BOOL, UINT64):
         return view.dtype
     return FLOAT32 if view.dtype in FLOATS else INT64
 
 
-def result_type(input: View, other: View) -> DType:
+def result_type(input: Planned, other: Planned) -> DType:
     """Tensors outrank rank-0 tensors, which outrank scalars. The lower can only raise the kind."""
     high, low = dtype_of(input), dtype_of(other)
     if high == low:
@@ -44,8 +43,8 @@ def result_type(input: View, other: View) -> DType:
     return high
 
 
-def _standing(view: View) -> int:
-    return 2 if view.shape else 1 if view.storage.literal is None else 0
+def _standing(view: Planned) -> int:
+    return 2 if view.shape else 0 if view.storage.weak else 1
 
 
 def _promote(a: DType, b: DType) -> DType:

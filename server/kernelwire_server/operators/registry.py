@@ -1,35 +1,53 @@
 """The table of operators, by the name that their step has in `program.proto`."""
 
+import enum
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from kernelwire_server.devices.view import View
+from kernelwire_server.operators.plan import Planned
 
-Definition = TypeVar("Definition", bound=Callable[..., View | tuple[View, ...]])
+Definition = TypeVar("Definition", bound=Callable[..., Planned | tuple[Planned, ...]])
+
+
+class Effect(enum.Flag):
+    """What a step does to the session's tensor that it names."""
+
+    NONE = 0
+    READS = enum.auto()
+    WRITES = enum.auto()
+    FREES = enum.auto()
 
 
 class Operator(NamedTuple):
-    lower: Callable[..., View | tuple[View, ...]]
+    lower: Callable[..., Planned | tuple[Planned, ...]]
+    """Takes the `Plan` or, with an effect, the `Drafts`, and then the fields of its message."""
     required: tuple[str, ...]
-    literals: tuple[str, ...]
+    effect: Effect = Effect.NONE
+    literals: tuple[str, ...] = ()
     """The operands that stay weak, for the operator to cast. Others get their default dtype."""
-
-    @classmethod
-    def of(cls, lower: Callable[..., Any], literals: tuple[str, ...] = ()) -> "Operator":
-        """`lower` takes a context, and then the fields of the operator's message."""
-        _, *parameters = inspect.signature(lower).parameters.values()
-        return cls(lower, tuple(p.name for p in parameters if p.default is p.empty), literals)
+    positions: tuple[str, ...] = ()
+    """The integers that change from call to call, and so arrive at run time."""
 
 
 OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    name: str | None = None, literals: tuple[str, ...] = ()
+    name: str | None = None,
+    effect: Effect = Effect.NONE,
+    literals: tuple[str, ...] = (),
+    positions: tuple[str, ...] = (),
 ) -> Callable[[Definition], Definition]:
     def register(lower: Definition) -> Definition:
-        OPERATORS[name or lower.__name__] = Operator.of(lower, literals)
+        OPERATORS[name or lower.__name__] = Operator(
+            lower, required_by(lower), effect, literals, positions
+        )
         return lower
 
     return register
+
+
+def required_by(lower: Callable[..., Any]) -> tuple[str, ...]:
+    _, *parameters = inspect.signature(lower).parameters.values()
+    return tuple(parameter.name for parameter in parameters if parameter.default is parameter.empty)

@@ -4,28 +4,27 @@ from collections.abc import Sequence
 from types import EllipsisType
 
 from kernelwire.errors import InvalidArgument, show_shape
-from kernelwire_server.devices.view import View
 from kernelwire_server.operators.checks import axis_of, check_rank
-from kernelwire_server.operators.plan import Plan
+from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.registry import operator
+from kernelwire_server.operators.sizes import Size, larger, smaller
 
 
 @operator()
 def slice_copy(
     plan: Plan,
-    input: View,
+    input: Planned,
     dim: int = 0,
     start: int | None = None,
     end: int | None = None,
     step: int = 1,
-) -> View:
+) -> Planned:
     axis = axis_of(input, dim)
-    positions = _positions(input.shape[axis], start, end, step)
-    return input.sliced(axis, positions.start, len(positions), step)
+    return input.sliced(axis, *_window(input.shape[axis], start, end, step), step)
 
 
-@operator()
-def narrow_copy(plan: Plan, input: View, dim: int, start: int, length: int) -> View:
+@operator(positions=("start",))
+def narrow_copy(plan: Plan, input: Planned, dim: int, start: int, length: int) -> Planned:
     axis = axis_of(input, dim)
     size = input.shape[axis]
     if not -size <= start <= size:
@@ -42,53 +41,53 @@ def narrow_copy(plan: Plan, input: View, dim: int, start: int, length: int) -> V
     return input.sliced(axis, first, length)
 
 
-@operator()
-def select_copy(plan: Plan, input: View, dim: int, index: int) -> View:
+@operator(positions=("index",))
+def select_copy(plan: Plan, input: Planned, dim: int, index: int) -> Planned:
     axis = axis_of(input, dim)
     size = input.shape[axis]
     if not -size <= index < size:
         raise InvalidArgument(f"index {index} is out of range for a dimension of size {size}")
-    return input.selected(axis, index % size)
+    return input.selected(axis, index + size if index < 0 else index)
 
 
 @operator(literals=("src",))
 def slice_scatter(
     plan: Plan,
-    input: View,
-    src: View,
+    input: Planned,
+    src: Planned,
     dim: int = 0,
     start: int | None = None,
     end: int | None = None,
     step: int = 1,
-) -> View:
+) -> Planned:
     axis = axis_of(input, dim)
     size = input.shape[axis]
-    positions = _positions(size, start, end, step)
+    start, count = _window(size, start, end, step)
     out = plan.empty(input.dtype, input.shape)
-    window = out.sliced(axis, positions.start, len(positions), step)
+    window = out.sliced(axis, start, count, step)
     if src.shape != window.shape:
         raise InvalidArgument(
             f"src is {show_shape(src.shape)} and the slice of input is "
             f"{show_shape(window.shape)}; they must be equal"
         )
-    if src.storage.literal is not None:
+    if src.storage.weak:
         src = plan.cast(src, input.dtype)
 
     # A dense window hides what is under it, so only the parts around it are copied.
-    after = positions.start + len(positions)
-    for first, length in (
-        [(0, positions.start), (after, size - after)] if step == 1 else [(0, size)]
-    ):
-        if length:
+    after = start + count
+    for first, length in [(0, start), (after, size - after)] if step == 1 else [(0, size)]:
+        if isinstance(length, Size) or length:
             plan.emit("copy", input.sliced(axis, first, length), out.sliced(axis, first, length))
     plan.emit("copy", src, window)
     return out
 
 
-@operator()
-def index(plan: Plan, input: View, subscripts: Sequence[int | slice | EllipsisType | None]) -> View:
+@operator(positions=("subscripts",))
+def index(
+    plan: Plan, input: Planned, subscripts: Sequence[int | slice | EllipsisType | None]
+) -> Planned:
     check_rank("the result", subscripts.count(None))
-    consumed = sum(isinstance(item, int | slice) for item in subscripts)
+    consumed = sum(item is not None and item is not ... for item in subscripts)
     if consumed > len(input.shape):
         raise InvalidArgument(f"{consumed} subscripts are too many for {show_shape(input.shape)}")
     if subscripts.count(...) > 1:
@@ -110,7 +109,14 @@ def index(plan: Plan, input: View, subscripts: Sequence[int | slice | EllipsisTy
     return view
 
 
-def _positions(size: int, start: int | None, end: int | None, step: int) -> range:
+def _window(size: int, start: int | None, end: int | None, step: int) -> tuple[int, int]:
+    """A slice's first position, and how many it has."""
     if step <= 0:
         raise InvalidArgument(f"step is {step}; it must be positive")
-    return range(size)[start:end:step]
+    first = 0 if start is None else _clamped(start, size)
+    span = size - first if end is None else larger(_clamped(end, size) - first, 0)
+    return first, span if step == 1 else (span - 1) // step + 1
+
+
+def _clamped(bound: int, size: int) -> int:
+    return larger(bound + size, 0) if bound < 0 else smaller(bound, size)

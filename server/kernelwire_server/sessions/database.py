@@ -95,6 +95,13 @@ def open_database(folder: Path) -> sqlite3.Connection:
     return database
 
 
+def open_reader(folder: Path) -> sqlite3.Connection:
+    reader = sqlite3.connect(folder / FILE_NAME, isolation_level=None, check_same_thread=False)
+    # A load reads each page once, so a cache would only hold memory. The query opens the log.
+    reader.executescript("PRAGMA cache_size = 16; SELECT 1 FROM sessions LIMIT 1;")
+    return reader
+
+
 def _log_of(path: Path) -> Path:
     return Path(f"{path}-wal")
 

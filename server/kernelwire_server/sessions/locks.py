@@ -15,13 +15,13 @@ Job = TypeVar("Job")
 _POLL_SECONDS = 0.02
 
 
-def _acquire(lock: "threading.Lock", cancel: Cancel) -> None:
+def _acquire(lock: "threading.Lock | threading.Semaphore", cancel: Cancel) -> None:
     while not lock.acquire(timeout=_POLL_SECONDS):
         raise_if_stopped(cancel)
 
 
 @contextlib.contextmanager
-def holding(lock: "threading.Lock", cancel: Cancel) -> Iterator[None]:
+def holding(lock: "threading.Lock | threading.Semaphore", cancel: Cancel) -> Iterator[None]:
     _acquire(lock, cancel)
     try:
         yield

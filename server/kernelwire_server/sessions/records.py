@@ -1,14 +1,13 @@
 """What a session holds."""
 
-import math
 import weakref
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kernelwire.dtypes import DType, Shape
+from kernelwire.dtypes import Shape
 from kernelwire_server._native import Reservation
-from kernelwire_server.devices.device import Device
-from kernelwire_server.devices.view import View
+from kernelwire_server.devices.view import HostView
+from kernelwire_server.operators.drafts import TensorSpec as TensorSpec
 
 # What a name, a receipt or a session costs in Python objects, charged to the memory limit.
 ENTRY_BYTES = 1024
@@ -35,37 +34,23 @@ class Readers:
         return bool(self._pins)
 
 
-class TensorSpec(NamedTuple):
-    """All of a resident tensor but its elements."""
-
-    name: str
-    dtype: DType
-    shape: Shape
-    device: str
-    texture: bool = False
-    max_rows: int | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-
 class Named(NamedTuple):
     """One version of a named tensor, which is contiguous. Versions may share their storage."""
 
     spec: TensorSpec
-    storage: object
+    storage: Any
     """None while the elements are only in the durable store."""
     readers: Readers
     charge: Reservation | None
+    strides: None = None
 
 
 class Result(NamedTuple):
     """An output that was kept. It never changes."""
 
     spec: TensorSpec
-    view: View
-    device: Device
+    storage: Any
+    strides: Shape
     pin: Pin | None
     holder: str
     charge: Reservation
@@ -74,7 +59,7 @@ class Result(NamedTuple):
 class Output(NamedTuple):
     """An output on its way to the caller: a contiguous CPU view."""
 
-    view: View
+    view: HostView
     pin: Pin | None = None
 
 

@@ -22,12 +22,12 @@ from kernelwire.errors import (
     show_name,
 )
 from kernelwire_server._native import Cancel
-from kernelwire_server.devices.catalog import Devices
+from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits, check_name
 from kernelwire_server.sessions.locks import Batcher, holding
 from kernelwire_server.sessions.receipts import Receipts
 from kernelwire_server.sessions.records import Named, Readers, SessionSpec
-from kernelwire_server.sessions.session import Commons, Session, missing_session
+from kernelwire_server.sessions.session import Commons, LiveSession, missing_session
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.sessions.transaction import Call, transact
 from kernelwire_server.sessions.unloader import Unloader
@@ -42,13 +42,14 @@ class SessionKey(NamedTuple):
 
 
 class Sessions:
-    def __init__(self, devices: Devices, limits: Limits, store: Store | None) -> None:
+    def __init__(self, compiler: Compiler, limits: Limits, store: Store | None) -> None:
         self._limits = limits
-        receipts = Receipts(devices.cpu, store, limits.request_id_seconds)
-        self._commons = Commons(devices, limits, store, receipts, Unloader())
+        cpu = compiler.devices.cpu
+        receipts = Receipts(cpu, store, limits.request_id_seconds)
+        self._commons = Commons(compiler, limits, store, receipts, Unloader())
         self._lock = threading.Lock()
-        self._sessions: dict[tuple[str, str], Session] = {}
-        self._durable_writers: dict[Session, Batcher[Call]] = {}
+        self._sessions: dict[tuple[str, str], LiveSession] = {}
+        self._durable_writers: dict[LiveSession, Batcher[Call]] = {}
         self._turns: WeakValueDictionary[tuple[str, str], threading.Lock] = WeakValueDictionary()
         self._being_created = self._expired = 0
         self._answered: OrderedDict[tuple[str, ...], tuple[float, SessionSpec]] = OrderedDict()
@@ -57,7 +58,7 @@ class Sessions:
                 session = self._add(spec)
                 session.tensors = {t.name: Named(t, None, Readers(), None) for t in tensors}
                 receipts.add(spec, answers)
-            devices.cpu.unload = self._commons.unloader.free
+            cpu.unload = self._commons.unloader.free
 
     @property
     def evictions(self) -> dict[str, int]:
@@ -131,7 +132,7 @@ class Sessions:
             self._remove(session, cancel)
             self._remember("delete", key, request_id, session.spec)
 
-    def find(self, key: SessionKey) -> Session:
+    def find(self, key: SessionKey) -> LiveSession:
         check_name("session", key.id)
         session = self._sessions.get((key.owner, key.id))
         if (
@@ -143,7 +144,7 @@ class Sessions:
         return session
 
     @contextlib.contextmanager
-    def using(self, key: SessionKey) -> Iterator[Session]:
+    def using(self, key: SessionKey) -> Iterator[LiveSession]:
         """The session, which doesn't expire meanwhile."""
         with self._lock:
             session = self.find(key)
@@ -155,7 +156,7 @@ class Sessions:
                 session.last_used = time.monotonic()
                 session.calls -= 1
 
-    def run(self, session: Session, call: Call) -> None:
+    def run(self, session: LiveSession, call: Call) -> None:
         if not call.writes:
             lock = session.lock.reading
         elif batcher := self._durable_writers.get(session):
@@ -212,8 +213,8 @@ class Sessions:
             with self._lock:
                 self._being_created -= 1
 
-    def _add(self, spec: SessionSpec) -> Session:
-        session = Session(spec, self._commons)
+    def _add(self, spec: SessionSpec) -> LiveSession:
+        session = LiveSession(spec, self._commons)
         if spec.durable:
             run = functools.partial(transact, session)
             self._durable_writers[session] = Batcher(run, session.lock.writing)
@@ -221,7 +222,7 @@ class Sessions:
             self._sessions[spec.owner, spec.id] = session
         return session
 
-    def _remove(self, session: Session, cancel: Cancel) -> None:
+    def _remove(self, session: LiveSession, cancel: Cancel) -> None:
         if session.store:
             session.store.delete(session.spec, cancel)
         with self._lock:
@@ -229,7 +230,7 @@ class Sessions:
         session.close()
         self._durable_writers.pop(session, None)
 
-    def _expire_if_idle(self, session: Session, cancel: Cancel) -> None:
+    def _expire_if_idle(self, session: LiveSession, cancel: Cancel) -> None:
         with self._lock:  # No call can begin on a session that `find` has seen expired.
             expired = not session.closed and session.expired(time.monotonic())
         if expired:

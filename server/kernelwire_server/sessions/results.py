@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from kernelwire.errors import NotFound, show_name
+from kernelwire_server.operators.drafts import missing_tensor
 from kernelwire_server.sessions.records import Result
 
 # Long enough for a live client to open its stream again after a broken connection.
@@ -32,6 +32,9 @@ class Results:
 
     def __len__(self) -> int:
         return len(self._results)
+
+    def find(self, name: str) -> Result | None:
+        return self._results.get(name)
 
     def get(self, name: str) -> Result:
         result = self._results.get(name)
@@ -84,7 +87,3 @@ class Results:
             self._holders.clear()
         for end_stream in streams:
             end_stream()
-
-
-def missing_tensor(session_id: str, name: str) -> NotFound:
-    return NotFound(f"session {show_name(session_id)} has no tensor named {show_name(name)}")

@@ -3,16 +3,16 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from kernelwire.errors import NotFound, ResourceExhausted, show_name
 from kernelwire_server._native import Cancel
-from kernelwire_server.devices.catalog import Devices
+from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits
 from kernelwire_server.sessions.locks import ReadWriteLock
 from kernelwire_server.sessions.receipts import Receipts
-from kernelwire_server.sessions.records import Named, SessionSpec, TensorSpec
+from kernelwire_server.sessions.records import Named, Result, SessionSpec, TensorSpec
 from kernelwire_server.sessions.results import Results
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.sessions.unloader import Unloader
@@ -21,17 +21,18 @@ from kernelwire_server.sessions.unloader import Unloader
 class Commons(NamedTuple):
     """What the sessions of a server share."""
 
-    devices: Devices
+    compiler: Compiler
     limits: Limits
     store: Store | None
     receipts: Receipts
     unloader: Unloader
 
 
-class Session:
+class LiveSession:
     def __init__(self, spec: SessionSpec, commons: Commons) -> None:
         self.spec = spec
-        self.devices = commons.devices
+        self.compiler = commons.compiler
+        self.devices = commons.compiler.devices
         self.receipts = commons.receipts
         self.store = commons.store if spec.durable else None
         self.lock = ReadWriteLock()
@@ -65,6 +66,9 @@ class Session:
                 "results; drop some, or keep rows in an accumulator"
             )
 
+    def find(self, name: str) -> Named | Result | None:
+        return self.tensors.get(name) or self.results.find(name)
+
     def describe(self, name: str) -> TensorSpec:
         return (self.tensors.get(name) or self.results.get(name)).spec
 
@@ -72,22 +76,22 @@ class Session:
         with self._table_lock:
             return [named.spec for _, named in sorted(self.tensors.items())]
 
-    def assign(self, name: str, named: Named | None) -> None:
+    def assign(self, versions: Mapping[str, Named | None]) -> None:
         with self._table_lock:
-            if named:
-                self.tensors[name] = named
-            else:
-                self.tensors.pop(name, None)
-            if self.store:
-                in_memory = named and named.storage is not None and named.spec.device == "cpu"
-                self._unloader.note(self, name, named.spec.nbytes if named and in_memory else 0)
+            for name, named in versions.items():
+                if named:
+                    self.tensors[name] = named
+                else:
+                    self.tensors.pop(name, None)
+                if self.store:
+                    loaded = named and named.storage is not None and named.spec.device == "cpu"
+                    self._unloader.note(self, name, named.spec.nbytes if named and loaded else 0)
 
     def borrow(self, name: str) -> None:
         """Count it as just used, and keep it from being unloaded until it is given back."""
-        if self.store:
-            with self._table_lock:
-                self._users[name] += 1
-                self.assign(name, self.tensors.get(name))
+        with self._table_lock:
+            self._users[name] += 1
+            self.assign({name: self.tensors.get(name)})
 
     def give_back(self, names: Iterable[str]) -> None:
         if self.store:
@@ -98,13 +102,13 @@ class Session:
         tensors = [self.tensors[name] for name in names]
         return sum(t.spec.nbytes for t in tensors if t.storage is None and t.spec.device == "cpu")
 
-    def load(self, name: str, cancel: Cancel) -> object:
-        """A borrowed tensor's storage, read from the store if need be. Hold `loading`."""
+    def load(self, name: str, cancel: Cancel) -> Named:
+        """A borrowed tensor, read from the store if need be. Hold `loading`."""
         named = self.tensors[name]
         if named.storage is None and self.store:
             storage = self.store.load(self.spec, named.spec, self.devices, cancel)
-            self.assign(name, named := named._replace(storage=storage))
-        return named.storage
+            self.assign({name: (named := named._replace(storage=storage))})
+        return named
 
     def can_unload(self, name: str) -> bool:
         named = self.tensors.get(name)
@@ -114,14 +118,13 @@ class Session:
     def unload(self, name: str) -> bool:
         with self._table_lock:
             if unloads := self.can_unload(name):
-                self.assign(name, self.tensors[name]._replace(storage=None))
+                self.assign({name: self.tensors[name]._replace(storage=None)})
             return unloads
 
     def close(self) -> None:
         """Free the memory. Call it with `lock` held for writing, or with no call in progress."""
         self.closed = True
-        for name in list(self.tensors):
-            self.assign(name, None)
+        self.assign(dict.fromkeys(self.tensors))
         self.receipts.close(self.spec)
         self.results.close()
 

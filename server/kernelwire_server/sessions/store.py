@@ -24,7 +24,13 @@ from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import contiguous
-from kernelwire_server.sessions.database import FILE_NAME, check_sqlite, lock_folder, open_database
+from kernelwire_server.sessions.database import (
+    FILE_NAME,
+    check_sqlite,
+    lock_folder,
+    open_database,
+    open_reader,
+)
 from kernelwire_server.sessions.locks import Batcher, holding
 from kernelwire_server.sessions.records import (
     Named,
@@ -41,8 +47,8 @@ PAGE_BYTES = 16 << 10
 _PAGES_PER_READ = 256
 _ROWS_PER_STATEMENT = 16
 _GROWTH_BYTES = 256 << 10
-_MOST_IDLE_READERS = 2
-
+# SQLite keeps the descriptor of a connection that is closed, so their number is fixed.
+_READERS = 4
 
 _ReceiptKey = tuple[int, str]
 
@@ -67,20 +73,21 @@ class Store:
             self._file = os.open(folder / FILE_NAME, os.O_WRONLY)
             cleanup.callback(os.close, self._file)
             cleanup.callback(self._database.close)
+            self._readers = [
+                cleanup.enter_context(contextlib.closing(open_reader(folder)))
+                for _ in range(_READERS)
+            ]
             self._cleanup = cleanup.pop_all()
         [(self._database_page_bytes,)] = self._database.execute("PRAGMA page_size")
-        self._path = folder / FILE_NAME
         self._lock = threading.Lock()
         """SQLite takes one writer at a time. Readers have connections of their own."""
-        self._idle_readers: collections.deque[sqlite3.Connection] = collections.deque()
+        self._reader_turns = threading.Semaphore(_READERS)
         self._batcher = Batcher(self._commit_together)
         self._forgotten: collections.deque[_ReceiptKey] = collections.deque()
         self._replyless: collections.deque[_ReceiptKey] = collections.deque()
 
     def close(self) -> None:
         with self._lock:
-            while self._idle_readers:
-                self._idle_readers.pop().close()
             self._cleanup.close()
 
     def contents(
@@ -130,7 +137,7 @@ class Store:
         memory = host.storage.array()
         memory.fill(0)
         try:
-            with self._reading() as reader:
+            with self._reading(cancel) as reader:
                 for page, crc, data in reader.execute(
                     "SELECT page, pages.crc, data FROM tensors JOIN pages ON tensor = key "
                     "WHERE session = ? AND name = ?",
@@ -156,19 +163,14 @@ class Store:
             raise DataLoss(f"the state folder's store is damaged ({error!r})") from None
 
     @contextlib.contextmanager
-    def _reading(self) -> Iterator[sqlite3.Cursor]:
-        try:
-            reader = self._idle_readers.pop()
-        except IndexError:
-            reader = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
-        try:
-            with contextlib.closing(reader.cursor()) as cursor:
-                yield cursor
-        finally:
-            if len(self._idle_readers) < _MOST_IDLE_READERS:
-                self._idle_readers.append(reader)
-            else:
-                reader.close()
+    def _reading(self, cancel: Cancel) -> Iterator[sqlite3.Cursor]:
+        with holding(self._reader_turns, cancel):
+            reader = self._readers.pop()
+            try:
+                with contextlib.closing(reader.cursor()) as cursor:
+                    yield cursor
+            finally:
+                self._readers.append(reader)
 
     def _commit_together(self, commits: list[Commit]) -> None:
         forgotten, replyless = _taken(self._forgotten), _taken(self._replyless)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,18 +15,16 @@ from kernelwire.errors import (
     show_bytes,
     show_name,
 )
-from kernelwire.wire import writes
 from kernelwire_server._native import Cancel
+from kernelwire_server.compiler.assembly import Residents
+from kernelwire_server.compiler.executable import Destination, Launch, anywhere
+from kernelwire_server.compiler.graph import Graph, Input, Stored
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import raise_if_stopped
-from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
-from kernelwire_server.operators.plan import Plan
-from kernelwire_server.programs.executor import execute, make_room
-from kernelwire_server.programs.outputs import Destination, anywhere, for_caller, for_session
-from kernelwire_server.programs.program import Operand, Program
-from kernelwire_server.sessions.drafts import Drafts, UndoLog
-from kernelwire_server.sessions.locks import holding
+from kernelwire_server.operators.registry import Effect
+from kernelwire_server.sessions.preparation import Preparation, UndoLog
 from kernelwire_server.sessions.receipts import REPLY_BYTES, reply_bytes
 from kernelwire_server.sessions.records import (
     ENTRY_BYTES,
@@ -37,40 +35,42 @@ from kernelwire_server.sessions.records import (
     TensorChange,
     TensorSpec,
 )
-from kernelwire_server.sessions.session import Session
+from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.store import Commit
+
+_HARMLESS = (Effect.NONE, Effect.READS)
 
 
 @dataclass(slots=True)
 class Call:
     """A program to run and, afterwards, its reply. The fields are those of `RunRequest`."""
 
-    program: Program
-    inputs: Sequence[Operand]
+    graph: Graph
+    inputs: Sequence[Input]
     cancel: Cancel
     destination: Destination = anywhere
+    keep: Sequence[str] = ()
+    holder: str = ""
     request_id: str = ""
     fingerprint: int = 0
     """Tells a retry from another request under the same id."""
-    keep: Sequence[str] = ()
-    holder: str = ""
     outputs: list[Output] = field(default_factory=list)
     kept: list[TensorSpec] = field(default_factory=list)
-    writes: bool = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.writes = any(writes(step.operator, step.arguments) for step in self.program.steps)
+    @property
+    def writes(self) -> bool:
+        return self.graph.effect not in _HARMLESS
 
     @property
     def remembered(self) -> bool:
         return bool(self.request_id) and self.writes
 
     @property
-    def only_drops(self) -> bool:
-        return all(step.operator == "drop" for step in self.program.steps)
+    def only_frees(self) -> bool:
+        return self.graph.effect is Effect.FREES
 
 
-def transact(session: Session, calls: list[Call]) -> None:
+def transact(session: LiveSession, calls: list[Call]) -> None:
     """Run the calls in order and commit them together. The caller holds the session's lock."""
     session.check_open()
     transaction = _Transaction(session)
@@ -85,7 +85,7 @@ def transact(session: Session, calls: list[Call]) -> None:
         session.give_back(transaction.borrowed)
 
 
-def rehearse(session: Session, call: Call, input_bytes: int) -> None:
+def rehearse(session: LiveSession, call: Call, input_bytes: int) -> None:
     """Check a call whose inputs are still to come, and make room for it and them."""
     session.check_open()
     transaction = _Transaction(session)
@@ -93,16 +93,14 @@ def rehearse(session: Session, call: Call, input_bytes: int) -> None:
         if transaction.earlier(call):
             session.devices.cpu.make_room(input_bytes, call.cancel)
         else:
-            plan, drafts, planned = transaction.lower(call)
-            with holding(session.loading, call.cancel):
-                extra = input_bytes + session.bytes_to_load(drafts.on_disk)
-                make_room(plan, planned, call.cancel, extra)
+            _, preparation = transaction.prepare(call)
+            preparation.make_room(call.cancel, input_bytes, load=False)
     finally:
         session.give_back(transaction.borrowed)
 
 
 class _Transaction:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: LiveSession) -> None:
         self.borrowed: list[str] = []
         self._changes: dict[str, TensorChange] = {}
         self._session = session
@@ -119,43 +117,46 @@ class _Transaction:
         session, request_id = self._session, call.request_id
         return self._receipts.get(request_id) or session.receipts.get(session.spec, request_id)
 
-    def lower(self, call: Call) -> tuple[Plan, Drafts, list[View]]:
-        session, plan = self._session, Plan(self._cpu)
-        if call.remembered and not call.only_drops:
+    def prepare(self, call: Call) -> tuple[Launch, Preparation]:
+        """Check the call, all but its values."""
+        session = self._session
+        if call.remembered and not call.only_frees:
             session.receipts.check_room(session.spec)
-        drafts = Drafts(session, plan, self._undo, self._borrow)
-        planned = drafts.lower(call.program, call.inputs)
-        if not call.keep:
-            return plan, drafts, for_caller(plan, planned, call.destination)
-        self._check_keep(call, len(planned), drafts)
-        return plan, drafts, [for_session(plan, view) for view in planned]
+        mentioned = call.graph.names + [each.name for each in call.inputs if type(each) is Stored]
+        held = {name: session.find(name) for name in mentioned}
+        residents, names = Residents(session.spec.id, held), list(held)
+        launch = session.compiler.launch(call.graph, call.inputs, residents, bool(call.keep))
+        if session.store:
+            self._borrow([names[at] for at, _ in launch.executable.effects.reads])
+        if call.keep:
+            self._check_keep(call, launch, names)
+        return launch, Preparation(session, launch, names)
 
     def run(self, call: Call) -> None:
         if earlier := self.earlier(call):
             return _replay(earlier, call)
-        plan, drafts, planned = self.lower(call)
-        if drafts.on_disk:
-            session = self._session
-            with holding(session.loading, call.cancel):
-                make_room(plan, planned, call.cancel, session.bytes_to_load(drafts.on_disk))
-                for name, slot in drafts.on_disk.items():
-                    slot.storage = session.load(name, call.cancel)
-        views = execute(plan, planned, call.cancel)
+        launch, preparation = self.prepare(call)
+        launch.check_values()
+        if not call.keep:
+            launch.aim(call.destination)
+        preparation.make_room(call.cancel)
+        preparation.apply(self._undo, call.cancel)
+        views = launch.execute(call.cancel)
         raise_if_stopped(call.cancel)
 
+        versions = preparation.versions()
+        outputs = [
+            Output(view, preparation.pin(slot) if view.storage is launch.storages[slot] else None)
+            for view, (slot, *_) in zip(views, launch.results, strict=False)
+        ]
         if call.keep:
-            results = [
-                self._result(name, view, plan_view, drafts, call.holder)
-                for name, view, plan_view in zip(call.keep, views, planned, strict=True)
-            ]
-            self._results += results
-            call.kept = [result.spec for result in results]
+            self._keep(call, outputs, launch)
         else:
-            call.outputs = [Output(v, drafts.pin(p)) for v, p in zip(views, planned, strict=True)]
+            call.outputs = outputs
         if call.remembered:
             self._receipts[call.request_id] = self._receipt(call)
-        for name, named, change in drafts.changes():
-            self._publish(name, named, change)
+        if versions:
+            self._publish(versions, preparation)
 
     def commit(self) -> None:
         session = self._session
@@ -170,29 +171,36 @@ class _Transaction:
     def roll_back(self) -> None:
         while self._undo:
             with contextlib.suppress(DataLoss):  # A lost device has nothing left to restore.
-                self._undo.pop()()
+                undo, arguments = self._undo.pop()
+                undo(*arguments)
 
-    def _borrow(self, name: str) -> None:
-        self._session.borrow(name)
-        self.borrowed.append(name)
+    def _borrow(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._session.borrow(name)
+            self.borrowed.append(name)
 
-    def _publish(self, name: str, named: Named | None, change: TensorChange) -> None:
+    def _publish(self, versions: dict[str, Named | None], preparation: Preparation) -> None:
         session = self._session
-        if change.replaced or name not in self._changes:
-            self._changes[name] = change
-        else:
-            self._changes[name].byte_ranges += change.byte_ranges
-        self._borrow(name)  # Until the commit, the disk has only the old version.
-        previous = session.tensors.get(name)
-        self._undo.append(lambda: session.assign(name, previous))
-        session.assign(name, named)
+        if session.store:
+            self._borrow(versions)  # Until the commit, the disk has only the old versions.
+            for name, change in preparation.changes():
+                if change.replaced or name not in self._changes:
+                    self._changes[name] = change
+                else:
+                    self._changes[name].byte_ranges += change.byte_ranges
+        self._undo.append(
+            (session.assign, ({name: session.tensors.get(name) for name in versions},))
+        )
+        session.assign(versions)
 
-    def _check_keep(self, call: Call, outputs: int, drafts: Drafts) -> None:
+    def _check_keep(self, call: Call, launch: Launch, names: Sequence[str]) -> None:
+        outputs, effects = launch.executable.outputs, launch.executable.effects
+        written = {names[write.name] for write in effects.writes}
         if len(set(call.keep)) != len(call.keep) or len(call.keep) != outputs:
             raise InvalidArgument(f"keep must have a different name for each of {outputs} outputs")
         for name in call.keep:
             check_name("a name in keep", name)
-            if drafts.exists(name):
+            if name in written or name in self._session.tensors:
                 raise InvalidArgument(f"keep has {show_name(name)}, which is a named tensor")
             results = self._session.results
             # A holder repeats a name only in a retry, and has seen no earlier result under it.
@@ -200,17 +208,19 @@ class _Transaction:
                 raise InvalidArgument(f"keep has {show_name(name)}, which is a result already")
         if call.holder:
             check_name("holder", call.holder)
-        self._session.check_room(outputs + drafts.added_names)
+        self._session.check_room(outputs + effects.added_names)
 
-    def _result(self, name: str, view: View, planned: View, drafts: Drafts, holder: str) -> Result:
-        slot = planned.storage
-        spec = TensorSpec(name, view.dtype, view.shape, slot.device.name, slot.texture)
-        charge = self._cpu.reserve(ENTRY_BYTES)
-        return Result(spec, view, slot.device, drafts.pin(planned), holder, charge)
+    def _keep(self, call: Call, outputs: Sequence[Output], launch: Launch) -> None:
+        call.kept, homes = [], launch.executable.results
+        for name, (view, pin), home in zip(call.keep, outputs, homes, strict=False):
+            spec = TensorSpec(name, view.dtype, view.shape, home.device.name, home.texture)
+            charge = self._cpu.reserve(ENTRY_BYTES)
+            self._results.append(Result(spec, view.storage, view.strides, pin, call.holder, charge))
+            call.kept.append(spec)
 
     def _receipt(self, call: Call) -> Receipt:
         # Dropping must work when memory is full, and can't happen more often than names are made.
-        charge = None if call.only_drops else self._cpu.reserve(ENTRY_BYTES)
+        charge = None if call.only_frees else self._cpu.reserve(ENTRY_BYTES)
         bare = Receipt(call.fingerprint, None, time.monotonic(), charge)
         views = [output.view for output in call.outputs]
         nbytes = reply_bytes([0] * len(call.kept) + [view.nbytes for view in views])

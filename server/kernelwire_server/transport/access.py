@@ -11,8 +11,8 @@ from typing import Any
 
 import grpc
 
-from kernelwire.channel import check_key_type
 from kernelwire.errors import InvalidArgument, Unauthenticated
+from kernelwire.transport.channel import check_key_type
 from kernelwire_server.config import Config
 
 DEFAULT_OWNER = "default"

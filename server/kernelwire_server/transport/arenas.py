@@ -18,7 +18,7 @@ import numpy as np
 from kernelwire import wire
 from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument, Unavailable
-from kernelwire.mapping import map_segment
+from kernelwire.transport.mapping import map_segment
 from kernelwire.v1.tensor_pb2 import SharedRange
 from kernelwire_server._native import Reservation, sealed_memory
 from kernelwire_server.devices.cpu import Cpu
@@ -68,14 +68,16 @@ class Arenas:
         self._arenas: dict[bytes, Arena] = {}
         self._numbers = itertools.count(1)
         self._total = 0
-        cpu.drop_caches = lambda: self.sweep(0)
+        cpu.pooled.insert(0, self)
 
-    def memory_use(self) -> tuple[int, int]:
-        """The CPU's bytes in use and pooled, with free segments counted as pooled."""
+    @property
+    def spare_bytes(self) -> int:
         with self.lock:
             segments = (s for arena in self._arenas.values() for s in arena.segments.values())
-            free = sum(segment.size for segment in segments if segment.free)
-            return self._cpu.pool.in_use - free, self._cpu.pool.pooled + free
+            return sum(segment.size for segment in segments if segment.free)
+
+    def give_up(self, nbytes: int) -> bool:
+        return self.sweep(0)
 
     def open(self, key: bytes) -> Arena:
         with self.lock:

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import grpc
 import numpy as np
@@ -14,23 +14,23 @@ from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Buffer
+from kernelwire_server.compiler.executable import anywhere
+from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import raise_if_stopped
-from kernelwire_server.devices.view import View, contiguous
-from kernelwire_server.programs.outputs import anywhere
-from kernelwire_server.programs.program import Inline, Operand, Program, inputs_mismatch
+from kernelwire_server.devices.view import HostView, View, contiguous
+from kernelwire_server.service import codec
+from kernelwire_server.service.decoder import Envelope, content_field, limited
+from kernelwire_server.service.service import call_of, tidy
 from kernelwire_server.sessions.records import Output
-from kernelwire_server.sessions.session import Session
 from kernelwire_server.sessions.transaction import Call
-from kernelwire_server.transport import codec
 from kernelwire_server.transport.arenas import Loan, Segment
-from kernelwire_server.transport.backend import Backend, call_of, tidy
-from kernelwire_server.transport.decoder import Decoder, content_field
+from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Gateway, Rpc
 from kernelwire_server.transport.upload import Upload
 
-_NOT_YET = np.empty(0, np.uint8)
-"""The storage of an input whose chunks are still to come."""
+_NOT_YET = np.zeros(8, np.uint8)
+"""The storage of an input whose chunks are still to come. As a size, it reads as 0."""
 
 
 def exchange(
@@ -72,34 +72,40 @@ class _Exchange:
     def _run(
         self, request: RunRequest, requests: Iterator[bytes]
     ) -> Generator[bytes, None, tuple[bytes, list[Output]]]:
-        backend, rpc = self._backend, self._rpc
+        service, rpc = self._backend.service, self._rpc
         rpc.set_deadline(request.timeout if request.HasField("timeout") else None)
-        program, decoder = backend.programs.decode(
-            request.program, request.session, request.incarnation
-        )
-        if len(request.inputs) != len(program.parameters):
-            raise inputs_mismatch(len(program.parameters), len(request.inputs))
-        tensors = request.inputs[:]  # Protobuf's own iteration ends in an exception, which is slow.
-        present = [self._operand(decoder, i, tensor) for i, tensor in enumerate(tensors)]
+        envelope, carried = Envelope(request.session, request.incarnation), []
+        for at, function in enumerate(limited("functions", request.functions)):
+            tensors = self._read(envelope, f"functions[{at}].constants", function.constants)
+            carried.append((function.program, (yield from self._receive(tensors, requests))))
+        tensors = self._read(envelope, "inputs", request.inputs)
+        try:
+            functions = service.define(rpc.owner, carried)
+            graph = service.graph_of(rpc.owner, request.program, request.function, envelope)
+        except wire.FunctionMissing as error:
+            yield from self._receive(tensors, requests)  # So that the stream stays in step.
+            return ExchangeResponse(missing=str(error)).SerializeToString(), []
+        del carried  # The functions may hold earlier copies instead.
+        graph.check_inputs(len(tensors))
 
-        with backend.session_of(rpc, decoder) as session:
+        with service.session_of(rpc, envelope) as session:
             tidy(session, request)
-            if None in present:
-                self._make_room(session, request, program, present)
-            awaited: dict[str, Buffer] = {}
-            inputs = [
-                operand or self._reserve(position, tensors[position], awaited)
-                for position, operand in enumerate(present)
-            ]
-            if awaited:
-                yield from Upload(backend, rpc, self._loan, requests).fill(awaited)
-            call = call_of(rpc, request, program, inputs, self._destination)
-            backend.run(session, call)
-        return self._result(call)
+            inputs = list(tensors.values())
+            if awaited := [each.view.nbytes for each in inputs if _is_awaited(each)]:
+                # If they would displace anything, first see that the whole call can run.
+                if sum(awaited) > service.devices.cpu.room:
+                    rehearsal = call_of(rpc, request, graph, inputs, anywhere)
+                    service.rehearse(session, rehearsal, sum(awaited))
+                inputs = yield from self._receive(tensors, requests)
+            call = call_of(rpc, request, graph, inputs, self._destination)
+            service.run(session, call)
+        return self._result(call, functions)
 
-    def _result(self, call: Call) -> tuple[bytes, list[Output]]:
+    def _result(self, call: Call, functions: Sequence[Graph]) -> tuple[bytes, list[Output]]:
         response = ExchangeResponse()
         result = response.result
+        for function in functions:
+            result.functions.append(function.name)
         result.proxied = self._rpc.proxied
         for spec in call.kept:
             result.kept.append(codec.encode_spec(spec))
@@ -121,52 +127,44 @@ class _Exchange:
                 chunked.append(output)
         return response.SerializeToString(), chunked
 
-    def _operand(self, decoder: Decoder, position: int, tensor: Tensor) -> Operand | None:
-        """None for a tensor whose chunks are still to come."""
-        argument = f"inputs[{position}]"
-        if not tensor.chunked and not tensor.HasField("shared"):
-            return decoder.operand(argument, tensor)
-        dtype, shape, _ = codec.decode_layout(argument, tensor)
-        if content_field(argument, tensor) == "chunked":
-            return None
-        memory = self._loan.read(argument, tensor.shared)
-        codec.check_byte_count(argument, dtype, shape, memory.size)
-        self._rpc.received += memory.size
-        return codec.inline(argument, tensor, contiguous(memory, dtype, shape))
-
-    def _make_room(
-        self,
-        session: Session | None,
-        request: RunRequest,
-        program: Program,
-        present: Sequence[Operand | None],
-    ) -> None:
-        """If the inputs would displace durable tensors, first see that the whole call can run."""
-        inputs, nbytes = [], 0
-        for position, operand in enumerate(present):
-            if operand is None:
-                argument, tensor = f"inputs[{position}]", request.inputs[position]
-                dtype, shape, size = codec.decode_layout(argument, tensor)
+    def _read(self, envelope: Envelope, field: str, tensors: Sequence[Tensor]) -> dict[str, Input]:
+        """By the names that errors give them. A chunked one has only its layout so far."""
+        inputs: dict[str, Input] = {}
+        for position, tensor in enumerate(limited(field, tensors)):
+            argument = f"{field}[{position}]"
+            if not tensor.chunked and not tensor.HasField("shared"):
+                inputs[argument] = envelope.input(argument, tensor)
+            elif content_field(argument, tensor) == "chunked":
+                dtype, shape, _ = codec.decode_layout(argument, tensor)
                 stand_in = contiguous(_NOT_YET, dtype, shape)
-                operand = codec.inline(argument, tensor, stand_in, owned=True)
-                nbytes += size
-            inputs.append(operand)
-        if nbytes > self._backend.devices.cpu.room:
-            call = call_of(self._rpc, request, program, inputs, anywhere)
-            self._backend.rehearse(session, call, nbytes)
+                inputs[argument] = codec.inline(argument, tensor, stand_in, owned=True)
+            else:
+                view = codec.decode_raw(argument, tensor, self._loan.read(argument, tensor.shared))
+                self._rpc.received += view.nbytes
+                inputs[argument] = codec.inline(argument, tensor, view)
+        return inputs
 
-    def _reserve(self, position: int, tensor: Tensor, awaited: dict[str, Buffer]) -> Inline:
-        argument = f"inputs[{position}]"
-        dtype, shape, _ = codec.decode_layout(argument, tensor)
-        awaited[argument] = buffer = self._backend.devices.cpu.allocate(dtype, shape)
-        return codec.inline(argument, tensor, contiguous(buffer, dtype, shape), owned=True)
+    def _receive(
+        self, tensors: dict[str, Input], requests: Iterator[bytes]
+    ) -> Generator[bytes, None, list[Input]]:
+        """The tensors, with the chunks of those that are awaited."""
+        cpu, inputs = self._backend.service.devices.cpu, []
+        buffers: dict[str, Buffer] = {}
+        for argument, each in tensors.items():
+            if _is_awaited(each):
+                buffers[argument] = cpu.allocate(each.view.dtype, each.view.shape)
+                each = each._replace(view=each.view.on(buffers[argument]))
+            inputs.append(each)
+        if buffers:
+            yield from Upload(self._backend, self._rpc, self._loan, requests).fill(buffers)
+        return inputs
 
-    def _destination(self, outputs: Sequence[View]) -> list[Any]:
+    def _destination(self, outputs: Sequence[View[int]]) -> list[Any]:
         sizes = [view.nbytes for view in outputs]
         self._segments = [self._loan.claim(n) if n > wire.INLINE_BYTES else None for n in sizes]
         return [segment and segment.memory for segment in self._segments]
 
-    def _chunks(self, view: View) -> Iterator[bytes]:
+    def _chunks(self, view: HostView) -> Iterator[bytes]:
         size, step = view.size, wire.CHUNK_BYTES // view.dtype.itemsize
         for start in range(0, size, step):
             raise_if_stopped(self._rpc.cancel)
@@ -175,3 +173,7 @@ class _Exchange:
             )
             # The array lives for one chunk, so that an accumulator stays free to grow by remapping.
             yield wire.frame_chunk(array_of(piece).view(np.uint8))
+
+
+def _is_awaited(operand: Input) -> TypeGuard[Inline]:
+    return isinstance(operand, Inline) and operand.view.storage is _NOT_YET

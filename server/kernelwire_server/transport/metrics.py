@@ -7,10 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from kernelwire.errors import FailedPrecondition, InvalidArgument
-from kernelwire_server.devices.catalog import Devices
-from kernelwire_server.sessions.registry import Sessions
+from kernelwire_server.service.service import Service
 from kernelwire_server.transport.addresses import Address
-from kernelwire_server.transport.arenas import Arenas
 
 _LATENCY_BUCKETS = [float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 3)]
 
@@ -43,8 +41,8 @@ class Metrics:
             ) from None
         self.address = address._replace(port=self._http.server_port)
 
-    def watch(self, devices: Devices, sessions: Sessions, arenas: Arenas) -> None:
-        self._registry.register(_OnScrape(lambda: _state(devices, sessions, arenas)))
+    def watch(self, service: Service) -> None:
+        self._registry.register(_OnScrape(lambda: _state(service)))
 
     def record(self, method: str, code: str, seconds: float, received: int, sent: int) -> None:
         self._calls.labels(method, code).inc()
@@ -65,8 +63,9 @@ class _OnScrape(Collector):
         return self._read()
 
 
-def _state(devices: Devices, sessions: Sessions, arenas: Arenas) -> Iterator[Metric]:
-    in_use, pooled = arenas.memory_use()
+def _state(service: Service) -> Iterator[Metric]:
+    devices, sessions, compiler = service.devices, service.sessions, service.compiler
+    in_use, pooled = devices.cpu.memory_use()
     memory = GaugeMetricFamily(
         "kernelwire_memory_bytes", "Tensor memory.", labels=["device", "state"]
     )
@@ -78,9 +77,13 @@ def _state(devices: Devices, sessions: Sessions, arenas: Arenas) -> Iterator[Met
         memory.add_metric(["vulkan", "limit"], vulkan.memory_limit)
     yield memory
     yield GaugeMetricFamily("kernelwire_sessions", "Live sessions.", len(sessions))
-    evictions = CounterMetricFamily(
-        "kernelwire_evictions", "Sessions expired, and durable tensors unloaded.", labels=["kind"]
+    yield CounterMetricFamily(
+        "kernelwire_compilations", "Programs compiled.", compiler.compilations
     )
-    for kind, count in sessions.evictions.items():
+    evictions = CounterMetricFamily(
+        "kernelwire_evictions", "Sessions, durable tensors and functions let go.", labels=["kind"]
+    )
+    counts = sessions.evictions | {"function": compiler.cache.functions.evictions}
+    for kind, count in counts.items():
         evictions.add_metric([kind], count)
     yield evictions

@@ -14,8 +14,8 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from kernelwire import wire
-from kernelwire.arguments import switch_or_path
 from kernelwire.errors import FailedPrecondition
+from kernelwire.inputs.arguments import switch_or_path
 from kernelwire.v1.server_pb2 import SegmentRequest, SegmentResponse
 from kernelwire_server.transport.addresses import check_unix_path_free
 from kernelwire_server.transport.arenas import Arena, Arenas, Segment

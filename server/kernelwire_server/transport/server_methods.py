@@ -10,20 +10,21 @@ from kernelwire_server.transport.gateway import Rpc
 
 
 def info(backend: Backend, rpc: Rpc, request: pb.InfoRequest) -> pb.InfoResponse:
-    cpu = backend.devices.cpu
-    in_use, pooled = backend.arenas.memory_use()
+    devices = backend.service.devices
+    cpu = devices.cpu
+    in_use, pooled = cpu.memory_use()
     response = pb.InfoResponse(
         version=__version__,
         instruction_set=ISA,
         threads=cpu.engine.threads,
-        limits=dataclasses.asdict(backend.limits),
+        limits=dataclasses.asdict(backend.service.limits),
         memory_in_use=in_use,
         memory_pooled=pooled,
     )
     response.devices.add(
         name=cpu.name, adapter=ISA, memory_limit=cpu.memory_limit, memory_in_use=in_use
     )
-    if vulkan := backend.devices.vulkan_if_present():
+    if vulkan := devices.vulkan_if_present():
         fields = pb.DeviceInfo.DESCRIPTOR.fields
         response.devices.add(**{field.name: getattr(vulkan, field.name) for field in fields})
     return response

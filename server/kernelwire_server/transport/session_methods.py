@@ -7,10 +7,10 @@ import grpc
 from kernelwire.errors import InvalidArgument
 from kernelwire.v1 import sessions_pb2 as pb
 from kernelwire_server.limits import check_name
+from kernelwire_server.service.codec import encode_spec
 from kernelwire_server.sessions.records import SessionSpec
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.codec import encode_spec
 from kernelwire_server.transport.gateway import Gateway, Rpc
 
 
@@ -27,24 +27,24 @@ def create(backend: Backend, rpc: Rpc, request: pb.CreateRequest) -> pb.SessionI
     ttl = request.ttl if request.HasField("ttl") else None
     durable = request.durable if request.HasField("durable") else None
     if request.join_only:
-        return _info(backend.sessions.join(key, ttl, durable))
+        return _info(backend.service.sessions.join(key, ttl, durable))
     options = (ttl, durable, request.generated, _request_id(request))
-    return _info(backend.sessions.create(key, *options, rpc.cancel))
+    return _info(backend.service.sessions.create(key, *options, rpc.cancel))
 
 
 def delete(backend: Backend, rpc: Rpc, request: pb.DeleteRequest) -> pb.DeleteResponse:
     key = rpc.session_key(request.id or request.session, request.incarnation)
-    backend.sessions.delete(key, _request_id(request), rpc.cancel)
+    backend.service.sessions.delete(key, _request_id(request), rpc.cancel)
     return pb.DeleteResponse()
 
 
 def list_sessions(backend: Backend, rpc: Rpc, request: pb.ListRequest) -> pb.ListResponse:
-    return pb.ListResponse(sessions=map(_info, backend.sessions.owned_by(rpc.owner)))
+    return pb.ListResponse(sessions=map(_info, backend.service.sessions.owned_by(rpc.owner)))
 
 
 def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.DescribeResponse:
     key = rpc.session_key(request.session, request.incarnation)
-    with backend.sessions.using(key) as session, session.lock.reading(rpc.cancel):
+    with backend.service.sessions.using(key) as session, session.lock.reading(rpc.cancel):
         session.check_open()
         if request.HasField("name"):
             specs = [session.describe(request.name)]
@@ -67,7 +67,7 @@ def hold_handler(gateway: Gateway, backend: Backend) -> "grpc.RpcMethodHandler[b
             request = rpc.parse(pb.HoldRequest, message)
             check_name("holder", request.holder)
             key = rpc.session_key(request.session, request.incarnation)
-            session = backend.sessions.find(key)
+            session = backend.service.sessions.find(key)
             gateway.check_room_to_park()
         send(pb.HoldResponse().SerializeToString())
         gateway.park(rpc)

@@ -9,14 +9,16 @@ from google.protobuf.message import Message
 from kernelwire import wire
 from kernelwire.errors import InvalidArgument, ResourceExhausted, show_bytes
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
+from kernelwire.v1.tensor_pb2 import Tensor
+from kernelwire_server.compiler.executable import anywhere
+from kernelwire_server.compiler.graph import Input
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.view import View
-from kernelwire_server.programs.outputs import anywhere
-from kernelwire_server.programs.program import Program
+from kernelwire_server.service import codec
+from kernelwire_server.service.decoder import Envelope, limited
+from kernelwire_server.service.service import call_of, fingerprint, tidy
 from kernelwire_server.sessions.transaction import Call
-from kernelwire_server.transport import codec
-from kernelwire_server.transport.backend import Backend, call_of, fingerprint, tidy
-from kernelwire_server.transport.decoder import Decoder
+from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Rpc
 
 _TENSOR_HEADER_BYTES = 200
@@ -25,17 +27,27 @@ _TENSOR_HEADER_BYTES = 200
 def run(backend: Backend, rpc: Rpc, request: RunRequest) -> RunResponse:
     if request.HasField("timeout"):
         rpc.set_deadline(request.timeout)
-    decoder = Decoder(request.session, request.incarnation)
-    program = decoder.program(request.program)
-    inputs = decoder.operands("inputs", request.inputs)
-    raw = request.raw or decoder.saw_raw
-    call = call_of(
-        rpc, request, program, inputs, functools.partial(_one_message, backend, rpc, raw)
-    )
-    with backend.session_of(rpc, decoder) as session:
+    service, envelope = backend.service, Envelope(request.session, request.incarnation)
+
+    def read(argument: str, tensors: Sequence[Tensor]) -> list[Input]:
+        named = enumerate(limited(argument, tensors))
+        return [envelope.input(f"{argument}[{i}]", tensor) for i, tensor in named]
+
+    carried = [
+        (function.program, read(f"functions[{at}].constants", function.constants))
+        for at, function in enumerate(limited("functions", request.functions))
+    ]
+    functions = service.define(rpc.owner, carried)
+    graph = service.graph_of(rpc.owner, request.program, request.function, envelope)
+    inputs = read("inputs", request.inputs)
+    raw = request.raw or envelope.saw_raw
+    call = call_of(rpc, request, graph, inputs, functools.partial(_one_message, rpc, raw))
+    with service.session_of(rpc, envelope) as session:
         tidy(session, request)
-        backend.run(session, call)
-    response = RunResponse(kept=map(codec.encode_spec, call.kept))
+        service.run(session, call)
+    response = RunResponse(
+        kept=map(codec.encode_spec, call.kept), functions=[each.name for each in functions]
+    )
     for output in call.outputs:
         codec.encode(output.view, response.outputs.add(), raw)
     return response
@@ -45,19 +57,17 @@ def run_step(
     backend: Backend, operator: str, response_type: type[Message], rpc: Rpc, request: Any
 ) -> Message:
     """A typed method. Its response has a field for each result, or a list for them all."""
-    decoder = Decoder()
-    arguments = decoder.arguments(operator, request)
-    if hasattr(request, "session"):
-        for field in ("session", "name"):
-            if not getattr(request, field):
-                raise InvalidArgument(f"{operator}: {field} is required")
-    raw = getattr(request, "raw", False) or decoder.saw_raw
-    destination = functools.partial(_one_message, backend, rpc, raw)
-    call = Call(Program.single(operator, arguments), (), rpc.cancel, destination)
-    if request_id := getattr(request, "request_id", ""):
-        call.request_id, call.fingerprint = request_id, fingerprint(request)
-    with backend.session_of(rpc, decoder) as session:
-        backend.run(session, call)
+    service, request_id = backend.service, getattr(request, "request_id", "")
+    raw, mark = getattr(request, "raw", False), fingerprint(request) if request_id else 0
+    missing = [name for name in ("session", "name") if not getattr(request, name, True)]
+    graph, envelope = service.graph_of_step(rpc.owner, operator, request)
+    if missing:
+        raise InvalidArgument(f"{operator}: {missing[0]} is required")
+    raw |= envelope.saw_raw
+    destination = functools.partial(_one_message, rpc, raw)
+    call = Call(graph, (), rpc.cancel, destination, request_id=request_id, fingerprint=mark)
+    with service.session_of(rpc, envelope) as session:
+        service.run(session, call)
 
     response = response_type()
     fields = response.DESCRIPTOR.fields
@@ -71,12 +81,12 @@ def run_step(
     return response
 
 
-def _one_message(backend: Backend, rpc: Rpc, raw: bool, outputs: Sequence[View]) -> list[None]:
+def _one_message(rpc: Rpc, raw: bool, outputs: Sequence[View[int]]) -> list[None]:
     nbytes = sum(codec.encoded_size(view, raw) + _TENSOR_HEADER_BYTES for view in outputs)
-    if nbytes > backend.limits.message_bytes:
+    if nbytes > wire.MESSAGE_BYTES:
         raise ResourceExhausted(
             f"the reply could take {show_bytes(nbytes)}, and {wire.REPLY_TOO_LARGE} "
-            f"{show_bytes(backend.limits.message_bytes)}; "
+            f"{show_bytes(wire.MESSAGE_BYTES)}; "
             f"{'' if raw else 'set raw, or '}use Kernels/Exchange or the SDK"
         )
     rpc.charge_message(nbytes, 0 if raw else sum(view.size for view in outputs))

@@ -43,7 +43,7 @@ class Upload:
             self._buffers.clear()  # The reader may stay blocked after the call has failed.
 
     def _watch(self) -> Iterator[bytes]:
-        patience = self._backend.limits.stall_seconds
+        patience = self._backend.service.limits.stall_seconds
         while True:
             try:
                 reply = self._replies.get(timeout=_POLL_SECONDS)

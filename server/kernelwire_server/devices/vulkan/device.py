@@ -12,15 +12,16 @@ import numpy as np
 
 from kernelwire.dtypes import FLOAT64, UINT8, DType, Shape
 from kernelwire.errors import DataLoss, FailedPrecondition, ResourceExhausted
-from kernelwire_server._native import Cancel
+from kernelwire_server._native import Cancel, Job
 from kernelwire_server.devices.cpu import Cpu
-from kernelwire_server.devices.device import BinaryOp
-from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.devices.device import BinaryOp, Legend, Storages
+from kernelwire_server.devices.view import HostView, contiguous
 from kernelwire_server.devices.vulkan.kernels import Kernels
 from kernelwire_server.devices.vulkan.layout import Unsupported
-from kernelwire_server.devices.vulkan.memory import Memory, Storage, texture_extent
+from kernelwire_server.devices.vulkan.memory import GpuView, Memory, Storage, texture_extent
 from kernelwire_server.devices.vulkan.queue import Queue, data_loss, round_up
 from kernelwire_server.devices.vulkan.transfer import Transfer
+from kernelwire_server.devices.vulkan.walk import walk
 
 _log = logging.getLogger(__name__)
 
@@ -141,50 +142,67 @@ class Vulkan:
         # Whole words are cleared by a command, and the bytes before the first by a shader.
         if kept < word:
             zeros = contiguous(np.zeros(4, UINT8), UINT8, (word - kept,))
-            context.transfer.upload(zeros, zeros._replace(storage=storage, offset=kept), Cancel())
+            context.transfer.upload(zeros, zeros.on(storage)._replace(offset=kept), Cancel())
         if word < nbytes:
             context.queue.record("clear", storage.block.number, word, round_up(nbytes, 4) - word)
         storage.nbytes = nbytes
         return storage
 
-    def upload(self, host: View, dst: View, cancel: Cancel) -> None:
+    def upload(self, host: HostView, dst: GpuView, cancel: Cancel) -> None:
         context = self._context_of(dst.storage)
         if dst.size:
             context.transfer.upload(host, dst, cancel)
 
-    def download(self, src: View, host: View, cancel: Cancel) -> None:
+    def download(self, src: GpuView, host: HostView, cancel: Cancel) -> None:
         context = self._context_of(src.storage)
         if src.size:
             context.transfer.download(src, host, cancel)
 
+    def execute(self, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
+        walk(self._cpu, job, legend, storages, cancel)
+        self.finish(cancel)
+
     def finish(self, cancel: Cancel) -> None:
         self._context.queue.finish(cancel)
 
-    def copy(self, src: View, dst: View, cancel: Cancel) -> None:
+    def copy(self, src: GpuView, dst: GpuView, cancel: Cancel) -> None:
         self._run("copy", [src], [dst], cancel)
 
-    def scan(self, src: View, dst: View, axis: int, cancel: Cancel) -> None:
+    def scan(self, src: GpuView, dst: GpuView, axis: int, cancel: Cancel) -> None:
         self._run("scan", [src], [dst], cancel, axis)
 
-    def select(self, condition: View, a: View, b: View, dst: View, cancel: Cancel) -> None:
+    def select(
+        self, condition: GpuView, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel
+    ) -> None:
         self._run("select", [condition, a, b], [dst], cancel)
 
-    def gemm(self, a: View, b: View, dst: View, cancel: Cancel) -> None:
+    def gemm(self, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel) -> None:
         self._run("gemm", [a, b], [dst], cancel)
 
-    def binary(self, a: View, b: View, dst: View, op: BinaryOp, cancel: Cancel) -> None:
+    def binary(self, a: GpuView, b: GpuView, dst: GpuView, op: BinaryOp, cancel: Cancel) -> None:
         self._run("binary", [a, b], [dst], cancel, op)
 
-    def softmax(self, src: View, dst: View, axis: int, cancel: Cancel) -> None:
+    def softmax(self, src: GpuView, dst: GpuView, axis: int, cancel: Cancel) -> None:
         self._run("softmax", [src], [dst], cancel, axis)
 
     def topk(
-        self, src: View, values: View, indices: View, axis: int, largest: bool, cancel: Cancel
+        self,
+        src: GpuView,
+        values: GpuView,
+        indices: GpuView,
+        axis: int,
+        largest: bool,
+        cancel: Cancel,
     ) -> None:
         self._run("topk", [src], [values, indices], cancel, axis, largest)
 
     def _run(
-        self, primitive: str, sources: list[View], outputs: list[View], cancel: Cancel, *rest: Any
+        self,
+        primitive: str,
+        sources: list[GpuView],
+        outputs: list[GpuView],
+        cancel: Cancel,
+        *rest: Any,
     ) -> None:
         views = sources + outputs
         context = self._context_of(*(view.storage for view in views))
@@ -196,17 +214,17 @@ class Vulkan:
         except Unsupported:
             results = [self._on_host(view.dtype, view.shape) for view in outputs]
             operands = [self._downloaded(view, cancel) for view in sources]
-            getattr(self._cpu, primitive)(*operands, *results, *rest, cancel)
+            getattr(self._cpu.engine, primitive)(*operands, *results, *rest, cancel)
             for result, output in zip(results, outputs, strict=True):
                 self.upload(result, output, cancel)
             counts = self._cpu_fallbacks
         with self._counting:
             counts[_counter_key(primitive, views)] += 1
 
-    def _on_host(self, dtype: DType, shape: Shape) -> View:
+    def _on_host(self, dtype: DType, shape: Shape) -> HostView:
         return contiguous(self._cpu.allocate(dtype, shape), dtype, shape)
 
-    def _downloaded(self, view: View, cancel: Cancel) -> View:
+    def _downloaded(self, view: GpuView, cancel: Cancel) -> HostView:
         """A CPU copy in which broadcast dimensions still take no room."""
         sizes = zip(view.shape, view.strides, strict=True)
         shape = tuple(size if stride else min(size, 1) for size, stride in sizes)
@@ -236,7 +254,7 @@ class Vulkan:
                 self._context.memory.trim(POOL_IDLE_SECONDS)
 
 
-def _counter_key(primitive: str, views: Sequence[View]) -> str:
+def _counter_key(primitive: str, views: Sequence[GpuView]) -> str:
     """As `select/float32` or `copy/int8/texture`."""
     dtypes = [view.dtype for view in (views[1:] if primitive == "select" else views)]
     if primitive == "copy" and dtypes[0] != dtypes[1]:

@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from kernelwire.dtypes import FLOAT64, UINT32, UINT64, UNSIGNED, DType, Shape
 from kernelwire_server._native import Cancel
-from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.devices.view import contiguous
 from kernelwire_server.devices.vulkan import shaders
 from kernelwire_server.devices.vulkan.layout import (
     Unsupported,
@@ -23,7 +23,7 @@ from kernelwire_server.devices.vulkan.layout import (
     pieces,
     span,
 )
-from kernelwire_server.devices.vulkan.memory import Memory
+from kernelwire_server.devices.vulkan.memory import GpuView, Memory
 from kernelwire_server.devices.vulkan.queue import ALIGNMENT, Binding, Queue, Refused, round_up
 
 log = logging.getLogger(__name__)
@@ -54,18 +54,18 @@ def power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
 
 
-def as_bits(view: View) -> View:
+def as_bits(view: GpuView) -> GpuView:
     return view._replace(dtype=_BITS[view.dtype.itemsize])
 
 
-def is_vectors(view: View) -> bool:
+def is_vectors(view: GpuView) -> bool:
     """Whether the view, taken four elements at a time, gives aligned runs."""
     *outer, inner = view.strides
     edges = [view.offset, *outer, view.shape[-1] if outer else 0]
     return inner == 1 and all(edge % 4 == 0 for edge in edges)
 
 
-def steps(views: Sequence[View], axis: int) -> list[int]:
+def steps(views: Sequence[GpuView], axis: int) -> list[int]:
     """The views' strides along an axis, as a vec4u."""
     strides = [view.strides[axis] if view.shape[axis] > 1 else 0 for view in views]
     return strides + [0] * (4 - len(views))
@@ -80,7 +80,7 @@ class Kernels:
         # A binding is widened to aligned ends, and shaders count in 32 bits.
         self.reach = min(queue.limits["max-storage-buffer-binding-size"], 1 << 31) - 2 * ALIGNMENT
 
-    def copy(self, src: View, dst: View, cancel: Cancel) -> None:
+    def copy(self, src: GpuView, dst: GpuView, cancel: Cancel) -> None:
         if src.storage is dst.storage:  # One dispatch can't both read and write a buffer.
             between = self._scratch(src.dtype, src.shape)
             self.copy(src, between, cancel)
@@ -89,20 +89,22 @@ class Kernels:
             src, dst = as_bits(src), as_bits(dst)
         self._elementwise("copy", "a > dst", [src, dst], cancel)
 
-    def select(self, condition: View, a: View, b: View, dst: View, cancel: Cancel) -> None:
+    def select(
+        self, condition: GpuView, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel
+    ) -> None:
         views = [as_bits(view) for view in (a, b, condition, dst)]
         self._elementwise("select", "a b condition > dst", views, cancel)
 
-    def binary(self, a: View, b: View, dst: View, op: str, cancel: Cancel) -> None:
+    def binary(self, a: GpuView, b: GpuView, dst: GpuView, op: str, cancel: Cancel) -> None:
         self._elementwise(op, "a b > dst", [a, b, dst], cancel)
 
-    def scan(self, src: View, dst: View, axis: int, cancel: Cancel) -> None:
+    def scan(self, src: GpuView, dst: GpuView, axis: int, cancel: Cancel) -> None:
         self._lines("scan.wgsl", src, dst, axis, cancel)
 
-    def softmax(self, src: View, dst: View, axis: int, cancel: Cancel) -> None:
+    def softmax(self, src: GpuView, dst: GpuView, axis: int, cancel: Cancel) -> None:
         self._lines("softmax.wgsl", src, dst, axis, cancel)
 
-    def gemm(self, a: View, b: View, dst: View, cancel: Cancel) -> None:
+    def gemm(self, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel) -> None:
         if dst.dtype.itemsize == 8:
             raise Unsupported
         *batch, m, n = dst.shape
@@ -146,7 +148,13 @@ class Kernels:
                 self._dispatch(pipeline, piece, 3, args, groups, cost, cancel)
 
     def topk(
-        self, src: View, values: View, indices: View, axis: int, largest: bool, cancel: Cancel
+        self,
+        src: GpuView,
+        values: GpuView,
+        indices: GpuView,
+        axis: int,
+        largest: bool,
+        cancel: Cancel,
     ) -> None:
         if src.dtype.itemsize == 8:
             raise Unsupported
@@ -182,7 +190,7 @@ class Kernels:
                     self._dispatch(pipeline, piece, 1, args, groups, cost, cancel, [held, merged])
                     held, merged = merged, held
 
-    def _elementwise(self, op: str, signature: str, views: list[View], cancel: Cancel) -> None:
+    def _elementwise(self, op: str, signature: str, views: list[GpuView], cancel: Cancel) -> None:
         views = collapsed(views)
         pipeline = self._pipeline("elementwise.wgsl", op, signature, views)
         *sources, dst = views
@@ -197,7 +205,7 @@ class Kernels:
             args = [all(is_vectors(view) for view in piece)]
             self._dispatch(pipeline, piece, 0, args, groups, 4 * THREADS * len(views), cancel)
 
-    def _lines(self, file: str, src: View, dst: View, axis: int, cancel: Cancel) -> None:
+    def _lines(self, file: str, src: GpuView, dst: GpuView, axis: int, cancel: Cancel) -> None:
         """See lines.wgsl. The plan, and so the rounding, ignores the dimensions before `axis`."""
         length = src.shape[axis]
         trailing = math.prod(src.shape[axis:][1:])
@@ -219,10 +227,10 @@ class Kernels:
                 cost = 4 * THREADS * ITEMS * tiles
                 self._dispatch(pipeline, piece, 1, args, groups, cost, cancel, [totals])
 
-    def _scratch(self, dtype: DType, shape: Shape) -> View:
+    def _scratch(self, dtype: DType, shape: Shape) -> GpuView:
         return contiguous(self._memory.buffer(math.prod(shape) * dtype.itemsize), dtype, shape)
 
-    def _pipeline(self, file: str, op: str, signature: str, views: Sequence[View]) -> int:
+    def _pipeline(self, file: str, op: str, signature: str, views: Sequence[GpuView]) -> int:
         """`signature` gives the shader's names for the views, with those it writes after `>`."""
         if any(view.dtype == FLOAT64 for view in views):
             raise Unsupported
@@ -246,13 +254,13 @@ class Kernels:
     def _dispatch(
         self,
         pipeline: int,
-        views: Sequence[View],
+        views: Sequence[GpuView],
         whole: int,
         args: Sequence[int],
         groups: int,
         group_cost: int,
         cancel: Cancel,
-        scratch: Sequence[View] = (),
+        scratch: Sequence[GpuView] = (),
     ) -> None:
         """Fill in grid.wgsl's `Grid` from all but the last `whole` dimensions, and run."""
         bindings, origins = [], []

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kernelwire_server.devices.view import View
 
@@ -10,7 +11,7 @@ class Unsupported(Exception):
     """The shaders can't take this dtype or size."""
 
 
-def collapsed(views: Sequence[View], whole: int = 0) -> list[View]:
+def collapsed(views: Sequence[View[Any]], whole: int = 0) -> list[View[Any]]:
     """The views in the fewest dimensions: the last `whole` as they are, and at least one more."""
     split = len(views[0].shape) - whole
     sizes: list[int] = []
@@ -33,22 +34,22 @@ def collapsed(views: Sequence[View], whole: int = 0) -> list[View]:
     ]
 
 
-def moved_last(view: View, axis: int) -> View:
+def moved_last(view: View[Any], axis: int) -> View[Any]:
     axes = list(range(len(view.shape)))
     axes.append(axes.pop(axis))
     return view.permuted(tuple(axes))
 
 
-def extents(view: View) -> list[int]:
+def extents(view: View[Any]) -> list[int]:
     return [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
 
 
-def span(view: View) -> int:
+def span(view: View[Any]) -> int:
     """The bytes from the start of a view's first element to the end of its last."""
     return (sum(extents(view)) + 1) * view.dtype.itemsize
 
 
-def pieces(views: Sequence[View], reach: int, whole: int = 0) -> Iterator[Sequence[View]]:
+def pieces(views: Sequence[View[Any]], reach: int, whole: int = 0) -> Iterator[Sequence[View[Any]]]:
     """Parts in which no buffer's span passes `reach`. The last `whole` dimensions stay uncut."""
     wide = next((view for view in views if not view.storage.texture and span(view) > reach), None)
     if wide is None:
@@ -64,7 +65,7 @@ def pieces(views: Sequence[View], reach: int, whole: int = 0) -> Iterator[Sequen
         yield from pieces([view.sliced(axis, start, length) for view in views], reach, whole)
 
 
-def chunks(views: Sequence[View], count: int, whole: int = 0) -> Iterator[Sequence[View]]:
+def chunks(views: Sequence[View[Any]], count: int, whole: int = 0) -> Iterator[Sequence[View[Any]]]:
     """Parts in row-major order, of `count` places at most, ignoring the last `whole` dimensions."""
     shape = views[0].shape
     inner = math.prod(shape[1 : len(shape) - whole])

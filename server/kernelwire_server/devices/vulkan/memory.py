@@ -4,10 +4,11 @@ import math
 import threading
 import time
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from kernelwire.dtypes import DType, Shape
 from kernelwire.errors import ResourceExhausted, show_bytes
+from kernelwire_server.devices.view import View
 from kernelwire_server.devices.vulkan.queue import ALIGNMENT, Queue, Refused, round_up
 
 TEXTURE_SIDE = 256
@@ -50,6 +51,9 @@ def texture_extent(dtype: DType, shape: Shape) -> tuple[int, int, int]:
     texels = max(1, -(-math.prod(shape) // 4)) * (2 if dtype.itemsize == 8 else 1)
     rows = -(-texels // TEXTURE_SIDE)
     return min(texels, TEXTURE_SIDE), min(rows, TEXTURE_SIDE), -(-rows // TEXTURE_SIDE)
+
+
+GpuView: TypeAlias = View[Storage]
 
 
 class Memory:

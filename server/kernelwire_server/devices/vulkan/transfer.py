@@ -11,10 +11,10 @@ from kernelwire.dtypes import UINT8
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.device import raise_if_stopped
-from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.devices.view import HostView, contiguous
 from kernelwire_server.devices.vulkan.kernels import Kernels
 from kernelwire_server.devices.vulkan.layout import chunks, collapsed
-from kernelwire_server.devices.vulkan.memory import Block, Storage
+from kernelwire_server.devices.vulkan.memory import Block, GpuView, Storage
 from kernelwire_server.devices.vulkan.queue import CHUNK, POLL_SECONDS, STAGING, Queue, round_up
 
 SMALL_UPLOAD = 1 << 20
@@ -31,7 +31,7 @@ class Transfer:
         self._lock = threading.RLock()
         self._staging = Storage(queue, Block(STAGING, CHUNK, ("buffer",)), CHUNK, deque())
 
-    def upload(self, host: View, dst: View, cancel: Cancel) -> None:
+    def upload(self, host: HostView, dst: GpuView, cancel: Cancel) -> None:
         if dst.storage.texture and dst.nbytes > CHUNK and not host.is_contiguous:
             # Only chunks of a flat tensor are sure to end between texels.
             flat = contiguous(self._cpu.allocate(host.dtype, host.shape), host.dtype, host.shape)
@@ -50,7 +50,7 @@ class Transfer:
                     staged = contiguous(self._staging, target.dtype, target.shape)
                     self._kernels.copy(staged, target, cancel)
 
-    def download(self, src: View, host: View, cancel: Cancel) -> None:
+    def download(self, src: GpuView, host: HostView, cancel: Cancel) -> None:
         itemsize = src.dtype.itemsize
         # A read starts on a word, up to three bytes early.
         for source, target in chunks(collapsed([src, host]), (CHUNK - 32) // itemsize):
@@ -66,7 +66,7 @@ class Transfer:
                 read = contiguous(self._queue.incoming, src.dtype, source.shape, early // itemsize)
                 self._cpu.copy(read, target, cancel)
 
-    def _write(self, host: View, storage: Storage, offset: int, cancel: Cancel) -> None:
+    def _write(self, host: HostView, storage: Storage, offset: int, cancel: Cancel) -> None:
         size = round_up(host.nbytes, 4)
         if size <= SMALL_UPLOAD:
             words = np.zeros(size, UINT8)

@@ -1,0 +1,141 @@
+"""The blocking client."""
+
+import math
+import numbers
+import os
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from kernelwire import wire
+from kernelwire.api.info import Info
+from kernelwire.api.link import Link
+from kernelwire.api.session import Session
+from kernelwire.dtypes import Array, as_dtype
+from kernelwire.errors import InvalidArgument
+from kernelwire.inputs.arguments import integers, text
+from kernelwire.process.janitor import Janitor
+from kernelwire.process.threads import shielded
+from kernelwire.tracing.operators import DTypeLike, TensorLike
+from kernelwire.tracing.program import Program
+from kernelwire.tracing.runner import Runner
+from kernelwire.tracing.trace import Trace
+from kernelwire.transport.channel import TlsOption
+from kernelwire.transport.connection import Connection
+from kernelwire.v1.program_pb2 import RunRequest
+from kernelwire.v1.server_pb2 import InfoRequest
+from kernelwire.v1.sessions_pb2 import CreateRequest, ListRequest
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+
+
+def connect(
+    address: str = DEFAULT_ADDRESS,
+    *,
+    token: str | None = None,
+    tls: TlsOption = None,
+    timeout: float | None = None,
+    shared_memory: bool | str | os.PathLike[str] = True,
+) -> "Client":
+    """A client for the server at `HOST:PORT` or `unix:PATH`. It connects at its first call.
+
+    `tls` is True, the authority's PEM file, or a `Tls`. `timeout` is in seconds, for each call with
+    its retries. `shared_memory` may be the path of the server's `--shm-socket`, where this process
+    sees it under another.
+    """
+    return Client(Connection(address, token, tls, timeout, shared_memory))
+
+
+class Client(Runner[Array, tuple[Array, Array]]):
+    """Runs operators on a server: arrays in, NumPy arrays out. Threads may share it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._janitor = Janitor()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Client of {self._connection.address}>"
+
+    def close(self) -> None:
+        """Arrays stay valid. The server frees this client's unnamed results."""
+        self._janitor.stop()
+        self._connection.close()
+
+    def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
+        """Run `fn(p, *tensors)` in one call. Returns what `fn` returned, as arrays."""
+        return self._run_trace(Program.trace(fn, tensors))
+
+    @shielded
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
+        """An uninitialised array. With shared memory, the server reads a large one in place."""
+        shape, dtype = integers("shape", shape), as_dtype(dtype)
+        if any(size < 0 for size in shape):
+            raise InvalidArgument(f"shape is {list(shape)}; sizes can't be negative")
+        nbytes = math.prod(shape) * dtype.itemsize
+        # A small array travels inside the message, so a segment would gain it nothing.
+        arena = self._connection.arena() if wire.INLINE_BYTES < nbytes < 2**63 else None
+        memory = arena.allocate(nbytes, self._connection.patience().remaining()) if arena else None
+        return np.empty(shape, dtype) if memory is None else memory.view(dtype).reshape(shape)
+
+    def session(
+        self, id: str | None = None, ttl: float | None = None, durable: bool | None = None
+    ) -> Session:
+        """Create a session, or join the one with this id if the options given agree.
+
+        It expires after `ttl` idle seconds. Without an id it gets a generated one and, unless it is
+        durable, lasts an idle hour at most and is deleted on leaving its `with` block.
+        """
+        if ttl is not None and not isinstance(ttl, numbers.Real):
+            raise InvalidArgument(
+                f"ttl is of type {type(ttl).__name__}; it must be a number of seconds"
+            )
+        request = CreateRequest(
+            id=uuid.uuid4().hex if id is None else _session_id(id),
+            ttl=ttl,
+            generated=id is None,
+        )
+        if durable is not None:
+            request.durable = bool(durable)
+        return self._open(request, temporary=id is None and not durable)
+
+    def attach(self, id: str) -> Session:
+        """Join a session that exists."""
+        return self._open(CreateRequest(id=_session_id(id), join_only=True), temporary=False)
+
+    def sessions(self) -> list[str]:
+        """The ids of this owner's sessions, on every replica if there is a proxy."""
+        replies = self._connection.call_every_replica(
+            self._connection.stubs.sessions.List, ListRequest()
+        )
+        return [session.id for reply in replies for session in reply.sessions]
+
+    def info(self) -> Info:
+        reply = self._connection.call(self._connection.stubs.server.Info, InfoRequest())
+        return Info.of(reply, shared_memory=self._connection.arena() is not None)
+
+    def _open(self, request: CreateRequest, temporary: bool) -> Session:
+        info = self._connection.call(self._connection.stubs.sessions.Create, request, request.id)
+        return Session(Link(self._connection, self._janitor, info), temporary)
+
+    def _run_trace(self, trace: Trace) -> Any:
+        if trace.residents:
+            return trace.restructure(trace.residents[0].link.run(trace))
+        _, arrays = self._connection.run(RunRequest(), trace)
+        return trace.restructure(arrays)
+
+
+def _session_id(id: str) -> str:
+    # A much longer id would break the header before the server could refuse it.
+    if not 0 < len(text("id", id).encode()) <= wire.NAME_BYTES:
+        raise InvalidArgument(
+            f"id has {len(id.encode())} bytes; it must have from 1 to {wire.NAME_BYTES}"
+        )
+    return id

@@ -1,0 +1,167 @@
+"""A client's tie to one session: request ids, and the lifetime of its results."""
+
+import collections
+import contextlib
+import functools
+import secrets
+import threading
+from typing import Any
+
+from grpc import StatusCode
+
+from kernelwire.dtypes import Array
+from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
+from kernelwire.process import finalizers, forking, threads
+from kernelwire.process.janitor import Janitor
+from kernelwire.process.patience import Patience
+from kernelwire.tracing.trace import Trace
+from kernelwire.transport.connection import Connection
+from kernelwire.v1.program_pb2 import Program, RunRequest
+from kernelwire.v1.sessions_pb2 import DescribeRequest, HoldRequest, SessionInfo
+from kernelwire.v1.tensor_pb2 import TensorInfo
+
+# So many names, and as many ids, fit in a message that is too small for the server to charge.
+_BATCH = 256
+_NO_STEPS = Trace(Program(), [], [], False, None)
+
+
+class Resident:
+    """A tensor on the server. Dropping the last reference to a result frees it there."""
+
+    def __init__(self, link: "Link", name: str, info: TensorInfo | None = None) -> None:
+        self.link = link
+        self.name = name
+        self._info = info
+        if info:
+            finalizers.when_dropped(self, functools.partial(link.release, name))
+
+    def describe(self) -> TensorInfo:
+        """A named tensor can change, so it is looked up each time."""
+        return self._info or self.link.describe(name=self.name)[0]
+
+
+class Link:
+    def __init__(self, connection: Connection, janitor: Janitor, info: SessionInfo) -> None:
+        self.connection = connection
+        self.info = info
+        self.address: dict[str, Any] = {"session": info.id, "incarnation": info.incarnation}
+        self._janitor = janitor
+        self._holder = secrets.token_hex(12)
+        self._hold: Any = None
+        self._holding = threading.Lock()
+        self._results: set[str] = set()
+        self._released: collections.deque[str] = collections.deque()
+        self._settled = _settled_in(info.incarnation)
+
+    def describe(self, **which: Any) -> list[TensorInfo]:
+        request, connection = DescribeRequest(**which, **self.address), self.connection
+        return list(
+            connection.call(connection.stubs.sessions.Describe, request, self.info.id).tensors
+        )
+
+    @threads.shielded
+    def run(
+        self, trace: Trace, keep: bool = False, progress: bool = False
+    ) -> list[Array] | list[Resident]:
+        for resident in trace.residents:
+            self._check_same_session(resident.link)
+        patience = self.connection.patience()
+        finalizers.catch_up()
+        while len(self._released) > _BATCH:  # The call may need their memory.
+            self._release_batch(patience)
+        request = RunRequest(**self.address)
+        if trace.writes:
+            request.request_id = secrets.token_hex(12)
+            request.settled.extend(_batch_of(self._settled))
+        if keep and trace.program.outputs:
+            request.holder = self._holder
+            request.keep.extend(f"~{secrets.token_hex(12)}" for _ in trace.program.outputs)
+            self._results.update(request.keep)
+            self._janitor.start()
+        request.release.extend(_batch_of(self._released))
+
+        try:
+            result, arrays = self.connection.run(request, trace, patience, progress)
+        except BaseException:
+            self._settled.extend(request.settled)
+            for name in [*request.release, *request.keep]:
+                self.release(name)
+            raise
+        # After a retry, the first attempt may still be on its way, so the server must remember.
+        if trace.writes and patience.attempts == 1:
+            self._settled.append(request.request_id)
+        if not keep:
+            return arrays
+        residents = [Resident(self, info.name, info) for info in result.kept]
+        if threads.alone():
+            self._janitor.soon(self.flush)
+        else:
+            self._tend_hold()
+        return residents
+
+    def release(self, name: str) -> None:
+        self._results.discard(name)
+        self._released.append(name)
+        self._janitor.soon(self.flush)
+
+    def flush(self) -> None:
+        """Release what no call has taken along."""
+        self._tend_hold()
+        while self._released:
+            self._release_batch(self.connection.patience())
+
+    def _release_batch(self, patience: Patience) -> None:
+        request = RunRequest(release=_batch_of(self._released), **self.address)
+        try:
+            self.connection.run(request, _NO_STEPS, patience)
+        except Error:
+            self._released.extend(request.release)
+            raise
+
+    def _tend_hold(self) -> None:
+        """Keep a stream open while there are results, so that the server notices if we die."""
+        hold = self._hold
+        if hold is not None and not hold.done() and self._results:
+            return
+        with forking.InFlight(), self._holding:
+            hold = self._hold
+            if hold is not None and not hold.done():
+                if not self._results:
+                    hold.cancel()
+            elif self._results and (hold is None or hold.code() != StatusCode.NOT_FOUND):
+                self._open_hold()
+
+    def _open_hold(self) -> None:
+        if threads.can_start() and not self.connection.closed:
+            request = HoldRequest(holder=self._holder, **self.address)
+            metadata = self.connection.metadata(self.info.id)
+            self._hold = hold = self.connection.stubs.sessions.Hold(
+                request, metadata=metadata, wait_for_ready=True
+            )
+            hold.add_done_callback(lambda _: self._janitor.soon(self.flush))
+            forking.note_stream(self.connection.stubs.channel, hold)
+
+    def _check_same_session(self, other: "Link") -> None:
+        if other.info.id != self.info.id:
+            raise InvalidArgument(
+                f"the call is on session {show_name(self.info.id)} and uses a tensor of session "
+                f"{show_name(other.info.id)}; fetch it with numpy() first"
+            )
+        if other.info.incarnation != self.info.incarnation:
+            raise NotFound(
+                f"session {show_name(self.info.id)} was made again, and the call uses the old one"
+            )
+
+
+@functools.lru_cache(1024)
+def _settled_in(incarnation: int) -> collections.deque[str]:
+    """Ids that the server may forget. They outlive a link, which may make only one write."""
+    return collections.deque()
+
+
+def _batch_of(items: collections.deque[str]) -> list[str]:
+    batch: list[str] = []
+    while items and len(batch) < _BATCH:
+        with contextlib.suppress(IndexError):  # Another thread is taking some too.
+            batch.append(items.popleft())
+    return batch

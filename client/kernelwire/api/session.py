@@ -1,0 +1,229 @@
+"""Sessions, and the tensors that stay in them."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, Self
+
+from kernelwire import wire
+from kernelwire.api.link import Link, Resident
+from kernelwire.dtypes import Array, DType, Shape, as_dtype
+from kernelwire.errors import Error, InvalidArgument, NotFound
+from kernelwire.inputs import dlpack
+from kernelwire.inputs.arguments import integers, optional_integer, text, texts
+from kernelwire.process.threads import shielded
+from kernelwire.tracing.operators import DTypeLike, TensorLike
+from kernelwire.tracing.program import Program, recording
+from kernelwire.tracing.runner import Runner
+from kernelwire.tracing.syntax import TensorSyntax
+from kernelwire.tracing.trace import Handle, Trace
+from kernelwire.v1.sessions_pb2 import DeleteRequest
+
+
+class Described(Handle):
+    """A resident tensor's properties. For a named tensor, each asks the server."""
+
+    _resident: Resident
+
+    @property
+    def name(self) -> str:
+        return self._resident.name
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self._resident.describe().shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return wire.dtype_numbered(self._resident.describe().dtype)
+
+    @property
+    def device(self) -> str:
+        return self._resident.describe().device
+
+    @property
+    def storage(self) -> str:
+        return self._resident.describe().storage
+
+    def __len__(self) -> int:
+        if not (shape := self.shape):
+            raise TypeError("a tensor of rank 0 has no length")
+        return shape[0]
+
+    def __repr__(self) -> str:
+        return f"<RemoteTensor {self.name!r} in session {self._resident.link.info.id!r}>"
+
+
+class RemoteTensor(Described, TensorSyntax["RemoteTensor", tuple["RemoteTensor", "RemoteTensor"]]):
+    """A named tensor, looked up at each use, or a result, which never changes.
+
+    Python's operators and basic indexing run on the server, and leave their results there.
+    """
+
+    def __init__(self, session: "Session", resident: Resident) -> None:
+        self._session = session
+        self._resident = resident
+
+    @property
+    def _operators(self) -> "Session":
+        return self._session
+
+    def numpy(self, progress: bool = False) -> Array:
+        """Fetch the elements."""
+        array: Array = self._session._run(lambda p: self, progress=progress)
+        return array
+
+    def item(self) -> Any:
+        """Fetch the one element, as a Python number."""
+        return self.numpy().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return dlpack.export(self.numpy(), **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU
+
+
+class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
+    """Tensors that stay on the server. Its operators leave their results there too."""
+
+    def __init__(self, link: Link, temporary: bool) -> None:
+        self._link = link
+        self._temporary = temporary
+        self.id = link.info.id
+        self.durable = link.info.durable
+        self.ttl = link.info.ttl if link.info.HasField("ttl") else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        if self._deletes_on_exit:
+            # An error that is already on its way says more than a failed clean-up would.
+            with contextlib.suppress(Error if failure else NotFound):
+                self.delete()
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id!r}>"
+
+    def __getitem__(self, name: str) -> RemoteTensor:
+        return RemoteTensor(self, Resident(self._link, text("name", name)))
+
+    def __setitem__(self, name: str, value: TensorLike) -> NoReturn:
+        # `s[name] += 1` would look atomic, and be two calls.
+        raise InvalidArgument("store a tensor with put(value, name), or with p.put in a program")
+
+    def __delitem__(self, name: str) -> None:
+        self.drop(name)
+
+    def __contains__(self, name: str) -> bool:
+        if not isinstance(name, str):
+            return False
+        only = name[: wire.NAME_BYTES].encode(errors="replace").decode()
+        # An older server ignores `only`, and lists them all.
+        return any(info.name == name for info in self._link.describe(only=only))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names())
+
+    def names(self) -> list[str]:
+        return [info.name for info in self._link.describe()]
+
+    def put(
+        self,
+        value: TensorLike,
+        name: str | None = None,
+        device: str | None = None,
+        storage: str | None = None,
+        progress: bool = False,
+    ) -> RemoteTensor:
+        """Store a tensor, or copy a resident one, on "cpu" or "vulkan".
+
+        With a name, it replaces what was there and stays until it is dropped. Without one, it is
+        freed with its handle. On Vulkan, `storage` may be "texture".
+        """
+        if name is not None:
+            self._run(lambda p: p.put(value, name, device, storage), progress=progress)
+            return self[name]
+        options = texts(device=device, storage=storage)
+        kept: RemoteTensor = self._run(
+            lambda p: p._one("put", {"value": value}, **options), keep=True, progress=progress
+        )
+        return kept
+
+    def accumulator(
+        self,
+        name: str,
+        row_shape: int | Sequence[int],
+        dtype: DTypeLike,
+        max_rows: int | None = None,
+        device: str = "cpu",
+    ) -> RemoteTensor:
+        """Declare an accumulator ahead of its first write. Declaring it again alike is harmless."""
+        options = {
+            "row_shape": integers("row_shape", row_shape),
+            "dtype": as_dtype(dtype),
+            "max_rows": optional_integer("max_rows", max_rows),
+            "device": text("device", device),
+        }
+        self._run(lambda p: p._write("accumulator", name, {}, 0, **options))
+        return self[name]
+
+    def copy_index(self, name: str, value: TensorLike, index: int | None = None) -> int:
+        """Write one row, at `index` or else at the end, and return its index.
+
+        The first write fixes the rows' shape and dtype. Skipped rows read as zeros.
+        """
+        return int(self._run(lambda p: p.copy_index(name, value, index)))
+
+    def extend(self, name: str, value: TensorLike) -> int:
+        """Append a block of rows, and return the index of the first."""
+        return int(self._run(lambda p: p.extend(name, value)))
+
+    def drop(self, name: str) -> None:
+        """Remove a named tensor, as `del session[name]` does."""
+        self._run(lambda p: p._write("drop", name, {}, 0))
+
+    def run(self, fn: Callable[..., Any], *tensors: TensorLike, keep: bool = False) -> Any:
+        """Run `fn(p, *tensors)` in one call, wholly or not at all.
+
+        Returns what `fn` returned, as arrays or, with `keep`, as RemoteTensors.
+        """
+        return self._run_trace(Program.trace(fn, tensors), keep)
+
+    @shielded
+    def delete(self) -> None:
+        """Delete the session and its tensors, for every client."""
+        connection, patience = self._link.connection, self._link.connection.patience()
+        request = DeleteRequest(request_id=secrets.token_hex(12), **self._link.address)
+        try:
+            connection.call(connection.stubs.sessions.Delete, request, self.id, patience)
+        except NotFound:
+            if patience.attempts == 1:  # Otherwise an earlier attempt did it, before a restart.
+                raise
+
+    @property
+    def _deletes_on_exit(self) -> bool:
+        connection = self._link.connection
+        return self._temporary and not (connection.inherited or connection.closed)
+
+    def _run(self, fn: Callable[[Program], Any], keep: bool = False, progress: bool = False) -> Any:
+        return self._run_trace(Program.trace(fn, ()), keep, progress)
+
+    def _run_trace(self, trace: Trace, keep: bool = True, progress: bool = False) -> Any:
+        if trace.writes and recording():
+            raise InvalidArgument(
+                "a session was written to inside a traced function, where the write would not be "
+                "part of the program; use p.put, p.copy_index or p.extend"
+            )
+        outputs = self._link.run(trace, keep, progress)
+        return trace.restructure(
+            [RemoteTensor(self, out) if isinstance(out, Resident) else out for out in outputs]
+        )

@@ -1,0 +1,1 @@
+"""Reads tensors and other arguments in the forms that users have them."""

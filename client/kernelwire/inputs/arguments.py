@@ -1,0 +1,103 @@
+"""Checks the arguments that aren't tensors, as far as the wire needs. The server does the rest."""
+
+import operator
+import os
+from types import EllipsisType
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from kernelwire.dtypes import Shape
+from kernelwire.errors import InvalidArgument, show_name
+
+Subscript: TypeAlias = int | slice | EllipsisType | None
+
+_INT64_MAX = 2**63 - 1
+_ON = ("on", "true", "yes", "y", "1", "auto", "default", "enable", "enabled")
+_OFF = ("off", "false", "no", "n", "0", "none", "null", "disable", "disabled", "")
+
+
+class Symbolic:
+    """It stands for an integer that only the server will know, and passes these checks as it is."""
+
+
+def integer(argument: str, value: Any) -> int:
+    if isinstance(value, Symbolic):
+        return cast(int, value)
+    number = value if type(value) is int else _whole(argument, value)
+    if not -_INT64_MAX - 1 <= number <= _INT64_MAX:
+        raise InvalidArgument(f"{argument} is out of range for an int64")
+    return number
+
+
+def optional_integer(argument: str, value: Any) -> int | None:
+    return None if value is None else integer(argument, value)
+
+
+def bound(argument: str, value: Any) -> int | None:
+    """A slice's start, end or step. Those clamp, so any size will do."""
+    if value is None or (type(value) is int and -_INT64_MAX <= value <= _INT64_MAX):
+        return value
+    if isinstance(value, Symbolic):
+        return cast(int, value)
+    return max(-_INT64_MAX, min(_whole(argument, value), _INT64_MAX))
+
+
+def integers(argument: str, values: Any) -> Shape:
+    items = values if not isinstance(values, Symbolic) and np.iterable(values) else (values,)
+    return tuple(integer(f"an item of {argument}", item) for item in items)
+
+
+def subscripts(key: Any) -> tuple[Subscript, ...]:
+    return tuple(map(_subscript, key if isinstance(key, tuple) else (key,)))
+
+
+def text(argument: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InvalidArgument(f"{argument} is of type {type(value).__name__}; it must be a str")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise InvalidArgument(f"{argument} {show_name(value)} is not valid Unicode") from None
+    return value
+
+
+def texts(**arguments: Any) -> dict[str, Any]:
+    """Those that aren't None."""
+    return {name: text(name, value) for name, value in arguments.items() if value is not None}
+
+
+def switch_or_path(value: bool | str | os.PathLike[str]) -> bool | str:
+    """An option that is on, off or a path. A file named like a switch is written `./off`."""
+    if not isinstance(value, str | os.PathLike):
+        return bool(value)
+    word = value.strip().lower() if isinstance(value, str) else None
+    if word in _ON or word in _OFF:
+        return word in _ON
+    return os.path.expanduser(value)
+
+
+def _subscript(item: Any) -> Subscript:
+    if item is None or item is ...:
+        return item
+    if isinstance(item, Symbolic):
+        return cast(int, item)
+    if isinstance(item, slice):
+        return slice(bound("start", item.start), bound("end", item.stop), bound("step", item.step))
+    # A rank-0 torch tensor has `__index__` whatever its dtype, but PyTorch reads these as masks.
+    if (dtype := str(getattr(item, "dtype", ""))) == "torch.uint8" or "bool" in dtype:
+        raise InvalidArgument(f"a subscript is a {dtype} tensor, which is a mask; use where")
+    if isinstance(item, bool) or getattr(item, "ndim", 0) > 0 or not hasattr(item, "__index__"):
+        raise InvalidArgument(
+            f"a subscript is of type {type(item).__name__}; use integers, slices, None and ..."
+        )
+    return integer("a subscript", item)
+
+
+def _whole(argument: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InvalidArgument(
+            f"{argument} is of type {type(value).__name__}; it must be an integer"
+        ) from None

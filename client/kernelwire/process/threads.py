@@ -1,0 +1,188 @@
+"""Which thread a call runs on.
+
+Python runs signal handlers on the main thread and finalizers on any, between any two bytecodes.
+gRPC's own Python survives neither: an exception there can leave a lock held for good, and a
+finalizer can wait for the very thread that it interrupted.
+"""
+
+import _queue
+import _thread
+import atexit
+import contextlib
+import contextvars
+import functools
+import gc
+import operator
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from kernelwire.errors import FailedPrecondition
+from kernelwire.process.patience import Interrupt, current_interrupt
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# A signal that another thread received doesn't end the main thread's wait.
+_WAKE_SECONDS = 0.1
+_MOST_IDLE_HELPERS = 2
+
+
+class _Collecting(threading.local):
+    """Notes each phase of a collection without running Python, which could swallow a Ctrl-C."""
+
+    now = False
+    start = property(operator.methodcaller("__setattr__", "now", True))
+    stop = property(operator.methodcaller("__setattr__", "now", False))
+
+
+_collecting = _Collecting()
+_note_phase = functools.partial(getattr, _collecting)
+gc.callbacks.append(_note_phase)
+if threading.local.__module__ != "_thread":  # gevent's own raises once Python is exiting.
+    atexit.register(gc.callbacks.remove, _note_phase)
+
+
+def alone() -> bool:
+    """Whether this is a finalizer that must wait for no other thread, nor for its locks."""
+    return sys.is_finalizing() or _collecting.now
+
+
+def check_not_green() -> None:
+    """gRPC waits outside Python, where it would stop every greenlet."""
+    if _under_gevent() and not sys.modules["grpc._cython.cygrpc"].g_gevent_activated:
+        raise FailedPrecondition(
+            "gevent has patched threading; call grpc.experimental.gevent.init_gevent() after "
+            "patching and before connecting"
+        )
+    if (eventlet := sys.modules.get("eventlet.patcher")) and eventlet.is_monkey_patched("thread"):
+        raise FailedPrecondition(
+            "eventlet has patched threading, and gRPC needs real threads; patch with thread=False"
+        )
+
+
+def _under_gevent() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched("threading"))
+
+
+def new_queue() -> "queue.SimpleQueue[Any]":
+    """gevent may patch `queue` and leave threads real, and its queues don't work between those."""
+    return queue.SimpleQueue() if _under_gevent() else _queue.SimpleQueue()
+
+
+def start(target: Callable[[], object], name: str) -> bool:
+    """Start a daemon thread in one step, with no wait. Says whether it could."""
+
+    def begin() -> None:
+        try:
+            threading.Thread(target=target, name=f"kernelwire-{name}", daemon=True).start()
+        except RuntimeError:  # This was the last thread to be had.
+            target()
+
+    return _spawn(begin)
+
+
+def can_start() -> bool:
+    """Python 3.12 starts no thread in `atexit`, and a channel never recovers from finding out."""
+    return _spawn(int)
+
+
+def _spawn(target: Callable[[], object]) -> bool:
+    if not sys.is_finalizing():
+        with contextlib.suppress(RuntimeError):
+            _thread.start_new_thread(target, ())
+            return True
+    return False
+
+
+def shielded(function: Callable[P, T]) -> Callable[P, T]:
+    """On the main thread, run it on a helper. A Ctrl-C ends the wait and cancels the call."""
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        if alone():  # The call that a finalizer interrupted may be cancelled, and this one isn't.
+            context = contextvars.copy_context()
+            context.run(current_interrupt.set, None)
+            return context.run(function, *arguments, **options)
+        if threading.get_ident() != threading.main_thread().ident:
+            return function(*arguments, **options)
+        job = _Job(functools.partial(function, *arguments, **options))
+        try:
+            if not _hand_over(job):
+                job.run()
+                job.done.release()
+            while not job.done.acquire(timeout=_WAKE_SECONDS):
+                pass
+        except BaseException:
+            job.abandon()
+            raise
+        if job.errors:
+            raise job.errors.pop()
+        result: T = job.results.pop()
+        return result
+
+    return call
+
+
+class _Job:
+    def __init__(self, work: Callable[[], object]) -> None:
+        self.results: list[Any] = []
+        self.errors: list[BaseException] = []
+        self.done = threading.Lock()
+        self.done.acquire()
+        self._work = [work]
+        self._context = contextvars.copy_context()
+        self._interrupt = current_interrupt.get() or Interrupt()
+        self._context.run(current_interrupt.set, self._interrupt)
+
+    def run(self) -> None:
+        results, errors = self.results, self.errors
+        try:
+            results.append(self._context.run(self._work.pop()))
+        except BaseException as error:
+            errors.append(error)
+        del results, errors  # An error's traceback holds this frame.
+
+    def abandon(self) -> None:
+        """A prompt keeps its last traceback, which must not keep the call's results."""
+        self.results, self.errors = [], []
+        cancel(self._interrupt)
+
+
+def cancel(interrupt: Interrupt) -> None:
+    """Fire it from another thread, since cancelling runs gRPC's code too."""
+    interrupt.fired = True
+    if not start(interrupt.fire, "cancel"):
+        interrupt.fire()
+
+
+_idle: "list[queue.SimpleQueue[_Job]]" = []
+"""The inboxes of the helpers that wait for work."""
+
+
+def _hand_over(job: _Job) -> bool:
+    if _idle:
+        inbox = _idle.pop()
+    elif not start(functools.partial(_help, inbox := new_queue()), "helper"):
+        return False
+    inbox.put(job)
+    return True
+
+
+def _help(inbox: "queue.SimpleQueue[_Job]") -> None:
+    stays = True
+    while stays:
+        job = inbox.get()
+        job.run()
+        if stays := len(_idle) < _MOST_IDLE_HELPERS:
+            _idle.append(inbox)
+        job.done.release()
+        del job
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)

@@ -1,0 +1,226 @@
+"""Records a Python function's operator calls as a program. Shapes are left to the server."""
+
+import contextvars
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelwire import wire
+from kernelwire.inputs.arguments import Subscript, optional_integer, text, texts
+from kernelwire.inputs.arrays import as_array
+from kernelwire.process import threads
+from kernelwire.tracing.nesting import leaves, refilled
+from kernelwire.tracing.operators import Operators, TensorLike
+from kernelwire.tracing.parameters import Parameters
+from kernelwire.tracing.trace import Definition, Handle, Resident, Trace
+from kernelwire.tracing.traced import Traced, outside
+from kernelwire.v1 import program_pb2
+
+_recording = contextvars.ContextVar["Program | None"]("recording", default=None)
+
+
+def recording() -> "Program | None":
+    """The program whose function is running. A finalizer that interrupts it is no part of it."""
+    program = _recording.get()
+    return program if program and program._in_finalizer == threads.alone() else None
+
+
+class Reusable:
+    """A function that has its trace already."""
+
+    def _bound(self, tensors: Sequence[TensorLike]) -> Trace:
+        raise NotImplementedError
+
+    def _recorded(self, arguments: int) -> Trace:
+        raise NotImplementedError
+
+
+class Program(Operators[Traced, tuple[Traced, Traced]]):
+    """The `p` that `run` passes to its function."""
+
+    def __init__(self, copies: bool = False) -> None:
+        self._blocks = [program_pb2.Program()]
+        """The top level, then each open `map` body. Empty once the trace is over."""
+        self._parameters = Parameters(copies)
+        self._residents: list[Resident] = []
+        self._functions: dict[str, Definition] = {}
+        self._names = (f"v{number}" for number in itertools.count())
+        self._writes = False
+        self._in_finalizer = threads.alone()
+
+    @classmethod
+    def trace(cls, fn: Callable[..., Any], tensors: Sequence[TensorLike]) -> Trace:
+        if isinstance(fn, Reusable):
+            return fn._bound(tensors)
+        p = cls()
+        return p._trace(fn, lambda: [p._input(f"tensor {i}", t) for i, t in enumerate(tensors)])
+
+    def __getitem__(self, name: str) -> Traced:
+        """A session's named tensor, as it stands at this step."""
+        return self._one("get", {}, name=text("name", name))
+
+    def copy_index(self, name: str, value: TensorLike, index: int | Traced | None = None) -> Traced:
+        """As `Session.copy_index`. Gives the index as a rank-0 tensor."""
+        at: Traced = self._write(
+            "copy_index", name, {"value": value}, 1, index=optional_integer("index", index)
+        )
+        return at
+
+    def extend(self, name: str, value: TensorLike) -> Traced:
+        """As `Session.extend`. Gives the first index as a rank-0 tensor."""
+        at: Traced = self._write("extend", name, {"value": value}, 1)
+        return at
+
+    def put(
+        self, value: TensorLike, name: str, device: str | None = None, storage: str | None = None
+    ) -> None:
+        """As `Session.put`."""
+        self._write("put", name, {"value": value}, 0, **texts(device=device, storage=storage))
+
+    def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
+        """Make `fn(p, *tensors)` part of this program. A `kw.Function` is one step, by name."""
+        if not isinstance(fn, Reusable):
+            names = [self._variable(f"run: tensor {i}", t) for i, t in enumerate(tensors)]
+            return fn(self, *map(self._traced, names))
+        trace = fn._recorded(len(tensors))
+        inputs = [self._operand(f"run: tensor {i}", t) for i, t in enumerate(tensors)]
+        self._functions.update((each.name, each) for each in trace.functions)
+        self._residents += trace.residents
+        self._writes |= trace.writes
+        fields = {"function": trace.function, "inputs": inputs}
+        return trace.restructure(self._add_step("run", fields, len(trace.program.outputs)))
+
+    def _trace(self, fn: Callable[..., Any], arguments: Callable[[], list[str]]) -> Trace:
+        top = self._blocks[0]
+        # In a context of its own, `_recording` needs no reset that a Ctrl-C could skip.
+        context = contextvars.copy_context()
+        context.run(_recording.set, self)
+        try:
+            returned = self._set_outputs(context.run(fn, self, *map(self._traced, arguments())))
+        finally:
+            self._blocks = []
+        self._parameters.check_unchanged()
+        inputs, functions = self._parameters.values, list(self._functions.values())
+        return Trace(top, inputs, self._residents, self._writes, returned, functions)
+
+    def _write(
+        self,
+        operator: str,
+        name: str,
+        operands: dict[str, TensorLike],
+        results: int,
+        **options: Any,
+    ) -> Any:
+        """Record a step that changes the session."""
+        self._writes = True
+        return self._apply(operator, operands, results, name=text("name", name), **options)
+
+    def _apply(
+        self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
+    ) -> Any:
+        fields = {name: self._operand(name, value, operator) for name, value in operands.items()}
+        sizes: list[dict[str, Any]] = []
+
+        def plain(value: Any, **place: Any) -> Any:
+            """A size is left to the server, and a number stands in for it."""
+            if not isinstance(value, Traced):
+                return value
+            sizes.append({**place, "variable": self._variable(place["field"], value)})
+            return 0
+
+        for name, value in options.items():
+            if isinstance(value, np.dtype):
+                fields[name] = wire.dtype_number(value)
+            elif name == "subscripts":
+                fields[name] = [_subscript(each, at, plain) for at, each in enumerate(value)]
+            elif isinstance(value, tuple):
+                fields[name] = [plain(each, field=name, item=at) for at, each in enumerate(value)]
+            elif value is not None:
+                fields[name] = plain(value, field=name)
+        outputs = self._add_step(operator, fields, results, sizes)
+        return outputs[0] if results == 1 else tuple(outputs) or None
+
+    def _record(self, steps: Callable[["Program"], Any]) -> Any:
+        return steps(self)
+
+    def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
+        operands = [self._operand(f"map: xs[{i}]", x) for i, x in enumerate(xs)]
+        if len(self._open_blocks()) > wire.MAP_DEPTH:
+            raise wire.maps_too_deep()
+        block = program_pb2.Program(parameters=[next(self._names) for _ in xs])
+        self._blocks.append(block)
+        try:
+            returned = self._set_outputs(body(*map(self._traced, block.parameters)))
+        finally:
+            self._blocks.pop()
+        stacks = self._add_step("map", {"body": block, "xs": operands}, len(block.outputs))
+        return refilled(returned, iter(stacks))
+
+    def _add_step(
+        self, operator: str, fields: dict[str, Any], results: int, sizes: Sequence[Any] = ()
+    ) -> list[Traced]:
+        block, names = self._open_blocks()[-1], list(itertools.islice(self._names, results))
+        block.steps.add(results=names, sizes=sizes or None, **{operator: fields})
+        return [Traced(self, block, name) for name in names]
+
+    def _traced(self, variable: str) -> Traced:
+        return Traced(self, self._blocks[-1], variable)
+
+    def _set_outputs(self, returned: Any) -> Any:
+        """Gives the arrangement of `returned`, without its tensors."""
+        names = [self._variable("an output", value) for value in leaves(returned)]
+        self._blocks[-1].outputs.extend(names)
+        return refilled(returned, iter(names))
+
+    def _operand(self, argument: str, value: TensorLike, operator: str = "") -> Any:
+        if type(value) is Traced and self._blocks and value._block is self._blocks[-1]:
+            return {"variable": value._variable}
+        argument = f"{operator}: {argument}" if operator else argument
+        if isinstance(value, Handle):  # Looked up at its step, so that it sees earlier writes.
+            self._residents.append(value._resident)
+            return {"ref": {"name": value._resident.name}}
+        if type(value) in (bool, int, float):  # In the step, it doesn't count as a parameter.
+            array = as_array(argument, value).array
+            return {"dtype": wire.dtype_number(array.dtype), "weak": True, "data": array.tobytes()}
+        return {"variable": self._variable(argument, value)}
+
+    def _variable(self, argument: str, value: TensorLike) -> str:
+        if isinstance(value, Traced):
+            if not any(block is value._block for block in self._blocks):
+                raise outside(argument)
+            return value._variable
+        if isinstance(value, Handle):
+            self._residents.append(value._resident)
+            return self[value._resident.name]._variable
+        return self._input(argument, value)
+
+    def _input(self, argument: str, value: TensorLike) -> str:
+        if isinstance(value, Traced):
+            raise outside(argument)
+        if isinstance(value, Handle):
+            self._residents.append(value._resident)
+            return self._parameter(self._parameters.add(value._resident.name))
+        return self._parameter(self._parameters.place_of(argument, value))
+
+    def _parameter(self, position: int) -> str:
+        names = self._open_blocks()[0].parameters
+        if position == len(names):
+            names.append(next(self._names))
+        return names[position]
+
+    def _open_blocks(self) -> list[program_pb2.Program]:
+        if not self._blocks:
+            raise outside("an operand")
+        return self._blocks
+
+
+def _subscript(item: Subscript, at: int, plain: Callable[..., Any]) -> dict[str, Any]:
+    if item is None or item is ...:
+        return {"new_axis": True} if item is None else {"ellipsis": True}
+    if not isinstance(item, slice):
+        return {"index": plain(item, field="subscripts", item=at)}
+    bounds = {"start": item.start, "end": item.stop, "step": item.step}
+    given = [(name, value) for name, value in bounds.items() if value is not None]
+    return {"slice": {n: plain(v, field="subscripts", item=at, bound=n) for n, v in given}}

@@ -1,0 +1,50 @@
+"""A recorded program, ready to be sent."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from kernelwire.inputs.arrays import Input
+from kernelwire.tracing.nesting import refilled
+from kernelwire.v1 import program_pb2
+
+
+class Resident(Protocol):
+    name: str
+    link: Any
+    """The way to its session, which only the API follows."""
+
+
+class Handle:
+    """A tensor that stays on the server."""
+
+    _resident: Resident
+
+
+@dataclass(eq=False)
+class Definition:
+    """A function as the server keeps it."""
+
+    name: str
+    program: program_pb2.Program
+    constants: Sequence[Input]
+    sent_to: set[str] = field(default_factory=set)
+    """The addresses that have had it. They may have lost it since."""
+
+
+class Trace(NamedTuple):
+    program: program_pb2.Program
+    inputs: list[Input | str]
+    """A str is a resident tensor's name."""
+    residents: list[Resident]
+    """Every resident tensor that the program reads."""
+    writes: bool
+    returned: Any
+    functions: Sequence[Definition] = ()
+    """Those that it needs, each after the ones that it runs."""
+    function: str = ""
+    """Set if the program is the last of `functions`."""
+
+    def restructure(self, outputs: Iterable[Any]) -> Any:
+        """The outputs, arranged as the traced function returned them."""
+        return refilled(self.returned, iter(outputs))

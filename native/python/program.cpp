@@ -1,0 +1,109 @@
+// Reads what the compiler made.
+#include "python/program.h"
+
+#include <unordered_map>
+
+namespace py = pybind11;
+
+namespace kw {
+namespace {
+
+// Borrowed, and much quicker than pybind11's accessors.
+py::handle item(py::handle tuple, Py_ssize_t index) {
+  PyObject* found = PyTuple_GetItem(tuple.ptr(), index);
+  if (!found) throw py::error_already_set();
+  return found;
+}
+
+// One that is too large to exist stays so.
+uint32_t index_of(py::handle number) { return std::min<uint64_t>(saturated(number), UINT32_MAX); }
+
+template <class Enum>
+Enum enumerator(py::handle number, Enum last) {
+  if (index_of(number) > static_cast<uint32_t>(last)) throw py::value_error("an unknown kind");
+  return static_cast<Enum>(index_of(number));
+}
+
+class Reader {
+ public:
+  explicit Reader(const py::list& steps) {
+    tape.steps.resize(steps.size());
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const py::object step = steps[i];
+      tape.steps[i] = {enumerator(item(step, 0), SizeOp::kAtMost), size(item(step, 1)),
+                       size(item(step, 2))};
+    }
+  }
+
+  // An int, an option's name, or an object that has a register's number.
+  Register size(py::handle value) {
+    if (PyLong_Check(value.ptr())) return constant(saturated(value));
+    if (PyUnicode_Check(value.ptr())) return constant(option_named(value.cast<std::string_view>()));
+    return number_of(value);
+  }
+
+  Slot slot(py::handle slot) {
+    return {enumerator(item(slot, 0), Slot::Source::kRow), size(item(slot, 1)),
+            index_of(item(slot, 2))};
+  }
+
+  Place place(py::handle view) {
+    const ViewFields fields(view);
+    Place place{number_of(fields.storage), fields.dtype, size(fields.offset), {}};
+    place.dimensions.reserve(fields.rank);
+    for (int d = 0; d < fields.rank; ++d) {
+      place.dimensions.push_back({size(fields.size(d)), size(fields.stride(d))});
+    }
+    return place;
+  }
+
+  Instruction instruction(py::handle parts) {
+    using enum Instruction::Kind;
+    const auto name = item(parts, 0).cast<std::string_view>();
+    const auto kind = name == "loop" ? kLoop : name == "end" ? kEnd : kPrimitive;
+    return {kind, kind == kPrimitive ? &primitive_named(name) : nullptr,
+            each(&Reader::place, item(parts, 1)), each(&Reader::size, item(parts, 2))};
+  }
+
+  template <class T>
+  std::vector<T> each(T (Reader::*read)(py::handle), py::handle items) {
+    std::vector<T> all;
+    all.reserve(py::len(items));
+    for (const py::handle one : items) all.push_back((this->*read)(one));
+    return all;
+  }
+
+  Tape tape;
+
+ private:
+  uint32_t number_of(py::handle object) const { return index_of(py::getattr(object, number_)); }
+
+  Register constant(int64_t value) {
+    const auto [found, is_new] = registers_.try_emplace(value, tape.registers());
+    if (is_new) tape.constants.push_back(value);
+    return found->second;
+  }
+
+  const py::object number_ =
+      py::reinterpret_steal<py::object>(PyUnicode_InternFromString("number"));
+  std::unordered_map<int64_t, Register> registers_;
+};
+
+}  // namespace
+
+Program::Program(const py::list& tape, const py::list& slots, const py::list& instructions,
+                 const py::list& input_views, const py::list& results, const py::list& sizes,
+                 const py::dict& storages) {
+  Reader reader(tape);
+  inputs = reader.each(&Reader::place, input_views);
+  exports = reader.each(&Reader::size, sizes);
+  auto all_slots = reader.each(&Reader::slot, slots);
+  auto all_instructions = reader.each(&Reader::instruction, instructions);
+  auto all_results = reader.each(&Reader::place, results);
+  code.emplace(std::move(reader.tape), std::move(all_slots), std::move(all_instructions),
+               std::move(all_results));
+  for (const Place& input : inputs) code->check(input, 0);
+  for (const auto [slot, storage] : storages) constants.emplace_back(index_of(slot), storage);
+}
+
+}  // namespace kw

@@ -1,0 +1,124 @@
+#include "runtime/code.h"
+
+#include <algorithm>
+
+namespace kw {
+namespace {
+
+using enum Instruction::Kind;
+using enum Slot::Source;
+
+constexpr size_t kNever = SIZE_MAX;
+
+void require(bool holds, const char* message) {
+  if (!holds) throw std::invalid_argument(message);
+}
+
+}  // namespace
+
+Code::Code(Tape tape, std::vector<Slot> slots, std::vector<Instruction> instructions,
+           std::vector<Place> results)
+    : tape_(std::move(tape)),
+      slots_(std::move(slots)),
+      instructions_(std::move(instructions)),
+      results_(std::move(results)) {
+  for (const Slot& slot : slots_) require(slot.bytes < tape_.registers(), "no such register");
+  for (const Place& result : results_) check(result, 0);
+  check_instructions();
+  find_lifetimes();
+}
+
+size_t Code::bytes() const {
+  constexpr size_t kPerAllocation = 32;
+  size_t total = tape_.registers() * sizeof(Tape::Step) + slots_.size() * sizeof(Slot);
+  for (const Instruction& instruction : instructions_) {
+    total += sizeof instruction + 4 * kPerAllocation;
+    for (const Place& place : instruction.places) {
+      total += sizeof place + kPerAllocation + place.dimensions.size() * sizeof(Place::Dimension);
+    }
+  }
+  return total;
+}
+
+void Code::check(const Place& place, size_t depth) const {
+  require(place.slot < slots_.size(), "no such slot");
+  require(slots_[place.slot].depth <= depth, "a slot is used outside its loop");
+  require(place.dimensions.size() + depth <= kMaxRank, "a view has too many dimensions");
+  Register last = place.offset;
+  for (const auto [size, stride] : place.dimensions) last = std::max({last, size, stride});
+  require(last < tape_.registers(), "no such register");
+}
+
+void Code::check_instructions() {
+  std::vector<size_t> loops;
+  for (size_t position = 0; position < instructions_.size(); ++position) {
+    auto& [kind, primitive, places, options, partner, born, dead] = instructions_[position];
+    for (const Register option : options) require(option < tape_.registers(), "no such register");
+    if (kind == kPrimitive) {
+      require(places.size() == primitive->views() && options.size() == primitive->options,
+              "a primitive has the wrong views or options");
+      for (const Place& place : places) check(place, loops.size());
+    } else if (kind == kLoop) {
+      require(!places.empty() && places.size() % 2 == 0 && options.size() == 1,
+              "a loop has the wrong views or options");
+      for (size_t i = 0; i < places.size(); i += 2) {
+        check(places[i], loops.size());
+        check(places[i + 1], loops.size() + 1);
+        require(!places[i].dimensions.empty() && slots_[places[i + 1].slot].source == kRow,
+                "a loop needs tensors with rows, and slots for them");
+      }
+      loops.push_back(position);
+      require(loops.size() <= kMostLoops, "loops nest too deep");
+    } else {
+      require(!loops.empty() && loops.back() + 1 < position && places.empty(),
+              "an end needs a loop with a body");
+      partner = loops.back();
+      instructions_[partner].partner = position;
+      loops.pop_back();
+    }
+  }
+  require(loops.empty(), "a loop has no end");
+}
+
+void Code::find_lifetimes() {
+  std::vector<size_t> last_use(slots_.size(), kNever), ends;
+  for (size_t position = 0; position < instructions_.size(); ++position) {
+    Instruction& instruction = instructions_[position];
+    if (instruction.kind == kLoop) ends.push_back(instruction.partner);
+    if (instruction.kind == kEnd) ends.pop_back();
+    for (const Place& place : instruction.places) {
+      const Slot& slot = slots_[place.slot];
+      if (slot.source != kHost && slot.source != kDevice) continue;
+      if (last_use[place.slot] == kNever) instruction.born.push_back(place.slot);
+      // A loop needs what it takes from outside until its last block is done.
+      last_use[place.slot] = slot.depth < ends.size() ? ends[slot.depth] : position;
+    }
+  }
+  for (const Place& result : results_) last_use[result.slot] = kNever;
+  for (uint32_t slot = 0; slot < slots_.size(); ++slot) {
+    if (last_use[slot] != kNever) instructions_[last_use[slot]].dead.push_back(slot);
+  }
+}
+
+Code::Peak Code::peak(const Sizes& sizes, const std::vector<bool>& given) const {
+  // Past any memory, and small enough that the sum over every slot fits.
+  const int64_t most = INT64_MAX / (slots_.size() + 1);
+  const auto bytes = [&](uint32_t slot) {
+    const bool counts = slots_[slot].source == kHost && !given[slot];
+    return counts ? std::clamp<int64_t>(sizes[slots_[slot].bytes], 0, most) : 0;
+  };
+  Peak peak;
+  int64_t held = 0;
+  for (size_t position = 0; position < instructions_.size(); ++position) {
+    const Instruction& instruction = instructions_[position];
+    for (const uint32_t slot : instruction.born) held += bytes(slot);
+    if (held > peak.bytes) peak = {held, position};
+    for (const uint32_t slot : instruction.dead) held -= bytes(slot);
+    if (instruction.kind == kLoop && sizes[instruction.places[0].dimensions[0].size] == 0) {
+      position = instruction.partner - 1;
+    }
+  }
+  return peak;
+}
+
+}  // namespace kw

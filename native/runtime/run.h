@@ -1,0 +1,42 @@
+// One run of a program on the CPU: its memory, and how far it has come.
+#pragma once
+
+#include <limits>
+#include <memory>
+
+#include "runtime/cursor.h"
+
+namespace kw {
+
+class Run {
+ public:
+  Run(Engine& engine, const Code& code, const Sizes& sizes)
+      : engine_(engine), cursor_(code, sizes), memory_(code.slots().size()) {}
+
+  // The memory must outlive the run.
+  void give(uint32_t slot, const Region& region) { memory_.at(slot).region = region; }
+
+  // Goes on to the end, and says so, unless that would touch over `most_elements`. After
+  // OverBudget it can be resumed too, since a kernel's sources stay as they were.
+  bool resume(const Cancel& cancel, double most_elements = std::numeric_limits<double>::max());
+
+  const Cursor& cursor() const { return cursor_; }
+  // A result's memory, or null if it was given or taken already.
+  std::unique_ptr<Buffer> take(uint32_t slot) { return std::move(memory_.at(slot).owned); }
+
+ private:
+  struct Memory {
+    Region region;
+    std::unique_ptr<Buffer> owned;
+  };
+
+  void allocate(uint32_t slot);
+  void release(uint32_t slot);
+
+  Engine& engine_;
+  Cursor cursor_;
+  std::vector<Memory> memory_;
+  std::vector<std::unique_ptr<Buffer>> spare_;
+};
+
+}  // namespace kw

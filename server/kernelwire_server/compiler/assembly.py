@@ -1,0 +1,185 @@
+"""Turns a graph and one call's operands into an executable."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernelwire.errors import InvalidArgument
+from kernelwire_server._native import Code
+from kernelwire_server.compiler.executable import (
+    Effects,
+    Executable,
+    Export,
+    Result,
+    Write,
+    values_of,
+)
+from kernelwire_server.compiler.graph import Graph, Inline, Input
+from kernelwire_server.compiler.lowering import Lowering
+from kernelwire_server.compiler.outputs import for_caller, for_session
+from kernelwire_server.devices.catalog import Devices
+from kernelwire_server.devices.device import Device, Legend
+from kernelwire_server.operators.drafts import Drafts, Held
+from kernelwire_server.operators.plan import Instruction, Origin, Plan, Planned, Slot, Source
+from kernelwire_server.operators.sizes import INT64_MAX
+
+
+class Residents(NamedTuple):
+    """What a call's session holds under each name that the call mentions."""
+
+    session_id: str
+    held: Mapping[str, Held | None]
+
+
+def size_in(operand: Any) -> int:
+    if (value := int(values_of(operand).item())) > INT64_MAX:
+        raise InvalidArgument(f"a size is {value}, which is out of range for an int64")
+    return value
+
+
+class Assembly:
+    def __init__(
+        self, devices: Devices, graph: Graph, residents: Residents | None, arguments: Sequence[int]
+    ) -> None:
+        """`arguments` has a length for each of the names, and then the graph's positions."""
+        self._plan = plan = Plan(devices.cpu)
+        self._graph = graph
+        self._arguments = arguments
+        self._places = {name: at for at, name in enumerate(residents.held if residents else ())}
+        self._inputs: dict[int, Planned] = {}
+        self._size_inputs: dict[int, int] = {}
+        self._exports: list[int] = []
+        self._devices = devices
+        self._residents = residents
+        self._tape = plan.tape
+
+    def compile(self, operands: Sequence[Input], keeps: bool) -> Executable:
+        """`operands` are the call's inputs, and then the graph's literals."""
+        plan, graph, names = self._plan, self._graph, len(self._places)
+        drafts = self._residents and Drafts(
+            plan, self._devices, *self._residents, lambda name: self._argument(self._places[name])
+        )
+        positions = [self._argument(names + at) for at in range(len(graph.positions))]
+        lowering = Lowering(plan, drafts, positions)
+        try:
+            if drafts:
+                drafts.protect = lowering.protect
+            views = [
+                self._input(at, operand) if isinstance(operand, Inline) else lowering.view(operand)
+                for at, operand in enumerate(operands)
+            ]
+            count = len(operands) - len(graph.literals)
+            outputs = lowering.lower(graph, views[:count], views[count:])
+            placed = [(for_session if keeps else for_caller)(plan, view) for view in outputs]
+            return self._executable(placed, drafts)
+        finally:
+            # Cycles would hold the call's tensors until the next garbage collection.
+            plan.tape.clear()
+            for view in self._inputs.values():
+                view.storage.formula = None
+            if drafts:
+                del drafts.protect
+
+    def _argument(self, position: int) -> int:
+        return self._tape.argument(position, self._arguments[position])
+
+    def _input(self, position: int, operand: Inline) -> Planned:
+        view, origin = operand.view, Origin.OWN if operand.owned else Origin.BORROWED
+        slot = self._plan.slot(self._plan.cpu, view.dtype, view.shape, Source.GIVEN, origin)
+        slot.weak, slot.counts_as = operand.weak, operand.counts_as
+        if not view.shape and view.dtype.kind in "iu":
+            slot.formula = (functools.partial(self._size_input, position, operand),)
+        self._inputs[position] = planned = view.on(slot)
+        return planned
+
+    def _size_input(self, position: int, operand: Inline) -> int:
+        at = self._size_inputs.setdefault(position, len(self._arguments) + len(self._size_inputs))
+        return self._tape.argument(at, size_in(operand))
+
+    def _export(self, size: int) -> Export:
+        self._exports.append(size)
+        return len(self._exports) - 1
+
+    def _executable(self, outputs: list[Planned], drafts: Drafts | None) -> Executable:
+        plan, results, effects = self._plan, list(outputs), Effects()
+        instructions, size_slots = plan.scopes[0], []
+        if drafts or plan.sizes:
+            used = {view.storage for _, views, _, _ in instructions for view in views}
+            used.update([view.storage for view in outputs], [slot for slot, _, _ in plan.checks])
+            size_slots = [(s.number, self._export(n)) for s, n in plan.sizes.items() if s in used]
+            effects = self._effects(drafts, used, results) if drafts else effects
+        inputs = list(self._inputs.values())
+        constants = {slot.number: view.storage for slot, view in plan.constants.items()}
+        code = Code(
+            plan.tape.steps,
+            [(slot.source, slot.nbytes, slot.depth) for slot in plan.slots],
+            instructions,
+            inputs,
+            results,
+            self._exports,
+            constants,
+        )
+        legend = Legend([label for _, _, _, label in instructions])
+        device: Device = plan.cpu
+        for accelerator in {slot.device for slot in plan.slots} - {plan.cpu}:
+            homes = [(s.device, (s.dtype, s.shape) if s.texture else None) for s in plan.slots]
+            calls = [(self._method(each), each[2]) for each in instructions]
+            legend, device = Legend(legend.labels, calls, homes, constants.items()), accelerator
+        return Executable(
+            code,
+            legend,
+            device,
+            [(position, view.storage.number) for position, view in self._inputs.items()],
+            list(self._size_inputs),
+            size_slots,
+            [(slot.number, check, label) for slot, check, label in plan.checks],
+            len(outputs),
+            [_result(view.storage) for view in results],
+            effects,
+        )
+
+    def _effects(self, drafts: Drafts, used: set[Slot], results: list[Planned]) -> Effects:
+        reads, writes, export = [], [], self._export
+        for draft in drafts.versions:
+            view, place = draft.view, self._places[draft.name]
+            slot, lasts = view.storage, drafts.current[draft.name] is draft
+            if not draft.created and slot in used:
+                reads.append((place, slot.number))
+            given = draft.prepared or bool(draft.writes)
+            if not (given or (draft.created and lasts)):
+                continue
+            if draft.created:
+                results.append(view)
+            write = Write(
+                name=place,
+                slot=slot.number,
+                device=slot.device,
+                dtype=view.dtype,
+                result=len(results) - 1 if draft.created else None,
+                max_rows=draft.max_rows,
+                length=export(view.shape[0] if given else 0),
+                nbytes=export(slot.nbytes),
+                given=given,
+                ranges=[(export(first), export(count)) for first, count in draft.writes],
+                overwrites=draft.overwrites,
+                lasts=lasts,
+                label=draft.label,
+            )
+            writes.append(write)
+        drops = [self._places[name] for name, draft in drafts.current.items() if draft is None]
+        return Effects(reads, writes, drops, drafts.added_names, drafts.most_added_names)
+
+    def _method(self, instruction: Instruction) -> Callable[..., None] | None:
+        primitive, views, _, _ = instruction
+        if primitive in ("loop", "end"):
+            return None
+        cpu, source, target = self._plan.cpu, views[0].storage.device, views[-1].storage.device
+        if source is not target:
+            return target.upload if source is cpu else source.download
+        method: Callable[..., None] = getattr(cpu.engine if target is cpu else target, primitive)
+        return method
+
+
+def _result(slot: Slot) -> Result:
+    fresh = slot.source is Source.HOST and slot.origin is not Origin.RESIDENT
+    return Result(slot.device, slot.texture, fresh)

@@ -1,0 +1,85 @@
+"""Finds the executable for a call, and compiles one if there is none."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernelwire_server.compiler.assembly import Assembly, Residents, size_in
+from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES, Cache
+from kernelwire_server.compiler.executable import Executable, Launch
+from kernelwire_server.compiler.graph import Graph, Inline, Input
+from kernelwire_server.devices.catalog import Devices
+from kernelwire_server.operators.drafts import grows
+
+# For one program and layout, with different guards: an accumulator that is empty, say.
+_VARIANTS = 8
+
+
+class Compiler:
+    def __init__(self, devices: Devices) -> None:
+        self.cache = Cache(devices.cpu)
+        self.compilations = 0
+        self.devices = devices
+
+    def launch(
+        self,
+        graph: Graph,
+        inputs: Sequence[Input],
+        residents: Residents | None = None,
+        keeps: bool = False,
+    ) -> Launch:
+        """Check a call, all but its values. With `keeps`, its outputs stay in the session."""
+        operands = [*inputs, *graph.literals]
+        key, arguments = _key(graph, operands, residents, keeps)
+        known: tuple[Executable, ...] = self.cache.programs.get(key) or ()
+        for executable in known:
+            if launch := self._try(executable, operands, arguments):
+                return launch
+
+        executable = Assembly(self.devices, graph, residents, arguments).compile(operands, keeps)
+        self.compilations += 1
+        known = (executable, *known[: _VARIANTS - 1])
+        key_bytes = len(graph.key[1]) + len(key) * STEP_BYTES // 4
+        self.cache.programs.put(key, known, key_bytes + sum(map(_size_of, known)))
+        launch = self._try(executable, operands, arguments)
+        assert launch, "an executable's guards hold for the call that it was compiled for"
+        return launch
+
+    def _try(
+        self, executable: Executable, operands: Sequence[Input], arguments: list[int]
+    ) -> Launch | None:
+        if executable.size_inputs:
+            arguments = arguments + [size_in(operands[at]) for at in executable.size_inputs]
+        job = executable.code.job(arguments)
+        return Launch(self.devices.cpu, executable, job, operands) if job else None
+
+
+def _key(
+    graph: Graph, operands: Sequence[Input], residents: Residents | None, keeps: bool
+) -> tuple[tuple[Any, ...], list[int]]:
+    """All that an executable is compiled for, and the sizes that it takes at run time."""
+    key: list[Any] = [graph.key, keeps, residents is None]
+    names = residents.held if residents else {}
+    places: dict[str, int] = {}
+    for operand in operands:
+        if isinstance(operand, Inline):
+            key.append((operand.view[1:], operand[1:]))
+        else:
+            places = places or {name: at for at, name in enumerate(names)}
+            key.append(places.get(operand.name))
+    lengths = []
+    for held in names.values():
+        if held is None:
+            key.append(None)
+            lengths.append(0)
+        elif grows(held):
+            _, dtype, shape, device, _, max_rows = held.spec
+            key.append((dtype, shape[1:], device, max_rows))
+            lengths.append(shape[0])
+        else:
+            key.append((held.spec[1:], held.strides))
+            lengths.append(0)
+    return tuple(key), lengths + graph.positions
+
+
+def _size_of(executable: Executable) -> int:
+    return ENTRY_BYTES + executable.code.nbytes + len(executable.legend.labels) * STEP_BYTES // 4

@@ -1,0 +1,152 @@
+"""What the compiler gives, and the state of one run of it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from kernelwire.dtypes import INT64, Array, DType
+from kernelwire.errors import Error, ResourceExhausted
+from kernelwire_server._native import Cancel, Code, Job
+from kernelwire_server.compiler.graph import Inline
+from kernelwire_server.devices.cpu import Cpu, array_of
+from kernelwire_server.devices.device import Device, Legend, Storages, labelled
+from kernelwire_server.devices.view import HostView, View, contiguous
+
+Destination: TypeAlias = Callable[[Sequence[View[int]]], Sequence[Array | None]]
+"""Shown the outputs' dtypes and shapes before the program runs. It gives for each the CPU storage
+to write it to, or None for any. It may refuse the call."""
+
+Export: TypeAlias = int
+"""Where a size stands in `Launch.sizes`."""
+
+
+class Result(NamedTuple):
+    """Where an output, or a tensor that the program creates, ends up."""
+
+    device: Device
+    texture: bool
+    fresh: bool
+    """It is all of a block that the run allocates, and nothing else keeps."""
+
+
+class Write(NamedTuple):
+    """A named tensor that the program creates or writes rows to."""
+
+    name: int
+    """Its place among the call's names."""
+    slot: int
+    device: Device
+    dtype: DType
+    result: int | None
+    """If the program creates it, its place among the results."""
+    max_rows: int | None
+    length: Export
+    nbytes: Export
+    given: bool
+    """The session provides its memory, at that size, before the run."""
+    ranges: Sequence[tuple[Export, Export]]
+    """The first element of each write, and their count."""
+    overwrites: bool
+    lasts: bool
+    """No later step replaces or drops it."""
+    label: str
+
+
+class Effects(NamedTuple):
+    """What a session does before and after a run."""
+
+    reads: Sequence[tuple[int, int]] = ()
+    """The place of each name whose memory the run needs, and its slot."""
+    writes: Sequence[Write] = ()
+    drops: Sequence[int] = ()
+    added_names: int = 0
+    most_added_names: int = 0
+
+
+class Executable(NamedTuple):
+    """A program compiled for its operands' layouts. It holds no state, so threads share it."""
+
+    code: Code
+    legend: Legend
+    device: Device
+    """The one that runs the code: an accelerator, if any step needs it."""
+    inputs: Sequence[tuple[int, int]]
+    """The place of each inline operand, and its slot."""
+    size_inputs: Sequence[int]
+    """The operands whose values follow the lengths and positions as the code's arguments."""
+    size_slots: Sequence[tuple[int, Export]]
+    checks: Sequence[tuple[int, Callable[[Array], None], str]]
+    """A slot whose values must be checked, how, and for which step."""
+    outputs: int
+    results: Sequence[Result]
+    """The outputs come first."""
+    effects: Effects
+
+
+def anywhere(outputs: Sequence[View[int]]) -> list[None]:
+    return [None] * len(outputs)
+
+
+class Launch:
+    """One run. Nothing has happened until `execute`."""
+
+    def __init__(self, cpu: Cpu, executable: Executable, job: Job, operands: Sequence[Any]) -> None:
+        self.executable = executable
+        self.job = job
+        self.sizes = sizes = job.exports()
+        self.results: list[View[int]] = [tuple.__new__(View, each) for each in job.results()]
+        self.storages: Storages = {s: operands[at].view.storage for at, s in executable.inputs}
+        for slot, size in executable.size_slots:
+            self.storages[slot] = np.array(sizes[size], INT64)
+        self._cpu = cpu
+        self._operands = operands
+        self._targets: Sequence[Array | None] = ()
+
+    def check_values(self) -> None:
+        executable = self.executable
+        if executable.checks:
+            inputs: dict[int, Inline] = {s: self._operands[at] for at, s in executable.inputs}
+            for slot, check, label in executable.checks:
+                try:
+                    check(values_of(inputs[slot]) if slot in inputs else self.storages[slot])
+                except Error as error:
+                    raise labelled(label, error) from None
+
+    def aim(self, destination: Destination) -> None:
+        outputs = self.results[: self.executable.outputs]
+        self._targets = destination(outputs)
+        for view, target, result in zip(
+            outputs, self._targets, self.executable.results, strict=False
+        ):
+            if target is not None and result.fresh:
+                self.storages[view.storage] = target
+
+    def make_room(self, cancel: Cancel, claims: Sequence[tuple[int, str]] = ()) -> None:
+        """If memory is short, unload for the run's peak and these claims at once, or refuse it."""
+        peak, position = self.job.peak(self.storages)
+        nbytes = peak + sum([claimed for claimed, _ in claims])
+        if nbytes > self._cpu.room:
+            try:
+                self._cpu.make_room(nbytes, cancel)
+            except ResourceExhausted as error:
+                own = [(peak, self.executable.legend.labels[position])] if peak else []
+                raise labelled(max([*own, *claims], default=(0, ""))[1], error) from None
+
+    def execute(self, cancel: Cancel) -> list[View[Any]]:
+        """The outputs, on real storage."""
+        executable, storages = self.executable, self.storages
+        executable.device.execute(self.job, executable.legend, storages, cancel)
+        outputs = [view.on(storages[view.storage]) for view in self.results[: executable.outputs]]
+        for position, target in enumerate(self._targets):
+            if target is not None and (view := outputs[position]).storage is not target:
+                outputs[position] = moved = contiguous(target, view.dtype, view.shape)
+                self._cpu.copy(view, moved, Cancel())
+        return outputs
+
+
+def values_of(operand: Inline) -> Array:
+    view: HostView = operand.view
+    if isinstance(view.storage, np.ndarray) and view.storage.dtype == view.dtype:
+        return view.storage  # In `local` it may have any layout.
+    return array_of(view)

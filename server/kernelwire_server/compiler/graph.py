@@ -1,0 +1,116 @@
+"""A program and its tensors, apart from how they travel."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from kernelwire.dtypes import DType
+from kernelwire.errors import InvalidArgument
+from kernelwire_server.devices.view import HostView
+from kernelwire_server.limits import PROGRAM_STEPS
+from kernelwire_server.operators.registry import Effect
+
+BOUNDS = ("start", "end", "step")
+
+
+class Inline(NamedTuple):
+    """A tensor that came with the call or the function, in CPU memory."""
+
+    view: HostView
+    weak: bool = False
+    owned: bool = False
+    """Its storage is a pool buffer that nothing else will use."""
+    counts_as: DType | None = None
+
+
+class Stored(NamedTuple):
+    """A tensor in the call's session."""
+
+    name: str
+
+
+Variable: TypeAlias = str | int
+"""The name of a parameter or of an earlier step's result, or the number of a graph's literal."""
+
+Input: TypeAlias = Inline | Stored
+Operand: TypeAlias = Input | Variable
+
+
+class SizeArgument(NamedTuple):
+    """Where an integer that is known only at run time goes among a step's options."""
+
+    field: str
+    item: int | None
+    bound: str
+    source: str | int
+    """A variable's name, or the number of one of the graph's positions."""
+
+
+class Step(NamedTuple):
+    operator: str
+    operands: dict[str, Operand]
+    options: dict[str, Any]
+    sizes: Sequence[SizeArgument] = ()
+    results: Sequence[str] = ()
+
+
+class Block(NamedTuple):
+    """A program's top level, or the body of a `map`."""
+
+    parameters: Sequence[str]
+    steps: Sequence[Step]
+    outputs: Sequence[str] | None
+    """None stands for the results of the last step."""
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Graph:
+    """A decoded program. Graphs that have one key share their executables."""
+
+    key: tuple[str, bytes | str]
+    """The owner, and a function's name or else the program without the next three."""
+    names: list[str]
+    """Of the session's tensors that it mentions."""
+    literals: list[Inline]
+    positions: list[int]
+    block: Block
+    effect: Effect
+    callees: Sequence["Graph"]
+    """The functions that it runs, and those that they run."""
+    nbytes: int
+    """About what it takes, without the constants."""
+    constants: Sequence[Inline] = ()
+    """A function's last parameters."""
+
+    @property
+    def name(self) -> str:
+        """A function's."""
+        return self.key[1] if isinstance(self.key[1], str) else ""
+
+    def check_inputs(self, count: int) -> None:
+        if (parameters := len(self.block.parameters) - len(self.constants)) != count:
+            raise InvalidArgument(f"the program has {parameters} parameters and got {count} inputs")
+
+
+def variables_read(step: Step) -> Iterator[str]:
+    """The names that a step reads, in a `map` body too."""
+    yield from (operand for operand in step.operands.values() if type(operand) is str)
+    for option in step.options.values():
+        if isinstance(option, list):
+            yield from (operand for operand in option if type(operand) is str)
+        elif isinstance(option, Block):
+            yield from option.outputs or ()
+            for inner in option.steps:
+                yield from variables_read(inner)
+
+
+def step_label(operator: str, position: int, numbered: bool) -> str:
+    """How an error names a step. A single call needs no number."""
+    return f"step {position} ({operator})" if numbered else operator
+
+
+def too_many_steps() -> InvalidArgument:
+    return InvalidArgument(
+        f"the program is past the limit of {PROGRAM_STEPS} steps, parameters or outputs; "
+        "split it, or loop with map"
+    )

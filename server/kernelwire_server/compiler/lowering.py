@@ -1,0 +1,191 @@
+"""Checks a program's steps, and has each operator add its primitives to the plan."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernelwire import wire
+from kernelwire.dtypes import MAX_RANK
+from kernelwire.errors import Error, InvalidArgument, show_name
+from kernelwire_server.compiler.graph import (
+    BOUNDS,
+    Block,
+    Graph,
+    Inline,
+    Operand,
+    SizeArgument,
+    Step,
+    Stored,
+    step_label,
+    too_many_steps,
+)
+from kernelwire_server.compiler.loop import LoopBuilder
+from kernelwire_server.compiler.scope import Scope
+from kernelwire_server.devices.device import labelled
+from kernelwire_server.devices.view import View
+from kernelwire_server.limits import PROGRAM_STEPS
+from kernelwire_server.operators import OPERATORS, named
+from kernelwire_server.operators.checks import check_rank, two_devices
+from kernelwire_server.operators.drafts import Drafts
+from kernelwire_server.operators.plan import Plan, Planned
+from kernelwire_server.operators.promotion import dtype_of
+from kernelwire_server.operators.registry import Effect, Operator, required_by
+from kernelwire_server.operators.shapes import size_of
+
+
+class Lowering:
+    def __init__(self, plan: Plan, drafts: Drafts | None, positions: Sequence[int]) -> None:
+        self._plan = plan
+        self._drafts = drafts
+        self._positions = positions
+        self._scopes: list[Scope] = []
+        """The program's, then that of each function that is being inlined."""
+        self._constants: dict[int, Planned] = {}
+        self._steps = 0
+
+    def lower(
+        self, graph: Graph, inputs: Sequence[Planned], literals: Sequence[Planned], outer: str = ""
+    ) -> list[Planned]:
+        """The program's outputs. `outer` labels the step that runs it as a function."""
+        graph.check_inputs(len(inputs))
+        self._scopes.append(scope := Scope(graph.block))
+        scope.variables.update(enumerate(literals))
+        outputs = self._block(graph.block, [*inputs, *map(self.view, graph.constants)], outer, True)
+        self._scopes.pop()
+        return outputs
+
+    def view(self, operand: Operand) -> Planned:
+        if isinstance(operand, Inline):
+            if (view := self._constants.get(id(operand))) is None:
+                view = self._constants[id(operand)] = self._plan.constant(operand.view)
+                view.storage.weak, view.storage.counts_as = operand.weak, operand.counts_as
+            return view
+        if isinstance(operand, Stored):
+            if self._drafts is None:
+                raise InvalidArgument(f"the ref to {show_name(operand.name)} names no session")
+            return named.get(self._drafts, operand.name)
+        return self._scopes[-1].get(operand)
+
+    def protect(self, rows: Planned) -> None:
+        for scope in self._scopes:
+            scope.protect(self._plan, rows)
+
+    def _block(
+        self, block: Block, inputs: Sequence[Planned], outer: str, is_top: bool
+    ) -> list[Planned]:
+        plan, scope = self._plan, self._scopes[-1]
+        self._steps += len(block.steps)
+        if self._steps > PROGRAM_STEPS:
+            raise too_many_steps()
+        scope.define(block.parameters, inputs)
+        results: Sequence[Planned] = ()
+        numbered = bool(outer) or len(block.steps) > 1
+        for position, step in enumerate(block.steps):
+            label = step_label(step.operator, position, numbered)
+            plan.label = f"{outer}: {label}" if outer else label
+            if is_top:
+                scope.position = position
+            try:
+                results = self._step(step, scope)
+                if step.results:
+                    scope.define(step.results, results)
+            except Error as error:
+                raise labelled(label, error) from None
+        if outer:
+            plan.label = outer
+        if block.outputs is not None:
+            results = [scope.get(name) for name in block.outputs]
+        # A function's caller may still use a size as one.
+        return list(results) if outer and is_top else [self._settled(view) for view in results]
+
+    def _step(self, step: Step, scope: Scope) -> Sequence[Planned]:
+        context: Any = self._plan
+        operator = OPERATORS.get(step.operator)
+        if operator is None:
+            operator, context = _NESTING[step.operator], self
+        elif operator.effect:
+            if (context := self._drafts) is None:
+                raise InvalidArgument("this needs a session, and the call names none")
+            if len(self._plan.scopes) > 1 and operator.effect is not Effect.READS:
+                raise InvalidArgument("a map body can't write; write the map's result instead")
+
+        options = step.options
+        for where in step.sizes:
+            source = where.source
+            if isinstance(source, int):
+                options = _with_size(options, where, self._positions[source])
+            else:
+                options = _with_size(options, where, size_of(where.field, scope.get(source)))
+        for name in operator.required:
+            if name not in step.operands and name not in options:
+                raise InvalidArgument(f"{name} is required")
+
+        known = scope.variables
+        operands = {
+            name: (type(operand) is str and known.get(operand)) or self.view(operand)
+            for name, operand in step.operands.items()
+        }
+        self._place(operands, operator)
+        lowered: Any = operator.lower(context, **options, **operands)
+        results: Sequence[Planned] = (lowered,) if type(lowered) is View else lowered
+        for view in results:
+            if len(view.shape) > MAX_RANK:
+                check_rank("the result", len(view.shape))
+        return results
+
+    def _place(self, operands: dict[str, Planned], operator: Operator) -> None:
+        """A step runs on its resident operands' device, outside the loops it doesn't vary with."""
+        plan = self._plan
+        plan.device, plan.depth, plan.anchored = plan.cpu, 0, False
+        anchor = ""
+        for name, view in operands.items():
+            slot = view.storage
+            if slot.depth > plan.depth:
+                plan.depth = slot.depth
+            if slot.anchored:
+                if anchor and slot.device is not plan.device:
+                    raise two_devices(anchor, plan.device.name, name, slot.device.name)
+                anchor, plan.device, plan.anchored = name, slot.device, True
+        for name, view in operands.items():
+            slot = view.storage
+            if name not in operator.literals if slot.weak else slot.device is not plan.device:
+                operands[name] = plan.cast(view, dtype_of(view))
+
+    def _map(self, body: Block, xs: Sequence[Operand]) -> tuple[Planned, ...]:
+        variables = self._scopes[-1].variables
+        loop = LoopBuilder(self._plan, [self._settled(self.view(operand)) for operand in xs])
+        if len(body.parameters) != len(xs):
+            raise InvalidArgument(f"body has {len(body.parameters)} parameters for {len(xs)} xs")
+        defined_outside = len(variables)
+        results = self._block(body, loop.rows, self._plan.label, False)
+        while len(variables) > defined_outside:
+            variables.popitem()
+        return loop.finish(results)
+
+    def _run(self, function: Graph, inputs: Sequence[Operand]) -> tuple[Planned, ...]:
+        if len(self._scopes) > wire.FUNCTION_DEPTH:
+            raise InvalidArgument(f"functions nest past the limit of {wire.FUNCTION_DEPTH}")
+        views = [self.view(operand) for operand in inputs]
+        return tuple(self.lower(function, views, (), self._plan.label))
+
+    def _settled(self, view: Planned) -> Planned:
+        return self._plan.copy(view, dtype_of(view)) if view.storage.weak else view
+
+
+_NESTING = {
+    name: Operator(lower, required_by(lower))
+    for name, lower in (("map", Lowering._map), ("run", Lowering._run))
+}
+
+
+def _with_size(options: Mapping[str, Any], where: SizeArgument, size: int) -> dict[str, Any]:
+    """The decoder has seen that the place exists."""
+    if where.item is None:
+        return {**options, where.field: size}
+    items = list(options[where.field])
+    if where.bound:
+        old = items[where.item]
+        bounds = dict(zip(BOUNDS, (old.start, old.stop, old.step), strict=True))
+        items[where.item] = slice(*(bounds | {where.bound: size}).values())
+    else:
+        items[where.item] = size
+    return {**options, where.field: tuple(items)}

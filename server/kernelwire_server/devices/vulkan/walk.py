@@ -1,0 +1,46 @@
+"""Runs compiled code one instruction at a time, each on its own device."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kernelwire.dtypes import UINT8
+from kernelwire.errors import ResourceExhausted
+from kernelwire_server._native import Cancel, Job, OverBudget, Stopped
+from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.devices.device import Legend, Storages, labelled, raise_if_stopped
+from kernelwire_server.devices.view import View
+
+
+def walk(cpu: Cpu, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
+    storages.update(legend.constants)
+    for position, born, views, dead in job:
+        raise_if_stopped(cancel)
+        method, options = legend.calls[position]
+        try:
+            for slot in born.keys() - storages.keys():
+                device, texture = legend.homes[slot]
+                storages[slot] = device.allocate(*texture or (UINT8, (born[slot],)), bool(texture))
+            if method:
+                _call(cpu, method, [View(storages[v[0]], *v[1:]) for v in views], options, cancel)
+        except ResourceExhausted as error:
+            raise labelled(legend.labels[position], error) from None
+        for slot in dead:
+            del storages[slot]
+
+
+def _call(
+    cpu: Cpu,
+    method: Callable[..., None],
+    views: list[View[Any]],
+    options: tuple[Any, ...],
+    cancel: Cancel,
+) -> None:
+    while True:
+        try:
+            return method(*views, *options, cancel)
+        except Stopped:
+            raise_if_stopped(cancel)
+            raise
+        except OverBudget as error:  # For scratch. A kernel can start again, as its sources stay.
+            if not cpu.reclaim_for(error.args[0], cancel):
+                raise cpu.over_budget(error.args[0]) from None

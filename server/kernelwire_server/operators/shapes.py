@@ -1,0 +1,61 @@
+"""Between sizes and the integer tensors of rank 0 that stand for them in a program."""
+
+import numpy as np
+
+from kernelwire.dtypes import INT64
+from kernelwire.errors import InvalidArgument, show_shape
+from kernelwire_server.devices.view import View
+from kernelwire_server.operators.checks import axis_of
+from kernelwire_server.operators.plan import Origin, Plan, Planned, Source
+from kernelwire_server.operators.registry import operator
+from kernelwire_server.operators.sizes import INT64_MAX, INT64_MIN
+
+
+@operator()
+def size(plan: Plan, input: Planned, dim: int) -> Planned:
+    return tensor_of(plan, input.shape[axis_of(input, dim)], weak=True)
+
+
+@operator("divmod", literals=("input", "other"))
+def divide_sizes(plan: Plan, input: Planned, other: Planned) -> tuple[Planned, Planned]:
+    dividend, divisor = size_of("input", input), size_of("other", other)
+    if divisor == 0:
+        raise InvalidArgument("other is 0; a size can't be divided by that")
+    quotient = dividend // divisor
+    return tensor_of(plan, quotient, True), tensor_of(plan, dividend - quotient * divisor, True)
+
+
+def tensor_of(plan: Plan, size: int, weak: bool) -> Planned:
+    if not INT64_MIN <= size <= INT64_MAX:
+        raise InvalidArgument(f"the size {size} overflows an int64")
+    slot = plan.slot(plan.cpu, INT64, (), Source.GIVEN, Origin.BORROWED)
+    slot.weak, slot.formula = weak, (lambda: size,)
+    plan.sizes[slot] = size
+    return View(slot, INT64, (), ())
+
+
+def size_of(argument: str, view: Planned) -> int:
+    """The tensor's value, which must be known before the program runs."""
+    if view.shape or view.dtype.kind not in "iu":
+        raise InvalidArgument(
+            f"{argument} is {view.dtype} {show_shape(view.shape)}; it must be an integer of rank 0"
+        )
+    if not view.storage.formula:
+        raise InvalidArgument(
+            f"{argument} is computed from a tensor's elements, or is resident; it must come from "
+            "shapes, and from integer arguments of rank 0, by +, -, *, // and %"
+        )
+    # Only here does arithmetic go on the tape, so tensors that are no sizes add no guards.
+    pending = [view.storage]
+    while pending:
+        slot = pending[-1]
+        compute, *operands = slot.formula or ()
+        if unknown := [each for each in operands if len(each.formula) > 1]:
+            pending += unknown
+            continue
+        value, bounds = compute(*(each.formula[0]() for each in operands)), np.iinfo(slot.dtype)
+        if operands and not bounds.min <= value <= bounds.max:
+            raise InvalidArgument(f"{argument} depends on {value}, which {slot.dtype} can't hold")
+        pending.pop().formula = (lambda value=value: value,)
+    size: int = value
+    return size

@@ -1,0 +1,148 @@
+"""What every call goes through: the limit on load, its deadline, the log and the metrics."""
+
+import logging
+import math
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from kernelwire.errors import INTERNAL, Error, InvalidArgument, ResourceExhausted, Unavailable
+from kernelwire_server._native import Cancel
+from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.limits import Limits, check_name
+from kernelwire_server.service import footprint
+from kernelwire_server.service.footprint import MessageBudget
+from kernelwire_server.sessions.registry import SessionKey
+
+M = TypeVar("M", bound=Message)
+
+Meter: TypeAlias = Callable[[str, str, float, int, int], None]
+"""Takes a finished call's method, status and seconds, and the bytes received and sent."""
+
+_log = logging.getLogger(__name__)
+
+# The transport's copy of a message, Python's, protobuf's, and the field read out of it.
+_COPIES_OF_A_MESSAGE = 4
+# Smaller messages aren't charged, so that a full server still lists and deletes.
+_UNCHARGED_BYTES = 16 << 10
+
+
+class Status(NamedTuple):
+    """A failure as the caller sees it. Unlike an exception, it holds none of the call's frames."""
+
+    code: Any
+    details: str
+
+
+class Caller:
+    """An authenticated peer, which makes one call at a time."""
+
+    def __init__(self, method: str, owner: str, budget: MessageBudget) -> None:
+        self.method = method
+        self.owner = owner
+        self.cancel = Cancel()
+        self.closed = False
+        self.began = 0.0
+        self.received = self.sent = 0
+        self.held: list[object] = []
+        """Kept until the current call ends."""
+        self._budget = budget
+
+    def session_key(self, session_id: str, incarnation: int = 0) -> SessionKey:
+        check_name("session", session_id)
+        return SessionKey(self.owner, session_id, incarnation)
+
+    def charge_message(self, nbytes: int, readable_numbers: int = 0) -> None:
+        if nbytes > _UNCHARGED_BYTES:
+            cost = _COPIES_OF_A_MESSAGE * nbytes + footprint.PER_NUMBER * readable_numbers
+            self.held.append(self._budget.reserve(cost))
+
+    def parse(self, kind: type[M], message: bytes) -> M:
+        self.received += len(message)
+        try:
+            if len(message) > _UNCHARGED_BYTES:
+                self.charge_message(len(message))
+                self.held.append(self._budget.reserve(footprint.expansion(kind, message)))
+            return kind.FromString(message)
+        except DecodeError:
+            raise InvalidArgument(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
+
+    def set_deadline(self, timeout: float | None = None) -> None:
+        if timeout is not None and math.isnan(timeout):
+            raise InvalidArgument("timeout is NaN; it must be a number of seconds")
+        self.cancel = Cancel(timeout)
+        if self.closed:
+            self.cancel.cancel()
+
+    def close(self) -> None:
+        self.closed = True
+        self.cancel.cancel()
+
+
+class Admission:
+    def __init__(self, limits: Limits, cpu: Cpu, meter: Meter | None) -> None:
+        self.budget = MessageBudget(cpu)
+        self.draining = False
+        self.calls = 0
+        self._limit = limits.calls
+        self._meter = meter
+        self._lock = threading.Lock()
+
+    def begin(self, caller: Caller, on_its_way: bool) -> None:
+        """Admit a call, or raise. `end` must follow either way.
+
+        A shutdown still admits a call that was on its way when the shutdown began.
+        """
+        caller.began = time.monotonic()
+        with self._lock:
+            self.calls += 1
+            admitted = self.calls <= self._limit
+        if self.draining and not on_its_way:
+            raise Unavailable("the server is shutting down")
+        if not admitted:
+            raise overloaded(self._limit, "calls in progress")
+
+    def end(self, caller: Caller, failure: Exception | None) -> Status | None:
+        with self._lock:
+            self.calls -= 1
+        caller.held.clear()
+        self._record(caller.method, caller, failure)
+        caller.received = caller.sent = 0
+        if failure is None:
+            return None
+        # The frames hold the call's tensors, in cycles that could wait long for collection.
+        traceback.clear_frames(failure.__traceback__)
+        return _status_of(failure)
+
+    def refuse(self, method: str, error: Error) -> Status:
+        """For a call that never began."""
+        self._record(method, None, error)
+        return _status_of(error)
+
+    def _record(self, method: str, caller: Caller | None, failure: Exception | None) -> None:
+        status = failure and _status_of(failure)
+        code, details = (status.code.name, status.details) if status else ("OK", "")
+        seconds = time.monotonic() - caller.began if caller else 0
+        if self._meter:
+            traffic = (caller.received, caller.sent) if caller else (0, 0)
+            self._meter(method, code, seconds, *traffic)
+        fault = None if isinstance(failure, Error) else failure
+        level = logging.ERROR if fault else logging.INFO if failure else logging.DEBUG
+        if _log.isEnabledFor(level):
+            fields = {"method": method, "code": code, "seconds": round(seconds, 6)}
+            fields |= {"owner": caller and caller.owner, "details": details}
+            _log.log(level, "call", extra={"fields": fields}, exc_info=fault)
+
+
+def _status_of(failure: Exception) -> Status:
+    if isinstance(failure, Error):
+        return Status(failure.code, str(failure))
+    return Status(INTERNAL, "see the server's log")
+
+
+def overloaded(limit: int, what: str) -> ResourceExhausted:
+    return ResourceExhausted(f"the server has its limit of {limit} {what}; try again shortly")

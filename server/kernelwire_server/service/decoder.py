@@ -1,0 +1,306 @@
+"""Messages to graphs. It goes by the fields' types, so it knows no operator.
+
+What changes from call to call is lifted out of a program: the tensors in its steps, its row indices
+and the names of a session's tensors. The message that is left is the key to its executables.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import Message
+
+from kernelwire import wire
+from kernelwire.errors import Error, InvalidArgument, show_name
+from kernelwire.v1 import operators_pb2, program_pb2
+from kernelwire.v1.tensor_pb2 import Ref, Tensor
+from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
+from kernelwire_server.compiler.graph import (
+    BOUNDS,
+    Block,
+    Graph,
+    Inline,
+    Input,
+    Operand,
+    SizeArgument,
+    Step,
+    Stored,
+    step_label,
+    too_many_steps,
+)
+from kernelwire_server.devices.device import labelled
+from kernelwire_server.limits import PROGRAM_STEPS, check_name
+from kernelwire_server.operators import OPERATORS
+from kernelwire_server.operators.registry import Effect
+from kernelwire_server.service import codec
+from kernelwire_server.sessions.session import missing_session
+
+T = TypeVar("T")
+
+# These belong to the call, not to its operator.
+_ENVELOPE = {"session", "incarnation", "request_id", "raw"}
+_LAYOUT = ("dtype", "shape", "weak", "counts_as")
+_VARIABLE = Tensor.DESCRIPTOR.fields_by_name["variable"]
+_SCALAR_BYTES = 32
+_EXPANSION = 8
+
+
+class Envelope:
+    """What a request's tensors say about the call as a whole."""
+
+    def __init__(self, session: str = "", incarnation: int = 0) -> None:
+        self.session = session
+        self.incarnation = incarnation
+        self.saw_raw = False
+
+    def input(self, argument: str, tensor: Tensor) -> Input:
+        match content_field(argument, tensor):
+            case "ref":
+                return self._stored(argument, tensor.ref)
+            case "data":
+                self.saw_raw = True
+                view = codec.decode_raw(argument, tensor, np.frombuffer(tensor.data, np.uint8))
+                return codec.inline(argument, tensor, view)
+            case "variable":
+                raise InvalidArgument(f"{argument} is a variable, as only a step's operand can be")
+            case "chunked" | "shared" as field:
+                raise InvalidArgument(
+                    f"{argument} is {field}, as only the inputs of Exchange can be"
+                )
+            case field:
+                view = codec.decode_readable(argument, tensor, field)
+                return codec.inline(argument, tensor, view)
+
+    def join(self, session: str, incarnation: int) -> None:
+        if session and self.session not in ("", session):
+            raise InvalidArgument(
+                f"the call touches sessions {show_name(self.session)} and {show_name(session)}; "
+                "it can use only one"
+            )
+        if incarnation and self.incarnation not in (0, incarnation):
+            raise missing_session(self.session)  # At most one of the two is alive.
+        self.session, self.incarnation = session or self.session, incarnation or self.incarnation
+
+    def _stored(self, argument: str, ref: Ref) -> Stored:
+        check_name(f"{argument}'s ref.name", ref.name)
+        self.join(ref.session, ref.incarnation)
+        return Stored(ref.name)
+
+
+class Decoder:
+    """Decodes one program, and changes the message as it goes."""
+
+    def __init__(self, owner: str, find_function: Callable[[str], Graph], lifts: bool) -> None:
+        """Without `lifts`, the tensors and integers in the steps are constants."""
+        self.envelope = Envelope()
+        self._steps = 0
+        self._owner = owner
+        self._find_function = find_function
+        self._lifts = lifts
+        self._names: dict[str, int] = {}
+        self._literals: list[Inline] = []
+        self._positions: list[int] = []
+        self._scalars: dict[bytes, Inline] = {}
+        self._effect = Effect.NONE
+        self._callees: dict[Graph, None] = {}
+        self._nbytes = ENTRY_BYTES
+        self._depth = 0
+
+    def program(self, message: program_pb2.Program) -> Graph:
+        return self._graph(self._block("", message), message.SerializeToString())
+
+    def single(self, operator: str, message: Message) -> Graph:
+        """The program of one step that a typed method runs."""
+        try:
+            step = self._step(operator, message, ())
+        except Error as error:
+            raise labelled(operator, error) from None
+        for field in _ENVELOPE.intersection(message.DESCRIPTOR.fields_by_name):
+            message.ClearField(field)
+        # No program's message starts with a zero.
+        key = b"\0%b\0%b" % (operator.encode(), message.SerializeToString())
+        return self._graph(Block((), (step,), None), key)
+
+    def _graph(self, block: Block, key: bytes) -> Graph:
+        lifted = list(self._names), self._literals, self._positions
+        # Names and numbers take many times their bytes in the message.
+        nbytes = self._nbytes + self._steps * STEP_BYTES + len(key) * _EXPANSION
+        return Graph((self._owner, key), *lifted, block, self._effect, list(self._callees), nbytes)
+
+    def _block(self, argument: str, message: program_pb2.Program) -> Block:
+        self._steps += len(message.steps)
+        if max(self._steps, len(message.parameters), len(message.outputs)) > PROGRAM_STEPS:
+            raise too_many_steps()
+        if self._depth > wire.MAP_DEPTH:
+            raise wire.maps_too_deep()
+        self._depth += 1
+        steps = []
+        for position, step in enumerate(message.steps[:]):
+            operator = step.WhichOneof("operator")
+            if operator is None:
+                raise InvalidArgument(f"step {position} has no operator that this server knows")
+            try:
+                steps.append(self._step(operator, getattr(step, operator), step.results[:]))
+                if step.sizes:
+                    steps[-1] = _with_sizes(steps[-1], getattr(step, operator), step.sizes)
+            except Error as error:
+                numbered = self._depth > 1 or len(message.steps) > 1
+                raise labelled(step_label(operator, position, numbered), error) from None
+        self._depth -= 1
+        return Block(message.parameters[:], steps, message.outputs[:])
+
+    def _step(self, name: str, message: Any, results: Sequence[str]) -> Step:
+        converters, lists = _fields_of(message.DESCRIPTOR)
+        operands: dict[str, Operand] = {}
+        options: dict[str, Any] = dict.fromkeys(lists, ())
+        for field, value in message.ListFields():
+            argument, convert = converters[field]
+            if convert is Decoder._operand:
+                operands[argument] = self._operand(argument, value)
+            elif convert:
+                options[argument] = convert(self, argument, value)
+            elif argument == "session":
+                self.envelope.join(value, message.incarnation)
+        if "function" in options:
+            function = options["function"] = self._find_function(options["function"])
+            self._effect |= function.effect
+            self._callees |= dict.fromkeys([*function.callees, function])
+            message.function += str([self._number(each) for each in function.names])
+        if (operator := OPERATORS.get(name)) is None:
+            return Step(name, operands, options, (), results)
+        if "name" in options:
+            self._effect |= operator.effect
+            message.name = self._number(options["name"])
+        lifted = operator.positions if self._lifts else ()
+        sizes = [size for field in lifted for size in self._lift(message, field, options)]
+        return Step(name, operands, options, sizes, results)
+
+    def _operand(self, argument: str, tensor: Tensor) -> Operand:
+        fields = tensor.ListFields()
+        if len(fields) == 1 and fields[0][0] is _VARIABLE:
+            return tensor.variable
+        # A long program has the same few scalars over and over.
+        scalar = b"" if tensor.shape else tensor.SerializeToString()
+        operand = self._scalars.get(scalar)
+        if operand is None:
+            if content_field(argument, tensor) == "variable":
+                return tensor.variable
+            decoded = self.envelope.input(argument, tensor)
+            if isinstance(decoded, Stored):
+                tensor.ref.Clear()
+                tensor.ref.name = self._number(decoded.name)
+                return decoded
+            operand = decoded
+            self._nbytes += STEP_BYTES + operand.view.nbytes
+            if 0 < len(scalar) <= _SCALAR_BYTES:
+                self._scalars[scalar] = operand
+        if not self._lifts:
+            return operand
+        tensor.Clear()
+        self._literals.append(operand)
+        return len(self._literals) - 1
+
+    def _operands(self, argument: str, tensors: Sequence[Tensor]) -> list[Operand]:
+        tensors = limited(argument, tensors)
+        return [self._operand(f"{argument}[{i}]", tensor) for i, tensor in enumerate(tensors)]
+
+    def _number(self, name: str) -> str:
+        return str(self._names.setdefault(name, len(self._names)))
+
+    def _lift(self, message: Any, field: str, options: dict[str, Any]) -> list[SizeArgument]:
+        value, first = options.get(field), len(self._positions)
+        if isinstance(value, int):
+            setattr(message, field, 0)
+            self._positions.append(value)
+            return [SizeArgument(field, None, "", first)]
+        items = [item for item, each in enumerate(value or ()) if isinstance(each, int)]
+        for item in items:
+            getattr(message, field)[item].index = 0
+            self._positions.append(options[field][item])
+        return [SizeArgument(field, item, "", first + n) for n, item in enumerate(items)]
+
+
+def limited(argument: str, items: Sequence[T]) -> Sequence[T]:
+    """Operators check a list's real limit. This one keeps a huge list from becoming objects."""
+    if len(items) > PROGRAM_STEPS:
+        raise InvalidArgument(f"{argument} is past the limit of {PROGRAM_STEPS} items")
+    return items[:]  # Protobuf's own iteration ends in an exception, which is slow.
+
+
+def content_field(argument: str, tensor: Tensor) -> str:
+    """The name of the one field that holds or points to the elements."""
+    fields = [field.name for field, _ in tensor.ListFields() if field.name not in _LAYOUT]
+    if len(fields) > 1:
+        raise InvalidArgument(f"{argument} has both {fields[0]} and {fields[1]}; give only one")
+    return fields[0] if fields else "floats"
+
+
+def _with_sizes(step: Step, message: Message, sizes: Sequence[program_pb2.SizeArgument]) -> Step:
+    arguments = list(step.sizes)
+    for size in limited("sizes", sizes):
+        field = message.DESCRIPTOR.fields_by_name.get(size.field)
+        item, items = size.item if size.HasField("item") else None, step.options.get(size.field)
+        if field is None or not (field.type == field.TYPE_INT64 or field.name == "subscripts"):
+            raise InvalidArgument(f"sizes names {show_name(size.field)}, which is no integer here")
+        if isinstance(items, tuple):
+            old = items[item] if item is not None and item < len(items) else None
+            fits = size.bound in (
+                BOUNDS if isinstance(old, slice) else ("",) * isinstance(old, int)
+            )
+        else:
+            fits = item is None and not size.bound
+        if not fits:
+            raise InvalidArgument(f"sizes has an item or a bound that {size.field} lacks")
+        arguments.append(SizeArgument(size.field, item, size.bound, size.variable))
+    return step._replace(sizes=arguments)
+
+
+def _subscript(message: operators_pb2.Subscript) -> int | slice | EllipsisType | None:
+    match message.WhichOneof("kind"):
+        case "index":
+            return message.index
+        case "slice":
+            bounds = {field.name: value for field, value in message.slice.ListFields()}
+            return slice(*map(bounds.get, BOUNDS))
+        case "new_axis":
+            return None
+        case "ellipsis":
+            return ...
+    raise InvalidArgument("subscripts has an empty item")
+
+
+_Converter = Callable[[Decoder, str, Any], Any]
+
+
+class _Fields(NamedTuple):
+    converters: dict[FieldDescriptor, tuple[str, _Converter | None]]
+    repeated: list[str]
+
+
+@functools.cache
+def _fields_of(message: Descriptor) -> _Fields:
+    converters = {
+        f: (f.name, None if f.name in _ENVELOPE else _converter(f)) for f in message.fields
+    }
+    repeated = [name for f, (name, convert) in converters.items() if convert and not f.has_presence]
+    return _Fields(converters, repeated)
+
+
+def _converter(field: FieldDescriptor) -> _Converter:
+    # Every singular argument is `optional`, so one without presence is repeated.
+    kind = field.message_type or field.enum_type
+    match kind and kind.name:
+        case "Tensor":
+            return Decoder._operand if field.has_presence else Decoder._operands
+        case "Program":
+            return Decoder._block
+        case "DType":
+            return lambda _, name, number: codec.decode_dtype(name, number)
+        case "Subscript":
+            return lambda _, name, items: tuple(map(_subscript, limited(name, items)))
+    if field.has_presence:
+        return lambda _, name, value: value
+    return lambda _, name, values: tuple(limited(name, values))

@@ -1,0 +1,144 @@
+"""The one way in which a program is run, for every transport and for `local`."""
+
+import functools
+import zlib
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from google.protobuf.message import Message
+
+from kernelwire.errors import Error, InvalidArgument
+from kernelwire.v1.program_pb2 import Program, RunRequest
+from kernelwire.v1.tensor_pb2 import Tensor
+from kernelwire_server.compiler.compiler import Compiler
+from kernelwire_server.compiler.executable import Destination, Launch
+from kernelwire_server.compiler.graph import Graph, Inline, Input
+from kernelwire_server.devices.catalog import Devices
+from kernelwire_server.devices.device import labelled
+from kernelwire_server.limits import Limits
+from kernelwire_server.service.admission import Caller
+from kernelwire_server.service.decoder import Decoder, Envelope
+from kernelwire_server.service.functions import Functions
+from kernelwire_server.sessions.records import Output
+from kernelwire_server.sessions.registry import Sessions
+from kernelwire_server.sessions.session import LiveSession
+from kernelwire_server.sessions.store import Store
+from kernelwire_server.sessions.transaction import Call, rehearse
+
+# A longer program holds large tensors, and is unlikely to come again as it is.
+_REMEMBERED_BYTES = 1 << 20
+
+
+class Service:
+    def __init__(self, devices: Devices, limits: Limits, store: Store | None = None) -> None:
+        self.devices = devices
+        self.limits = limits
+        self.compiler = Compiler(devices)
+        self.sessions = Sessions(self.compiler, limits, store)
+        self.functions = Functions(devices.cpu, self.compiler.cache.functions)
+
+    def define(self, owner: str, carried: Sequence[tuple[Program, Sequence[Input]]]) -> list[Graph]:
+        """Keep a request's functions. Hold the graphs until the call is over."""
+        functions = []
+        for position, (program, constants) in enumerate(carried):
+            try:
+                inline = [each for each in constants if isinstance(each, Inline)]
+                if len(inline) < len(constants):
+                    raise InvalidArgument("a constant is a ref; read that tensor in a step instead")
+                functions.append(self.functions.define(owner, program, inline))
+            except Error as error:
+                raise labelled(f"functions[{position}]", error) from None
+        return functions
+
+    def graph_of(self, owner: str, program: Program, function: str, envelope: Envelope) -> Graph:
+        encoded = program.SerializeToString()
+        if function:
+            if encoded:
+                raise InvalidArgument(
+                    "the request has both a program and a function; give only one"
+                )
+            return self.functions.find(owner, function)
+        programs = self.compiler.cache.programs
+        known: tuple[Graph, Envelope] | None = programs.get((owner, encoded))
+        if known is None:
+            decoder = self._decoder(owner)
+            known = decoder.program(Program.FromString(encoded)), decoder.envelope
+            if len(encoded) <= _REMEMBERED_BYTES:
+                programs.put((owner, encoded), known, known[0].nbytes + len(encoded))
+        graph, own = known
+        if own.session or own.incarnation:
+            envelope.join(own.session, own.incarnation)
+        envelope.saw_raw |= own.saw_raw
+        return graph
+
+    def graph_of_step(self, owner: str, operator: str, request: Message) -> tuple[Graph, Envelope]:
+        """For a typed method. It takes the tensors out of the request."""
+        decoder = self._decoder(owner)
+        return decoder.single(operator, request), decoder.envelope
+
+    def session_of(
+        self, caller: Caller, envelope: Envelope
+    ) -> AbstractContextManager[LiveSession | None]:
+        """The session that a request touches, if any, kept from expiring."""
+        if not envelope.session:
+            return nullcontext()
+        return self.sessions.using(caller.session_key(envelope.session, envelope.incarnation))
+
+    def run(self, session: LiveSession | None, call: Call) -> None:
+        try:
+            if session:
+                return self.sessions.run(session, call)
+            launch = self._launch(call)
+            launch.check_values()
+            launch.aim(call.destination)
+            launch.make_room(call.cancel)
+            call.outputs = [Output(view) for view in launch.execute(call.cancel)]
+        finally:
+            self.functions.touch(call.graph)
+
+    def rehearse(self, session: LiveSession | None, call: Call, input_bytes: int) -> None:
+        """Check a call whose inputs are still to come, and make room for it and them."""
+        if session:
+            with session.lock.reading(call.cancel):
+                rehearse(session, call, input_bytes)
+        else:
+            self._launch(call).make_room(call.cancel, [(input_bytes, "")])
+
+    def _launch(self, call: Call) -> Launch:
+        if call.keep:
+            raise InvalidArgument("keep needs a session, and the call names none")
+        return self.compiler.launch(call.graph, call.inputs)
+
+    def _decoder(self, owner: str) -> Decoder:
+        return Decoder(owner, functools.partial(self.functions.find, owner), lifts=True)
+
+
+def tidy(session: LiveSession | None, request: RunRequest) -> None:
+    """Free what the caller is done with, before the call needs the memory."""
+    if session and request.release:
+        session.results.release(request.release)
+    if session and request.settled:
+        session.receipts.forget(session.spec, request.settled)
+
+
+def call_of(
+    caller: Caller,
+    request: RunRequest,
+    graph: Graph,
+    inputs: Sequence[Input],
+    destination: Destination,
+) -> Call:
+    call = Call(graph, inputs, caller.cancel, destination, request.keep[:], request.holder)
+    if request.request_id:
+        # A retry may send its large inputs another way, so only their layout counts.
+        call.request_id = request.request_id
+        call.fingerprint = fingerprint(request.program, zlib.crc32(request.function.encode()))
+        for tensor in request.inputs[:]:
+            bulk = tensor.chunked or tensor.HasField("shared")
+            same = Tensor(dtype=tensor.dtype, shape=tensor.shape) if bulk else tensor
+            call.fingerprint = fingerprint(same, call.fingerprint)
+    return call
+
+
+def fingerprint(message: Message, so_far: int = 0) -> int:
+    return zlib.crc32(message.SerializeToString(), so_far)
