@@ -62,6 +62,7 @@ void binary(const Context& context, const View& a, const View& b, const View& ds
       return is_comparison(op) ? comparison_loop<T>(op) : arithmetic_loop<T>(op, b.dtype);
     }
   });
+  if (map_few(loop, {&a, &b}, dst)) return;
   const Source left(context, a), right(context, b);
   map_elements(context, loop, {&left, &right}, dst);
 }

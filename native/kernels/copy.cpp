@@ -94,6 +94,10 @@ void scatter(const Context& context, const View& src, const View& dst) {
 }  // namespace
 
 void copy(const Context& context, const View& any_src, const View& any_dst) {
+  if (any_dst.is_contiguous() &&
+      map_few(cast_loop(any_src.dtype, any_dst.dtype), {&any_src}, any_dst)) {
+    return;
+  }
   View views[] = {any_src, any_dst};
   auto& [src, dst] = views;
   follow_destination(src, dst);

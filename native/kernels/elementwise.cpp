@@ -6,6 +6,30 @@
 
 namespace kw::KW_ISA {
 
+bool map_few(const Loop& loop, std::initializer_list<const View*> sources, const View& dst) {
+  constexpr int64_t kFew = 8 * kPiece;
+  const int64_t size = dst.size();
+  if (size > kFew) return false;
+  alignas(kCacheLine) std::byte repeated[kMostInputs][kFew * sizeof(uint64_t)];
+  const std::byte* inputs[kMostInputs];
+  for (int i = 0; const View* source : sources) {
+    if (source->is_contiguous()) {
+      inputs[i] = source->data;
+    } else if (std::count(source->strides, source->strides + source->rank, 0) == source->rank) {
+      visit_bits(source->item_size(), [&]<class T>() {
+        const Vec<T> values = splat<Vec<T>>(load<T>(source->data));
+        for (int64_t j = 0; j < size; j += kLanes<T>) store(repeated[i] + j * sizeof(T), values);
+      });
+      inputs[i] = repeated[i];
+    } else {
+      return false;
+    }
+    ++i;
+  }
+  loop(inputs, dst.data, size);
+  return true;
+}
+
 void map_elements(const Context& context, const Loop& loop,
                   std::initializer_list<const Source*> sources, const View& dst) {
   const int64_t size = dst.size();

@@ -11,4 +11,8 @@ namespace kw::KW_ISA {
 void map_elements(const Context& context, const Loop& loop,
                   std::initializer_list<const Source*> sources, const View& dst);
 
+// The same for a few elements, where planning would cost more than the work. False, with nothing
+// done, unless each source is contiguous or one element that is broadcast.
+bool map_few(const Loop& loop, std::initializer_list<const View*> sources, const View& dst);
+
 }  // namespace kw::KW_ISA

@@ -9,7 +9,9 @@ void run_padded(const Loop& loop, const std::byte* const* inputs, std::byte* out
   alignas(kCacheLine) std::byte padded[kMostInputs + 1][kPiece * sizeof(uint64_t)];
   const std::byte* copies[kMostInputs];
   for (int i = 0; i < loop.input_count; ++i) {
-    std::memset(padded[i], 0, kPiece * loop.input_sizes[i]);
+    for (int line = 0; line < loop.input_sizes[i]; ++line) {
+      std::memset(padded[i] + line * kPiece, 0, kPiece);  // Of a fixed size, it is a few stores.
+    }
     std::memcpy(padded[i], inputs[i], count * loop.input_sizes[i]);
     copies[i] = padded[i];
   }

@@ -12,6 +12,7 @@ void select(const Context& context, const View& condition, const View& a, const 
             const View& dst) {
   const Loop loop = visit_bits(
       dst.item_size(), []<class Bits>() { return make_loop<Bits, blend, uint8_t, Bits, Bits>(); });
+  if (map_few(loop, {&condition, &a, &b}, dst)) return;
   const Source mask(context, condition), if_true(context, a), if_false(context, b);
   map_elements(context, loop, {&mask, &if_true, &if_false}, dst);
 }

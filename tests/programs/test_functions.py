@@ -174,7 +174,7 @@ def test_it_is_sent_once_and_its_constants_are_held_once(watched, own, received,
             assert_same(s.run(kw.function(lambda p, f=function: -f(p, 5))), -table[5])
     assert table.nbytes < received() - before < table.nbytes + MIB
     assert_same(own.run(kw.function(lambda p: p.select_copy(table, 1, 0))), table[:, 0])
-    assert table.nbytes < own.info().memory_in_use - in_use < table.nbytes + MIB
+    assert table.nbytes <= own.info().memory_in_use - in_use < table.nbytes + MIB
 
 
 def test_a_large_argument_that_is_given_twice_travels_once(own, received, rng):

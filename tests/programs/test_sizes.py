@@ -11,6 +11,7 @@ from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.sessions_pb2 import CopyIndexRequest
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from kernelwire_server import local
+from support.processes import eventually
 from support.stubs import raw, refused
 from support.tensors import assert_same
 
@@ -70,8 +71,8 @@ def test_the_cache_is_bounded_and_gives_way(own):
 
     for steps in range(700, 730):
         assert own.run(long(steps), 0) == steps
-    info = own.info()
-    assert (info.memory_in_use, 4 * MIB < info.memory_pooled <= 16 * MIB) == (0, True)
+    eventually(lambda: own.info().memory_in_use == 0)
+    assert 4 * MIB < own.info().memory_pooled <= 16 * MIB
     with own.session() as s:
         s.copy_index("t", np.uint8(1), 127 * MIB)
         assert own.info().memory_pooled < MIB

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelwire import wire
-from kernelwire.inputs.arguments import Subscript, optional_integer, text, texts
+from kernelwire.inputs.arguments import optional_integer, text, texts
 from kernelwire.inputs.arrays import as_array
 from kernelwire.process import threads
 from kernelwire.tracing.nesting import leaves, refilled
@@ -122,25 +122,36 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
     ) -> Any:
         fields = {name: self._operand(name, value, operator) for name, value in operands.items()}
         sizes: list[dict[str, Any]] = []
-
-        def plain(value: Any, **place: Any) -> Any:
-            """A size is left to the server, and a number stands in for it."""
-            if not isinstance(value, Traced):
-                return value
-            sizes.append({**place, "variable": self._variable(place["field"], value)})
-            return 0
-
         for name, value in options.items():
-            if isinstance(value, np.dtype):
+            if type(value) in (int, str, bool):
+                fields[name] = value
+            elif isinstance(value, np.dtype):
                 fields[name] = wire.dtype_number(value)
-            elif name == "subscripts":
-                fields[name] = [_subscript(each, at, plain) for at, each in enumerate(value)]
             elif isinstance(value, tuple):
-                fields[name] = [plain(each, field=name, item=at) for at, each in enumerate(value)]
+                convert = self._subscript if name == "subscripts" else self._integer
+                fields[name] = [
+                    convert(each, sizes, field=name, item=at) for at, each in enumerate(value)
+                ]
             elif value is not None:
-                fields[name] = plain(value, field=name)
+                fields[name] = self._integer(value, sizes, field=name)
         outputs = self._add_step(operator, fields, results, sizes)
         return outputs[0] if results == 1 else tuple(outputs) or None
+
+    def _integer(self, value: Any, sizes: list[dict[str, Any]], **place: Any) -> Any:
+        """A size is left to the server, and a number stands in for it."""
+        if not isinstance(value, Traced):
+            return value
+        sizes.append({**place, "variable": self._variable(place["field"], value)})
+        return 0
+
+    def _subscript(self, value: Any, sizes: list[dict[str, Any]], **place: Any) -> Any:
+        if value is None or value is ...:
+            return {"new_axis": True} if value is None else {"ellipsis": True}
+        if not isinstance(value, slice):
+            return {"index": self._integer(value, sizes, **place)}
+        bounds = {"start": value.start, "end": value.stop, "step": value.step}
+        given = [(name, bound) for name, bound in bounds.items() if bound is not None]
+        return {"slice": {n: self._integer(bound, sizes, **place, bound=n) for n, bound in given}}
 
     def _record(self, steps: Callable[["Program"], Any]) -> Any:
         return steps(self)
@@ -214,13 +225,3 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         if not self._blocks:
             raise outside("an operand")
         return self._blocks
-
-
-def _subscript(item: Subscript, at: int, plain: Callable[..., Any]) -> dict[str, Any]:
-    if item is None or item is ...:
-        return {"new_axis": True} if item is None else {"ellipsis": True}
-    if not isinstance(item, slice):
-        return {"index": plain(item, field="subscripts", item=at)}
-    bounds = {"start": item.start, "end": item.stop, "step": item.step}
-    given = [(name, value) for name, value in bounds.items() if value is not None]
-    return {"slice": {n: plain(v, field="subscripts", item=at, bound=n) for n, v in given}}

@@ -7,18 +7,21 @@ from kernelwire import wire
 from kernelwire.errors import NotFound
 from kernelwire.inputs.arrays import Input
 from kernelwire.tracing.trace import Definition, Trace
+from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.program_pb2 import RunRequest
 
 T = TypeVar("T")
 
 
 def send_trace(
-    send: Callable[[RunRequest, Sequence[Input | str]], T],
+    send: Callable[[ExchangeRequest, Sequence[Input | str]], T],
     request: RunRequest,
     trace: Trace,
     address: str,
 ) -> T:
-    """`send` takes a request that is its own, and the constants and inputs that are to go in it."""
+    """`send` takes a message that is its own, and the constants and inputs that are to go in it."""
+    if not trace.functions:
+        return send(_completed(request, trace, ()), trace.inputs)
     # Asking first would cost a small function more than sending it does.
     carried = [f for f in trace.functions if address not in f.sent_to and _is_small(f)]
     missed = False
@@ -38,14 +41,15 @@ def send_trace(
             return reply
 
 
-def _completed(request: RunRequest, trace: Trace, carried: Sequence[Definition]) -> RunRequest:
-    whole = (
-        RunRequest(function=trace.function) if trace.function else RunRequest(program=trace.program)
-    )
-    whole.MergeFrom(request)
+def _completed(request: RunRequest, trace: Trace, carried: Sequence[Definition]) -> ExchangeRequest:
+    message = ExchangeRequest(run=request)
+    if trace.function:
+        message.run.function = trace.function
+    else:
+        message.run.program.CopyFrom(trace.program)
     for each in carried:
-        whole.functions.add(program=each.program, constants=[{}] * len(each.constants))
-    return whole
+        message.run.functions.add(program=each.program, constants=[{}] * len(each.constants))
+    return message
 
 
 def _is_small(function: Definition) -> bool:

@@ -29,7 +29,7 @@ def exchange(
     arena: Arena | None,
     patience: Patience,
     progress: bool,
-    request: RunRequest,
+    request: ExchangeRequest,
     inputs: Sequence[Input | str],
 ) -> tuple[RunResponse, list[Array]]:
     return _Transfer(arena, patience, progress).exchange(stream, request, inputs)
@@ -47,7 +47,7 @@ class _Transfer:
         self._staging_room = _STAGED_BYTES
 
     def exchange(
-        self, stream: Stream, request: RunRequest, inputs: Sequence[Input | str]
+        self, stream: Stream, request: ExchangeRequest, inputs: Sequence[Input | str]
     ) -> tuple[RunResponse, list[Array]]:
         try:
             stream.send((self._header(request, inputs),))
@@ -71,9 +71,8 @@ class _Transfer:
             if self._bar is not None:
                 self._bar.close()
 
-    def _header(self, request: RunRequest, inputs: Sequence[Input | str]) -> bytes:
+    def _header(self, message: ExchangeRequest, inputs: Sequence[Input | str]) -> bytes:
         """The call's first message. A str among the inputs is a resident tensor's name."""
-        message = ExchangeRequest(run=request)
         run = message.run
         for value, tensor in zip(inputs, _places(run), strict=False):
             if isinstance(value, str):
@@ -174,12 +173,13 @@ class _Transfer:
 
 
 def run_in_one_message(
-    send: Callable[[bytes], bytes], request: RunRequest, inputs: Sequence[Input | str]
+    send: Callable[[bytes], bytes], message: ExchangeRequest, inputs: Sequence[Input | str]
 ) -> tuple[RunResponse, list[Array]] | None:
     """Through `Kernels.Run`, which takes no thread but the caller's. None if it is too large."""
     nbytes = sum(value.array.nbytes for value in inputs if isinstance(value, Input))
     if nbytes >= wire.MESSAGE_BYTES:
         return None
+    request = message.run
     request.raw = True
     for value, tensor in zip(inputs, _places(request), strict=False):
         if isinstance(value, str):

@@ -1,6 +1,7 @@
 """Turns a graph and one call's operands into an executable."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from kernelwire_server.compiler.executable import (
     Executable,
     Export,
     Result,
+    Sized,
     Write,
     values_of,
 )
@@ -42,7 +44,7 @@ class Assembly:
         self, devices: Devices, graph: Graph, residents: Residents | None, arguments: Sequence[int]
     ) -> None:
         """`arguments` has a length for each of the names, and then the graph's positions."""
-        self._plan = plan = Plan(devices.cpu)
+        self._plan = Plan(devices.cpu)
         self._graph = graph
         self._arguments = arguments
         self._places = {name: at for at, name in enumerate(residents.held if residents else ())}
@@ -51,7 +53,6 @@ class Assembly:
         self._exports: list[int] = []
         self._devices = devices
         self._residents = residents
-        self._tape = plan.tape
 
     def compile(self, operands: Sequence[Input], keeps: bool) -> Executable:
         """`operands` are the call's inputs, and then the graph's literals."""
@@ -81,7 +82,7 @@ class Assembly:
                 del drafts.protect
 
     def _argument(self, position: int) -> int:
-        return self._tape.argument(position, self._arguments[position])
+        return self._plan.tape.argument(position, self._arguments[position])
 
     def _input(self, position: int, operand: Inline) -> Planned:
         view, origin = operand.view, Origin.OWN if operand.owned else Origin.BORROWED
@@ -94,7 +95,7 @@ class Assembly:
 
     def _size_input(self, position: int, operand: Inline) -> int:
         at = self._size_inputs.setdefault(position, len(self._arguments) + len(self._size_inputs))
-        return self._tape.argument(at, size_in(operand))
+        return self._plan.tape.argument(at, size_in(operand))
 
     def _export(self, size: int) -> Export:
         self._exports.append(size)
@@ -127,6 +128,7 @@ class Assembly:
             legend, device = Legend(legend.labels, calls, homes, constants.items()), accelerator
         return Executable(
             code,
+            None if plan.tape.steps else Sized.of(code, ()),
             legend,
             device,
             [(position, view.storage.number) for position, view in self._inputs.items()],
@@ -158,7 +160,10 @@ class Assembly:
                 result=len(results) - 1 if draft.created else None,
                 max_rows=draft.max_rows,
                 length=export(view.shape[0] if given else 0),
-                nbytes=export(slot.nbytes),
+                old_bytes=export(
+                    0 if draft.created else math.prod(slot.shape) * view.dtype.itemsize
+                ),
+                new_bytes=export(slot.nbytes),
                 given=given,
                 ranges=[(export(first), export(count)) for first, count in draft.writes],
                 overwrites=draft.overwrites,

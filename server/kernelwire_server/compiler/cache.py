@@ -3,22 +3,17 @@
 import contextlib
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 from kernelwire_server._native import BufferPool, OverBudget, Reservation
 from kernelwire_server.devices.cpu import Cpu
 
 _LIMIT_SHARE = 8
-_MOST_BYTES = 64 << 20
+_MOST_PROGRAM_BYTES = 64 << 20
 
 # What the objects of a decoded or a compiled program take, measured and rounded up.
-ENTRY_BYTES = 4096
+ENTRY_BYTES = 2048
 STEP_BYTES = 1024
-
-
-class _Entry(NamedTuple):
-    value: Any
-    charges: tuple[Reservation, Reservation]
 
 
 class Shelf:
@@ -27,11 +22,11 @@ class Shelf:
     It takes no lock, so that `local` works in a forked child. Each step is atomic under the GIL.
     """
 
-    def __init__(self, cpu: Cpu) -> None:
+    def __init__(self, cpu: Cpu, limit: int) -> None:
         self.evictions = 0
-        self._pool = cpu.pool
-        self._share = BufferPool(min(cpu.memory_limit // _LIMIT_SHARE, _MOST_BYTES))
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._cpu = cpu
+        self._share = BufferPool(limit)
+        self._entries: OrderedDict[Hashable, tuple[Any, tuple[Reservation, ...]]] = OrderedDict()
 
     @property
     def nbytes(self) -> int:
@@ -40,23 +35,24 @@ class Shelf:
     def get(self, key: Hashable) -> Any:
         try:
             self._entries.move_to_end(key)
-            return self._entries[key].value
+            return self._entries[key][0]
         except KeyError:
             return None
 
     def put(self, key: Hashable, value: Any, nbytes: int) -> None:
         """Only older entries give way for it. Without room, it is not kept."""
-        while nbytes <= self._share.limit:
-            with contextlib.suppress(OverBudget):
-                charges = self._share.reserve(nbytes), self._pool.reserve(nbytes)
-                self._entries[key] = _Entry(value, charges)
-                return
+        if nbytes > self._share.limit:
+            return
+        while nbytes > min(self._share.limit - self._share.in_use, self._cpu.room):
             if not self._evict():
                 return
+        with contextlib.suppress(OverBudget):  # Another thread was quicker.
+            charges = self._share.reserve(nbytes), self._cpu.pool.reserve(nbytes)
+            self._entries[key] = value, charges
 
     def give_up(self, nbytes: int) -> bool:
-        target, evicted = self._pool.in_use - nbytes, self._evict()
-        while self._pool.in_use > target and self._evict():
+        target, evicted = self._cpu.room + nbytes, self._evict()
+        while self._cpu.room < target and self._evict():
             pass
         return evicted
 
@@ -71,9 +67,10 @@ class Shelf:
 
 class Cache:
     def __init__(self, cpu: Cpu) -> None:
-        self.programs = Shelf(cpu)
+        share = cpu.memory_limit // _LIMIT_SHARE
+        self.programs = Shelf(cpu, min(share, _MOST_PROGRAM_BYTES))
         """Graphs and executables, which the server can make again."""
-        self.functions = Shelf(cpu)
+        self.functions = Shelf(cpu, share)
         """Apart, so that a run of one-off programs doesn't make clients send their constants."""
         cpu.pooled.append(self)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelwire_server.compiler.assembly import Assembly, Residents, size_in
 from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES, Cache
-from kernelwire_server.compiler.executable import Executable, Launch
+from kernelwire_server.compiler.executable import Executable, Launch, Sized
 from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.operators.drafts import grows
@@ -49,8 +49,8 @@ class Compiler:
     ) -> Launch | None:
         if executable.size_inputs:
             arguments = arguments + [size_in(operands[at]) for at in executable.size_inputs]
-        job = executable.code.job(arguments)
-        return Launch(self.devices.cpu, executable, job, operands) if job else None
+        sized = executable.fixed or Sized.of(executable.code, arguments)
+        return Launch(self.devices.cpu, executable, sized, operands) if sized else None
 
 
 def _key(

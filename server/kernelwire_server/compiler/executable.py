@@ -42,9 +42,10 @@ class Write(NamedTuple):
     """If the program creates it, its place among the results."""
     max_rows: int | None
     length: Export
-    nbytes: Export
+    old_bytes: Export
+    new_bytes: Export
     given: bool
-    """The session provides its memory, at that size, before the run."""
+    """The session provides its memory, at the new size, before the run."""
     ranges: Sequence[tuple[Export, Export]]
     """The first element of each write, and their count."""
     overwrites: bool
@@ -64,10 +65,31 @@ class Effects(NamedTuple):
     most_added_names: int = 0
 
 
+class Sized(NamedTuple):
+    """Code with its sizes worked out."""
+
+    job: Job
+    sizes: Sequence[int]
+    results: Sequence[View[int]]
+    """With a slot's number as each one's storage."""
+    most_bytes: int
+    """What a run allocates at once, if it is given no memory for its outputs."""
+
+    @classmethod
+    def of(cls, code: Code, arguments: Sequence[int]) -> "Sized | None":
+        """None unless the guards hold."""
+        if (job := code.job(arguments)) is None:
+            return None
+        results = [tuple.__new__(View, fields) for fields in job.results()]
+        return cls(job, job.exports(), results, job.peak({})[0])
+
+
 class Executable(NamedTuple):
     """A program compiled for its operands' layouts. It holds no state, so threads share it."""
 
     code: Code
+    fixed: Sized | None
+    """Its sizes, if none of them is left to run time."""
     legend: Legend
     device: Device
     """The one that runs the code: an accelerator, if any step needs it."""
@@ -91,17 +113,18 @@ def anywhere(outputs: Sequence[View[int]]) -> list[None]:
 class Launch:
     """One run. Nothing has happened until `execute`."""
 
-    def __init__(self, cpu: Cpu, executable: Executable, job: Job, operands: Sequence[Any]) -> None:
+    def __init__(
+        self, cpu: Cpu, executable: Executable, sized: Sized, operands: Sequence[Any]
+    ) -> None:
         self.executable = executable
-        self.job = job
-        self.sizes = sizes = job.exports()
-        self.results: list[View[int]] = [tuple.__new__(View, each) for each in job.results()]
+        self.job, self.sizes, self.results, self._most_bytes = sized
         self.storages: Storages = {s: operands[at].view.storage for at, s in executable.inputs}
         for slot, size in executable.size_slots:
-            self.storages[slot] = np.array(sizes[size], INT64)
+            self.storages[slot] = np.array(self.sizes[size], INT64)
         self._cpu = cpu
         self._operands = operands
-        self._targets: Sequence[Array | None] = ()
+        self._moves: list[tuple[int, Array]] = []
+        """The outputs that lie in memory which was there before, and where each must go."""
 
     def check_values(self) -> None:
         executable = self.executable
@@ -115,33 +138,35 @@ class Launch:
 
     def aim(self, destination: Destination) -> None:
         outputs = self.results[: self.executable.outputs]
-        self._targets = destination(outputs)
-        for view, target, result in zip(
-            outputs, self._targets, self.executable.results, strict=False
-        ):
-            if target is not None and result.fresh:
-                self.storages[view.storage] = target
+        for position, target in enumerate(destination(outputs)):
+            if target is None:
+                continue
+            if self.executable.results[position].fresh:
+                self.storages[outputs[position].storage] = target
+            else:
+                self._moves.append((position, target))
 
     def make_room(self, cancel: Cancel, claims: Sequence[tuple[int, str]] = ()) -> None:
         """If memory is short, unload for the run's peak and these claims at once, or refuse it."""
+        claimed = sum([nbytes for nbytes, _ in claims]) if claims else 0
+        if self._most_bytes + claimed <= self._cpu.room:
+            return
         peak, position = self.job.peak(self.storages)
-        nbytes = peak + sum([claimed for claimed, _ in claims])
-        if nbytes > self._cpu.room:
-            try:
-                self._cpu.make_room(nbytes, cancel)
-            except ResourceExhausted as error:
-                own = [(peak, self.executable.legend.labels[position])] if peak else []
-                raise labelled(max([*own, *claims], default=(0, ""))[1], error) from None
+        try:
+            self._cpu.make_room(peak + claimed, cancel)
+        except ResourceExhausted as error:
+            own = [(peak, self.executable.legend.labels[position])] if peak else []
+            raise labelled(max([*own, *claims], default=(0, ""))[1], error) from None
 
     def execute(self, cancel: Cancel) -> list[View[Any]]:
         """The outputs, on real storage."""
         executable, storages = self.executable, self.storages
         executable.device.execute(self.job, executable.legend, storages, cancel)
         outputs = [view.on(storages[view.storage]) for view in self.results[: executable.outputs]]
-        for position, target in enumerate(self._targets):
-            if target is not None and (view := outputs[position]).storage is not target:
-                outputs[position] = moved = contiguous(target, view.dtype, view.shape)
-                self._cpu.copy(view, moved, Cancel())
+        for position, target in self._moves:
+            view = outputs[position]
+            outputs[position] = moved = contiguous(target, view.dtype, view.shape)
+            self._cpu.copy(view, moved, Cancel())
         return outputs
 
 

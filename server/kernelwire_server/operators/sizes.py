@@ -19,39 +19,41 @@ class Tape:
     def __init__(self) -> None:
         self.steps: list[tuple[int, Any, Any]] = []
         """Step `i` fills register `i`."""
-        self._known: dict[tuple[Any, ...], Size] = {}
+        self.known: dict[tuple[Any, ...], Size] = {}
+        """So that one expression is one size, which equals itself without a guard."""
 
     def argument(self, position: int, value: int) -> int:
-        return self.record(ARGUMENT, position, 0, value)
-
-    def record(self, op: int, left: Any, right: Any, value: int) -> int:
-        key = (op, getattr(left, "key", left), getattr(right, "key", right))
-        size = self._known.get(key)
+        size = self.known.get((ARGUMENT, position))
         if size is None:
-            size = self._known[key] = Size(self, len(self.steps), value)
-            self.steps.append((op, left, right))
+            size = self.known[ARGUMENT, position] = Size(self, (ARGUMENT, position, 0), value)
         return cast(int, size)
 
     def clear(self) -> None:
         """The sizes and their tape form cycles."""
         self.steps.clear()
-        self._known.clear()
+        self.known.clear()
 
 
 def _arithmetic(
     op: int, compute: Callable[[int, int], int], neutral: int | None = None, swapped: bool = False
-) -> Callable[["Size", Any], int]:
-    def method(self: "Size", other: Any) -> int:
+) -> Callable[["Size", Any], Any]:
+    def method(self: "Size", other: Any) -> Any:
+        key: tuple[Any, ...]
         if type(other) is Size:
-            given = other.value
-        elif (given := other) == neutral:
-            return cast(int, self)
+            given, key = other.value, (op, swapped, self.number, other.number, None)
+        elif other == neutral:
+            return self
+        else:
+            given, key = other, (op, swapped, self.number, other, 0)
+        if (size := self.tape.known.get(key)) is not None:
+            return size
         value = compute(given, self.value) if swapped else compute(self.value, given)
-        if INT64_MIN <= value <= INT64_MAX and INT64_MIN <= given <= INT64_MAX:
-            left, right = (other, self) if swapped else (self, other)
-            return self.tape.record(op, left, right, value)
-        int(self), int(other)  # No register holds it, so the executable is for these values alone.
-        return value
+        if not (INT64_MIN <= value <= INT64_MAX and INT64_MIN <= given <= INT64_MAX):
+            int(self), int(other)  # No register holds it, so only these values will pass.
+            return value
+        step = (op, other, self) if swapped else (op, self, other)
+        size = self.tape.known[key] = Size(self.tape, step, value)
+        return size
 
     return method
 
@@ -62,29 +64,26 @@ def _comparison(
     """`opposite` holds for the operands in the other order whenever `op` doesn't."""
 
     def method(self: "Size", other: Any) -> bool:
-        if type(other) is Size:
-            given = other.value
-        elif isinstance(other, int):
-            given = other
-        else:
-            return False  # Only `==` gets here, as from `subscripts.count(None)`.
+        given = other.value if type(other) is Size else other
         holds = compute(self.value, given)
         if other is not self and INT64_MIN <= given <= INT64_MAX:
-            left, right = (self, other) if holds != swapped else (other, self)
-            self.tape.record(op if holds else opposite, left, right, 0)
+            guard = op if holds else opposite
+            self.tape.steps.append(
+                (guard, self, other) if holds != swapped else (guard, other, self)
+            )
         return holds
 
     return method
 
 
 class Size:
-    __slots__ = ("key", "number", "tape", "value")
+    __slots__ = ("number", "tape", "value")
 
-    def __init__(self, tape: Tape, number: int, value: int) -> None:
+    def __init__(self, tape: Tape, step: tuple[int, Any, Any], value: int) -> None:
         self.tape = tape
-        self.number = number
+        self.number = len(tape.steps)
         self.value = value
-        self.key = (number,)
+        tape.steps.append(step)
 
     __add__ = __radd__ = _arithmetic(ADD, operator.add, neutral=0)
     __sub__ = _arithmetic(SUBTRACT, operator.sub, neutral=0)
@@ -101,7 +100,7 @@ class Size:
     __gt__ = _comparison(LESS, AT_MOST, operator.gt, swapped=True)
     __ge__ = _comparison(AT_MOST, LESS, operator.ge, swapped=True)
 
-    def __neg__(self) -> int:
+    def __neg__(self) -> Any:
         return self.__rsub__(0)
 
     def __bool__(self) -> bool:
@@ -109,7 +108,7 @@ class Size:
 
     def __index__(self) -> int:
         """The value itself, which ties the executable to it."""
-        self.tape.record(EQUAL, self, self.value, 0)
+        self.tape.steps.append((EQUAL, self, self.value))
         return self.value
 
     def __repr__(self) -> str:
@@ -119,9 +118,11 @@ class Size:
 
 def smaller(a: Any, b: Any) -> int:
     """`min`, without a guard."""
-    return a.smaller(b) if type(a) is Size else b.smaller(a) if type(b) is Size else min(a, b)
+    least: int = a.smaller(b) if type(a) is Size else b.smaller(a) if type(b) is Size else min(a, b)
+    return least
 
 
 def larger(a: Any, b: Any) -> int:
     """`max`, without a guard."""
-    return a.larger(b) if type(a) is Size else b.larger(a) if type(b) is Size else max(a, b)
+    most: int = a.larger(b) if type(a) is Size else b.larger(a) if type(b) is Size else max(a, b)
+    return most

@@ -45,9 +45,10 @@ def narrow_copy(plan: Plan, input: Planned, dim: int, start: int, length: int) -
 def select_copy(plan: Plan, input: Planned, dim: int, index: int) -> Planned:
     axis = axis_of(input, dim)
     size = input.shape[axis]
-    if not -size <= index < size:
+    from_end = index < 0
+    if index < -size if from_end else index >= size:
         raise InvalidArgument(f"index {index} is out of range for a dimension of size {size}")
-    return input.selected(axis, index + size if index < 0 else index)
+    return input.selected(axis, index + size if from_end else index)
 
 
 @operator(literals=("src",))
@@ -86,11 +87,11 @@ def slice_scatter(
 def index(
     plan: Plan, input: Planned, subscripts: Sequence[int | slice | EllipsisType | None]
 ) -> Planned:
-    check_rank("the result", subscripts.count(None))
-    consumed = sum(item is not None and item is not ... for item in subscripts)
+    check_rank("the result", sum([item is None for item in subscripts]))
+    consumed = sum([item is not None and item is not ... for item in subscripts])
     if consumed > len(input.shape):
         raise InvalidArgument(f"{consumed} subscripts are too many for {show_shape(input.shape)}")
-    if subscripts.count(...) > 1:
+    if sum([item is ... for item in subscripts]) > 1:
         raise InvalidArgument("subscripts can have only one ellipsis")
 
     view, axis = input, 0

@@ -94,7 +94,8 @@ class Service:
             launch.make_room(call.cancel)
             call.outputs = [Output(view) for view in launch.execute(call.cancel)]
         finally:
-            self.functions.touch(call.graph)
+            if call.graph.name or call.graph.callees:
+                self.functions.touch(call.graph)
 
     def rehearse(self, session: LiveSession | None, call: Call, input_bytes: int) -> None:
         """Check a call whose inputs are still to come, and make room for it and them."""

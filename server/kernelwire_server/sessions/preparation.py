@@ -35,7 +35,10 @@ class Preparation:
         self._launch = launch
         self._names = names
         self._effects = effects = launch.executable.effects
-        self._held: dict[int, Any] = {slot: session.find(names[at]) for at, slot in effects.reads}
+        tensors, results = session.tensors, session.results
+        self._held: dict[int, Any] = {
+            slot: tensors.get(names[at]) or results.get(names[at]) for at, slot in effects.reads
+        }
         """The `Named` or `Result` on each slot."""
         self._charges: dict[int, Reservation | None] = {}
         for write in effects.writes:
@@ -48,7 +51,14 @@ class Preparation:
 
     def make_room(self, cancel: Cancel, input_bytes: int = 0, load: bool = True) -> None:
         """For the whole call at once. Then load what it reads from the disk."""
-        claims = [(input_bytes, ""), *map(self._claim, self._effects.writes)]
+        sizes, cpu, writes = self._launch.sizes, self._session.devices.cpu, self._effects.writes
+        claims = [
+            (sizes[write.new_bytes] - sizes[write.old_bytes], write.label)
+            for write in writes
+            if write.given and write.device is cpu
+        ]
+        claims += [self._extra_claim(w) for w in writes if w.overwrites or w.result is not None]
+        claims.append((input_bytes, ""))
         cold = {slot: held.spec.name for slot, held in self._held.items() if held.storage is None}
         if not cold:
             return self._launch.make_room(cancel, claims)
@@ -59,37 +69,42 @@ class Preparation:
                 self._held.update({slot: session.load(name, cancel) for slot, name in cold.items()})
 
     def apply(self, undo: UndoLog, cancel: Cancel) -> None:
-        storages = self._launch.storages
+        storages, sizes = self._launch.storages, self._launch.sizes
         for slot, held in self._held.items():
             storages[slot] = held.storage
-        for write in self._effects.writes:
-            try:
-                if write.result is None:
-                    storages[write.slot] = self._make_writable(write, undo, cancel)
-                else:
+        try:
+            for write in self._effects.writes:
+                if write.result is not None:
                     self._create(write)
-            except Error as error:
-                raise labelled(write.label, error) from None
+                    continue
+                if write.overwrites:
+                    self._save_replaced(write, undo, cancel)
+                old_bytes, new_bytes = sizes[write.old_bytes], sizes[write.new_bytes]
+                if new_bytes > old_bytes:
+                    resize, old = write.device.resize, storages[write.slot]
+                    storages[write.slot] = grown = resize(old, new_bytes)
+                    if grown is old:
+                        undo.append((resize, (old, old_bytes)))
+        except Error as error:
+            raise labelled(write.label, error) from None
 
     def versions(self) -> dict[str, Named | None]:
         """The new version of each name that was written, once the run is over."""
-        launch, names = self._launch, self._names
+        launch, names, held = self._launch, self._names, self._held
         versions: dict[str, Named | None] = {names[at]: None for at in self._effects.drops}
         for write in self._effects.writes:
-            name, storage = names[write.name], launch.storages[write.slot]
+            slot = write.slot
             if write.result is None:
-                (_, dtype, shape, device, _, max_rows), _, readers, charge, _ = self._held[
-                    write.slot
-                ]
-                shape, texture = (launch.sizes[write.length], *shape[1:]), False
+                named = held[slot].grown(launch.sizes[write.length], launch.storages[slot])
             else:
                 dtype, shape = launch.results[write.result][1:3]
-                device, texture = write.device.name, launch.executable.results[write.result].texture
-                max_rows, readers, charge = write.max_rows, Readers(), self._charges[write.slot]
-            spec = TensorSpec(name, dtype, shape, device, texture, max_rows)
-            self._held[write.slot] = named = Named(spec, storage, readers, charge)
+                device, texture, _ = launch.executable.results[write.result]
+                name, charge = names[write.name], self._charges[slot]
+                spec = TensorSpec(name, dtype, shape, device.name, texture, write.max_rows)
+                named = Named(spec, launch.storages[slot], Readers(), charge)
+            held[slot] = named
             if write.lasts:
-                versions[name] = named
+                versions[names[write.name]] = named
         return versions
 
     def changes(self) -> Iterator[tuple[str, TensorChange]]:
@@ -98,7 +113,7 @@ class Preparation:
         for at in self._effects.drops:
             yield self._names[at], TensorChange(replaced=True)
         for write in self._effects.writes:
-            itemsize, ranges = write.dtype.itemsize, [(0, sizes[write.nbytes])]
+            itemsize, ranges = write.dtype.itemsize, [(0, sizes[write.new_bytes])]
             if write.given:
                 starts_and_ends = ((sizes[at], sizes[at] + sizes[n]) for at, n in write.ranges)
                 ranges = [(start * itemsize, end * itemsize) for start, end in starts_and_ends]
@@ -110,15 +125,14 @@ class Preparation:
         held: Named | Result | None = self._held.get(slot)
         return held.pin if isinstance(held, Result) else held and held.readers.pin()
 
-    def _claim(self, write: Write) -> tuple[int, str]:
-        """The CPU memory that `apply` takes for it."""
-        nbytes = self._launch.sizes[write.nbytes] if write.given else 0
-        entry = 0 if write.result is None or self._charge_of(write) else ENTRY_BYTES
-        if write.result is None:
-            named = self._held[write.slot]
-            saved = sum([count for _, count in self._replaced(write)]) * write.dtype.itemsize
-            nbytes += saved if saved and named.readers else saved - named.spec.nbytes
-        return entry + (nbytes if write.device.name == "cpu" else 0), write.label
+    def _extra_claim(self, write: Write) -> tuple[int, str]:
+        """The CPU memory that `apply` takes for it, growth aside."""
+        if write.result is not None:
+            return 0 if self._charge_of(write) else ENTRY_BYTES, write.label
+        nbytes = sum([count for _, count in self._replaced(write)]) * write.dtype.itemsize
+        if nbytes and self._held[write.slot].readers:
+            nbytes = self._launch.sizes[write.old_bytes]
+        return nbytes if write.device.name == "cpu" else 0, write.label
 
     def _charge_of(self, write: Write) -> Reservation | None:
         earlier = self._session.tensors.get(self._names[write.name])
@@ -131,35 +145,25 @@ class Preparation:
         )
         if write.given:
             empty = device.allocate(write.dtype, (0,))
-            launch.storages[write.slot] = device.resize(empty, launch.sizes[write.nbytes])
+            launch.storages[write.slot] = device.resize(empty, launch.sizes[write.new_bytes])
 
     def _replaced(self, write: Write) -> list[tuple[int, int]]:
         """The writes to elements that the tensor has already."""
-        if not write.overwrites:
-            return []
-        sizes, spec = self._launch.sizes, self._held[write.slot].spec
-        size = spec.nbytes // write.dtype.itemsize
-        return [
-            (sizes[first], sizes[count]) for first, count in write.ranges if sizes[first] < size
-        ]
+        sizes = self._launch.sizes
+        size = sizes[write.old_bytes] // write.dtype.itemsize
+        return [(sizes[at], sizes[count]) for at, count in write.ranges if sizes[at] < size]
 
-    def _make_writable(self, write: Write, undo: UndoLog, cancel: Cancel) -> Any:
-        named, device = self._held[write.slot], write.device
-        storage, replaced = named.storage, self._replaced(write)
+    def _save_replaced(self, write: Write, undo: UndoLog, cancel: Cancel) -> None:
+        """Keep the rows for an undo or, if something else still reads them, write to a copy."""
+        named, device, replaced = self._held[write.slot], write.device, self._replaced(write)
         if replaced and named.readers:
-            storage = _clone(device, contiguous(storage, *named.spec[1:3]), cancel).storage
+            whole = contiguous(named.storage, write.dtype, named.spec.shape)
+            self._launch.storages[write.slot] = _clone(device, whole, cancel).storage
             self._held[write.slot] = named._replace(readers=Readers())
-        else:
-            for first, count in replaced:
-                rows = contiguous(storage, write.dtype, (count,), first)
-                undo.append((device.copy, (_clone(device, rows, cancel), rows, Cancel())))
-        old_bytes, new_bytes = named.spec.nbytes, self._launch.sizes[write.nbytes]
-        if new_bytes == old_bytes:
-            return storage
-        grown = device.resize(storage, new_bytes)
-        if grown is storage:
-            undo.append((device.resize, (storage, old_bytes)))
-        return grown
+            return
+        for first, count in replaced:
+            rows = contiguous(named.storage, write.dtype, (count,), first)
+            undo.append((device.copy, (_clone(device, rows, cancel), rows, Cancel())))
 
 
 def _clone(device: Device, view: View[Any], cancel: Cancel) -> View[Any]:

@@ -44,6 +44,13 @@ class Named(NamedTuple):
     charge: Reservation | None
     strides: None = None
 
+    def grown(self, length: int, storage: Any) -> "Named":
+        """The next version. Every append makes one, so this skips the constructors."""
+        name, dtype, shape, device, texture, max_rows = self.spec
+        fields = name, dtype, (length, *shape[1:]), device, texture, max_rows
+        spec = tuple.__new__(TensorSpec, fields)
+        return tuple.__new__(Named, (spec, storage, self.readers, self.charge, None))
+
 
 class Result(NamedTuple):
     """An output that was kept. It never changes."""

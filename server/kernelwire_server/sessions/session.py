@@ -12,7 +12,7 @@ from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits
 from kernelwire_server.sessions.locks import ReadWriteLock
 from kernelwire_server.sessions.receipts import Receipts
-from kernelwire_server.sessions.records import Named, Result, SessionSpec, TensorSpec
+from kernelwire_server.sessions.records import Named, SessionSpec, TensorSpec
 from kernelwire_server.sessions.results import Results
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.sessions.unloader import Unloader
@@ -65,9 +65,6 @@ class LiveSession:
                 f"session {show_name(self.spec.id)} would pass the limit of {limit} names and "
                 "results; drop some, or keep rows in an accumulator"
             )
-
-    def find(self, name: str) -> Named | Result | None:
-        return self.tensors.get(name) or self.results.find(name)
 
     def describe(self, name: str) -> TensorSpec:
         return (self.tensors.get(name) or self.results.get(name)).spec

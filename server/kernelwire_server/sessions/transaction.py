@@ -123,7 +123,8 @@ class _Transaction:
         if call.remembered and not call.only_frees:
             session.receipts.check_room(session.spec)
         mentioned = call.graph.names + [each.name for each in call.inputs if type(each) is Stored]
-        held = {name: session.find(name) for name in mentioned}
+        tensors, results = session.tensors, session.results
+        held = {name: tensors.get(name) or results.find(name) for name in mentioned}
         residents, names = Residents(session.spec.id, held), list(held)
         launch = session.compiler.launch(call.graph, call.inputs, residents, bool(call.keep))
         if session.store:
