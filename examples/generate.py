@@ -1,5 +1,6 @@
 """Text generation with distilgpt2. Its attention and key/value cache are on the server."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -13,17 +14,19 @@ from common import address_option, check, connect, device_option
 MODEL = "distilbert/distilgpt2"
 
 
-def attend(s: kw.Session, layer: int, qkv: torch.Tensor) -> torch.Tensor:
-    """One call: cache this token's key and value, then attend to every token so far."""
-    keys, values, scale = f"keys/{layer}", f"values/{layer}", 1 / math.sqrt(qkv.shape[-1])
+@functools.cache
+def attention(layer: int, head_size: int) -> kw.Function:
+    """Caches a token's key and value, then attends to every token so far."""
+    keys, values, scale = f"keys/{layer}", f"values/{layer}", 1 / math.sqrt(head_size)
 
-    def program(p: kw.Program, query: kw.Traced, key: kw.Traced, value: kw.Traced) -> kw.Traced:
+    @kw.function  # Compiled once, however long the caches grow.
+    def attend(p: kw.Program, query: kw.Traced, key: kw.Traced, value: kw.Traced) -> kw.Traced:
         p.copy_index(keys, key)  # Each cache is [tokens, heads, head size].
         p.copy_index(values, value)
         scores = p.bmm(query[:, None], p[keys].permute(1, 2, 0))
         return p.bmm(p.softmax(scores * scale, -1), p[values].permute(1, 0, 2))
 
-    return torch.from_numpy(s.run(program, *qkv)).flatten()
+    return attend
 
 
 def predict(s: kw.Session, model: GPT2LMHeadModel, token: int, position: int) -> int:
@@ -32,7 +35,8 @@ def predict(s: kw.Session, model: GPT2LMHeadModel, token: int, position: int) ->
     x = gpt.wte.weight[token] + gpt.wpe.weight[position]
     for layer, block in enumerate(gpt.h):
         qkv = block.attn.c_attn(block.ln_1(x)).reshape(3, model.config.n_head, -1)
-        x = x + block.attn.c_proj(attend(s, layer, qkv))
+        mixed = s.run(attention(layer, qkv.shape[-1]), *qkv)
+        x = x + block.attn.c_proj(torch.from_numpy(mixed).flatten())
         x = x + block.mlp(block.ln_2(x))
     return int(model.lm_head(gpt.ln_f(x)).argmax())
 

@@ -34,6 +34,7 @@ def is_prime(n: int) -> bool:
     return n > 1 and all(n % divisor for divisor in range(2, math.isqrt(n) + 1))
 
 
+@kw.function
 def rolling_mean(p: kw.Program) -> tuple[kw.Traced, kw.Traced]:
     """One call sees one state of the accumulator, whatever the workers write meanwhile."""
     counts = p["counts"]

@@ -20,8 +20,9 @@ BATCH, TOP = 32, 10
 Vectors = NDArray[np.float32]
 
 
+@kw.function
 def search(p: kw.Program, query: kw.Traced) -> tuple[kw.Traced, kw.Traced]:
-    """Traced, and sent as one call. Only the query and the best rows' numbers travel."""
+    """Traced and sent once. After that, only the query and the best rows' numbers travel."""
     scores = p["embeddings"] @ query
     return p.topk(p.where(p["deleted"], -np.inf, scores), TOP)
 

@@ -107,12 +107,10 @@ void copy(const Context& context, const View& any_src, const View& any_dst) {
     return copy_long_runs(context, src, dst);
   }
   if (!dst.is_contiguous()) return scatter(context, src, dst);
-  if (src.dtype == dst.dtype) {
-    const Strided elements(src);
-    const int64_t footprint = elements.footprint() + dst.size() * dst.item_size();
-    if (!context.worth_streaming(footprint)) return gather(context, elements, dst);
-  }
   const Source source(context, src);
+  if (src.dtype == dst.dtype && !source.worth_streaming_to(context, dst)) {
+    return gather(context, source.elements(), dst);
+  }
   map_elements(context, cast_loop(src.dtype, dst.dtype), {&source}, dst);
 }
 

@@ -138,7 +138,7 @@ void add_slabs(std::byte* sums, int64_t slabs, int64_t slab_bytes) {
 class Schedule {
  public:
   Schedule(const Context& context, DType dtype, const Batch& batch, const Product& product,
-           const Method& method, int threads)
+           const Method& method, int workers)
       : context_(context),
         dtype_(dtype),
         packing_(packing_of(dtype)),
@@ -146,7 +146,7 @@ class Schedule {
         product_(product),
         method_(method),
         cycles_each_(cycles_when_blocked(product, packing_)),
-        workers_(std::clamp<double>(cycles_each_ * batch.size() / kCyclesPerWorker, 1, threads)),
+        workers_(workers),
         wanted_tasks_(workers_ == 1 ? 1 : workers_ * kTasksPerWorker),
         scratch_(context, workers_, method.scratch_bytes) {}
 
@@ -267,9 +267,12 @@ void gemm(const Context& context, const View& a, const View& b, const View& dst)
   if (choice.transposes) product = product.transposed();
   const Batch batch = choice.transposes ? Batch(b, a, dst) : Batch(a, b, dst);
   const Method method = choice.method(dst.dtype, product);
+  const double cycles = cycles_when_blocked(product, packing_of(dst.dtype)) * batch.size();
+  const int workers = std::clamp<double>(cycles / kCyclesPerWorker, 1, context.threads());
   try {
-    Schedule(context, dst.dtype, batch, product, method, context.threads()).run();
+    Schedule(context, dst.dtype, batch, product, method, workers).run();
   } catch (const OverBudget&) {  // Each worker takes scratch, so there may be room for one.
+    if (workers == 1) throw;
     Schedule(context, dst.dtype, batch, product, method, 1).run();
   }
 }

@@ -51,51 +51,36 @@ struct Packer {
   }
 
   // Without kEdge, moves a whole vector for each of a vector's width of columns.
-  template <bool kEdge>
-  [[gnu::noinline]] static void pack_squares(const Squares& squares) {
+  template <bool kPacks, bool kEdge>
+  [[gnu::noinline]] static void move_squares(const Squares& squares) {
     const auto [operand, scratch, column_step, row_step, height, width, count, operand_advance,
                 scratch_advance, ahead] = squares;
     for (int64_t n = 0; n < count; ++n) {
-      std::byte* column = operand + n * operand_advance;
-      std::byte* row = scratch + n * scratch_advance;
       V vectors[kWidth] = {};
+      if (!kPacks) move_rows<false>(vectors, scratch + n * scratch_advance, row_step, height);
+      if (!kPacks) transpose(vectors);
+      std::byte* column = operand + n * operand_advance;
 #pragma GCC unroll 16
       for (int j = 0; j < kWidth; ++j) {
         if (kEdge && j == width) break;
-        const std::byte* source = take(column, column_step);
-        prefetch(source, ahead, 1);
-        vectors[j] = load_lanes<V, T>(source, kEdge ? height : kWidth);
+        std::byte* lanes = take(column, column_step);
+        prefetch(lanes, ahead, 1);
+        if (kPacks) vectors[j] = load_lanes<V, T>(lanes, kEdge ? height : kWidth);
+        if (!kPacks) store_lanes<T>(lanes, vectors[j], kEdge ? height : kWidth);
       }
-      transpose(vectors);
-#pragma GCC unroll 16
-      for (int i = 0; i < kWidth; ++i) {
-        if (i == height) break;
-        store(take(row, row_step), vectors[i]);
-      }
+      if (kPacks) transpose(vectors);
+      if (kPacks) move_rows<true>(vectors, scratch + n * scratch_advance, row_step, height);
     }
   }
 
-  template <bool kEdge>
-  [[gnu::noinline]] static void unpack_squares(const Squares& squares) {
-    const auto [operand, scratch, column_step, row_step, height, width, count, operand_advance,
-                scratch_advance, ahead] = squares;
-    for (int64_t n = 0; n < count; ++n) {
-      std::byte* column = operand + n * operand_advance;
-      std::byte* row = scratch + n * scratch_advance;
-      V vectors[kWidth] = {};
+  template <bool kStores>
+  KW_INLINE static void move_rows(V (&vectors)[kWidth], std::byte* row, int64_t step,
+                                  int64_t rows) {
 #pragma GCC unroll 16
-      for (int i = 0; i < kWidth; ++i) {
-        if (i == height) break;
-        vectors[i] = load<V>(take(row, row_step));
-      }
-      transpose(vectors);
-#pragma GCC unroll 16
-      for (int j = 0; j < kWidth; ++j) {
-        if (kEdge && j == width) break;
-        std::byte* target = take(column, column_step);
-        prefetch(target, ahead, 1);
-        store_lanes<T>(target, vectors[j], kEdge ? height : kWidth);
-      }
+    for (int i = 0; i < kWidth; ++i) {
+      if (i == rows) break;
+      if (kStores) store(take(row, step), vectors[i]);
+      if (!kStores) vectors[i] = load<V>(take(row, step));
     }
   }
 
@@ -154,7 +139,8 @@ struct Packer {
   static void pack(const Matrix& from, std::byte* scratch, int64_t row_step) {
     if (from.column_step == kItem) return pack_rows(from, scratch, row_step);
     if (from.row_step == kItem) {
-      return move_columns(from, scratch, row_step, pack_squares<false>, pack_squares<true>);
+      return move_columns(from, scratch, row_step, move_squares<true, false>,
+                          move_squares<true, true>);
     }
     pack_scattered(from, scratch, row_step);
   }
@@ -162,7 +148,7 @@ struct Packer {
   // A result is contiguous, so one of its steps is an item.
   static void unpack(std::byte* scratch, int64_t row_step, const Matrix& to) {
     if (to.column_step == kItem) return unpack_rows(scratch, row_step, to);
-    move_columns(to, scratch, row_step, unpack_squares<false>, unpack_squares<true>);
+    move_columns(to, scratch, row_step, move_squares<false, false>, move_squares<false, true>);
   }
 
   static void pack_panels(const Matrix& matrix, int64_t vectors, std::byte* scratch) {

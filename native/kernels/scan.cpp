@@ -3,10 +3,10 @@
 // The order of the additions depends on `rows` and `width` alone. So a slice gives the same bits
 // whatever its neighbours, its layout and the thread count.
 #include <algorithm>
-#include <atomic>
 #include <numeric>
 
 #include "kernels/kernels.h"
+#include "kernels/scan_bands.h"
 #include "kernels/scan_block.h"
 #include "kernels/scan_bytes.h"
 #include "kernels/source.h"
@@ -21,23 +21,10 @@ constexpr int64_t kBlock = kBlockBytes / sizeof(uint64_t);
 constexpr int64_t kLongestUndivided = 128 << 10;
 // A chunk is read twice, the second time from the second-level cache.
 constexpr int64_t kBlocksPerChunk = 32;
-constexpr int64_t kWidestTile = 4096;
 // Threads that write shorter parts of one row keep taking cache lines from each other.
 constexpr int64_t kNarrowestSharedRow = 16 << 10;
 // A band of fewer rows would not repay the sums that it starts from.
 constexpr int64_t kLowestBand = 8;
-
-// A BlockScan or a ByteScan, without its type.
-struct BlockKernels {
-  DType input;
-  int64_t (*state_bytes)(int64_t width);
-  void (*scan_slices)(ScanBlock block, int64_t slices);
-  void (*scan)(const ScanBlock& block, std::byte* state);
-  void (*total)(const std::byte* in, int64_t rows, int64_t width, std::byte* state);
-  void (*add_rows)(const std::byte* in, std::byte* out, int64_t rows, int64_t width, int64_t step,
-                   std::byte* state);
-  void (*add_totals)(const std::byte* totals, int64_t bytes, std::byte* state);
-};
 
 template <class Blocks, class States = Blocks>
 BlockKernels kernels_of(DType input) {
@@ -61,41 +48,6 @@ BlockKernels choose_kernels(DType src, DType dst, int64_t width) {
   });
 }
 
-// The sums so far of up to `kColumns` columns.
-template <int64_t kColumns>
-struct State {
-  alignas(kCacheLine) std::byte sums[kColumns * sizeof(uint64_t)];
-};
-
-// An array of states, each with a counter that starts at 0, and on cache lines of its own.
-class Tally {
- public:
-  Tally(const Context& context, int64_t count, int64_t state_bytes)
-      : state_bytes_(state_bytes),
-        step_(round_up(state_bytes + sizeof(Mark), kCacheLine)),
-        memory_(context.scratch(count * step_)) {
-    for (int64_t i = 0; i < count; ++i) new (sums(i) + state_bytes_) Mark(0);
-  }
-
-  using Mark = std::atomic<int64_t>;
-
-  std::byte* sums(int64_t i) const { return memory_.data() + i * step_; }
-  Mark& mark(int64_t i) const { return *reinterpret_cast<Mark*>(sums(i) + state_bytes_); }
-
-  // Whether the mark is set within about the time that totalling a chunk takes. If not, its thread
-  // has probably lost its CPU, and doing its work is quicker than waiting.
-  bool await(int64_t i) const {
-    for (int tries = 0; tries < 20'000; ++tries) {
-      if (mark(i).load(std::memory_order_acquire)) return true;
-    }
-    return false;
-  }
-
- private:
-  const int64_t state_bytes_, step_;
-  const Buffer memory_;
-};
-
 class Scan {
  public:
   Scan(const Context& context, const View& src, const View& dst, int axis)
@@ -112,7 +64,7 @@ class Scan {
         state_bytes_(kernels_.state_bytes(width_)),
         cost_(std::max<int64_t>(source_.cost() + item_size_, 8)),
         workers_(workers_for(context, cost_ * dst.size())),
-        stream_(context.worth_streaming(source_.footprint() + dst.size() * item_size_)) {}
+        stream_(source_.worth_streaming_to(context, dst)) {}
 
   void run() const {
     if (slice_size_ <= kBlock) return scan_short_slices();
@@ -180,7 +132,8 @@ class Scan {
     const bool too_narrow = width_ * item_size_ < parts * kNarrowestSharedRow;
     if (parts > 1 && too_narrow && !stream_ && source_.dense() && rows_ >= parts * kLowestBand) {
       try {
-        return scan_row_bands(parts);
+        const WideSlices all{source_.dense(), out_, item_size_, slices_, rows_, width_};
+        return scan_row_bands(context_, kernels_, all, parts, workers_);
       } catch (const OverBudget&) {
         // Tiles need no scratch.
       }
@@ -198,51 +151,6 @@ class Scan {
             scan_tile(tile / tiles * slice_size_ + column, std::min(tile_width, width_ - column));
           }
         });
-  }
-
-  // A first pass only reads, and notes the sums at which each band of rows starts.
-  void scan_row_bands(int64_t bands) const {
-    const Tally starts(context_, slices_ * bands, state_bytes_);
-    const auto first_row = [&](int64_t band) { return rows_ * band / bands; };
-    // Tiles start at whole vectors and hold at least one, so their states join into the row's.
-    const int64_t units = width_ / kCacheLine, fewest_tiles = ceil_div(width_, kWidestTile / 2);
-    const auto add_band = [&](int64_t band, int64_t column, int64_t width, bool writes,
-                              std::byte* state) {
-      const int64_t end = first_row(band % bands + 1), step = width_ * item_size_;
-      for (int64_t row = first_row(band % bands); row < end; row += 64) {
-        context_.throw_if_stopped();
-        const int64_t at = (band / bands * rows_ + row) * step + column * item_size_;
-        kernels_.add_rows(source_.dense() + at, writes ? out_ + at : nullptr,
-                          std::min<int64_t>(64, end - row), width, step, state);
-      }
-    };
-    const auto columns_of = [&](int64_t tile, int64_t tiles) {
-      const int64_t column = units * tile / tiles * kCacheLine;
-      const int64_t end = tile + 1 == tiles ? width_ : units * (tile + 1) / tiles * kCacheLine;
-      return std::pair(column, end - column);
-    };
-
-    const int64_t tiles = std::clamp(bands, fewest_tiles, units);
-    context_.parallel_for(slices_ * tiles, workers_, [&](int64_t task, int) {
-      const auto [column, width] = columns_of(task % tiles, tiles);
-      State<kWidestTile> state;
-      std::memset(state.sums, 0, kernels_.state_bytes(width));
-      for (int64_t band = task / tiles * bands;; ++band) {
-        std::memcpy(starts.sums(band) + kernels_.state_bytes(column), state.sums,
-                    kernels_.state_bytes(width));
-        if ((band + 1) % bands == 0) break;
-        add_band(band, column, width, false, state.sums);
-      }
-    });
-    context_.parallel_for(slices_ * bands, workers_, [&](int64_t band, int) {
-      for (int64_t tile = 0; tile < fewest_tiles; ++tile) {
-        const auto [column, width] = columns_of(tile, fewest_tiles);
-        State<kWidestTile> state;
-        std::memcpy(state.sums, starts.sums(band) + kernels_.state_bytes(column),
-                    kernels_.state_bytes(width));
-        add_band(band, column, width, true, state.sums);
-      }
-    });
   }
 
   void scan_tile(int64_t first, int64_t width) const {

@@ -34,7 +34,7 @@ class Softmax {
         length_(dst.shape[axis]),
         width_(dst.size(axis + 1, dst.rank)),
         converts_(dst.dtype != kDType),
-        stream_(context.worth_streaming(source_.footprint() + dst.size() * dst.item_size())) {}
+        stream_(source_.worth_streaming_to(context, dst)) {}
 
   void run() const {
     if (width_ > 1) return columns();

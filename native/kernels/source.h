@@ -20,6 +20,12 @@ class Source {
   // The memory traffic for one element, in bytes.
   int64_t cost() const { return elements_.cost(); }
   int64_t footprint() const { return elements_.footprint(); }
+  const Strided& elements() const { return elements_; }
+
+  // For a kernel that reads this alone, and fills a contiguous `dst`.
+  bool worth_streaming_to(const Context& context, const View& dst) const {
+    return context.worth_streaming(footprint() + dst.size() * dst.item_size());
+  }
 
   // All of the elements, if they can be read in place as one range. Otherwise null.
   const std::byte* dense() const {

@@ -10,8 +10,8 @@ from kernelwire.dtypes import ALL, MAX_RANK, Array
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arrays import Input
 from kernelwire.tracing.operators import TensorLike
-from kernelwire.tracing.program import Program, recording
-from kernelwire.tracing.runner import Runner, template
+from kernelwire.tracing.program import Program
+from kernelwire.tracing.runner import OperatorCall, Runner, template
 from kernelwire.tracing.trace import Definition, Trace
 from kernelwire_server._native import Cancel, Job, OverBudget, usable_cpus
 from kernelwire_server.compiler.cache import ENTRY_BYTES
@@ -41,29 +41,24 @@ class _Local(Runner[Array, tuple[Array, Array]]):
     def _service(self) -> Service:
         return _start(None, None)
 
-    def _apply(
-        self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
-    ) -> Any:
-        """A job that an operator's call has had before goes straight from arrays to arrays."""
-        if "subscripts" not in options:  # Slices have no hash.
-            service, call = self._service, (operator, *options.values())
-            programs, engine = service.compiler.cache.programs, service.devices.cpu.engine
-            known: tuple[Job, ...] = programs.get(call) or ()
-            arrays = tuple(operands.values())
-            try:
-                for job in known:
-                    if (outputs := job.call(engine, arrays)) is not None:
-                        return outputs
-                if all(_is_plain(array) for array in arrays) and not recording():
-                    trace = template(operator, tuple(operands), results, tuple(options.items()))
-                    inputs = [Inline(view_of(array)) for array in arrays]
-                    job = service.compiler.launch(_graph_of(service, trace), inputs).job
-                    known = (job, *known)[:_LAYOUTS_PER_CALL]
-                    programs.put(call, known, len(known) * ENTRY_BYTES)
-                    return job.call(engine, arrays)
-            except OverBudget:
-                pass  # The general path makes room, or explains a refusal.
-        return super()._apply(operator, operands, results, **options)
+    def _run_on_arrays(self, call: OperatorCall, arrays: tuple[TensorLike, ...]) -> Any:
+        """A job that this call has had before goes straight from arrays to arrays."""
+        service = self._service
+        programs, engine = service.compiler.cache.programs, service.devices.cpu.engine
+        known: tuple[Job, ...] = programs.get(call) or ()
+        try:
+            for job in known:
+                if (outputs := job.call(engine, arrays)) is not None:
+                    return outputs
+            if not all(_is_plain(array) for array in arrays):
+                return None
+            inputs = [Inline(view_of(array)) for array in arrays]
+            job = service.compiler.launch(_graph_of(service, template(call)), inputs).job
+            known = (job, *known)[:_LAYOUTS_PER_CALL]
+            programs.put(call, known, len(known) * ENTRY_BYTES)
+            return job.call(engine, arrays)
+        except OverBudget:
+            return None  # The general path makes room, or explains a refusal.
 
     def _run_trace(self, trace: Trace) -> Any:
         if trace.residents:

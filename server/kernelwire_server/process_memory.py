@@ -19,13 +19,18 @@ _HEADROOM_BYTES = 192 << 20
 _MARGIN_BYTES = 96 << 20
 _GROWTH_BYTES = 8 << 20
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_ARENAS = 4
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_chunk_buffers_warm() -> None:
-    """Else glibc unmaps each chunk's buffers, and an upload takes half as long again."""
+    """Else glibc unmaps each chunk's buffers, and an upload takes half as long again.
+
+    Each arena then keeps a few for good, so their number is bounded. Call it before threads start.
+    """
     if _GLIBC:
+        _GLIBC.mallopt(_M_ARENA_MAX, _ARENAS)
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 4 * wire.CHUNK_BYTES)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 8 * wire.CHUNK_BYTES)
 

@@ -93,6 +93,8 @@ class Server:
         if config.threads is not None and config.threads < 1:
             raise InvalidArgument(f"--threads is {config.threads}; it must be at least 1")
 
+        if self._owns_process:
+            keep_chunk_buffers_warm()
         cpu = Cpu(config.threads or usable_cpus(), limits.memory_bytes)
         shutdown.callback(cpu.pool.trim)
         self.devices = devices = Devices(
@@ -145,7 +147,6 @@ class Server:
             self._every(_SWEEP_SECONDS, lambda: sessions.expire(durable=True)),
         ]
         if self._owns_process and sys.platform == "linux":
-            keep_chunk_buffers_warm()
             watch = MemoryWatch(limits.memory_bytes, shed)
             chores.append(self._every(_MEMORY_WATCH_SECONDS, watch.check))
             chores.append(self._every(_WARM_BUFFER_SECONDS, watch.release))

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from kernelwire.tracing.program import Program, recording
 from kernelwire.tracing.trace import Handle, Trace
 from kernelwire.tracing.traced import Traced
 
+OperatorCall: TypeAlias = tuple[str, tuple[str, ...], int, tuple[tuple[str, Any], ...]]
+"""An operator, the names of its operands, the number of its results, and its options."""
+
 
 class Runner(Operators[One, Two]):
     @abc.abstractmethod
@@ -26,21 +29,27 @@ class Runner(Operators[One, Two]):
     ) -> Any:
         # Inside a traced function, an operator on a traced or resident tensor is one of its steps.
         program = recording()
-        if program and any(
-            isinstance(value, Traced | Handle) for value in _parts([*operands.values()], options)
-        ):
+        if program and any(isinstance(each, Traced | Handle) for each in _parts(operands, options)):
             return program._apply(operator, operands, results, **options)
-        # Slices have no hash, and an array that is given twice should travel once.
-        arrays = [value for value in operands.values() if type(value) is np.ndarray]
-        if len(arrays) == len(operands) and "subscripts" not in options and not repeats(arrays):
-            trace = template(operator, tuple(operands), results, tuple(options.items()))
-            inputs: list[Input | str] = [
-                as_array(f"{operator}: {name}", value) for name, value in operands.items()
-            ]
-            return self._run_trace(Trace(trace.program, inputs, [], False, trace.returned))
+        if "subscripts" not in options:  # Slices have no hash.
+            call = operator, tuple(operands), results, tuple(options.items())
+            if (outputs := self._run_on_arrays(call, tuple(operands.values()))) is not None:
+                return outputs
         return self._run_trace(
             Program.trace(lambda p: p._apply(operator, operands, results, **options), ())
         )
+
+    def _run_on_arrays(self, call: OperatorCall, arrays: tuple[TensorLike, ...]) -> Any:
+        """A way that needs no tracing. None if these operands do."""
+        # An array that is given twice should travel once.
+        if not all(type(array) is np.ndarray for array in arrays) or repeats(arrays):
+            return None
+        trace, (operator, names, *_) = template(call), call
+        inputs: list[Input | str] = [
+            as_array(f"{operator}: {name}", array)
+            for name, array in zip(names, arrays, strict=True)
+        ]
+        return self._run_trace(Trace(trace.program, inputs, [], False, trace.returned))
 
     def _record(self, steps: Callable[[Program], Any]) -> Any:
         if program := recording():
@@ -48,11 +57,11 @@ class Runner(Operators[One, Two]):
         return self._run_trace(Program.trace(steps, ()))
 
 
-def _parts(operands: list[TensorLike], options: dict[str, Any]) -> list[Any]:
+def _parts(operands: dict[str, TensorLike], options: dict[str, Any]) -> list[Any]:
     """The operands, and each number in the options."""
     items = leaves(options)
     bounds = [(each.start, each.stop, each.step) for each in items if isinstance(each, slice)]
-    return [*operands, *items, *leaves(bounds)]
+    return [*operands.values(), *items, *leaves(bounds)]
 
 
 def repeats(arrays: Sequence[Array]) -> bool:
@@ -61,9 +70,8 @@ def repeats(arrays: Sequence[Array]) -> bool:
 
 
 @functools.lru_cache(256)
-def template(
-    operator: str, operands: tuple[str, ...], results: int, options: tuple[tuple[str, Any], ...]
-) -> Trace:
+def template(call: OperatorCall) -> Trace:
     """A call on arrays has the same program whatever they hold."""
+    operator, operands, results, options = call
     placeholders = {name: np.empty(0) for name in operands}
     return Program.trace(lambda p: p._apply(operator, placeholders, results, **dict(options)), ())
