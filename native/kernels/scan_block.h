@@ -247,7 +247,8 @@ class BlockScan {
     });
   }
 
-  // Stores to one cache line are cheaper together than in turn with those to another.
+  // Stores to one cache line are cheaper together than in turn with those to another, so
+  // `add_rows` takes up to a third longer on a block of one or two rows.
   KW_INLINE static void add_row(ScanBlock block, std::byte* state) {
     block.rows = 1;
     for (; block.width >= 5 * kGroup || block.width == 4 * kGroup; state += 4 * kVectorBytes) {
