@@ -1,5 +1,6 @@
 """Makes requests for the fuzzer: valid ones, then edited by field or by byte."""
 
+import hashlib
 import math
 import random
 
@@ -13,7 +14,7 @@ from kernelwire.v1.tensor_pb2 import BOOL, FLOAT32, INT64, Tensor
 
 SESSIONS = ["plain", "durable"]
 NAMES = ["a", "b", "c", "d"]
-STEPS = [field.name for field in Step.DESCRIPTOR.oneofs_by_name["operator"].fields]
+STEPS = [field.name for field in Step.DESCRIPTOR.oneofs[0].fields if field.name != "sized"]
 
 _RESULTS = {"topk": 2, "divmod": 2, "put": 0, "accumulator": 0, "drop": 0}
 _INTEGERS = [0, 1, -1, 2, -2, 3, 16, 17, 255, 65_536, 2**31 - 1, 2**31, 2**32, 2**40, 2**62]
@@ -95,6 +96,10 @@ class Messages:
             function = run.functions.add()
             for _ in range(self._random.randint(0, 2)):
                 self._fill_tensor(function.constants.add())
+            if function.constants and self._random.random() < 0.3:
+                tensor = function.constants[0]
+                tensor.digest = hashlib.sha256(tensor.data).digest()
+                tensor.ClearField("data")
             self._fill_program(function.program, 1 + len(function.constants))
         if self._random.random() < 0.25:
             run.function = self._random.choice(self.functions[-20:])
@@ -115,9 +120,9 @@ class Messages:
             operator, step = self._random.choice(operators), program.steps.add()
             arguments = getattr(step, operator)
             self._fill_arguments(arguments)
+            count = len(arguments.body.outputs) if operator == "map" else _RESULTS.get(operator, 1)
             if self._random.random() < 0.2:
                 self._add_size(step, arguments)
-            count = len(arguments.body.outputs) if operator == "map" else _RESULTS.get(operator, 1)
             step.results.extend(self._define(count))
             if operator in ("size", "divmod", "copy_index", "extend"):
                 self._sizes.update(step.results)
@@ -131,7 +136,8 @@ class Messages:
         if integers:
             field = self._random.choice(integers)
             sizes = [name for name in self._variables if name in self._sizes] or self._variables
-            size = step.sizes.add(field=field.name, variable=self._random.choice(sizes))
+            step.sized.step.CopyFrom(Step.FromString(step.SerializeToString()))
+            size = step.sized.sizes.add(field=field.name, variable=self._random.choice(sizes))
             if not field.has_presence:
                 size.item, size.bound = 0, self._random.choice(["", "", "start", "step"])
 

@@ -24,7 +24,7 @@ REPLICA_COUNT_HEADER = "kernelwire-replicas"
 REPLICA_HEADER = "kernelwire-replica"
 REFUSAL_HEADER = "kernelwire-refusal-bin"
 ARENA_GONE = "the client's shared memory is gone; open it again"
-FUNCTION_GONE = "is not on this server; send it in `functions`"
+FUNCTION_GONE = "is not on this server; send it whole in `functions`"
 REPLY_TOO_LARGE = "the limit for one message is"
 
 MAP_DEPTH = FUNCTION_DEPTH = 8
@@ -43,7 +43,11 @@ _CHUNK_TAG = 15 << 3 | 2  # Field 15, length-delimited, in both Exchange message
 
 
 class FunctionMissing(NotFound):
-    """The server lacks the function that the message names."""
+    """The server lacks a function or, if there are `digests`, those constants."""
+
+    def __init__(self, message: str = "", digests: Sequence[bytes] = ()) -> None:
+        super().__init__(message)
+        self.digests = digests
 
 
 def __getattr__(name: str) -> Any:

@@ -45,7 +45,9 @@ def test_generate_refuses_more_than_the_context(run):
 
 
 def test_generate_fails_if_attention_forgets(load, run, monkeypatch):
-    monkeypatch.setattr(load("generate"), "attend", lambda s, layer, qkv: qkv[2].flatten())
+    monkeypatch.setattr(
+        load("generate"), "attention", lambda *_: lambda p, query, key, value: value
+    )
     assert "not true that all" in run("generate", "--tokens", 3, status=1)
 
 

@@ -1,6 +1,8 @@
 """`kw.function`: traced once, sent once, and sent again whenever the server has lost it."""
 
 import asyncio
+import hashlib
+import mmap
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -59,6 +61,20 @@ def test_it_keeps_its_name_and_pickles_by_it():
         print(pickle.loads(pickle.dumps(same)) is same)
     """
     assert run_script(script) == ["True"]
+
+
+def test_a_method_is_a_function_for_each_instance(k):
+    class Layer:
+        def __init__(self, bias):
+            self.bias = np.array(bias)
+
+        @kw.function
+        def forward(self, p, x):
+            return x + self.bias
+
+    first, second = Layer(10), Layer(20)
+    assert [k.run(layer.forward, 1) for layer in (first, second, first)] == [11, 21, 11]
+    assert first.forward is first.forward
 
 
 def test_threads_trace_it_once(k):
@@ -172,8 +188,8 @@ def test_it_is_sent_once_and_its_constants_are_held_once(watched, own, received,
             assert_same(k.run(function, i), table[i])
             assert_same(s.run(lambda p, f=function: p.run(f, 9) + 1), table[9] + 1)
             assert_same(s.run(kw.function(lambda p, f=function: -f(p, 5))), -table[5])
-    assert table.nbytes < received() - before < table.nbytes + MIB
     assert_same(own.run(kw.function(lambda p: p.select_copy(table, 1, 0))), table[:, 0])
+    assert table.nbytes < received() - before < table.nbytes + MIB
     assert table.nbytes <= own.info().memory_in_use - in_use < table.nbytes + MIB
 
 
@@ -193,6 +209,58 @@ def test_it_is_sent_again_after_an_eviction(watched, own, rng):
     assert watched.metric("kernelwire_evictions_total", "function") >= 5
     with own.session() as s:
         s.copy_index("t", np.uint8(1), 126 * MIB)
+
+
+def test_functions_that_share_most_of_the_memory_don_t_evict_each_other(own, received, rng):
+    table = table_of(70, rng)
+    row, column = lookup(table), kw.function(lambda p, i: p.select_copy(table, 1, i))
+    before = received()
+    for i in range(3):
+        assert_same(own.run(row, i), table[i])
+        assert_same(own.run(column, i), table[:, i])
+    assert received() - before < 71 * MIB
+
+
+@pytest.mark.slow
+def test_a_running_function_displaces_durable_tensors_and_not_itself(tmp_path, rng):
+    table = table_of(16, rng)
+    function = kw.function(lambda p: p.add(table, 1))
+    with (
+        ServerProcess("--memory-limit", "64MiB", "--state-dir", tmp_path) as server,
+        kw.connect(server.address, shared_memory=False) as k,
+    ):
+        s = k.session("s", durable=True)
+        for name in "abcde":
+            s.copy_index(name, np.uint8(1), 8 * MIB)
+        for _ in range(2):
+            assert_same(k.run(function), table + 1)
+        assert [s[name][-1].item() for name in "abcde"] == [1] * 5
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_what_a_cached_program_keeps_of_a_function_is_charged(watched, own, nested):
+    def resident():
+        with open(f"/proc/{watched.pid}/statm") as statm:
+            return int(statm.read().split()[1]) * mmap.PAGESIZE
+
+    with grpc.insecure_channel(watched.address) as channel:
+        run, before = KernelsStub(channel).Run, resident()
+        for i in range(120):
+            step = {"select_copy": {"input": raw(np.full(MIB // 8, i)), "dim": 0, "index": 0}}
+            program = {"steps": [{"results": ["y"], **step}], "outputs": ["y"]}
+            (name,) = run(RunRequest(functions=[{"program": program}])).functions
+            wrapper = {"steps": [{"run": {"function": name}}]}
+            run(RunRequest(program=wrapper) if nested else RunRequest(function=name))
+        assert resident() - before < 64 * MIB
+
+
+def test_a_few_steps_can_t_ask_for_vast_work(server, k):
+    many = kw.function(lambda p, x: [x] * 10_000)
+    assert len(k.run(lambda p, x: p.run(many, x), 1)) == 10_000
+    name = kw.Program.trace(many, [1]).function
+    step = {"run": {"function": name, "inputs": [raw(X)]}}
+    with grpc.insecure_channel(server.address) as channel, refused("INVALID_ARGUMENT", "the limit"):
+        KernelsStub(channel).Run(RunRequest(program={"steps": [step] * 2000}))
 
 
 def test_a_refused_call_evicts_no_function(own, received, rng):
@@ -247,13 +315,18 @@ def test_from_the_protos_alone_and_for_one_owner(tmp_path):
         for fields in ({"function": name, "inputs": one}, {"program": nesting}):
             with refused("NOT_FOUND", "is not on this server"):
                 run("second", **fields)
+        digest = hashlib.sha256(np.int32(10).tobytes()).digest()
+        by_digest = {"program": program, "constants": [{"dtype": "INT32", "digest": digest}]}
+        assert run("first", functions=[by_digest]).functions == [name]
+        with refused("NOT_FOUND", "a constant is not on this server"):
+            run("second", functions=[by_digest])
         carrying = run("second", function=name, inputs=one, functions=[function])
         assert carrying.outputs[0].ints == [11]
 
         foreign = {"steps": [{"neg": {"input": {"ref": {"session": "s", "name": "t"}}}}]}
         for fields, message in [
             ({"function": name}, "has 1 parameters and got 0"),
-            ({"function": name, "program": program}, "give only one"),
+            ({"function": name, "inputs": [{"digest": b"?"}]}, "has a digest"),
             ({"functions": [{"constants": [raw(X)]}]}, "functions[0]: it has 1 constants"),
             ({"functions": [{"constants": [{"ref": {"name": "t"}}]}]}, "is a ref"),
             ({"functions": [{"program": foreign}]}, "names a session"),

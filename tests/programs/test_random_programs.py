@@ -47,6 +47,7 @@ WRITES = [
     "p.copy_index(name, u[-1])",
     "p.copy_index(name, u[0], m % 9)",
     "p.extend(name, u[:2])",
+    "p.run(replace_and_append, u, m)",
     "p.put(u[-4:], name, device) or 0",
 ]
 
@@ -54,6 +55,13 @@ WRITES = [
 @kw.function
 def tail(p, x, count):
     return x[-count:] + count
+
+
+@kw.function
+def replace_and_append(p, x, index):
+    before = p["a"]
+    p.copy_index("a", x[0], index % 5)
+    return p.extend("b", before[-2:])
 
 
 class Eager:
@@ -99,9 +107,11 @@ def random_program(seed, device):
         source, tensors, sizes = random.Random(seed), [x, p["a"]], [position, 1, 2]
         for _ in range(source.randint(3, 9)):
             (u, v), (m, n) = source.choices(tensors[-4:], k=2), source.choices(sizes, k=2)
-            known = {"name": source.choice("ab"), "WIDTH": WIDTH, "tail": tail, "device": device}
+            known = {"name": source.choice("ab"), "device": device}
             forms = source.choices([TENSORS, SIZES, WRITES], [5, 2, 2])[0]
-            value = eval(source.choice(forms), known | {"p": p, "u": u, "v": v, "m": m, "n": n})
+            value = eval(
+                source.choice(forms), globals() | known | {"p": p, "u": u, "v": v, "m": m, "n": n}
+            )
             (tensors if forms is TENSORS else sizes).append(value)
         p.extend("a", x[:1])
         return [*source.choices(tensors, k=2), tensors[-1], x * sizes[-1]]

@@ -88,15 +88,18 @@ EXPRESSIONS = [
     "x.cumsum(n - 2)",
     "x.permute(n - 1, 0)",
     "x / x.shape[1]",
+    "x.to(torch.float64) * (1 / x.shape[1]) + -(x.shape[0] * 0.1)",
+    "x[0, 0].to(torch.int32) + -x.shape[0]",
+    "x.topk(x[:5].shape[0], 0)[0]",
     "x[n:] * (x[n:].shape[0] + 1)",
 ]
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_sizes_stand_for_integers(k, s, expression):
-    function = kw.function(lambda p, x, n: eval(expression, {"x": x, "n": n}))
+    function = kw.function(lambda p, x, n: eval(expression, {"x": x, "n": n, "torch": torch}))
     for x in (X, X.T, np.tile(X, (2, 1))):
-        expected = eval(expression, {"x": torch.from_numpy(x), "n": 2})
+        expected = eval(expression, {"x": torch.from_numpy(x), "n": 2, "torch": torch})
         for runner, n in [(k, 2), (s, np.int8(2)), (local, np.array(2, np.uint8))]:
             assert_same(runner.run(function, x, n), expected)
 
@@ -161,6 +164,9 @@ def test_sizes_at_the_ends_of_an_int64(s):
         (lambda p, x, n: x.shape[0] * n * n, 2**32, "overflows an int64"),
         (lambda p, x, n: x.shape[2], 0, "dim is 2"),
         (lambda p, x, n: x.reshape(*x.shape), 0, r"one size at a time"),
+        (lambda p, x, n: x.shape == (4, 6), 0, r"one size at a time"),
+        (lambda p, x, n: x // 2, 0, "the left of // or % is float32"),
+        (lambda p, x, n: [p.copy_index("t", v) for v in (1, x.shape[0] / 8)], 0, "one dtype"),
         (lambda p, x, n: x.shape[1:], 0, r"one size at a time"),
         (lambda p, x, n: range(x.shape[0]), 0, "has no values"),
         (lambda p, x, n: p.copy_index("t", x, n), -1, "can't be negative"),
@@ -184,7 +190,8 @@ def test_refused(s, program, n, message):
     ids=str,
 )
 def test_a_size_needs_a_place(server, size):
-    step = {"reshape": {"input": {"variable": "n"}, "shape": [0]}, "sizes": [size]}
+    reshape = {"reshape": {"input": {"variable": "n"}, "shape": [0]}}
+    step = {"sized": {"step": reshape, "sizes": [size]}}
     request = RunRequest(program={"parameters": ["n"], "steps": [step]}, inputs=[raw(np.array(1))])
     with grpc.insecure_channel(server.address) as channel, refused("INVALID_ARGUMENT", "sizes"):
         KernelsStub(channel).Run(request)
@@ -224,3 +231,17 @@ def test_reading_a_table_and_appending_twice_copies_none_of_it(own, index, keep)
             result = s.run(program, row, keep=keep)
             assert len(result) == rows
             assert np.sum(np.asarray(result[-1])) == last * 1024
+
+
+def test_a_number_that_counts_as_a_float_is_no_size(server):
+    n, total, cast = ({"variable": name} for name in ("n", "total", "cast"))
+    select = {"select_copy": {"input": raw(X), "dim": 0}}
+    steps = [
+        {"results": ["total"], "add": {"input": n, "other": n}},
+        {"results": ["cast"], "to": {"input": total, "dtype": "INT64"}},
+        {"sized": {"step": select, "sizes": [{"field": "index", **cast}]}},
+    ]
+    number = {"dtype": "INT64", "ints": [1], "counts_as": "FLOAT32"}
+    request = RunRequest(program={"parameters": ["n"], "steps": steps}, inputs=[number])
+    with grpc.insecure_channel(server.address) as channel, refused("INVALID_ARGUMENT", "computed"):
+        KernelsStub(channel).Run(request)

@@ -9,6 +9,7 @@ import pytest
 
 import kernelwire as kw
 from kernelwire.transport.stream import Stream
+from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import CopyIndexRequest, CreateRequest, DropRequest, PutRequest
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from support.processes import ServerProcess
@@ -79,3 +80,20 @@ def test_a_server_that_stays_down_is_unavailable_at_the_timeout():
         server.kill()
         with kw.timeout(2), pytest.raises(kw.Unavailable):
             k.add(1, 2)
+
+
+def test_a_retry_is_known_whether_or_not_it_carries_its_function(k, s, monkeypatch, rng):
+    parts = [rng.integers(0, 9, 1 << 15) for _ in range(8)]  # As much as may go inline.
+    append = kw.function(lambda p, x: p.copy_index("t", sum(parts, x)[:2]))
+    receive, lost = Stream.receive, []
+
+    def lose_the_first_result(stream):
+        message = receive(stream)
+        if ExchangeResponse.FromString(message).HasField("result") and not lost:
+            lost.append(message)
+            raise kw.Unavailable("the reply was lost")
+        return message
+
+    monkeypatch.setattr(Stream, "receive", lose_the_first_result)
+    assert s.run(append, np.zeros(1, np.int64)) == 0
+    assert (len(lost), len(s["t"])) == (1, 1)

@@ -47,8 +47,8 @@ def test_every_operator_has_a_step_and_a_method():
     methods = dict(kernels_pb2.DESCRIPTOR.services_by_name["Kernels"].methods_by_name)
     methods |= sessions_pb2.DESCRIPTOR.services_by_name["Sessions"].methods_by_name
     steps = {step.name: step for step in program_pb2.Step.DESCRIPTOR.oneofs[0].fields}
-    assert steps.keys() == {*OPERATORS, "map", "run"}
-    for name in steps.keys() - {"run", "size", "divmod"}:
+    assert steps.keys() == {*OPERATORS, "map", "run", "sized"}
+    for name in steps.keys() - {"run", "sized", "size", "divmod"}:
         assert methods[name.title().replace("_", "")].input_type is steps[name].message_type
 
 

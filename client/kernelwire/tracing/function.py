@@ -45,9 +45,18 @@ class Function(Reusable):
     def __repr__(self) -> str:
         return f"<Function {getattr(self._fn, '__qualname__', self._fn)}>"
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickled by its name, as the function that it decorates would be."""
-        return self._fn.__qualname__
+        return getattr(self._fn, "__qualname__", (Function, (self._fn,)))
+
+    def __get__(self, instance: object, owner: type) -> "Function":
+        """As a method, it is a function for each instance, with that instance's constants."""
+        if instance is None:
+            return self
+        bound: Function = vars(instance).setdefault(
+            self._fn.__name__, Function(self._fn.__get__(instance, owner))
+        )
+        return bound
 
     def _bound(self, tensors: Sequence[TensorLike]) -> Trace:
         trace = self._recorded(len(tensors))
@@ -84,10 +93,11 @@ def _record(fn: Callable[..., Any], arguments: int) -> Trace:
     p = Program(copies=True)
     trace = p._trace(fn, lambda: [p._parameter(p._parameters.add("")) for _ in range(arguments)])
     constants = [each for each in trace.inputs if isinstance(each, Input)]
+    digests = [wire.digest(each.array) for each in constants]
     name = wire.function_name(
         trace.program.SerializeToString(),
         [(each.array.dtype, each.array.shape, each.weak, each.counts_as) for each in constants],
-        [wire.digest(each.array) for each in constants],
+        digests,
     )
-    functions = [*trace.functions, Definition(name, trace.program, constants)]
+    functions = [*trace.functions, Definition(name, trace.program, constants, digests)]
     return trace._replace(functions=functions, function=name)

@@ -173,7 +173,9 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         self, operator: str, fields: dict[str, Any], results: int, sizes: Sequence[Any] = ()
     ) -> list[Traced]:
         block, names = self._open_blocks()[-1], list(itertools.islice(self._names, results))
-        block.steps.add(results=names, sizes=sizes or None, **{operator: fields})
+        if sizes:
+            operator, fields = "sized", {"step": {operator: fields}, "sizes": sizes}
+        block.steps.add(results=names, **{operator: fields})
         return [Traced(self, block, name) for name in names]
 
     def _traced(self, variable: str) -> Traced:

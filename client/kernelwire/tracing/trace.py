@@ -28,6 +28,7 @@ class Definition:
     name: str
     program: program_pb2.Program
     constants: Sequence[Input]
+    digests: Sequence[bytes]
     sent_to: set[str] = field(default_factory=set)
     """The addresses that have had it. They may have lost it since."""
 

@@ -64,10 +64,12 @@ class TracedShape:
             iter(self)
         return self._tensor._program._one("size", {"input": self._tensor}, dim=integer("dim", dim))
 
-    def __iter__(self) -> NoReturn:
-        raise InvalidArgument("a traced shape has no length; take one size at a time, as shape[0]")
+    def __iter__(self, *other: object) -> NoReturn:
+        raise InvalidArgument(
+            "a traced shape isn't known whole; take one size at a time, as shape[0]"
+        )
 
-    __len__ = __iter__
+    __len__ = __eq__ = __iter__
 
 
 def outside(argument: str) -> InvalidArgument:

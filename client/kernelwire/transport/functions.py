@@ -1,12 +1,13 @@
-"""Sends a call with those of its functions that the server lacks."""
+"""Sends a call with as much of its functions as the server turns out to lack."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 from kernelwire import wire
 from kernelwire.errors import NotFound
 from kernelwire.inputs.arrays import Input
-from kernelwire.tracing.trace import Definition, Trace
+from kernelwire.tracing.trace import Trace
+from kernelwire.transport.transfer import describe
 from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.program_pb2 import RunRequest
 
@@ -14,43 +15,61 @@ T = TypeVar("T")
 
 
 def send_trace(
-    send: Callable[[ExchangeRequest, Sequence[Input | str]], T],
+    send: Callable[[ExchangeRequest, Sequence[Input], Sequence[Input | str]], T],
     request: RunRequest,
     trace: Trace,
     address: str,
 ) -> T:
-    """`send` takes a message that is its own, and the constants and inputs that are to go in it."""
-    if not trace.functions:
-        return send(_completed(request, trace, ()), trace.inputs)
-    # Asking first would cost a small function more than sending it does.
-    carried = [f for f in trace.functions if address not in f.sent_to and _is_small(f)]
-    missed = False
+    """First by name, then with the steps and the constants' digests, then with those constants.
+
+    `send` takes a message that is its own, and the constants and inputs that are to go in it.
+    """
+    if all(address in function.sent_to for function in trace.functions):
+        try:
+            return send(_message(request, trace), (), trace.inputs)
+        except wire.FunctionMissing:
+            pass
+    constants = {d: c for f in trace.functions for d, c in zip(f.digests, f.constants, strict=True)}
+    # Asking costs a round trip and the inputs' bytes, which may be more than the constants'.
+    cheap = _bytes_of([*constants.values()]) <= max(wire.INLINE_BYTES, _bytes_of(trace.inputs))
+    lacking = set(constants if cheap else ())
     while True:
         try:
-            tensors = [constant for each in carried for constant in each.constants]
-            reply = send(_completed(request, trace, carried), [*tensors, *trace.inputs])
+            reply = send(*_carrying(_message(request, trace), trace, lacking), trace.inputs)
         except wire.FunctionMissing as error:
-            if len(carried) == len(trace.functions):
-                raise NotFound(str(error)) from None
-            # A new function may only wrap one that is there. After a second miss, all are gone.
-            wanted = [f for f in trace.functions if missed or f in carried or f.name in str(error)]
-            carried, missed = wanted, True
+            if lacking >= (wanted := set(error.digests or constants)):
+                raise NotFound("the server has lost a function that the call carried") from None
+            lacking |= wanted
         else:
-            for each in carried:
-                each.sent_to.add(address)
+            for function in trace.functions:
+                function.sent_to.add(address)
             return reply
 
 
-def _completed(request: RunRequest, trace: Trace, carried: Sequence[Definition]) -> ExchangeRequest:
+def _message(request: RunRequest, trace: Trace) -> ExchangeRequest:
     message = ExchangeRequest(run=request)
     if trace.function:
         message.run.function = trace.function
+        message.run.program.steps.add()  # For an older server to refuse.
     else:
         message.run.program.CopyFrom(trace.program)
-    for each in carried:
-        message.run.functions.add(program=each.program, constants=[{}] * len(each.constants))
     return message
 
 
-def _is_small(function: Definition) -> bool:
-    return sum(constant.array.nbytes for constant in function.constants) <= wire.INLINE_BYTES
+def _carrying(
+    message: ExchangeRequest, trace: Trace, lacking: Collection[bytes]
+) -> tuple[ExchangeRequest, list[Input]]:
+    whole = []
+    for function in trace.functions:
+        tensors = message.run.functions.add(program=function.program).constants
+        for digest, constant in zip(function.digests, function.constants, strict=True):
+            if digest in lacking:
+                tensors.add()
+                whole.append(constant)
+            else:
+                describe(constant, tensors.add(digest=digest))
+    return message, whole
+
+
+def _bytes_of(tensors: Sequence[Input | str]) -> int:
+    return sum(each.array.nbytes for each in tensors if isinstance(each, Input))

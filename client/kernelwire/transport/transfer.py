@@ -29,10 +29,11 @@ def exchange(
     arena: Arena | None,
     patience: Patience,
     progress: bool,
-    request: ExchangeRequest,
+    message: ExchangeRequest,
+    constants: Sequence[Input],
     inputs: Sequence[Input | str],
 ) -> tuple[RunResponse, list[Array]]:
-    return _Transfer(arena, patience, progress).exchange(stream, request, inputs)
+    return _Transfer(arena, patience, progress).exchange(stream, message, constants, inputs)
 
 
 class _Transfer:
@@ -47,15 +48,24 @@ class _Transfer:
         self._staging_room = _STAGED_BYTES
 
     def exchange(
-        self, stream: Stream, request: ExchangeRequest, inputs: Sequence[Input | str]
+        self,
+        stream: Stream,
+        message: ExchangeRequest,
+        constants: Sequence[Input],
+        inputs: Sequence[Input | str],
     ) -> tuple[RunResponse, list[Array]]:
         try:
-            stream.send((self._header(request, inputs),))
+            if constants:
+                for constant, tensor in zip(constants, _awaited(message.run), strict=True):
+                    self._place(constant, tensor)
+                # The server knows a retry by its inputs, so they go the same way in every attempt.
+                self._inline_room = wire.INLINE_TOTAL_BYTES
+            stream.send((self._header(message, inputs),))
             if self._chunked:
                 self._upload(stream)
             response = ExchangeResponse.FromString(stream.receive())
-            if response.missing:
-                raise wire.FunctionMissing(response.missing)
+            if response.HasField("missing"):
+                raise wire.FunctionMissing(digests=response.missing.digests[:])
             result, arrays, pending = response.result, [], []
             for tensor in result.outputs[:]:  # A list is faster to loop over than protobuf's own.
                 arrays.append(self._output(tensor))
@@ -74,11 +84,11 @@ class _Transfer:
     def _header(self, message: ExchangeRequest, inputs: Sequence[Input | str]) -> bytes:
         """The call's first message. A str among the inputs is a resident tensor's name."""
         run = message.run
-        for value, tensor in zip(inputs, _places(run), strict=False):
+        for value in inputs:
             if isinstance(value, str):
-                tensor.ref.name = value
+                run.inputs.add().ref.name = value
             else:
-                self._place(value, tensor)
+                self._place(value, run.inputs.add())
         if self._arena:
             run.arena = self._arena.key
         if (remaining := self._patience.remaining()) is not None:
@@ -90,7 +100,7 @@ class _Transfer:
         return message.SerializeToString()
 
     def _place(self, value: Input, tensor: Tensor) -> None:
-        array, dtype = value.array, _describe(value, tensor)
+        array, dtype = value.array, describe(value, tensor)
         if array.nbytes <= min(wire.INLINE_BYTES, self._inline_room) or not array.ndim:
             self._inline_room -= array.nbytes
             tensor.data = array.astype(dtype, copy=False).tobytes()
@@ -173,39 +183,43 @@ class _Transfer:
 
 
 def run_in_one_message(
-    send: Callable[[bytes], bytes], message: ExchangeRequest, inputs: Sequence[Input | str]
+    send: Callable[[bytes], bytes],
+    message: ExchangeRequest,
+    constants: Sequence[Input],
+    inputs: Sequence[Input | str],
 ) -> tuple[RunResponse, list[Array]] | None:
     """Through `Kernels.Run`, which takes no thread but the caller's. None if it is too large."""
-    nbytes = sum(value.array.nbytes for value in inputs if isinstance(value, Input))
+    values = [*constants, *inputs]
+    nbytes = sum(value.array.nbytes for value in values if isinstance(value, Input))
     if nbytes >= wire.MESSAGE_BYTES:
         return None
     request = message.run
     request.raw = True
-    for value, tensor in zip(inputs, _places(request), strict=False):
+    places = [*_awaited(request), *(request.inputs.add() for _ in inputs)]
+    for value, tensor in zip(values, places, strict=True):
         if isinstance(value, str):
             tensor.ref.name = value
         else:
-            tensor.data = value.array.astype(_describe(value, tensor), copy=False).tobytes()
+            tensor.data = value.array.astype(describe(value, tensor), copy=False).tobytes()
     try:
         result = RunResponse.FromString(send(request.SerializeToString()))
     except grpc.RpcError as error:
         if wire.REPLY_TOO_LARGE in str(error):
             return None
         if wire.FUNCTION_GONE in str(error):
-            raise wire.FunctionMissing(str(error)) from None
+            raise wire.FunctionMissing from None
         raise
     return result, [_inline_array(tensor) for tensor in result.outputs]
 
 
-def _places(request: RunRequest) -> Iterator[Tensor]:
-    """The functions' constants, and then as many new inputs as are asked for."""
-    for function in request.functions[:]:
-        yield from function.constants
-    while True:
-        yield request.inputs.add()
+def _awaited(request: RunRequest) -> list[Tensor]:
+    """The constants that are to travel whole."""
+    return [
+        each for function in request.functions for each in function.constants if not each.digest
+    ]
 
 
-def _describe(value: Input, tensor: Tensor) -> DType:
+def describe(value: Input, tensor: Tensor) -> DType:
     """Fill in all but the elements. Gives their dtype on the wire."""
     array = value.array
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()

@@ -1,9 +1,10 @@
 from kernelwire.v1 import operators_pb2 as _operators_pb2
 from kernelwire.v1 import program_pb2 as _program_pb2
 from kernelwire.v1 import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -25,6 +26,12 @@ class ExchangeResponse(_message.Message):
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     result: _program_pb2.RunResponse
     copied: bool
-    missing: str
+    missing: Missing
     chunk: bytes
-    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[str] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class Missing(_message.Message):
+    __slots__ = ("digests",)
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    digests: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, digests: _Optional[_Iterable[bytes]] = ...) -> None: ...

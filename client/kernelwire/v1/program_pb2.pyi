@@ -19,9 +19,8 @@ class Program(_message.Message):
     def __init__(self, parameters: _Optional[_Iterable[str]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("results", "sizes", "slice_copy", "narrow_copy", "select_copy", "slice_scatter", "index", "cumsum", "bmm", "matmul", "where", "add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge", "to", "permute", "transpose", "reshape", "softmax", "topk", "map", "neg", "run", "size", "divmod", "get", "put", "copy_index", "extend", "accumulator", "drop")
+    __slots__ = ("results", "slice_copy", "narrow_copy", "select_copy", "slice_scatter", "index", "cumsum", "bmm", "matmul", "where", "add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge", "to", "permute", "transpose", "reshape", "softmax", "topk", "map", "neg", "run", "size", "divmod", "sized", "get", "put", "copy_index", "extend", "accumulator", "drop")
     RESULTS_FIELD_NUMBER: _ClassVar[int]
-    SIZES_FIELD_NUMBER: _ClassVar[int]
     SLICE_COPY_FIELD_NUMBER: _ClassVar[int]
     NARROW_COPY_FIELD_NUMBER: _ClassVar[int]
     SELECT_COPY_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +51,7 @@ class Step(_message.Message):
     RUN_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     DIVMOD_FIELD_NUMBER: _ClassVar[int]
+    SIZED_FIELD_NUMBER: _ClassVar[int]
     GET_FIELD_NUMBER: _ClassVar[int]
     PUT_FIELD_NUMBER: _ClassVar[int]
     COPY_INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -59,7 +59,6 @@ class Step(_message.Message):
     ACCUMULATOR_FIELD_NUMBER: _ClassVar[int]
     DROP_FIELD_NUMBER: _ClassVar[int]
     results: _containers.RepeatedScalarFieldContainer[str]
-    sizes: _containers.RepeatedCompositeFieldContainer[SizeArgument]
     slice_copy: _operators_pb2.SliceCopyRequest
     narrow_copy: _operators_pb2.NarrowCopyRequest
     select_copy: _operators_pb2.SelectCopyRequest
@@ -90,13 +89,14 @@ class Step(_message.Message):
     run: RunFunctionRequest
     size: SizeRequest
     divmod: _operators_pb2.BinaryRequest
+    sized: SizedStep
     get: _sessions_pb2.GetRequest
     put: _sessions_pb2.PutRequest
     copy_index: _sessions_pb2.CopyIndexRequest
     extend: _sessions_pb2.ExtendRequest
     accumulator: _sessions_pb2.AccumulatorRequest
     drop: _sessions_pb2.DropRequest
-    def __init__(self, results: _Optional[_Iterable[str]] = ..., sizes: _Optional[_Iterable[_Union[SizeArgument, _Mapping]]] = ..., slice_copy: _Optional[_Union[_operators_pb2.SliceCopyRequest, _Mapping]] = ..., narrow_copy: _Optional[_Union[_operators_pb2.NarrowCopyRequest, _Mapping]] = ..., select_copy: _Optional[_Union[_operators_pb2.SelectCopyRequest, _Mapping]] = ..., slice_scatter: _Optional[_Union[_operators_pb2.SliceScatterRequest, _Mapping]] = ..., index: _Optional[_Union[_operators_pb2.IndexRequest, _Mapping]] = ..., cumsum: _Optional[_Union[_operators_pb2.CumsumRequest, _Mapping]] = ..., bmm: _Optional[_Union[_operators_pb2.BmmRequest, _Mapping]] = ..., matmul: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., where: _Optional[_Union[_operators_pb2.WhereRequest, _Mapping]] = ..., add: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., sub: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., mul: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., div: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., eq: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., ne: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., lt: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., le: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., gt: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., ge: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., to: _Optional[_Union[_operators_pb2.ToRequest, _Mapping]] = ..., permute: _Optional[_Union[_operators_pb2.PermuteRequest, _Mapping]] = ..., transpose: _Optional[_Union[_operators_pb2.TransposeRequest, _Mapping]] = ..., reshape: _Optional[_Union[_operators_pb2.ReshapeRequest, _Mapping]] = ..., softmax: _Optional[_Union[_operators_pb2.SoftmaxRequest, _Mapping]] = ..., topk: _Optional[_Union[_operators_pb2.TopkRequest, _Mapping]] = ..., map: _Optional[_Union[MapRequest, _Mapping]] = ..., neg: _Optional[_Union[_operators_pb2.UnaryRequest, _Mapping]] = ..., run: _Optional[_Union[RunFunctionRequest, _Mapping]] = ..., size: _Optional[_Union[SizeRequest, _Mapping]] = ..., divmod: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., get: _Optional[_Union[_sessions_pb2.GetRequest, _Mapping]] = ..., put: _Optional[_Union[_sessions_pb2.PutRequest, _Mapping]] = ..., copy_index: _Optional[_Union[_sessions_pb2.CopyIndexRequest, _Mapping]] = ..., extend: _Optional[_Union[_sessions_pb2.ExtendRequest, _Mapping]] = ..., accumulator: _Optional[_Union[_sessions_pb2.AccumulatorRequest, _Mapping]] = ..., drop: _Optional[_Union[_sessions_pb2.DropRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, results: _Optional[_Iterable[str]] = ..., slice_copy: _Optional[_Union[_operators_pb2.SliceCopyRequest, _Mapping]] = ..., narrow_copy: _Optional[_Union[_operators_pb2.NarrowCopyRequest, _Mapping]] = ..., select_copy: _Optional[_Union[_operators_pb2.SelectCopyRequest, _Mapping]] = ..., slice_scatter: _Optional[_Union[_operators_pb2.SliceScatterRequest, _Mapping]] = ..., index: _Optional[_Union[_operators_pb2.IndexRequest, _Mapping]] = ..., cumsum: _Optional[_Union[_operators_pb2.CumsumRequest, _Mapping]] = ..., bmm: _Optional[_Union[_operators_pb2.BmmRequest, _Mapping]] = ..., matmul: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., where: _Optional[_Union[_operators_pb2.WhereRequest, _Mapping]] = ..., add: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., sub: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., mul: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., div: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., eq: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., ne: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., lt: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., le: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., gt: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., ge: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., to: _Optional[_Union[_operators_pb2.ToRequest, _Mapping]] = ..., permute: _Optional[_Union[_operators_pb2.PermuteRequest, _Mapping]] = ..., transpose: _Optional[_Union[_operators_pb2.TransposeRequest, _Mapping]] = ..., reshape: _Optional[_Union[_operators_pb2.ReshapeRequest, _Mapping]] = ..., softmax: _Optional[_Union[_operators_pb2.SoftmaxRequest, _Mapping]] = ..., topk: _Optional[_Union[_operators_pb2.TopkRequest, _Mapping]] = ..., map: _Optional[_Union[MapRequest, _Mapping]] = ..., neg: _Optional[_Union[_operators_pb2.UnaryRequest, _Mapping]] = ..., run: _Optional[_Union[RunFunctionRequest, _Mapping]] = ..., size: _Optional[_Union[SizeRequest, _Mapping]] = ..., divmod: _Optional[_Union[_operators_pb2.BinaryRequest, _Mapping]] = ..., sized: _Optional[_Union[SizedStep, _Mapping]] = ..., get: _Optional[_Union[_sessions_pb2.GetRequest, _Mapping]] = ..., put: _Optional[_Union[_sessions_pb2.PutRequest, _Mapping]] = ..., copy_index: _Optional[_Union[_sessions_pb2.CopyIndexRequest, _Mapping]] = ..., extend: _Optional[_Union[_sessions_pb2.ExtendRequest, _Mapping]] = ..., accumulator: _Optional[_Union[_sessions_pb2.AccumulatorRequest, _Mapping]] = ..., drop: _Optional[_Union[_sessions_pb2.DropRequest, _Mapping]] = ...) -> None: ...
 
 class MapRequest(_message.Message):
     __slots__ = ("body", "xs", "raw")
@@ -107,6 +107,14 @@ class MapRequest(_message.Message):
     xs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     raw: bool
     def __init__(self, body: _Optional[_Union[Program, _Mapping]] = ..., xs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., raw: bool = ...) -> None: ...
+
+class SizedStep(_message.Message):
+    __slots__ = ("step", "sizes")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    step: Step
+    sizes: _containers.RepeatedCompositeFieldContainer[SizeArgument]
+    def __init__(self, step: _Optional[_Union[Step, _Mapping]] = ..., sizes: _Optional[_Iterable[_Union[SizeArgument, _Mapping]]] = ...) -> None: ...
 
 class SizeArgument(_message.Message):
     __slots__ = ("field", "item", "bound", "variable")

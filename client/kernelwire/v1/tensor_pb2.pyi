@@ -38,7 +38,7 @@ UINT32: DType
 UINT64: DType
 
 class Tensor(_message.Message):
-    __slots__ = ("dtype", "shape", "weak", "counts_as", "floats", "ints", "uints", "bools", "ref", "variable", "chunked", "shared", "data")
+    __slots__ = ("dtype", "shape", "weak", "counts_as", "floats", "ints", "uints", "bools", "ref", "variable", "chunked", "shared", "digest", "data")
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     WEAK_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +51,7 @@ class Tensor(_message.Message):
     VARIABLE_FIELD_NUMBER: _ClassVar[int]
     CHUNKED_FIELD_NUMBER: _ClassVar[int]
     SHARED_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     dtype: DType
     shape: _containers.RepeatedScalarFieldContainer[int]
@@ -64,8 +65,9 @@ class Tensor(_message.Message):
     variable: str
     chunked: bool
     shared: SharedRange
+    digest: bytes
     data: bytes
-    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., weak: bool = ..., counts_as: _Optional[_Union[DType, str]] = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., uints: _Optional[_Iterable[int]] = ..., bools: _Optional[_Iterable[bool]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., variable: _Optional[str] = ..., chunked: bool = ..., shared: _Optional[_Union[SharedRange, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., weak: bool = ..., counts_as: _Optional[_Union[DType, str]] = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., uints: _Optional[_Iterable[int]] = ..., bools: _Optional[_Iterable[bool]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., variable: _Optional[str] = ..., chunked: bool = ..., shared: _Optional[_Union[SharedRange, _Mapping]] = ..., digest: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Ref(_message.Message):
     __slots__ = ("session", "name", "incarnation")

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernelwire.errors import InvalidArgument
-from kernelwire_server._native import Code
+from kernelwire_server._native import Buffer, Code
+from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
 from kernelwire_server.compiler.executable import (
     Effects,
     Executable,
@@ -120,6 +121,7 @@ class Assembly:
             self._exports,
             constants,
         )
+        uncharged = sum(each.nbytes for each in constants.values() if not isinstance(each, Buffer))
         legend = Legend([label for _, _, _, label in instructions])
         device: Device = plan.cpu
         for accelerator in {slot.device for slot in plan.slots} - {plan.cpu}:
@@ -138,6 +140,7 @@ class Assembly:
             len(outputs),
             [_result(view.storage) for view in results],
             effects,
+            ENTRY_BYTES + code.nbytes + len(instructions) * STEP_BYTES // 4 + uncharged,
         )
 
     def _effects(self, drafts: Drafts, used: set[Slot], results: list[Planned]) -> Effects:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelwire_server.compiler.assembly import Assembly, Residents, size_in
-from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES, Cache
+from kernelwire_server.compiler.cache import STEP_BYTES, Cache
 from kernelwire_server.compiler.executable import Executable, Launch, Sized
 from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.devices.catalog import Devices
@@ -39,7 +39,7 @@ class Compiler:
         self.compilations += 1
         known = (executable, *known[: _VARIANTS - 1])
         key_bytes = len(graph.key[1]) + len(key) * STEP_BYTES // 4
-        self.cache.programs.put(key, known, key_bytes + sum(map(_size_of, known)))
+        self.cache.programs.put(key, known, key_bytes + sum(each.nbytes for each in known))
         launch = self._try(executable, operands, arguments)
         assert launch, "an executable's guards hold for the call that it was compiled for"
         return launch
@@ -79,7 +79,3 @@ def _key(
             key.append((held.spec[1:], held.strides))
             lengths.append(0)
     return tuple(key), lengths + graph.positions
-
-
-def _size_of(executable: Executable) -> int:
-    return ENTRY_BYTES + executable.code.nbytes + len(executable.legend.labels) * STEP_BYTES // 4

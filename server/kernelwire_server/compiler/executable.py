@@ -104,6 +104,8 @@ class Executable(NamedTuple):
     results: Sequence[Result]
     """The outputs come first."""
     effects: Effects
+    nbytes: int
+    """About what it takes, without the constants that are charged already."""
 
 
 def anywhere(outputs: Sequence[View[int]]) -> list[None]:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 from kernelwire.dtypes import DType
 from kernelwire.errors import InvalidArgument
 from kernelwire_server.devices.view import HostView
-from kernelwire_server.limits import PROGRAM_STEPS
 from kernelwire_server.operators.registry import Effect
 
 BOUNDS = ("start", "end", "step")
@@ -77,6 +76,9 @@ class Graph:
     effect: Effect
     callees: Sequence["Graph"]
     """The functions that it runs, and those that they run."""
+    steps: int
+    inlined_bytes: int
+    """Of its message. Both count a callee's at each step that runs it."""
     nbytes: int
     """About what it takes, without the constants."""
     constants: Sequence[Inline] = ()
@@ -107,10 +109,3 @@ def variables_read(step: Step) -> Iterator[str]:
 def step_label(operator: str, position: int, numbered: bool) -> str:
     """How an error names a step. A single call needs no number."""
     return f"step {position} ({operator})" if numbered else operator
-
-
-def too_many_steps() -> InvalidArgument:
-    return InvalidArgument(
-        f"the program is past the limit of {PROGRAM_STEPS} steps, parameters or outputs; "
-        "split it, or loop with map"
-    )

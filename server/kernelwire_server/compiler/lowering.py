@@ -16,13 +16,11 @@ from kernelwire_server.compiler.graph import (
     Step,
     Stored,
     step_label,
-    too_many_steps,
 )
 from kernelwire_server.compiler.loop import LoopBuilder
 from kernelwire_server.compiler.scope import Scope
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.devices.view import View
-from kernelwire_server.limits import PROGRAM_STEPS
 from kernelwire_server.operators import OPERATORS, named
 from kernelwire_server.operators.checks import check_rank, two_devices
 from kernelwire_server.operators.drafts import Drafts
@@ -40,7 +38,6 @@ class Lowering:
         self._scopes: list[Scope] = []
         """The program's, then that of each function that is being inlined."""
         self._constants: dict[int, Planned] = {}
-        self._steps = 0
 
     def lower(
         self, graph: Graph, inputs: Sequence[Planned], literals: Sequence[Planned], outer: str = ""
@@ -73,9 +70,6 @@ class Lowering:
         self, block: Block, inputs: Sequence[Planned], outer: str, is_top: bool
     ) -> list[Planned]:
         plan, scope = self._plan, self._scopes[-1]
-        self._steps += len(block.steps)
-        if self._steps > PROGRAM_STEPS:
-            raise too_many_steps()
         scope.define(block.parameters, inputs)
         results: Sequence[Planned] = ()
         numbered = bool(outer) or len(block.steps) > 1

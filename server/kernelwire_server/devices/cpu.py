@@ -91,9 +91,9 @@ class Cpu:
         if any(spare.give_up(missing) for spare in self.pooled):
             return True
         constants = self.constants.spare_bytes if self.constants else 0
-        if self.constants and missing <= constants:
-            return self.constants.give_up(missing)
-        return self.unload(missing - constants, cancel)
+        if missing > constants:
+            return self.unload(missing - constants, cancel)
+        return (self.constants and self.constants.give_up(missing)) or self.unload(missing, cancel)
 
     def fits_texture(self, dtype: DType, shape: Shape) -> bool:
         return False

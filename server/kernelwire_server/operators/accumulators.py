@@ -9,7 +9,7 @@ from kernelwire_server.devices.device import Device
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import check_rank, check_size, two_devices
 from kernelwire_server.operators.drafts import Draft, Drafts
-from kernelwire_server.operators.plan import Plan, Planned
+from kernelwire_server.operators.plan import Plan, Planned, is_literal
 from kernelwire_server.operators.promotion import check_holds, dtype_of
 from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.shapes import tensor_of
@@ -115,12 +115,12 @@ def _check_rows_fit(plan: Plan, name: str, rows: Planned, target: Planned) -> No
             f"value has rows of shape {show_shape(rows.shape[1:])} and {show_name(name)} has rows "
             f"of shape {show_shape(target.shape[1:])}; they must be equal"
         )
-    if not source.weak and rows.dtype != target.dtype:
-        raise InvalidArgument(
-            f"value is {rows.dtype} and {show_name(name)} is {target.dtype}; "
-            "they must have one dtype"
-        )
-    if source.weak and target.dtype not in FLOATS and rows.dtype != target.dtype:
+    if rows.dtype != target.dtype and not (source.weak and target.dtype in FLOATS):
+        if not is_literal(rows):
+            raise InvalidArgument(
+                f"value is {rows.dtype} and {show_name(name)} is {target.dtype}; "
+                "they must have one dtype"
+            )
         plan.check(rows, functools.partial(check_holds, "value", dtype=target.dtype))
     if source.anchored and source.device is not device:
         raise two_devices("value", source.device.name, show_name(name), device.name)

@@ -7,13 +7,13 @@ from typing import get_args
 
 import numpy as np
 
-from kernelwire.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOATS, UINT8, Array, DType
+from kernelwire.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, UINT8, Array, DType
 from kernelwire.errors import InvalidArgument
 from kernelwire_server.devices.cpu import view_of
 from kernelwire_server.devices.device import BinaryOp
 from kernelwire_server.operators.checks import NUMBERS, broadcast_shape, check_dtype
-from kernelwire_server.operators.plan import Plan, Planned
-from kernelwire_server.operators.promotion import result_type
+from kernelwire_server.operators.plan import Plan, Planned, Source, is_literal
+from kernelwire_server.operators.promotion import dtype_of, result_type
 from kernelwire_server.operators.registry import operator
 from kernelwire_server.operators.shapes import size_of, tensor_of
 
@@ -28,7 +28,7 @@ def where(plan: Plan, condition: Planned, input: Planned, other: Planned) -> Pla
     shape = broadcast_shape(condition=condition.shape, input=input.shape, other=other.shape)
     dtype = result_type(input, other)
     for argument, view in (("input", input), ("other", other)):
-        if view.storage.weak and not view.shape and (dtype == FLOAT32 or dtype.kind in "iu"):
+        if is_literal(view) and not view.shape and (dtype == FLOAT32 or dtype.kind in "iu"):
             plan.check(view, functools.partial(_check_scalar_fits, argument, dtype))
     texture = (
         (condition.storage.texture or input.storage.texture or other.storage.texture)
@@ -46,7 +46,7 @@ def where(plan: Plan, condition: Planned, input: Planned, other: Planned) -> Pla
 def _binary(op: BinaryOp, plan: Plan, input: Planned, other: Planned) -> Planned:
     shape = broadcast_shape(input=input.shape, other=other.shape)
     dtype = other_dtype = result_type(input, other)
-    if op == "sub" and BOOL in (input.dtype, other.dtype):
+    if op == "sub" and BOOL in (dtype_of(input), dtype_of(other)):
         raise InvalidArgument("input or other is bool, which can't be subtracted; use `ne` or `to`")
     if op == "div" and dtype not in FLOATS:
         dtype = other_dtype = FLOAT32
@@ -54,11 +54,16 @@ def _binary(op: BinaryOp, plan: Plan, input: Planned, other: Planned) -> Planned
     if op in ("mul", "div") and dtype in (FLOAT16, BFLOAT16) and other.size == 1:
         other_dtype = FLOAT32  # PyTorch doesn't round a lone factor to 16 bits.
     left, right = input.storage, other.storage
-    on_sizes = _SIZE_ARITHMETIC.get(op) if left.formula and right.formula and not shape else None
-    if on_sizes and left.weak and right.weak and (left in plan.sizes or right in plan.sizes):
-        return tensor_of(plan, on_sizes(size_of("input", input), size_of("other", other)), True)
+    on_sizes = _SIZE_ARITHMETIC.get(op) if dtype.kind in "iu" and not shape else None
+    # What Python would compute from shapes and numbers stays a Python number.
+    weak = left.weak and right.weak and not shape and op in _ARITHMETIC
+    if weak := weak and (_from_shapes(plan, input) or _from_shapes(plan, other)):
+        if on_sizes:
+            return tensor_of(plan, on_sizes(size_of("input", input), size_of("other", other)), True)
+        dtype = other_dtype = FLOAT64
     out = plan.empty(dtype if op in _ARITHMETIC else BOOL, shape)
-    if on_sizes:
+    out.storage.weak = weak
+    if on_sizes and left.formula and right.formula:
         out.storage.formula = (on_sizes, left, right)
     input, other = plan.cast(input, dtype), plan.cast(other, other_dtype)
     plan.emit("binary", input.broadcast(shape), other.broadcast(shape), out, options=(op,))
@@ -69,10 +74,18 @@ for _op in get_args(BinaryOp):
     operator(_op, literals=("input", "other"))(functools.partial(_binary, _op))
 
 
-@operator()
+@operator(literals=("input",))
 def neg(plan: Plan, input: Planned) -> Planned:
+    if input.storage.weak and not _from_shapes(plan, input):
+        input = plan.cast(input, dtype_of(input))
     check_dtype("input", input.dtype, NUMBERS)
-    return _binary("mul", plan, input, plan.constant(view_of(np.array(-1).astype(input.dtype))))
+    minus_one = plan.constant(view_of(np.array(-1).astype(input.dtype)))
+    minus_one.storage.weak = input.storage.weak
+    return _binary("mul", plan, input, minus_one)
+
+
+def _from_shapes(plan: Plan, weak: Planned) -> bool:
+    return weak.storage in plan.sizes or weak.storage.source is not Source.GIVEN
 
 
 def _check_scalar_fits(argument: str, dtype: DType, scalar: Array) -> None:

@@ -191,5 +191,10 @@ def is_whole(view: Planned) -> bool:
     return slot.origin is Origin.OWN and view.nbytes == slot.nbytes and view.is_contiguous
 
 
+def is_literal(view: Planned) -> bool:
+    """Whether it is weak, with values that `Plan.check` can see before the run."""
+    return view.storage.weak and view.storage.source is Source.GIVEN
+
+
 def _same(size: int) -> int:
     return size

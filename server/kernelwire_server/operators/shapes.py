@@ -18,9 +18,12 @@ def size(plan: Plan, input: Planned, dim: int) -> Planned:
 
 @operator("divmod", literals=("input", "other"))
 def divide_sizes(plan: Plan, input: Planned, other: Planned) -> tuple[Planned, Planned]:
-    dividend, divisor = size_of("input", input), size_of("other", other)
+    dividend, divisor = (
+        size_of("the left of // or %", input),
+        size_of("the right of // or %", other),
+    )
     if divisor == 0:
-        raise InvalidArgument("other is 0; a size can't be divided by that")
+        raise InvalidArgument("a size can't be divided by 0")
     quotient = dividend // divisor
     return tensor_of(plan, quotient, True), tensor_of(plan, dividend - quotient * divisor, True)
 

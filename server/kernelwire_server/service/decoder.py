@@ -29,7 +29,6 @@ from kernelwire_server.compiler.graph import (
     Step,
     Stored,
     step_label,
-    too_many_steps,
 )
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import PROGRAM_STEPS, check_name
@@ -46,6 +45,9 @@ _LAYOUT = ("dtype", "shape", "weak", "counts_as")
 _VARIABLE = Tensor.DESCRIPTOR.fields_by_name["variable"]
 _SCALAR_BYTES = 32
 _EXPANSION = 8
+# The messages of the functions that a program runs, counted at each run. It bounds the work of
+# compiling a few steps that have long lists of parameters, operands or outputs.
+_MOST_INLINED_BYTES = 256 * PROGRAM_STEPS
 
 
 class Envelope:
@@ -64,8 +66,8 @@ class Envelope:
                 self.saw_raw = True
                 view = codec.decode_raw(argument, tensor, np.frombuffer(tensor.data, np.uint8))
                 return codec.inline(argument, tensor, view)
-            case "variable":
-                raise InvalidArgument(f"{argument} is a variable, as only a step's operand can be")
+            case "variable" | "digest" as field:
+                raise InvalidArgument(f"{argument} has a {field}, which it can't have here")
             case "chunked" | "shared" as field:
                 raise InvalidArgument(
                     f"{argument} is {field}, as only the inputs of Exchange can be"
@@ -107,6 +109,7 @@ class Decoder:
         self._effect = Effect.NONE
         self._callees: dict[Graph, None] = {}
         self._nbytes = ENTRY_BYTES
+        self._inlined_bytes = 0
         self._depth = 0
 
     def program(self, message: program_pb2.Program) -> Graph:
@@ -125,27 +128,40 @@ class Decoder:
         return self._graph(Block((), (step,), None), key)
 
     def _graph(self, block: Block, key: bytes) -> Graph:
-        lifted = list(self._names), self._literals, self._positions
-        # Names and numbers take many times their bytes in the message.
-        nbytes = self._nbytes + self._steps * STEP_BYTES + len(key) * _EXPANSION
-        return Graph((self._owner, key), *lifted, block, self._effect, list(self._callees), nbytes)
+        return Graph(
+            key=(self._owner, key),
+            names=list(self._names),
+            literals=self._literals,
+            positions=self._positions,
+            block=block,
+            effect=self._effect,
+            callees=list(self._callees),
+            steps=self._steps,
+            inlined_bytes=self._inlined_bytes + len(key),
+            # Names and numbers take many times their bytes in the message.
+            nbytes=self._nbytes + (len(key) + len(self._callees)) * _EXPANSION,
+        )
 
     def _block(self, argument: str, message: program_pb2.Program) -> Block:
         self._steps += len(message.steps)
+        self._nbytes += len(message.steps) * STEP_BYTES
         if max(self._steps, len(message.parameters), len(message.outputs)) > PROGRAM_STEPS:
-            raise too_many_steps()
+            raise _too_long()
         if self._depth > wire.MAP_DEPTH:
             raise wire.maps_too_deep()
         self._depth += 1
         steps = []
         for position, step in enumerate(message.steps[:]):
-            operator = step.WhichOneof("operator")
-            if operator is None:
+            results, operator, sizes = step.results[:], step.WhichOneof("operator"), None
+            if operator == "sized":
+                step, sizes = step.sized.step, step.sized.sizes
+                operator = step.WhichOneof("operator")
+            if operator is None or operator == "sized":
                 raise InvalidArgument(f"step {position} has no operator that this server knows")
             try:
-                steps.append(self._step(operator, getattr(step, operator), step.results[:]))
-                if step.sizes:
-                    steps[-1] = _with_sizes(steps[-1], getattr(step, operator), step.sizes)
+                steps.append(self._step(operator, getattr(step, operator), results))
+                if sizes:
+                    steps[-1] = _with_sizes(steps[-1], getattr(step, operator), sizes)
             except Error as error:
                 numbered = self._depth > 1 or len(message.steps) > 1
                 raise labelled(step_label(operator, position, numbered), error) from None
@@ -165,10 +181,7 @@ class Decoder:
             elif argument == "session":
                 self.envelope.join(value, message.incarnation)
         if "function" in options:
-            function = options["function"] = self._find_function(options["function"])
-            self._effect |= function.effect
-            self._callees |= dict.fromkeys([*function.callees, function])
-            message.function += str([self._number(each) for each in function.names])
+            options["function"] = self._inline(message)
         if (operator := OPERATORS.get(name)) is None:
             return Step(name, operands, options, (), results)
         if "name" in options:
@@ -177,6 +190,18 @@ class Decoder:
         lifted = operator.positions if self._lifts else ()
         sizes = [size for field in lifted for size in self._lift(message, field, options)]
         return Step(name, operands, options, sizes, results)
+
+    def _inline(self, message: program_pb2.RunFunctionRequest) -> Graph:
+        function = self._find_function(message.function)
+        self._steps += function.steps
+        self._inlined_bytes += function.inlined_bytes
+        if self._steps > PROGRAM_STEPS or self._inlined_bytes > _MOST_INLINED_BYTES:
+            raise _too_long()
+        if function not in self._callees:
+            self._effect |= function.effect
+            self._callees |= dict.fromkeys([*function.callees, function])
+            message.function += str([self._number(name) for name in function.names])
+        return function
 
     def _operand(self, argument: str, tensor: Tensor) -> Operand:
         fields = tensor.ListFields()
@@ -197,9 +222,9 @@ class Decoder:
             self._nbytes += STEP_BYTES + operand.view.nbytes
             if 0 < len(scalar) <= _SCALAR_BYTES:
                 self._scalars[scalar] = operand
+        tensor.Clear()
         if not self._lifts:
             return operand
-        tensor.Clear()
         self._literals.append(operand)
         return len(self._literals) - 1
 
@@ -238,6 +263,13 @@ def content_field(argument: str, tensor: Tensor) -> str:
     return fields[0] if fields else "floats"
 
 
+def _too_long() -> InvalidArgument:
+    return InvalidArgument(
+        f"the program is past the limit of {PROGRAM_STEPS} steps, parameters or outputs; "
+        "split it, or loop with map"
+    )
+
+
 def _with_sizes(step: Step, message: Message, sizes: Sequence[program_pb2.SizeArgument]) -> Step:
     arguments = list(step.sizes)
     for size in limited("sizes", sizes):
@@ -247,9 +279,8 @@ def _with_sizes(step: Step, message: Message, sizes: Sequence[program_pb2.SizeAr
             raise InvalidArgument(f"sizes names {show_name(size.field)}, which is no integer here")
         if isinstance(items, tuple):
             old = items[item] if item is not None and item < len(items) else None
-            fits = size.bound in (
-                BOUNDS if isinstance(old, slice) else ("",) * isinstance(old, int)
-            )
+            is_slice = isinstance(old, slice)
+            fits = size.bound in BOUNDS if is_slice else isinstance(old, int) and not size.bound
         else:
             fits = item is None and not size.bound
         if not fits:

@@ -1,34 +1,42 @@
 """The functions that owners have sent. They are only a cache: a client sends one again if asked."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
-from weakref import WeakValueDictionary
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from kernelwire import wire
 from kernelwire.errors import InvalidArgument, show_name
 from kernelwire.v1 import program_pb2
+from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Buffer, Cancel
 from kernelwire_server.compiler.cache import STEP_BYTES, Shelf
-from kernelwire_server.compiler.graph import Graph, Inline
+from kernelwire_server.compiler.graph import Graph, Inline, Input, Stored
 from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.view import contiguous
-from kernelwire_server.service.decoder import Decoder
+from kernelwire_server.service import codec
+from kernelwire_server.service.decoder import Decoder, Envelope, content_field
 
 
 class Functions:
     """A function lives while the shelf, a call or another cached program holds it."""
 
     def __init__(self, cpu: Cpu, shelf: Shelf) -> None:
+        self.constants: WeakValueDictionary[tuple[str, bytes], Buffer] = WeakValueDictionary()
+        """By owner and digest."""
+        self._digests: WeakKeyDictionary[Buffer, bytes] = WeakKeyDictionary()
+        self._alive: WeakValueDictionary[tuple[str, bytes | str], Graph] = WeakValueDictionary()
+        self._running: list[Graph] = []
         self._cpu = cpu
         self._shelf = shelf
-        self._alive: WeakValueDictionary[tuple[str, bytes | str], Graph] = WeakValueDictionary()
-        self._constants: WeakValueDictionary[tuple[str, bytes], Buffer] = WeakValueDictionary()
         cpu.constants = self
 
     @property
     def spare_bytes(self) -> int:
-        constants = [reference() for reference in self._constants.valuerefs()]
-        return self._shelf.nbytes + sum(buffer.nbytes for buffer in constants if buffer)
+        running = [each for graph in self._running.copy() for each in (graph, *graph.callees)]
+        busy = {constant.view.storage for function in running for constant in function.constants}
+        held = [reference() for reference in self.constants.valuerefs()]
+        return self._shelf.nbytes + sum(each.nbytes for each in held if each and each not in busy)
 
     def give_up(self, nbytes: int) -> bool:
         return self._shelf.give_up(nbytes)
@@ -41,21 +49,26 @@ class Functions:
             return function
         raise wire.FunctionMissing(f"function {show_name(name)} {wire.FUNCTION_GONE}")
 
-    def touch(self, graph: Graph) -> None:
-        """Count a call's functions as just used, even if they had to leave the shelf meanwhile."""
-        for function in (*graph.callees, graph):
-            if function.name and not self._shelf.get(function.key):
-                self._shelf.put(function.key, function, function.nbytes)
+    @contextlib.contextmanager
+    def using(self, graph: Graph) -> Iterator[None]:
+        """Its functions count as just used, and go back on the shelf if they had to leave it."""
+        self._running.append(graph)
+        self._touch(graph)
+        try:
+            yield
+        finally:
+            self._running.remove(graph)
+            self._touch(graph)
 
-    def define(
-        self, owner: str, program: program_pb2.Program, constants: Sequence[Inline]
-    ) -> Graph:
+    def define(self, owner: str, program: program_pb2.Program, tensors: Sequence[Input]) -> Graph:
+        constants = [each for each in tensors if isinstance(each, Inline)]
+        if len(constants) < len(tensors):
+            raise InvalidArgument("a constant is a ref; read that tensor in a step instead")
         if len(constants) > len(program.parameters):
             raise InvalidArgument(
                 f"it has {len(constants)} constants for {len(program.parameters)} parameters"
             )
-        encoded = program.SerializeToString()
-        digests = [wire.digest(array_of(each.view)) for each in constants]
+        encoded, digests = program.SerializeToString(), list(map(self._digest, constants))
         forms = [(*each.view[1:3], each.weak, each.counts_as) for each in constants]
         key = owner, wire.function_name(encoded, forms, digests)
         function = self._alive.get(key)
@@ -68,16 +81,52 @@ class Functions:
             nbytes = graph.nbytes + len(held) * STEP_BYTES
             graph = dataclasses.replace(graph, key=key, constants=held, nbytes=nbytes)
             function = self._alive.setdefault(key, graph)
-        self.touch(function)
+        self._touch(function)
         return function
+
+    def _touch(self, graph: Graph) -> None:
+        """Callees go last, so that none leaves the shelf, and its charge, before its callers."""
+        for function in (graph, *reversed(graph.callees)):
+            if function.name and not self._shelf.get(function.key):
+                self._shelf.put(function.key, function, function.nbytes)
+
+    def _digest(self, constant: Inline) -> bytes:
+        storage = constant.view.storage
+        known = self._digests.get(storage) if isinstance(storage, Buffer) else None
+        return known or wire.digest(array_of(constant.view))
 
     def _hold(self, owner: str, digest: bytes, constant: Inline) -> Inline:
         """The constant, on the owner's one copy of its bytes."""
         storage, dtype, shape, _, _ = constant.view
-        buffer = self._constants.get((owner, digest))
+        buffer = self.constants.get((owner, digest))
         if buffer is None:
             if not (constant.owned and isinstance(storage, Buffer)):
                 storage = self._cpu.allocate(dtype, shape)
                 self._cpu.copy(constant.view, contiguous(storage, dtype, shape), Cancel())
-            buffer = self._constants.setdefault((owner, digest), storage)
+            buffer = self.constants.setdefault((owner, digest), storage)
+            self._digests[buffer] = digest
         return constant._replace(view=contiguous(buffer, dtype, shape), owned=False)
+
+
+class Constants(Envelope):
+    """Reads a request's constants, which may be given by their digests."""
+
+    def __init__(self, functions: Functions, owner: str) -> None:
+        super().__init__()
+        self._functions = functions
+        self._owner = owner
+        self._lacking: list[bytes] = []
+
+    def input(self, argument: str, tensor: Tensor) -> Input:
+        if content_field(argument, tensor) != "digest":
+            return super().input(argument, tensor)
+        buffer = self._functions.constants.get((self._owner, tensor.digest))
+        if buffer is None:
+            self._lacking.append(tensor.digest)
+            return Stored("")  # It stands in until `check_found` ends the call.
+        view = codec.decode_raw(argument, tensor, buffer.array())
+        return codec.inline(argument, tensor, view.on(buffer))
+
+    def check_found(self) -> None:
+        if self._lacking:
+            raise wire.FunctionMissing(f"a constant {wire.FUNCTION_GONE}", self._lacking)

@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager, nullcontext
 
 from google.protobuf.message import Message
 
-from kernelwire.errors import Error, InvalidArgument
+from kernelwire.errors import Error, InvalidArgument, ResourceExhausted, show_bytes
 from kernelwire.v1.program_pb2 import Program, RunRequest
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.compiler.executable import Destination, Launch
-from kernelwire_server.compiler.graph import Graph, Inline, Input
+from kernelwire_server.compiler.graph import Graph, Input
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import Limits
@@ -27,6 +27,8 @@ from kernelwire_server.sessions.transaction import Call, rehearse
 
 # A longer program holds large tensors, and is unlikely to come again as it is.
 _REMEMBERED_BYTES = 1 << 20
+_CARRIED_BYTES = 128 << 20
+_NOTHING = nullcontext()
 
 
 class Service:
@@ -39,32 +41,32 @@ class Service:
 
     def define(self, owner: str, carried: Sequence[tuple[Program, Sequence[Input]]]) -> list[Graph]:
         """Keep a request's functions. Hold the graphs until the call is over."""
-        functions = []
+        functions, nbytes = [], 0
         for position, (program, constants) in enumerate(carried):
             try:
-                inline = [each for each in constants if isinstance(each, Inline)]
-                if len(inline) < len(constants):
-                    raise InvalidArgument("a constant is a ref; read that tensor in a step instead")
-                functions.append(self.functions.define(owner, program, inline))
+                functions.append(self.functions.define(owner, program, constants))
             except Error as error:
                 raise labelled(f"functions[{position}]", error) from None
+            if (nbytes := nbytes + functions[-1].nbytes) > _CARRIED_BYTES:
+                raise ResourceExhausted(
+                    f"the functions' steps are past the limit of {show_bytes(_CARRIED_BYTES)} for "
+                    "one call; send them in several"
+                )
         return functions
 
     def graph_of(self, owner: str, program: Program, function: str, envelope: Envelope) -> Graph:
-        encoded = program.SerializeToString()
         if function:
-            if encoded:
-                raise InvalidArgument(
-                    "the request has both a program and a function; give only one"
-                )
             return self.functions.find(owner, function)
+        encoded = program.SerializeToString()
         programs = self.compiler.cache.programs
         known: tuple[Graph, Envelope] | None = programs.get((owner, encoded))
         if known is None:
             decoder = self._decoder(owner)
             known = decoder.program(Program.FromString(encoded)), decoder.envelope
             if len(encoded) <= _REMEMBERED_BYTES:
-                programs.put((owner, encoded), known, known[0].nbytes + len(encoded))
+                # It keeps its functions alive, even once they have left their own shelf.
+                nbytes = sum(each.nbytes for each in (known[0], *known[0].callees))
+                programs.put((owner, encoded), known, nbytes + len(encoded))
         graph, own = known
         if own.session or own.incarnation:
             envelope.join(own.session, own.incarnation)
@@ -81,11 +83,11 @@ class Service:
     ) -> AbstractContextManager[LiveSession | None]:
         """The session that a request touches, if any, kept from expiring."""
         if not envelope.session:
-            return nullcontext()
+            return _NOTHING
         return self.sessions.using(caller.session_key(envelope.session, envelope.incarnation))
 
     def run(self, session: LiveSession | None, call: Call) -> None:
-        try:
+        with self._using(call.graph):
             if session:
                 return self.sessions.run(session, call)
             launch = self._launch(call)
@@ -93,17 +95,17 @@ class Service:
             launch.aim(call.destination)
             launch.make_room(call.cancel)
             call.outputs = [Output(view) for view in launch.execute(call.cancel)]
-        finally:
-            if call.graph.name or call.graph.callees:
-                self.functions.touch(call.graph)
 
     def rehearse(self, session: LiveSession | None, call: Call, input_bytes: int) -> None:
         """Check a call whose inputs are still to come, and make room for it and them."""
-        if session:
+        with self._using(call.graph):
+            if session is None:
+                return self._launch(call).make_room(call.cancel, [(input_bytes, "")])
             with session.lock.reading(call.cancel):
                 rehearse(session, call, input_bytes)
-        else:
-            self._launch(call).make_room(call.cancel, [(input_bytes, "")])
+
+    def _using(self, graph: Graph) -> AbstractContextManager[None]:
+        return self.functions.using(graph) if graph.callees or graph.name else _NOTHING
 
     def _launch(self, call: Call) -> Launch:
         if call.keep:

@@ -3,14 +3,14 @@
 import itertools
 import time
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any, TypeGuard
+from typing import Any
 
 import grpc
 import numpy as np
 
 from kernelwire import wire
 from kernelwire.errors import InvalidArgument
-from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
+from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse, Missing
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Buffer
@@ -21,6 +21,7 @@ from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.service import codec
 from kernelwire_server.service.decoder import Envelope, content_field, limited
+from kernelwire_server.service.functions import Constants
 from kernelwire_server.service.service import call_of, tidy
 from kernelwire_server.sessions.records import Output
 from kernelwire_server.sessions.transaction import Call
@@ -29,8 +30,8 @@ from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Gateway, Rpc
 from kernelwire_server.transport.upload import Upload
 
-_NOT_YET = np.zeros(8, np.uint8)
-"""The storage of an input whose chunks are still to come. As a size, it reads as 0."""
+_NOT_YET = np.empty(0, np.uint8)
+"""The storage of an input whose chunks are still to come."""
 
 
 def exchange(
@@ -61,6 +62,8 @@ class _Exchange:
         self._rpc = rpc
         self._loan = loan
         self._segments: list[Segment | None] = []
+        self._awaited: dict[str, Inline] = {}
+        """The tensors whose chunks are still to come, in order."""
 
     def replies(self, request: RunRequest, requests: Iterator[bytes]) -> Iterator[bytes]:
         # Only the outputs still to be chunked outlive `_run`, so the rest is freed by now.
@@ -74,32 +77,50 @@ class _Exchange:
     ) -> Generator[bytes, None, tuple[bytes, list[Output]]]:
         service, rpc = self._backend.service, self._rpc
         rpc.set_deadline(request.timeout if request.HasField("timeout") else None)
-        envelope, carried = Envelope(request.session, request.incarnation), []
-        for at, function in enumerate(limited("functions", request.functions)):
-            tensors = self._read(envelope, f"functions[{at}].constants", function.constants)
-            carried.append((function.program, (yield from self._receive(tensors, requests))))
-        tensors = self._read(envelope, "inputs", request.inputs)
+        envelope, functions = Envelope(request.session, request.incarnation), []
         try:
-            functions = service.define(rpc.owner, carried)
+            if request.functions:
+                functions = yield from self._define(request, requests)
             graph = service.graph_of(rpc.owner, request.program, request.function, envelope)
         except wire.FunctionMissing as error:
-            yield from self._receive(tensors, requests)  # So that the stream stays in step.
-            return ExchangeResponse(missing=str(error)).SerializeToString(), []
-        del carried  # The functions may hold earlier copies instead.
-        graph.check_inputs(len(tensors))
+            # So that the stream stays in step.
+            self._read(envelope, "inputs", request.inputs)
+            yield from self._upload(requests, {})
+            return ExchangeResponse(missing=Missing(digests=error.digests)).SerializeToString(), []
+        graph.check_inputs(len(request.inputs))
+        tensors = self._read(envelope, "inputs", request.inputs)
 
         with service.session_of(rpc, envelope) as session:
             tidy(session, request)
-            inputs = list(tensors.values())
-            if awaited := [each.view.nbytes for each in inputs if _is_awaited(each)]:
-                # If they would displace anything, first see that the whole call can run.
-                if sum(awaited) > service.devices.cpu.room:
-                    rehearsal = call_of(rpc, request, graph, inputs, anywhere)
-                    service.rehearse(session, rehearsal, sum(awaited))
-                inputs = yield from self._receive(tensors, requests)
-            call = call_of(rpc, request, graph, inputs, self._destination)
+            # If the chunks would displace anything, first see that the whole call can run. That
+            # can't be done without a tensor that may be a size.
+            nbytes = sum([each.view.nbytes for each in self._awaited.values()])
+            if nbytes > service.devices.cpu.room and all(
+                t.view.shape for t in self._awaited.values()
+            ):
+                rehearsal = call_of(rpc, request, graph, [*tensors.values()], anywhere)
+                service.rehearse(session, rehearsal, nbytes)
+            if self._awaited:
+                tensors |= yield from self._receive(requests)
+            call = call_of(rpc, request, graph, [*tensors.values()], self._destination)
             service.run(session, call)
         return self._result(call, functions)
+
+    def _define(
+        self, request: RunRequest, requests: Iterator[bytes]
+    ) -> Generator[bytes, None, list[Graph]]:
+        service, owner = self._backend.service, self._rpc.owner
+        constants = Constants(service.functions, owner)
+        carried = [
+            (each.program, self._read(constants, f"functions[{at}].constants", each.constants))
+            for at, each in enumerate(limited("functions", request.functions))
+        ]
+        constants.check_found()
+        arrived = yield from self._receive(requests)
+        return service.define(
+            owner,
+            [(program, [arrived.get(*item) for item in read.items()]) for program, read in carried],
+        )
 
     def _result(self, call: Call, functions: Sequence[Graph]) -> tuple[bytes, list[Output]]:
         response = ExchangeResponse()
@@ -137,27 +158,26 @@ class _Exchange:
             elif content_field(argument, tensor) == "chunked":
                 dtype, shape, _ = codec.decode_layout(argument, tensor)
                 stand_in = contiguous(_NOT_YET, dtype, shape)
-                inputs[argument] = codec.inline(argument, tensor, stand_in, owned=True)
+                operand = codec.inline(argument, tensor, stand_in, owned=True)
+                inputs[argument] = self._awaited[argument] = operand
             else:
                 view = codec.decode_raw(argument, tensor, self._loan.read(argument, tensor.shared))
                 self._rpc.received += view.nbytes
                 inputs[argument] = codec.inline(argument, tensor, view)
         return inputs
 
-    def _receive(
-        self, tensors: dict[str, Input], requests: Iterator[bytes]
-    ) -> Generator[bytes, None, list[Input]]:
-        """The tensors, with the chunks of those that are awaited."""
-        cpu, inputs = self._backend.service.devices.cpu, []
-        buffers: dict[str, Buffer] = {}
-        for argument, each in tensors.items():
-            if _is_awaited(each):
-                buffers[argument] = cpu.allocate(each.view.dtype, each.view.shape)
-                each = each._replace(view=each.view.on(buffers[argument]))
-            inputs.append(each)
-        if buffers:
-            yield from Upload(self._backend, self._rpc, self._loan, requests).fill(buffers)
-        return inputs
+    def _receive(self, requests: Iterator[bytes]) -> Generator[bytes, None, dict[str, Input]]:
+        """The tensors that were awaited, with their chunks."""
+        cpu, awaited = self._backend.service.devices.cpu, self._awaited
+        buffers = {name: cpu.allocate(*each.view[1:3]) for name, each in awaited.items()}
+        yield from self._upload(requests, buffers)
+        return {name: t._replace(view=t.view.on(buffers[name])) for name, t in awaited.items()}
+
+    def _upload(self, requests: Iterator[bytes], buffers: dict[str, Buffer]) -> Iterator[bytes]:
+        sizes = {name: each.view.nbytes for name, each in self._awaited.items()}
+        self._awaited = {}
+        if sizes:
+            yield from Upload(self._backend, self._rpc, self._loan, requests).fill(sizes, buffers)
 
     def _destination(self, outputs: Sequence[View[int]]) -> list[Any]:
         sizes = [view.nbytes for view in outputs]
@@ -173,7 +193,3 @@ class _Exchange:
             )
             # The array lives for one chunk, so that an accumulator stays free to grow by remapping.
             yield wire.frame_chunk(array_of(piece).view(np.uint8))
-
-
-def _is_awaited(operand: Input) -> TypeGuard[Inline]:
-    return isinstance(operand, Inline) and operand.view.storage is _NOT_YET

@@ -16,6 +16,7 @@ from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.view import View
 from kernelwire_server.service import codec
 from kernelwire_server.service.decoder import Envelope, limited
+from kernelwire_server.service.functions import Constants
 from kernelwire_server.service.service import call_of, fingerprint, tidy
 from kernelwire_server.sessions.transaction import Call
 from kernelwire_server.transport.backend import Backend
@@ -29,17 +30,15 @@ def run(backend: Backend, rpc: Rpc, request: RunRequest) -> RunResponse:
         rpc.set_deadline(request.timeout)
     service, envelope = backend.service, Envelope(request.session, request.incarnation)
 
-    def read(argument: str, tensors: Sequence[Tensor]) -> list[Input]:
-        named = enumerate(limited(argument, tensors))
-        return [envelope.input(f"{argument}[{i}]", tensor) for i, tensor in named]
-
+    constants = Constants(service.functions, rpc.owner)
     carried = [
-        (function.program, read(f"functions[{at}].constants", function.constants))
+        (function.program, _read(constants, f"functions[{at}].constants", function.constants))
         for at, function in enumerate(limited("functions", request.functions))
     ]
+    constants.check_found()
     functions = service.define(rpc.owner, carried)
     graph = service.graph_of(rpc.owner, request.program, request.function, envelope)
-    inputs = read("inputs", request.inputs)
+    inputs = _read(envelope, "inputs", request.inputs)
     raw = request.raw or envelope.saw_raw
     call = call_of(rpc, request, graph, inputs, functools.partial(_one_message, rpc, raw))
     with service.session_of(rpc, envelope) as session:
@@ -79,6 +78,10 @@ def run_step(
         else:
             setattr(response, fields[position].name, array_of(view).item())
     return response
+
+
+def _read(envelope: Envelope, field: str, tensors: Sequence[Tensor]) -> list[Input]:
+    return [envelope.input(f"{field}[{i}]", each) for i, each in enumerate(limited(field, tensors))]
 
 
 def _one_message(rpc: Rpc, raw: bool, outputs: Sequence[View[int]]) -> list[None]:

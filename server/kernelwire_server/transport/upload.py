@@ -33,10 +33,10 @@ class Upload:
         self._position = ""
         self._buffers: dict[str, Buffer] = {}
 
-    def fill(self, buffers: Mapping[str, Buffer]) -> Iterator[bytes]:
-        """Yields the replies that chunks in shared memory need."""
+    def fill(self, sizes: Mapping[str, int], buffers: Mapping[str, Buffer]) -> Iterator[bytes]:
+        """Yields the replies that chunks in shared memory need. A tensor with no buffer is lost."""
         self._buffers.update(buffers)
-        self._backend.workers.submit(self._read, {name: b.nbytes for name, b in buffers.items()})
+        self._backend.workers.submit(self._read, sizes)
         try:
             yield from self._watch()
         finally:
@@ -79,7 +79,8 @@ class Upload:
                     f"a chunk of {chunk.size} bytes came {self._position}; it must hold from one "
                     "byte to the rest of that tensor"
                 )
-            self._buffers[argument].array()[filled : filled + chunk.size] = chunk
+            if argument in self._buffers:
+                self._buffers[argument].array()[filled : filled + chunk.size] = chunk
             filled += chunk.size
             self._rpc.received += chunk.size
             self._last_chunk_at = time.monotonic()
