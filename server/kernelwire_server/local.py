@@ -20,7 +20,7 @@ from kernelwire_server.config import parse_size
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.limits import Limits, default_memory_limit
-from kernelwire_server.service.decoder import Envelope
+from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.service import Service
 from kernelwire_server.sessions.transaction import Call
 

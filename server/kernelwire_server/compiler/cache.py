@@ -40,15 +40,17 @@ class Shelf:
             return None
 
     def put(self, key: Hashable, value: Any, nbytes: int) -> None:
-        """Only older entries give way for it. Without room, it is not kept."""
+        """Only older entries and pooled memory give way for it. Without room, it is not kept."""
         if nbytes > self._share.limit:
             return
-        while nbytes > min(self._share.limit - self._share.in_use, self._cpu.room):
+        while True:
+            fits = nbytes <= self._share.limit - self._share.in_use
+            if fits and (charge := self._cpu.reserve_if_free(nbytes)):
+                break
             if not self._evict():
                 return
         with contextlib.suppress(OverBudget):  # Another thread was quicker.
-            charges = self._share.reserve(nbytes), self._cpu.pool.reserve(nbytes)
-            self._entries[key] = value, charges
+            self._entries[key] = value, (charge, self._share.reserve(nbytes))
 
     def give_up(self, nbytes: int) -> bool:
         target, evicted = self._cpu.room + nbytes, self._evict()

@@ -141,7 +141,8 @@ class Lowering:
                 anchor, plan.device, plan.anchored = name, slot.device, True
         for name, view in operands.items():
             slot = view.storage
-            if name not in operator.literals if slot.weak else slot.device is not plan.device:
+            stays = name in operator.literals if slot.weak else slot.device is plan.device
+            if not stays:
                 operands[name] = plan.cast(view, dtype_of(view))
 
     def _map(self, body: Block, xs: Sequence[Operand]) -> tuple[Planned, ...]:

@@ -18,10 +18,8 @@ def size(plan: Plan, input: Planned, dim: int) -> Planned:
 
 @operator("divmod", literals=("input", "other"))
 def divide_sizes(plan: Plan, input: Planned, other: Planned) -> tuple[Planned, Planned]:
-    dividend, divisor = (
-        size_of("the left of // or %", input),
-        size_of("the right of // or %", other),
-    )
+    dividend = size_of("the left of // or %", input)
+    divisor = size_of("the right of // or %", other)
     if divisor == 0:
         raise InvalidArgument("a size can't be divided by 0")
     quotient = dividend // divisor

@@ -46,7 +46,7 @@ def select_copy(plan: Plan, input: Planned, dim: int, index: int) -> Planned:
     axis = axis_of(input, dim)
     size = input.shape[axis]
     from_end = index < 0
-    if index < -size if from_end else index >= size:
+    if (index < -size) if from_end else (index >= size):
         raise InvalidArgument(f"index {index} is out of range for a dimension of size {size}")
     return input.selected(axis, index + size if from_end else index)
 

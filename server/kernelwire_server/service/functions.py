@@ -15,7 +15,8 @@ from kernelwire_server.compiler.graph import Graph, Inline, Input, Stored
 from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.service import codec
-from kernelwire_server.service.decoder import Decoder, Envelope, content_field
+from kernelwire_server.service.decoder import Decoder
+from kernelwire_server.service.envelope import Envelope, content_field
 
 
 class Functions:

@@ -17,7 +17,8 @@ from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import Limits
 from kernelwire_server.service.admission import Caller
-from kernelwire_server.service.decoder import Decoder, Envelope
+from kernelwire_server.service.decoder import Decoder
+from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.functions import Functions
 from kernelwire_server.sessions.records import Output
 from kernelwire_server.sessions.registry import Sessions

@@ -139,10 +139,8 @@ class Preparation:
         return earlier.charge if earlier else None
 
     def _create(self, write: Write) -> None:
-        launch, device = self._launch, write.device
-        self._charges[write.slot] = self._charge_of(write) or self._session.devices.cpu.reserve(
-            ENTRY_BYTES
-        )
+        launch, device, cpu = self._launch, write.device, self._session.devices.cpu
+        self._charges[write.slot] = self._charge_of(write) or cpu.reserve(ENTRY_BYTES)
         if write.given:
             empty = device.allocate(write.dtype, (0,))
             launch.storages[write.slot] = device.resize(empty, launch.sizes[write.new_bytes])

@@ -189,9 +189,8 @@ class _Transaction:
                     self._changes[name] = change
                 else:
                     self._changes[name].byte_ranges += change.byte_ranges
-        self._undo.append(
-            (session.assign, ({name: session.tensors.get(name) for name in versions},))
-        )
+        previous = {name: session.tensors.get(name) for name in versions}
+        self._undo.append((session.assign, (previous,)))
         session.assign(versions)
 
     def _check_keep(self, call: Call, launch: Launch, names: Sequence[str]) -> None:

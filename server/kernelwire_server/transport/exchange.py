@@ -20,7 +20,7 @@ from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.service import codec
-from kernelwire_server.service.decoder import Envelope, content_field, limited
+from kernelwire_server.service.envelope import Envelope, content_field, limited
 from kernelwire_server.service.functions import Constants
 from kernelwire_server.service.service import call_of, tidy
 from kernelwire_server.sessions.records import Output

@@ -196,14 +196,11 @@ class Gateway:
 
     @staticmethod
     def _abort(context: grpc.ServicerContext, status: Status) -> NoReturn:
-        code, details = (
-            status.code,
-            status.details.encode()[:_DETAILS_BYTES].decode(errors="ignore"),
-        )
+        details = status.details.encode()[:_DETAILS_BYTES].decode(errors="ignore")
         if any(name in _PROXY_HEADERS for name, _ in context.invocation_metadata()):
             # If the caller's side is still open, HAProxy resets the stream, and the reset takes the
             # place of the status. Headers get through, unless the reply has already begun.
             with contextlib.suppress(ValueError, grpc.RpcError):
-                refusal = f"{code.name} {details}".encode()
+                refusal = f"{status.code.name} {details}".encode()
                 context.send_initial_metadata(((wire.REFUSAL_HEADER, refusal),))
-        context.abort(code, details)
+        context.abort(status.code, details)

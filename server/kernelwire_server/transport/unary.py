@@ -15,7 +15,7 @@ from kernelwire_server.compiler.graph import Input
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.view import View
 from kernelwire_server.service import codec
-from kernelwire_server.service.decoder import Envelope, limited
+from kernelwire_server.service.envelope import Envelope, limited
 from kernelwire_server.service.functions import Constants
 from kernelwire_server.service.service import call_of, fingerprint, tidy
 from kernelwire_server.sessions.transaction import Call
