@@ -69,6 +69,8 @@ class Messages:
         value = getattr(target, field.name)
         if self._random.random() < 0.15:
             target.ClearField(field.name)
+        elif isinstance(value, Message):
+            value.SetInParent()
         elif hasattr(value, "add"):
             for _ in range(self._random.choice([1, 1, 20])):
                 value.append(value[0]) if value else value.add()
@@ -77,8 +79,6 @@ class Messages:
                 value[self._random.randrange(len(value))] = self._extreme(field)
             else:
                 value.extend([self._extreme(field)] * self._random.choice([1, 1, 15, 20]))
-        elif field.message_type:
-            value.SetInParent()
         else:
             setattr(target, field.name, self._extreme(field))
 
