@@ -202,6 +202,8 @@ class Messages:
                 return pick(_INTEGERS)
             case Field.CPPTYPE_UINT64:
                 return pick(_INTEGERS) % 2**64
+            case Field.CPPTYPE_UINT32:
+                return pick(_INTEGERS) % 2**32
             case Field.CPPTYPE_DOUBLE:
                 return pick(_FLOATS)
             case Field.CPPTYPE_ENUM:

@@ -94,5 +94,7 @@ def run(seconds: float, clients: int, seed: int) -> Report:
 
 def _settle(pid: int, allowed: Usage, k: kw.Client) -> None:
     deadline = time.monotonic() + _SETTLING_SECONDS
-    while time.monotonic() < deadline and not (usage(pid).within(allowed) and not k.sessions()):
-        time.sleep(1)
+    # In this order, since a call holds a thread for some seconds after it.
+    for settled in (lambda: not k.sessions(), lambda: usage(pid).within(allowed)):
+        while time.monotonic() < deadline and not settled():
+            time.sleep(1)
