@@ -11,7 +11,7 @@ from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arrays import Input
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.tracing.program import Program
-from kernelwire.tracing.runner import OperatorCall, Runner, template
+from kernelwire.tracing.runner import Runner, template
 from kernelwire.tracing.trace import Definition, Trace
 from kernelwire_server._native import Cancel, Job, OverBudget, usable_cpus
 from kernelwire_server.compiler.cache import ENTRY_BYTES
@@ -41,9 +41,11 @@ class _Local(Runner[Array, tuple[Array, Array]]):
     def _service(self) -> Service:
         return _start(None, None)
 
-    def _run_on_arrays(self, call: OperatorCall, arrays: tuple[TensorLike, ...]) -> Any:
+    def _run_on_arrays(
+        self, operator: str, operands: dict[str, TensorLike], results: int, options: dict[str, Any]
+    ) -> Any:
         """A job that this call has had before goes straight from arrays to arrays."""
-        service = self._service
+        service, call, arrays = self._service, (operator, *options.values()), (*operands.values(),)
         programs, engine = service.compiler.cache.programs, service.devices.cpu.engine
         known: tuple[Job, ...] = programs.get(call) or ()
         try:
@@ -53,7 +55,8 @@ class _Local(Runner[Array, tuple[Array, Array]]):
             if not all(_is_plain(array) for array in arrays):
                 return None
             inputs = [Inline(view_of(array)) for array in arrays]
-            job = service.compiler.launch(_graph_of(service, template(call)), inputs).job
+            trace = template(operator, tuple(operands), results, tuple(options.items()))
+            job = service.compiler.launch(_graph_of(service, trace), inputs).job
             known = (job, *known)[:_LAYOUTS_PER_CALL]
             programs.put(call, known, len(known) * ENTRY_BYTES)
             return job.call(engine, arrays)

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from kernelwire.tracing.operators import One, Operators, TensorLike, Two
 from kernelwire.tracing.program import Program, recording
 from kernelwire.tracing.trace import Handle, Trace
 from kernelwire.tracing.traced import Traced
-
-OperatorCall: TypeAlias = tuple[str, tuple[str, ...], int, tuple[tuple[str, Any], ...]]
-"""An operator, the names of its operands, the number of its results, and its options."""
 
 
 class Runner(Operators[One, Two]):
@@ -32,22 +29,24 @@ class Runner(Operators[One, Two]):
         if program and any(isinstance(each, Traced | Handle) for each in _parts(operands, options)):
             return program._apply(operator, operands, results, **options)
         if "subscripts" not in options:  # Slices have no hash.
-            call = operator, tuple(operands), results, tuple(options.items())
-            if (outputs := self._run_on_arrays(call, tuple(operands.values()))) is not None:
+            outputs = self._run_on_arrays(operator, operands, results, options)
+            if outputs is not None:
                 return outputs
         return self._run_trace(
             Program.trace(lambda p: p._apply(operator, operands, results, **options), ())
         )
 
-    def _run_on_arrays(self, call: OperatorCall, arrays: tuple[TensorLike, ...]) -> Any:
+    def _run_on_arrays(
+        self, operator: str, operands: dict[str, TensorLike], results: int, options: dict[str, Any]
+    ) -> Any:
         """A way that needs no tracing. None if these operands do."""
+        arrays = [value for value in operands.values() if type(value) is np.ndarray]
         # An array that is given twice should travel once.
-        if not all(type(array) is np.ndarray for array in arrays) or repeats(arrays):
+        if len(arrays) < len(operands) or (len(arrays) > 1 and repeats(arrays)):
             return None
-        trace, (operator, names, *_) = template(call), call
+        trace = template(operator, tuple(operands), results, tuple(options.items()))
         inputs: list[Input | str] = [
-            as_array(f"{operator}: {name}", array)
-            for name, array in zip(names, arrays, strict=True)
+            as_array(f"{operator}: {name}", array) for name, array in operands.items()
         ]
         return self._run_trace(Trace(trace.program, inputs, [], False, trace.returned))
 
@@ -70,8 +69,9 @@ def repeats(arrays: Sequence[Array]) -> bool:
 
 
 @functools.lru_cache(256)
-def template(call: OperatorCall) -> Trace:
+def template(
+    operator: str, operands: tuple[str, ...], results: int, options: tuple[tuple[str, Any], ...]
+) -> Trace:
     """A call on arrays has the same program whatever they hold."""
-    operator, operands, results, options = call
     placeholders = {name: np.empty(0) for name in operands}
     return Program.trace(lambda p: p._apply(operator, placeholders, results, **dict(options)), ())

@@ -24,7 +24,7 @@ def send_trace(
 
     `send` takes a message that is its own, and the constants and inputs that are to go in it.
     """
-    if all(address in function.sent_to for function in trace.functions):
+    if not trace.functions or all(address in each.sent_to for each in trace.functions):
         try:
             return send(_message(request, trace), (), trace.inputs)
         except wire.FunctionMissing:

@@ -140,3 +140,11 @@ def array_of(view: HostView) -> Array:
     itemsize = view.dtype.itemsize
     strides = [stride * itemsize for stride in view.strides]
     return np.ndarray(view.shape, view.dtype, memory, view.offset * itemsize, strides)
+
+
+def bytes_of(view: HostView) -> bytes:
+    """Of a contiguous view."""
+    storage = view.storage
+    if isinstance(storage, Buffer) and storage.nbytes == view.nbytes:
+        return storage.array().tobytes()
+    return array_of(view).tobytes()

@@ -124,6 +124,8 @@ class Admission:
         return _status_of(error)
 
     def _record(self, method: str, caller: Caller | None, failure: Exception | None) -> None:
+        if not (failure or self._meter or _log.isEnabledFor(logging.DEBUG)):
+            return
         status = failure and _status_of(failure)
         code, details = (status.code.name, status.details) if status else ("OK", "")
         seconds = time.monotonic() - caller.began if caller else 0

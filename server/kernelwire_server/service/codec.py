@@ -24,7 +24,7 @@ from kernelwire.dtypes import (
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire.v1.tensor_pb2 import Tensor, TensorInfo
 from kernelwire_server.compiler.graph import Inline
-from kernelwire_server.devices.cpu import array_of
+from kernelwire_server.devices.cpu import array_of, bytes_of
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.operators.checks import check_rank, check_size
 from kernelwire_server.operators.promotion import check_holds
@@ -111,15 +111,14 @@ def encode_layout(view: View[object], tensor: Tensor) -> None:
 
 def encode(view: HostView, tensor: Tensor, raw: bool) -> None:
     encode_layout(view, tensor)
-    array = array_of(view)
     if raw:
-        tensor.data = array.tobytes()
+        tensor.data = bytes_of(view)
         return
     if view.dtype in FLOATS:
         field = "floats"
     else:
         field = "bools" if view.dtype == BOOL else "uints" if view.dtype == UINT64 else "ints"
-    flat = array.reshape(-1)
+    flat = array_of(view).reshape(-1)
     with np.errstate(invalid="ignore"):
         for start in range(0, flat.size, _READABLE_PIECE):
             piece = flat[start : start + _READABLE_PIECE].astype(READABLE[field])

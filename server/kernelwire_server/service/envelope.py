@@ -25,12 +25,12 @@ class Envelope:
 
     def input(self, argument: str, tensor: Tensor) -> Input:
         match content_field(argument, tensor):
-            case "ref":
-                return self._stored(argument, tensor.ref)
             case "data":
                 self.saw_raw = True
                 view = codec.decode_raw(argument, tensor, np.frombuffer(tensor.data, np.uint8))
                 return codec.inline(argument, tensor, view)
+            case "ref":
+                return self._stored(argument, tensor.ref)
             case "variable" | "digest" as field:
                 raise InvalidArgument(f"{argument} has a {field}, which it can't have here")
             case "chunked" | "shared" as field:

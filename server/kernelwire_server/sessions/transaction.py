@@ -19,7 +19,7 @@ from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.assembly import Residents
 from kernelwire_server.compiler.executable import Destination, Launch, anywhere
 from kernelwire_server.compiler.graph import Graph, Input, Stored
-from kernelwire_server.devices.cpu import array_of
+from kernelwire_server.devices.cpu import bytes_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
@@ -231,8 +231,7 @@ class _Transaction:
         except ResourceExhausted:
             return bare
         outputs = [(spec, b"") for spec in call.kept] + [
-            (TensorSpec("", view.dtype, view.shape, "cpu"), array_of(view).tobytes())
-            for view in views
+            (TensorSpec("", view.dtype, view.shape, "cpu"), bytes_of(view)) for view in views
         ]
         return bare._replace(outputs=outputs, reply_charge=reply_charge)
 

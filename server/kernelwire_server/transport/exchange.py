@@ -24,6 +24,7 @@ from kernelwire_server.service.envelope import Envelope, content_field, limited
 from kernelwire_server.service.functions import Constants
 from kernelwire_server.service.service import call_of, tidy
 from kernelwire_server.sessions.records import Output
+from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.transaction import Call
 from kernelwire_server.transport.arenas import Loan, Segment
 from kernelwire_server.transport.backend import Backend
@@ -92,15 +93,10 @@ class _Exchange:
 
         with service.session_of(rpc, envelope) as session:
             tidy(session, request)
-            # If the chunks would displace anything, first see that the whole call can run. That
-            # can't be done without a tensor that may be a size.
-            nbytes = sum([each.view.nbytes for each in self._awaited.values()])
-            if nbytes > service.devices.cpu.room and all(
-                t.view.shape for t in self._awaited.values()
-            ):
-                rehearsal = call_of(rpc, request, graph, [*tensors.values()], anywhere)
-                service.rehearse(session, rehearsal, nbytes)
             if self._awaited:
+                self._make_room(
+                    session, call_of(rpc, request, graph, [*tensors.values()], anywhere)
+                )
                 tensors |= yield from self._receive(requests)
             call = call_of(rpc, request, graph, [*tensors.values()], self._destination)
             service.run(session, call)
@@ -165,6 +161,14 @@ class _Exchange:
                 self._rpc.received += view.nbytes
                 inputs[argument] = codec.inline(argument, tensor, view)
         return inputs
+
+    def _make_room(self, session: LiveSession | None, call: Call) -> None:
+        """If the chunks would displace anything, first see that the whole call can run."""
+        service, views = self._backend.service, [each.view for each in self._awaited.values()]
+        nbytes = sum(view.nbytes for view in views)
+        # A tensor of rank 0 may be a size, without which nothing can be checked.
+        if nbytes > service.devices.cpu.room and all(view.shape for view in views):
+            service.rehearse(session, call, nbytes)
 
     def _receive(self, requests: Iterator[bytes]) -> Generator[bytes, None, dict[str, Input]]:
         """The tensors that were awaited, with their chunks."""
