@@ -23,7 +23,15 @@ from kernelwire_server.compiler.outputs import for_caller, for_session
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import Device, Legend
 from kernelwire_server.operators.drafts import Drafts, Held
-from kernelwire_server.operators.plan import Instruction, Origin, Plan, Planned, Slot, Source
+from kernelwire_server.operators.plan import (
+    Formula,
+    Instruction,
+    Origin,
+    Plan,
+    Planned,
+    Slot,
+    Source,
+)
 from kernelwire_server.operators.sizes import INT64_MAX
 
 
@@ -90,7 +98,7 @@ class Assembly:
         slot = self._plan.slot(self._plan.cpu, view.dtype, view.shape, Source.GIVEN, origin)
         slot.weak, slot.counts_as = operand.weak, operand.counts_as
         if not view.shape and view.dtype.kind in "iu":
-            slot.formula = (functools.partial(self._size_input, position, operand),)
+            slot.formula = Formula(functools.partial(self._size_input, position, operand))
         self._inputs[position] = planned = view.on(slot)
         return planned
 

@@ -12,7 +12,7 @@ from kernelwire.errors import InvalidArgument
 from kernelwire_server.devices.cpu import view_of
 from kernelwire_server.devices.device import BinaryOp
 from kernelwire_server.operators.checks import NUMBERS, broadcast_shape, check_dtype
-from kernelwire_server.operators.plan import Plan, Planned, Source, is_literal
+from kernelwire_server.operators.plan import Formula, Plan, Planned, Source, is_literal
 from kernelwire_server.operators.promotion import dtype_of, result_type
 from kernelwire_server.operators.registry import operator
 from kernelwire_server.operators.shapes import size_of, tensor_of
@@ -64,7 +64,7 @@ def _binary(op: BinaryOp, plan: Plan, input: Planned, other: Planned) -> Planned
     out = plan.empty(dtype if op in _ARITHMETIC else BOOL, shape)
     out.storage.weak = weak
     if on_sizes and left.formula and right.formula:
-        out.storage.formula = (on_sizes, left, right)
+        out.storage.formula = Formula(on_sizes, (left, right))
     input, other = plan.cast(input, dtype), plan.cast(other, other_dtype)
     plan.emit("binary", input.broadcast(shape), other.broadcast(shape), out, options=(op,))
     return out

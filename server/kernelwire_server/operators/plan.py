@@ -7,7 +7,7 @@ import enum
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -62,8 +62,15 @@ class Slot:
     """It holds Python's numbers, which adapt to where they are used."""
     counts_as: DType | None = None
     """A weak slot's dtype, if it is not the default of its kind."""
-    formula: tuple[Any, ...] | None = None
-    """For an integer of rank 0: a function that gives it as a size, and its operands' slots."""
+    formula: "Formula | None" = None
+    """Set for an integer of rank 0 that can serve as a size."""
+
+
+class Formula(NamedTuple):
+    """How a slot's value follows from those of others, before anything runs."""
+
+    compute: Callable[..., int]
+    operands: tuple[Slot, ...] = ()
 
 
 Planned: TypeAlias = View[Slot]
@@ -126,7 +133,7 @@ class Plan:
         slot = self.slot(self.cpu, view.dtype, view.shape, Source.GIVEN, Origin.BORROWED)
         self.constants[slot] = view
         if not view.shape and view.dtype.kind in "iu":
-            slot.formula = (array_of(view).item,)
+            slot.formula = Formula(array_of(view).item)
         return view.on(slot)
 
     def emit(self, primitive: str, *views: Planned, options: tuple[Any, ...] = ()) -> None:
@@ -149,7 +156,7 @@ class Plan:
         dst = self.allocate(device or slot.device, dtype, src.shape, slot.depth, slot.anchored)
         self.emit("copy", src, dst)
         if slot.formula and not src.shape and dtype.kind in "iu":
-            dst.storage.formula = (_same, slot)
+            dst.storage.formula = Formula(lambda size: size, (slot,))
         return dst
 
     def cast(self, view: Planned, dtype: DType) -> Planned:
@@ -194,7 +201,3 @@ def is_whole(view: Planned) -> bool:
 def is_literal(view: Planned) -> bool:
     """Whether it is weak, with values that `Plan.check` can see before the run."""
     return view.storage.weak and view.storage.source is Source.GIVEN
-
-
-def _same(size: int) -> int:
-    return size

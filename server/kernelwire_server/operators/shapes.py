@@ -6,7 +6,7 @@ from kernelwire.dtypes import INT64
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.checks import axis_of
-from kernelwire_server.operators.plan import Origin, Plan, Planned, Source
+from kernelwire_server.operators.plan import Formula, Origin, Plan, Planned, Slot, Source
 from kernelwire_server.operators.registry import operator
 from kernelwire_server.operators.sizes import INT64_MAX, INT64_MIN
 
@@ -30,7 +30,7 @@ def tensor_of(plan: Plan, size: int, weak: bool) -> Planned:
     if not INT64_MIN <= size <= INT64_MAX:
         raise InvalidArgument(f"the size {size} overflows an int64")
     slot = plan.slot(plan.cpu, INT64, (), Source.GIVEN, Origin.BORROWED)
-    slot.weak, slot.formula = weak, (lambda: size,)
+    slot.weak, slot.formula = weak, _known(size)
     plan.sizes[slot] = size
     return View(slot, INT64, (), ())
 
@@ -50,13 +50,25 @@ def size_of(argument: str, view: Planned) -> int:
     pending = [view.storage]
     while pending:
         slot = pending[-1]
-        compute, *operands = slot.formula or ()
-        if unknown := [each for each in operands if len(each.formula) > 1]:
+        compute, operands = _formula_of(slot)
+        if unknown := [each for each in operands if _formula_of(each).operands]:
             pending += unknown
             continue
-        value, bounds = compute(*(each.formula[0]() for each in operands)), np.iinfo(slot.dtype)
-        if operands and not bounds.min <= value <= bounds.max:
-            raise InvalidArgument(f"{argument} depends on {value}, which {slot.dtype} can't hold")
-        pending.pop().formula = (lambda value=value: value,)
-    size: int = value
-    return size
+        if operands:
+            value = compute(*(_formula_of(each).compute() for each in operands))
+            if not np.iinfo(slot.dtype).min <= value <= np.iinfo(slot.dtype).max:
+                raise InvalidArgument(
+                    f"{argument} depends on {value}, which {slot.dtype} can't hold"
+                )
+            slot.formula = _known(value)
+        pending.pop()
+    return _formula_of(view.storage).compute()
+
+
+def _known(size: int) -> Formula:
+    return Formula(lambda: size)
+
+
+def _formula_of(slot: Slot) -> Formula:
+    assert slot.formula, "a formula's operands have formulas"
+    return slot.formula
