@@ -22,16 +22,16 @@ class OnVulkan:
 
     def __getattr__(self, operator):
         def call(*arguments, **options):
-            placed = [
-                self._session.put(value, device="vulkan")
-                if isinstance(value, np.ndarray)
-                else value
-                for value in arguments
-            ]
-            result = getattr(self._session, operator)(*placed, **options)
+            keywords = {name: self._placed(value) for name, value in options.items()}
+            result = getattr(self._session, operator)(*self._placed(arguments), **keywords)
             return tuple(r.numpy() for r in result) if isinstance(result, tuple) else result.numpy()
 
         return call
+
+    def _placed(self, value):
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._placed, value))
+        return self._session.put(value, device="vulkan") if isinstance(value, np.ndarray) else value
 
 
 SLOW = [pytest.param(target, marks=pytest.mark.slow) for target in [*TARGETS, "vulkan"]]
