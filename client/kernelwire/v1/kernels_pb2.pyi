@@ -1,5 +1,11 @@
+from kernelwire.v1 import creation_pb2 as _creation_pb2
+from kernelwire.v1 import elementwise_pb2 as _elementwise_pb2
+from kernelwire.v1 import indexing_pb2 as _indexing_pb2
+from kernelwire.v1 import layers_pb2 as _layers_pb2
+from kernelwire.v1 import layout_pb2 as _layout_pb2
 from kernelwire.v1 import operators_pb2 as _operators_pb2
 from kernelwire.v1 import program_pb2 as _program_pb2
+from kernelwire.v1 import reductions_pb2 as _reductions_pb2
 from kernelwire.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor

@@ -2,9 +2,15 @@
 """Client and server classes corresponding to protobuf-defined services."""
 import grpc
 
+from kernelwire.v1 import creation_pb2 as kernelwire_dot_v1_dot_creation__pb2
+from kernelwire.v1 import elementwise_pb2 as kernelwire_dot_v1_dot_elementwise__pb2
+from kernelwire.v1 import indexing_pb2 as kernelwire_dot_v1_dot_indexing__pb2
 from kernelwire.v1 import kernels_pb2 as kernelwire_dot_v1_dot_kernels__pb2
+from kernelwire.v1 import layers_pb2 as kernelwire_dot_v1_dot_layers__pb2
+from kernelwire.v1 import layout_pb2 as kernelwire_dot_v1_dot_layout__pb2
 from kernelwire.v1 import operators_pb2 as kernelwire_dot_v1_dot_operators__pb2
 from kernelwire.v1 import program_pb2 as kernelwire_dot_v1_dot_program__pb2
+from kernelwire.v1 import reductions_pb2 as kernelwire_dot_v1_dot_reductions__pb2
 from kernelwire.v1 import tensor_pb2 as kernelwire_dot_v1_dot_tensor__pb2
 
 
@@ -159,6 +165,431 @@ class KernelsStub(object):
                 '/kernelwire.v1.Kernels/Map',
                 request_serializer=kernelwire_dot_v1_dot_program__pb2.MapRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_program__pb2.RunResponse.FromString,
+                )
+        self.Abs = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Abs',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Sign = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Sign',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Reciprocal = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Reciprocal',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Square = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Square',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Sqrt = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Sqrt',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Rsqrt = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Rsqrt',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Exp = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Exp',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Expm1 = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Expm1',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Log = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Log',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Log1p = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Log1p',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Log2 = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Log2',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Sin = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Sin',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Cos = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Cos',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Tanh = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Tanh',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Erf = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Erf',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Floor = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Floor',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Ceil = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Ceil',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Round = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Round',
+                request_serializer=kernelwire_dot_v1_dot_elementwise__pb2.RoundRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Trunc = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Trunc',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Sigmoid = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Sigmoid',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Relu = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Relu',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Gelu = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Gelu',
+                request_serializer=kernelwire_dot_v1_dot_elementwise__pb2.GeluRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Silu = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Silu',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Isnan = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Isnan',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Isinf = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Isinf',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.LogicalNot = channel.unary_unary(
+                '/kernelwire.v1.Kernels/LogicalNot',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.BitwiseNot = channel.unary_unary(
+                '/kernelwire.v1.Kernels/BitwiseNot',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Pow = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Pow',
+                request_serializer=kernelwire_dot_v1_dot_elementwise__pb2.PowRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Maximum = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Maximum',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Minimum = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Minimum',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Remainder = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Remainder',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.FloorDivide = channel.unary_unary(
+                '/kernelwire.v1.Kernels/FloorDivide',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.LogicalAnd = channel.unary_unary(
+                '/kernelwire.v1.Kernels/LogicalAnd',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.LogicalOr = channel.unary_unary(
+                '/kernelwire.v1.Kernels/LogicalOr',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.BitwiseAnd = channel.unary_unary(
+                '/kernelwire.v1.Kernels/BitwiseAnd',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.BitwiseOr = channel.unary_unary(
+                '/kernelwire.v1.Kernels/BitwiseOr',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.BitwiseXor = channel.unary_unary(
+                '/kernelwire.v1.Kernels/BitwiseXor',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Clamp = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Clamp',
+                request_serializer=kernelwire_dot_v1_dot_elementwise__pb2.ClampRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.MaskedFill = channel.unary_unary(
+                '/kernelwire.v1.Kernels/MaskedFill',
+                request_serializer=kernelwire_dot_v1_dot_elementwise__pb2.MaskedFillRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Sum = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Sum',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.SumRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Mean = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Mean',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.SumRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Prod = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Prod',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ProdRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Amax = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Amax',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Amin = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Amin',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Max = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Max',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_operators__pb2.TopkResponse.FromString,
+                )
+        self.Min = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Min',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_operators__pb2.TopkResponse.FromString,
+                )
+        self.Argmax = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Argmax',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Argmin = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Argmin',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Any = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Any',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.All = channel.unary_unary(
+                '/kernelwire.v1.Kernels/All',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Var = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Var',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.VarRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Std = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Std',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.VarRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Logsumexp = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Logsumexp',
+                request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.LogSoftmax = channel.unary_unary(
+                '/kernelwire.v1.Kernels/LogSoftmax',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.SoftmaxRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.IndexSelect = channel.unary_unary(
+                '/kernelwire.v1.Kernels/IndexSelect',
+                request_serializer=kernelwire_dot_v1_dot_indexing__pb2.GatherRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Gather = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Gather',
+                request_serializer=kernelwire_dot_v1_dot_indexing__pb2.GatherRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Scatter = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Scatter',
+                request_serializer=kernelwire_dot_v1_dot_indexing__pb2.ScatterRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.ScatterAdd = channel.unary_unary(
+                '/kernelwire.v1.Kernels/ScatterAdd',
+                request_serializer=kernelwire_dot_v1_dot_indexing__pb2.ScatterRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.IndexAdd = channel.unary_unary(
+                '/kernelwire.v1.Kernels/IndexAdd',
+                request_serializer=kernelwire_dot_v1_dot_indexing__pb2.IndexAddRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Embedding = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Embedding',
+                request_serializer=kernelwire_dot_v1_dot_indexing__pb2.EmbeddingRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Sort = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Sort',
+                request_serializer=kernelwire_dot_v1_dot_indexing__pb2.SortRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_operators__pb2.TopkResponse.FromString,
+                )
+        self.Argsort = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Argsort',
+                request_serializer=kernelwire_dot_v1_dot_indexing__pb2.SortRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Searchsorted = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Searchsorted',
+                request_serializer=kernelwire_dot_v1_dot_indexing__pb2.SearchsortedRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Cat = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Cat',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.JoinRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Stack = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Stack',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.JoinRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Squeeze = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Squeeze',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.SqueezeRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Unsqueeze = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Unsqueeze',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.UnsqueezeRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Flatten = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Flatten',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.FlattenRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Expand = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Expand',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.ExpandRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Flip = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Flip',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.FlipRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Tril = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Tril',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.TriangleRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Triu = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Triu',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.TriangleRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Pad = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Pad',
+                request_serializer=kernelwire_dot_v1_dot_layout__pb2.PadRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Arange = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Arange',
+                request_serializer=kernelwire_dot_v1_dot_creation__pb2.ArangeRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Full = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Full',
+                request_serializer=kernelwire_dot_v1_dot_creation__pb2.FullRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Zeros = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Zeros',
+                request_serializer=kernelwire_dot_v1_dot_creation__pb2.BlankRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Ones = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Ones',
+                request_serializer=kernelwire_dot_v1_dot_creation__pb2.BlankRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Rand = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Rand',
+                request_serializer=kernelwire_dot_v1_dot_creation__pb2.RandRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Randn = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Randn',
+                request_serializer=kernelwire_dot_v1_dot_creation__pb2.RandRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Randint = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Randint',
+                request_serializer=kernelwire_dot_v1_dot_creation__pb2.RandintRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Multinomial = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Multinomial',
+                request_serializer=kernelwire_dot_v1_dot_creation__pb2.MultinomialRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Linear = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Linear',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.LinearRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.LayerNorm = channel.unary_unary(
+                '/kernelwire.v1.Kernels/LayerNorm',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.LayerNormRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.RmsNorm = channel.unary_unary(
+                '/kernelwire.v1.Kernels/RmsNorm',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.RmsNormRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.ScaledDotProductAttention = channel.unary_unary(
+                '/kernelwire.v1.Kernels/ScaledDotProductAttention',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.AttentionRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
                 )
         self.Run = channel.unary_unary(
                 '/kernelwire.v1.Kernels/Run',
@@ -347,6 +778,516 @@ class KernelsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Abs(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sign(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reciprocal(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Square(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sqrt(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rsqrt(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Exp(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Expm1(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Log(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Log1p(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Log2(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sin(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cos(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tanh(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Erf(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Floor(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Ceil(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Round(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Trunc(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sigmoid(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Relu(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Gelu(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Silu(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Isnan(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Isinf(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogicalNot(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BitwiseNot(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Pow(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Maximum(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Minimum(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Remainder(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FloorDivide(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogicalAnd(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogicalOr(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BitwiseAnd(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BitwiseOr(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BitwiseXor(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Clamp(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MaskedFill(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sum(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Mean(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Prod(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Amax(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Amin(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Max(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Min(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Argmax(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Argmin(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Any(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def All(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Var(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Std(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Logsumexp(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogSoftmax(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def IndexSelect(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Gather(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Scatter(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ScatterAdd(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def IndexAdd(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Embedding(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sort(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Argsort(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Searchsorted(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cat(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Stack(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Squeeze(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Unsqueeze(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Flatten(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Expand(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Flip(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tril(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Triu(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Pad(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Arange(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Full(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Zeros(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Ones(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rand(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Randn(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Randint(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Multinomial(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Linear(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LayerNorm(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RmsNorm(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ScaledDotProductAttention(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Run(self, request, context):
         """Runs a program or a function.
         """
@@ -507,6 +1448,431 @@ def add_KernelsServicer_to_server(servicer, server):
                     servicer.Map,
                     request_deserializer=kernelwire_dot_v1_dot_program__pb2.MapRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_program__pb2.RunResponse.SerializeToString,
+            ),
+            'Abs': grpc.unary_unary_rpc_method_handler(
+                    servicer.Abs,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Sign': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sign,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Reciprocal': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reciprocal,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Square': grpc.unary_unary_rpc_method_handler(
+                    servicer.Square,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Sqrt': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sqrt,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Rsqrt': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rsqrt,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Exp': grpc.unary_unary_rpc_method_handler(
+                    servicer.Exp,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Expm1': grpc.unary_unary_rpc_method_handler(
+                    servicer.Expm1,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Log': grpc.unary_unary_rpc_method_handler(
+                    servicer.Log,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Log1p': grpc.unary_unary_rpc_method_handler(
+                    servicer.Log1p,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Log2': grpc.unary_unary_rpc_method_handler(
+                    servicer.Log2,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Sin': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sin,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Cos': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cos,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Tanh': grpc.unary_unary_rpc_method_handler(
+                    servicer.Tanh,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Erf': grpc.unary_unary_rpc_method_handler(
+                    servicer.Erf,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Floor': grpc.unary_unary_rpc_method_handler(
+                    servicer.Floor,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Ceil': grpc.unary_unary_rpc_method_handler(
+                    servicer.Ceil,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Round': grpc.unary_unary_rpc_method_handler(
+                    servicer.Round,
+                    request_deserializer=kernelwire_dot_v1_dot_elementwise__pb2.RoundRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Trunc': grpc.unary_unary_rpc_method_handler(
+                    servicer.Trunc,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Sigmoid': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sigmoid,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Relu': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relu,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Gelu': grpc.unary_unary_rpc_method_handler(
+                    servicer.Gelu,
+                    request_deserializer=kernelwire_dot_v1_dot_elementwise__pb2.GeluRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Silu': grpc.unary_unary_rpc_method_handler(
+                    servicer.Silu,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Isnan': grpc.unary_unary_rpc_method_handler(
+                    servicer.Isnan,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Isinf': grpc.unary_unary_rpc_method_handler(
+                    servicer.Isinf,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'LogicalNot': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogicalNot,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'BitwiseNot': grpc.unary_unary_rpc_method_handler(
+                    servicer.BitwiseNot,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Pow': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pow,
+                    request_deserializer=kernelwire_dot_v1_dot_elementwise__pb2.PowRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Maximum': grpc.unary_unary_rpc_method_handler(
+                    servicer.Maximum,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Minimum': grpc.unary_unary_rpc_method_handler(
+                    servicer.Minimum,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Remainder': grpc.unary_unary_rpc_method_handler(
+                    servicer.Remainder,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'FloorDivide': grpc.unary_unary_rpc_method_handler(
+                    servicer.FloorDivide,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'LogicalAnd': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogicalAnd,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'LogicalOr': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogicalOr,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'BitwiseAnd': grpc.unary_unary_rpc_method_handler(
+                    servicer.BitwiseAnd,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'BitwiseOr': grpc.unary_unary_rpc_method_handler(
+                    servicer.BitwiseOr,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'BitwiseXor': grpc.unary_unary_rpc_method_handler(
+                    servicer.BitwiseXor,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Clamp': grpc.unary_unary_rpc_method_handler(
+                    servicer.Clamp,
+                    request_deserializer=kernelwire_dot_v1_dot_elementwise__pb2.ClampRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'MaskedFill': grpc.unary_unary_rpc_method_handler(
+                    servicer.MaskedFill,
+                    request_deserializer=kernelwire_dot_v1_dot_elementwise__pb2.MaskedFillRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Sum': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sum,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.SumRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Mean': grpc.unary_unary_rpc_method_handler(
+                    servicer.Mean,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.SumRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Prod': grpc.unary_unary_rpc_method_handler(
+                    servicer.Prod,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ProdRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Amax': grpc.unary_unary_rpc_method_handler(
+                    servicer.Amax,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Amin': grpc.unary_unary_rpc_method_handler(
+                    servicer.Amin,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Max': grpc.unary_unary_rpc_method_handler(
+                    servicer.Max,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_operators__pb2.TopkResponse.SerializeToString,
+            ),
+            'Min': grpc.unary_unary_rpc_method_handler(
+                    servicer.Min,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_operators__pb2.TopkResponse.SerializeToString,
+            ),
+            'Argmax': grpc.unary_unary_rpc_method_handler(
+                    servicer.Argmax,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Argmin': grpc.unary_unary_rpc_method_handler(
+                    servicer.Argmin,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Any': grpc.unary_unary_rpc_method_handler(
+                    servicer.Any,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'All': grpc.unary_unary_rpc_method_handler(
+                    servicer.All,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Var': grpc.unary_unary_rpc_method_handler(
+                    servicer.Var,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.VarRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Std': grpc.unary_unary_rpc_method_handler(
+                    servicer.Std,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.VarRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Logsumexp': grpc.unary_unary_rpc_method_handler(
+                    servicer.Logsumexp,
+                    request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'LogSoftmax': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogSoftmax,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.SoftmaxRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'IndexSelect': grpc.unary_unary_rpc_method_handler(
+                    servicer.IndexSelect,
+                    request_deserializer=kernelwire_dot_v1_dot_indexing__pb2.GatherRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Gather': grpc.unary_unary_rpc_method_handler(
+                    servicer.Gather,
+                    request_deserializer=kernelwire_dot_v1_dot_indexing__pb2.GatherRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Scatter': grpc.unary_unary_rpc_method_handler(
+                    servicer.Scatter,
+                    request_deserializer=kernelwire_dot_v1_dot_indexing__pb2.ScatterRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'ScatterAdd': grpc.unary_unary_rpc_method_handler(
+                    servicer.ScatterAdd,
+                    request_deserializer=kernelwire_dot_v1_dot_indexing__pb2.ScatterRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'IndexAdd': grpc.unary_unary_rpc_method_handler(
+                    servicer.IndexAdd,
+                    request_deserializer=kernelwire_dot_v1_dot_indexing__pb2.IndexAddRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Embedding': grpc.unary_unary_rpc_method_handler(
+                    servicer.Embedding,
+                    request_deserializer=kernelwire_dot_v1_dot_indexing__pb2.EmbeddingRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Sort': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sort,
+                    request_deserializer=kernelwire_dot_v1_dot_indexing__pb2.SortRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_operators__pb2.TopkResponse.SerializeToString,
+            ),
+            'Argsort': grpc.unary_unary_rpc_method_handler(
+                    servicer.Argsort,
+                    request_deserializer=kernelwire_dot_v1_dot_indexing__pb2.SortRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Searchsorted': grpc.unary_unary_rpc_method_handler(
+                    servicer.Searchsorted,
+                    request_deserializer=kernelwire_dot_v1_dot_indexing__pb2.SearchsortedRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Cat': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cat,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.JoinRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Stack': grpc.unary_unary_rpc_method_handler(
+                    servicer.Stack,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.JoinRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Squeeze': grpc.unary_unary_rpc_method_handler(
+                    servicer.Squeeze,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.SqueezeRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Unsqueeze': grpc.unary_unary_rpc_method_handler(
+                    servicer.Unsqueeze,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.UnsqueezeRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Flatten': grpc.unary_unary_rpc_method_handler(
+                    servicer.Flatten,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.FlattenRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Expand': grpc.unary_unary_rpc_method_handler(
+                    servicer.Expand,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.ExpandRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Flip': grpc.unary_unary_rpc_method_handler(
+                    servicer.Flip,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.FlipRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Tril': grpc.unary_unary_rpc_method_handler(
+                    servicer.Tril,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.TriangleRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Triu': grpc.unary_unary_rpc_method_handler(
+                    servicer.Triu,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.TriangleRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Pad': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pad,
+                    request_deserializer=kernelwire_dot_v1_dot_layout__pb2.PadRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Arange': grpc.unary_unary_rpc_method_handler(
+                    servicer.Arange,
+                    request_deserializer=kernelwire_dot_v1_dot_creation__pb2.ArangeRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Full': grpc.unary_unary_rpc_method_handler(
+                    servicer.Full,
+                    request_deserializer=kernelwire_dot_v1_dot_creation__pb2.FullRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Zeros': grpc.unary_unary_rpc_method_handler(
+                    servicer.Zeros,
+                    request_deserializer=kernelwire_dot_v1_dot_creation__pb2.BlankRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Ones': grpc.unary_unary_rpc_method_handler(
+                    servicer.Ones,
+                    request_deserializer=kernelwire_dot_v1_dot_creation__pb2.BlankRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Rand': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rand,
+                    request_deserializer=kernelwire_dot_v1_dot_creation__pb2.RandRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Randn': grpc.unary_unary_rpc_method_handler(
+                    servicer.Randn,
+                    request_deserializer=kernelwire_dot_v1_dot_creation__pb2.RandRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Randint': grpc.unary_unary_rpc_method_handler(
+                    servicer.Randint,
+                    request_deserializer=kernelwire_dot_v1_dot_creation__pb2.RandintRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Multinomial': grpc.unary_unary_rpc_method_handler(
+                    servicer.Multinomial,
+                    request_deserializer=kernelwire_dot_v1_dot_creation__pb2.MultinomialRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Linear': grpc.unary_unary_rpc_method_handler(
+                    servicer.Linear,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.LinearRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'LayerNorm': grpc.unary_unary_rpc_method_handler(
+                    servicer.LayerNorm,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.LayerNormRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'RmsNorm': grpc.unary_unary_rpc_method_handler(
+                    servicer.RmsNorm,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.RmsNormRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'ScaledDotProductAttention': grpc.unary_unary_rpc_method_handler(
+                    servicer.ScaledDotProductAttention,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.AttentionRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
             ),
             'Run': grpc.unary_unary_rpc_method_handler(
                     servicer.Run,
@@ -992,6 +2358,1451 @@ class Kernels(object):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Map',
             kernelwire_dot_v1_dot_program__pb2.MapRequest.SerializeToString,
             kernelwire_dot_v1_dot_program__pb2.RunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Abs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Abs',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sign(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Sign',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Reciprocal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Reciprocal',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Square(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Square',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sqrt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Sqrt',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Rsqrt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Rsqrt',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Exp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Exp',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Expm1(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Expm1',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Log(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Log',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Log1p(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Log1p',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Log2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Log2',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Sin',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cos(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Cos',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Tanh(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Tanh',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Erf(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Erf',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Floor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Floor',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Ceil(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Ceil',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Round(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Round',
+            kernelwire_dot_v1_dot_elementwise__pb2.RoundRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Trunc(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Trunc',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sigmoid(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Sigmoid',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Relu(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Relu',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Gelu(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Gelu',
+            kernelwire_dot_v1_dot_elementwise__pb2.GeluRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Silu(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Silu',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Isnan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Isnan',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Isinf(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Isinf',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LogicalNot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/LogicalNot',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BitwiseNot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/BitwiseNot',
+            kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Pow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Pow',
+            kernelwire_dot_v1_dot_elementwise__pb2.PowRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Maximum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Maximum',
+            kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Minimum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Minimum',
+            kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Remainder(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Remainder',
+            kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FloorDivide(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/FloorDivide',
+            kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LogicalAnd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/LogicalAnd',
+            kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LogicalOr(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/LogicalOr',
+            kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BitwiseAnd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/BitwiseAnd',
+            kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BitwiseOr(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/BitwiseOr',
+            kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BitwiseXor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/BitwiseXor',
+            kernelwire_dot_v1_dot_operators__pb2.BinaryRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Clamp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Clamp',
+            kernelwire_dot_v1_dot_elementwise__pb2.ClampRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MaskedFill(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/MaskedFill',
+            kernelwire_dot_v1_dot_elementwise__pb2.MaskedFillRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Sum',
+            kernelwire_dot_v1_dot_reductions__pb2.SumRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Mean(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Mean',
+            kernelwire_dot_v1_dot_reductions__pb2.SumRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Prod(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Prod',
+            kernelwire_dot_v1_dot_reductions__pb2.ProdRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Amax(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Amax',
+            kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Amin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Amin',
+            kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Max(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Max',
+            kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.SerializeToString,
+            kernelwire_dot_v1_dot_operators__pb2.TopkResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Min(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Min',
+            kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.SerializeToString,
+            kernelwire_dot_v1_dot_operators__pb2.TopkResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Argmax(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Argmax',
+            kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Argmin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Argmin',
+            kernelwire_dot_v1_dot_reductions__pb2.ExtremeRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Any(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Any',
+            kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def All(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/All',
+            kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Var(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Var',
+            kernelwire_dot_v1_dot_reductions__pb2.VarRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Std(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Std',
+            kernelwire_dot_v1_dot_reductions__pb2.VarRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Logsumexp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Logsumexp',
+            kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LogSoftmax(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/LogSoftmax',
+            kernelwire_dot_v1_dot_operators__pb2.SoftmaxRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def IndexSelect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/IndexSelect',
+            kernelwire_dot_v1_dot_indexing__pb2.GatherRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Gather(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Gather',
+            kernelwire_dot_v1_dot_indexing__pb2.GatherRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Scatter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Scatter',
+            kernelwire_dot_v1_dot_indexing__pb2.ScatterRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ScatterAdd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/ScatterAdd',
+            kernelwire_dot_v1_dot_indexing__pb2.ScatterRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def IndexAdd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/IndexAdd',
+            kernelwire_dot_v1_dot_indexing__pb2.IndexAddRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Embedding(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Embedding',
+            kernelwire_dot_v1_dot_indexing__pb2.EmbeddingRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sort(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Sort',
+            kernelwire_dot_v1_dot_indexing__pb2.SortRequest.SerializeToString,
+            kernelwire_dot_v1_dot_operators__pb2.TopkResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Argsort(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Argsort',
+            kernelwire_dot_v1_dot_indexing__pb2.SortRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Searchsorted(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Searchsorted',
+            kernelwire_dot_v1_dot_indexing__pb2.SearchsortedRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cat(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Cat',
+            kernelwire_dot_v1_dot_layout__pb2.JoinRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Stack(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Stack',
+            kernelwire_dot_v1_dot_layout__pb2.JoinRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Squeeze(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Squeeze',
+            kernelwire_dot_v1_dot_layout__pb2.SqueezeRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Unsqueeze(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Unsqueeze',
+            kernelwire_dot_v1_dot_layout__pb2.UnsqueezeRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Flatten(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Flatten',
+            kernelwire_dot_v1_dot_layout__pb2.FlattenRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Expand(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Expand',
+            kernelwire_dot_v1_dot_layout__pb2.ExpandRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Flip(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Flip',
+            kernelwire_dot_v1_dot_layout__pb2.FlipRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Tril(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Tril',
+            kernelwire_dot_v1_dot_layout__pb2.TriangleRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Triu(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Triu',
+            kernelwire_dot_v1_dot_layout__pb2.TriangleRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Pad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Pad',
+            kernelwire_dot_v1_dot_layout__pb2.PadRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Arange(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Arange',
+            kernelwire_dot_v1_dot_creation__pb2.ArangeRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Full(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Full',
+            kernelwire_dot_v1_dot_creation__pb2.FullRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Zeros(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Zeros',
+            kernelwire_dot_v1_dot_creation__pb2.BlankRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Ones(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Ones',
+            kernelwire_dot_v1_dot_creation__pb2.BlankRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Rand(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Rand',
+            kernelwire_dot_v1_dot_creation__pb2.RandRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Randn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Randn',
+            kernelwire_dot_v1_dot_creation__pb2.RandRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Randint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Randint',
+            kernelwire_dot_v1_dot_creation__pb2.RandintRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Multinomial(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Multinomial',
+            kernelwire_dot_v1_dot_creation__pb2.MultinomialRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Linear(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Linear',
+            kernelwire_dot_v1_dot_layers__pb2.LinearRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LayerNorm(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/LayerNorm',
+            kernelwire_dot_v1_dot_layers__pb2.LayerNormRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RmsNorm(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/RmsNorm',
+            kernelwire_dot_v1_dot_layers__pb2.RmsNormRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ScaledDotProductAttention(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/ScaledDotProductAttention',
+            kernelwire_dot_v1_dot_layers__pb2.AttentionRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

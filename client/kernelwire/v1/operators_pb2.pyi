@@ -67,17 +67,19 @@ class SliceScatterRequest(_message.Message):
     def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., src: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., dim: _Optional[int] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., step: _Optional[int] = ..., raw: bool = ...) -> None: ...
 
 class IndexRequest(_message.Message):
-    __slots__ = ("input", "subscripts", "raw")
+    __slots__ = ("input", "subscripts", "tensors", "raw")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     SUBSCRIPTS_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
     input: _tensor_pb2.Tensor
     subscripts: _containers.RepeatedCompositeFieldContainer[Subscript]
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     raw: bool
-    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., subscripts: _Optional[_Iterable[_Union[Subscript, _Mapping]]] = ..., raw: bool = ...) -> None: ...
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., subscripts: _Optional[_Iterable[_Union[Subscript, _Mapping]]] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., raw: bool = ...) -> None: ...
 
 class Subscript(_message.Message):
-    __slots__ = ("index", "slice", "new_axis", "ellipsis")
+    __slots__ = ("index", "slice", "new_axis", "ellipsis", "tensor")
     class Slice(_message.Message):
         __slots__ = ("start", "end", "step")
         START_FIELD_NUMBER: _ClassVar[int]
@@ -91,11 +93,13 @@ class Subscript(_message.Message):
     SLICE_FIELD_NUMBER: _ClassVar[int]
     NEW_AXIS_FIELD_NUMBER: _ClassVar[int]
     ELLIPSIS_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
     index: int
     slice: Subscript.Slice
     new_axis: bool
     ellipsis: bool
-    def __init__(self, index: _Optional[int] = ..., slice: _Optional[_Union[Subscript.Slice, _Mapping]] = ..., new_axis: bool = ..., ellipsis: bool = ...) -> None: ...
+    tensor: int
+    def __init__(self, index: _Optional[int] = ..., slice: _Optional[_Union[Subscript.Slice, _Mapping]] = ..., new_axis: bool = ..., ellipsis: bool = ..., tensor: _Optional[int] = ...) -> None: ...
 
 class CumsumRequest(_message.Message):
     __slots__ = ("input", "dim", "dtype", "raw")
@@ -192,14 +196,16 @@ class ReshapeRequest(_message.Message):
     def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., raw: bool = ...) -> None: ...
 
 class SoftmaxRequest(_message.Message):
-    __slots__ = ("input", "dim", "raw")
+    __slots__ = ("input", "dim", "dtype", "raw")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     DIM_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
     input: _tensor_pb2.Tensor
     dim: int
+    dtype: _tensor_pb2.DType
     raw: bool
-    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., dim: _Optional[int] = ..., raw: bool = ...) -> None: ...
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., dim: _Optional[int] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., raw: bool = ...) -> None: ...
 
 class TopkRequest(_message.Message):
     __slots__ = ("input", "k", "dim", "largest", "raw")

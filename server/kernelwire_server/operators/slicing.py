@@ -85,7 +85,10 @@ def slice_scatter(
 
 @operator(positions=("subscripts",))
 def index(
-    plan: Plan, input: Planned, subscripts: Sequence[int | slice | EllipsisType | None]
+    plan: Plan,
+    input: Planned,
+    subscripts: Sequence[int | slice | EllipsisType | None],
+    tensors: Sequence[Planned] = (),
 ) -> Planned:
     check_rank("the result", sum([item is None for item in subscripts]))
     consumed = sum([item is not None and item is not ... for item in subscripts])

@@ -30,7 +30,7 @@ from kernelwire_server.compiler.graph import (
 )
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import PROGRAM_STEPS
-from kernelwire_server.operators import OPERATORS
+from kernelwire_server.operators import OPERATORS, registry
 from kernelwire_server.operators.registry import Effect
 from kernelwire_server.service import codec
 from kernelwire_server.service.envelope import Envelope, content_field, limited
@@ -227,7 +227,9 @@ def _with_sizes(step: Step, message: Message, sizes: Sequence[program_pb2.SizeAr
     return step._replace(sizes=arguments)
 
 
-def _subscript(message: operators_pb2.Subscript) -> int | slice | EllipsisType | None:
+def _subscript(
+    message: operators_pb2.Subscript,
+) -> "int | slice | EllipsisType | registry.TensorSubscript | None":
     match message.WhichOneof("kind"):
         case "index":
             return message.index
@@ -238,6 +240,8 @@ def _subscript(message: operators_pb2.Subscript) -> int | slice | EllipsisType |
             return None
         case "ellipsis":
             return ...
+        case "tensor":
+            return registry.TensorSubscript(message.tensor)
     raise InvalidArgument("subscripts has an empty item")
 
 

@@ -34,7 +34,7 @@ _UNARY: dict[str, Callable[..., Message]] = {
 
 # Any other method runs the step of its name: `SliceCopy` runs `slice_copy`.
 _STEP_OF_METHOD = {
-    field.name.title().replace("_", ""): field.name
+    "".join(word.capitalize() for word in field.name.split("_")): field.name
     for field in program_pb2.Step.DESCRIPTOR.oneofs_by_name["operator"].fields
 }
 
