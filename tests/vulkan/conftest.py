@@ -59,4 +59,4 @@ def own_gpu():
 @pytest.fixture
 def small_bindings(gpu, monkeypatch):
     """As if the adapter could bind only 4 KiB, so that small tensors are cut into pieces."""
-    monkeypatch.setattr(gpu.device._context.kernels, "reach", 4096)
+    monkeypatch.setattr(gpu.device._context.gpu, "reach", 4096)

@@ -6,7 +6,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from kernelwire.dtypes import FLOAT64, UINT8, DType, Shape
 from kernelwire.errors import DataLoss, FailedPrecondition, ResourceExhausted
 from kernelwire_server._native import Cancel, Job
 from kernelwire_server.devices.cpu import Cpu
-from kernelwire_server.devices.device import BinaryOp, Legend, Storages
-from kernelwire_server.devices.view import HostView, contiguous
-from kernelwire_server.devices.vulkan.kernels import Kernels
+from kernelwire_server.devices.device import Legend, Storages
+from kernelwire_server.devices.view import HostView, View, contiguous
+from kernelwire_server.devices.vulkan import attention, elementwise, indexing, lines, products, topk
+from kernelwire_server.devices.vulkan.dispatch import Dispatcher
 from kernelwire_server.devices.vulkan.layout import Unsupported
 from kernelwire_server.devices.vulkan.memory import GpuView, Memory, Storage, texture_extent
 from kernelwire_server.devices.vulkan.queue import Queue, data_loss, round_up
@@ -31,6 +33,34 @@ DEFAULT_MEMORY_LIMIT = 4 << 30
 POOL_IDLE_SECONDS = 5
 
 
+def _no_shaders(*arguments: Any) -> None:
+    raise Unsupported
+
+
+class Primitive(NamedTuple):
+    shaders: Callable[..., None]
+    """Takes a Dispatcher first. It may raise Unsupported, but not after changing data in place."""
+    outputs: int = 1
+    in_place: bool = False
+
+
+PRIMITIVES = {
+    "attention": Primitive(attention.attention),
+    "binary": Primitive(elementwise.binary),
+    "copy": Primitive(elementwise.copy),
+    "gather": Primitive(indexing.gather),
+    "gemm": Primitive(products.gemm),
+    "scan": Primitive(lines.scan),
+    "scatter": Primitive(indexing.scatter, in_place=True),
+    "search": Primitive(_no_shaders),
+    "select": Primitive(elementwise.select),
+    "softmax": Primitive(lines.softmax),
+    "sort": Primitive(_no_shaders, outputs=2),
+    "topk": Primitive(topk.topk, outputs=2),
+}
+"""Each becomes a method of the device. Its outputs are its last views, and are never empty."""
+
+
 class Context:
     """One opening of the adapter. When it is lost its tensors go with it, and another is opened."""
 
@@ -41,12 +71,13 @@ class Context:
             if self.queue.info["adapter_type"] != "DiscreteGPU":  # Its memory is the host's.
                 memory_limit = min(memory_limit, cpu.pool.limit // 2)
         self.memory = Memory(self.queue, memory_limit)
-        self.kernels = Kernels(self.queue, self.memory)
-        self.transfer = Transfer(cpu, self.queue, self.kernels)
+        self.gpu = Dispatcher(self.queue, self.memory)
+        self.transfer = Transfer(cpu, self.gpu)
 
 
 class Vulkan:
     name = "vulkan"
+    copy: Callable[..., None]
 
     def __init__(self, cpu: Cpu, memory_limit: int | None) -> None:
         self._cpu = cpu
@@ -57,6 +88,8 @@ class Vulkan:
         self._shader_runs: Counter[str] = Counter()
         self._cpu_fallbacks: Counter[str] = Counter()
         self._closed = threading.Event()
+        for name in PRIMITIVES:
+            setattr(self, name, partial(self._run, name))
         if self.is_software:
             _log.warning(
                 "the Vulkan adapter is software, and slower than the cpu device",
@@ -89,7 +122,7 @@ class Vulkan:
 
     @property
     def pipelines(self) -> int:
-        return len(self._context.kernels.pipelines)
+        return len(self._context.gpu.pipelines)
 
     @property
     def submissions(self) -> int:
@@ -165,61 +198,31 @@ class Vulkan:
     def finish(self, cancel: Cancel) -> None:
         self._context.queue.finish(cancel)
 
-    def copy(self, src: GpuView, dst: GpuView, cancel: Cancel) -> None:
-        self._run("copy", [src], [dst], cancel)
-
-    def scan(self, src: GpuView, dst: GpuView, axis: int, cancel: Cancel) -> None:
-        self._run("scan", [src], [dst], cancel, axis)
-
-    def select(
-        self, condition: GpuView, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel
-    ) -> None:
-        self._run("select", [condition, a, b], [dst], cancel)
-
-    def gemm(self, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel) -> None:
-        self._run("gemm", [a, b], [dst], cancel)
-
-    def binary(self, a: GpuView, b: GpuView, dst: GpuView, op: BinaryOp, cancel: Cancel) -> None:
-        self._run("binary", [a, b], [dst], cancel, op)
-
-    def softmax(self, src: GpuView, dst: GpuView, axis: int, cancel: Cancel) -> None:
-        self._run("softmax", [src], [dst], cancel, axis)
-
-    def topk(
-        self,
-        src: GpuView,
-        values: GpuView,
-        indices: GpuView,
-        axis: int,
-        largest: bool,
-        cancel: Cancel,
-    ) -> None:
-        self._run("topk", [src], [values, indices], cancel, axis, largest)
-
-    def _run(
-        self,
-        primitive: str,
-        sources: list[GpuView],
-        outputs: list[GpuView],
-        cancel: Cancel,
-        *rest: Any,
-    ) -> None:
-        views = sources + outputs
+    def _run(self, name: str, *arguments: Any) -> None:
+        """The arguments are a primitive's views, its options and a Cancel."""
+        primitive = PRIMITIVES[name]
+        views = [argument for argument in arguments if isinstance(argument, View)]
         context = self._context_of(*(view.storage for view in views))
-        if outputs[0].size == 0:
+        if views[-1].size == 0:
             return
         try:
-            getattr(context.kernels, primitive)(*views, *rest, cancel)
+            primitive.shaders(context.gpu, *arguments)
             counts = self._shader_runs
         except Unsupported:
-            results = [self._on_host(view.dtype, view.shape) for view in outputs]
-            operands = [self._downloaded(view, cancel) for view in sources]
-            getattr(self._cpu.engine, primitive)(*operands, *results, *rest, cancel)
-            for result, output in zip(results, outputs, strict=True):
-                self.upload(result, output, cancel)
+            self._fall_back(name, views, *arguments[len(views) :])
             counts = self._cpu_fallbacks
         with self._counting:
-            counts[_counter_key(primitive, views)] += 1
+            counts[_counter_key(name, views)] += 1
+
+    def _fall_back(self, name: str, views: list[GpuView], *rest: Any) -> None:
+        primitive, cancel = PRIMITIVES[name], rest[-1]
+        first_output = len(views) - primitive.outputs
+        read = len(views) if primitive.in_place else first_output
+        hosts = [self._downloaded(view, cancel) for view in views[:read]]
+        hosts += [self._on_host(view.dtype, view.shape) for view in views[read:]]
+        getattr(self._cpu.engine, name)(*hosts, *rest)
+        for host, view in zip(hosts[first_output:], views[first_output:], strict=True):
+            self.upload(host, view, cancel)
 
     def _on_host(self, dtype: DType, shape: Shape) -> HostView:
         return contiguous(self._cpu.allocate(dtype, shape), dtype, shape)
@@ -256,7 +259,7 @@ class Vulkan:
 
 def _counter_key(primitive: str, views: Sequence[GpuView]) -> str:
     """As `select/float32` or `copy/int8/texture`."""
-    dtypes = [view.dtype for view in (views[1:] if primitive == "select" else views)]
+    dtypes = [view.dtype for view in (views[1:] if primitive in ("select", "scatter") else views)]
     if primitive == "copy" and dtypes[0] != dtypes[1]:
         primitive = "cast"
     dtype = FLOAT64 if FLOAT64 in dtypes else dtypes[0]

@@ -4,11 +4,25 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from kernelwire.dtypes import UNSIGNED
 from kernelwire_server.devices.view import View
+
+_BITS = {dtype.itemsize: dtype for dtype in UNSIGNED}
 
 
 class Unsupported(Exception):
     """The shaders can't take this dtype or size."""
+
+
+def as_bits(view: View[Any]) -> View[Any]:
+    return view._replace(dtype=_BITS[view.dtype.itemsize])
+
+
+def is_vectors(view: View[Any]) -> bool:
+    """Whether the view, taken four elements at a time, gives aligned runs."""
+    *outer, inner = view.strides
+    edges = [view.offset, *outer, view.shape[-1] if outer else 0]
+    return inner == 1 and all(edge % 4 == 0 for edge in edges)
 
 
 def collapsed(views: Sequence[View[Any]], whole: int = 0) -> list[View[Any]]:
@@ -41,11 +55,17 @@ def moved_last(view: View[Any], axis: int) -> View[Any]:
 
 
 def extents(view: View[Any]) -> list[int]:
-    return [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
+    return [(size - 1) * abs(stride) for size, stride in zip(view.shape, view.strides, strict=True)]
+
+
+def lowest(view: View[Any]) -> int:
+    """Where the view starts in memory, which is before its offset if a stride is negative."""
+    sizes = zip(view.shape, view.strides, strict=True)
+    return view.offset + sum((size - 1) * stride for size, stride in sizes if stride < 0)
 
 
 def span(view: View[Any]) -> int:
-    """The bytes from the start of a view's first element to the end of its last."""
+    """The bytes from the start of a view's lowest element to the end of its highest."""
     return (sum(extents(view)) + 1) * view.dtype.itemsize
 
 

@@ -36,7 +36,7 @@ CONSTANTS = 4 << 20
 ALIGNMENT = 256
 """Every Vulkan driver takes bindings that start at a multiple of this."""
 
-GRID_BYTES = 1184
+GRID_BYTES = 2768
 """The size of `Grid` in grid.wgsl."""
 
 MAX_COMMANDS = 2048

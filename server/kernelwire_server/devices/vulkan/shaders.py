@@ -28,13 +28,15 @@ class Variant(NamedTuple):
     file: str
     op: str
     operands: tuple[Operand, ...]
+    generated: str
+    """Source that the file expects to find beside it."""
 
 
 def source(variant: Variant) -> str:
     parts = [_expand("grid.wgsl"), _expand("numbers.wgsl")]
     parts += [_accessors(operand, i) for i, operand in enumerate(variant.operands, 1)]
     parts.append(Template(_expand(variant.file, {variant.op})).substitute(op=variant.op.upper()))
-    return "\n".join(parts)
+    return "\n".join([*parts, variant.generated])
 
 
 def _accessors(operand: Operand, binding: int) -> str:

@@ -12,10 +12,11 @@ from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import HostView, contiguous
-from kernelwire_server.devices.vulkan.kernels import Kernels
+from kernelwire_server.devices.vulkan.dispatch import Dispatcher
+from kernelwire_server.devices.vulkan.elementwise import copy
 from kernelwire_server.devices.vulkan.layout import chunks, collapsed
 from kernelwire_server.devices.vulkan.memory import Block, GpuView, Storage
-from kernelwire_server.devices.vulkan.queue import CHUNK, POLL_SECONDS, STAGING, Queue, round_up
+from kernelwire_server.devices.vulkan.queue import CHUNK, POLL_SECONDS, STAGING, round_up
 
 SMALL_UPLOAD = 1 << 20
 """Up to this many bytes travel inside a batch, and need no submission of their own."""
@@ -24,12 +25,12 @@ SMALL_UPLOAD = 1 << 20
 class Transfer:
     """Textures, strided views and parts of words pass through the copy shader on the GPU's side."""
 
-    def __init__(self, cpu: Cpu, queue: Queue, kernels: Kernels) -> None:
+    def __init__(self, cpu: Cpu, gpu: Dispatcher) -> None:
         self._cpu = cpu
-        self._queue = queue
-        self._kernels = kernels
+        self._gpu = gpu
+        self._queue = gpu.queue
         self._lock = threading.RLock()
-        self._staging = Storage(queue, Block(STAGING, CHUNK, ("buffer",)), CHUNK, deque())
+        self._staging = Storage(gpu.queue, Block(STAGING, CHUNK, ("buffer",)), CHUNK, deque())
 
     def upload(self, host: HostView, dst: GpuView, cancel: Cancel) -> None:
         if dst.storage.texture and dst.nbytes > CHUNK and not host.is_contiguous:
@@ -48,7 +49,7 @@ class Transfer:
                 with self._turn(cancel):
                     self._write(source, self._staging, 0, cancel)
                     staged = contiguous(self._staging, target.dtype, target.shape)
-                    self._kernels.copy(staged, target, cancel)
+                    copy(self._gpu, staged, target, cancel)
 
     def download(self, src: GpuView, host: HostView, cancel: Cancel) -> None:
         itemsize = src.dtype.itemsize
@@ -57,7 +58,7 @@ class Transfer:
             with self._turn(cancel):
                 if source.storage.texture or not source.is_contiguous:
                     staged = contiguous(self._staging, source.dtype, source.shape)
-                    self._kernels.copy(source, staged, cancel)
+                    copy(self._gpu, source, staged, cancel)
                     source = staged
                 start = source.offset * itemsize
                 early = start % 4

@@ -6,8 +6,6 @@ struct Args {
     @align(16) vectors: u32,  // Every whole four is a vector in every operand.
 }
 
-// Row i holds the four places in operand i.
-alias Places = array<vec4u, 4>;
 
 #if copy
 fn compute(x: Quad) -> Quad {
@@ -69,9 +67,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         return;
     }
     let row = grid.dimensions[0];
-    var q = p + row.steps;
-    var r = q + row.steps;
-    var s = r + row.steps;
+    var q = p + row.steps[0];
+    var r = q + row.steps[0];
+    var s = r + row.steps[0];
     if grid.rank > 1u && first % row.size + 4u > row.size {
         q = locate(first + 1u);
         r = locate(first + 2u);

@@ -1,0 +1,73 @@
+"""Matrix products."""
+
+import math
+
+from kernelwire.dtypes import UINT32
+from kernelwire_server._native import Cancel
+from kernelwire_server.devices.vulkan.dispatch import (
+    THREADS,
+    Dispatcher,
+    ceil_div,
+    steps,
+)
+from kernelwire_server.devices.vulkan.elementwise import copy
+from kernelwire_server.devices.vulkan.layout import (
+    Unsupported,
+    collapsed,
+    moved_last,
+    pieces,
+)
+from kernelwire_server.devices.vulkan.memory import GpuView
+
+TILE = 128
+"""As in gemm_tiled.wgsl."""
+
+GEMM_DEPTH = 4096
+"""The products that one dispatch adds to each sum."""
+
+PRODUCTS_PER_COST = 16
+"""Tiled multiply-adds that take as long as moving one element."""
+
+
+def gemm(gpu: Dispatcher, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel) -> None:
+    if dst.dtype.itemsize == 8:
+        raise Unsupported
+    *batch, m, n = dst.shape
+    k = a.shape[-1]
+    if k == 0:
+        zero = gpu.scratch(dst.dtype, ())
+        gpu.queue.record("clear", zero.storage.block.number, 0, 4)
+        return copy(gpu, zero.broadcast(dst.shape), dst, cancel)
+
+    # Every operand becomes a view of [..., m, n, k], so that they can be cut in step.
+    rank = len(dst.shape)
+    shape = (*batch, m, n, k)
+    a = a.unsqueezed(rank - 1).broadcast(shape)
+    b = moved_last(b, -2).unsqueezed(rank - 2).broadcast(shape)
+    # A dispatch's stretch of k may span half of a binding, in whole quads if it can.
+    fitting = gpu.reach // 2 // (4 * max(abs(a.strides[-1]), abs(b.strides[-1]), 1))
+    depth = min(GEMM_DEPTH, fitting // 4 * 4 or 1)
+    partial = gpu.scratch(UINT32, dst.shape if k > depth else (1,) * rank)
+    outputs = [view.unsqueezed(rank).broadcast(shape) for view in (dst, partial)]
+    views = collapsed([a, b, *outputs], whole=3)
+
+    # Both compile together, so that no later shape has to.
+    signature = "a b > dst partial"
+    tiled = gpu.pipeline("gemm.wgsl", "tiled", signature, views)
+    thin = gpu.pipeline("gemm.wgsl", "thin", signature, views)
+    for start in range(0, k, depth):
+        length = min(depth, k - start)
+        stretch = [view.sliced(-1, start, length) for view in views]
+        for piece in pieces(stretch, gpu.reach, whole=1):
+            *batch, m, n, _ = piece[0].shape
+            tiles = ceil_div(m, TILE) * ceil_div(n, TILE)
+            # Below an eighth of their tiles, outputs are cheaper to sum one by one.
+            if 8 * m * n >= tiles * TILE * TILE:
+                pipeline, groups = tiled, math.prod(batch) * tiles
+                cost = TILE * TILE * (1 + length // PRODUCTS_PER_COST)
+            else:
+                pipeline, groups = thin, ceil_div(math.prod(batch) * m * n, THREADS)
+                cost = THREADS * (1 + length)
+            args = [*steps(piece, -3), *steps(piece, -2), *steps(piece, -1), m, n, length]
+            args += [start > 0, start + length == k]
+            gpu.dispatch(pipeline, piece, 3, args, groups, cost, cancel)
