@@ -1,5 +1,8 @@
 """PyTorch's dtype promotion, and its weakly typed Python values."""
 
+import math
+
+import ml_dtypes
 import numpy as np
 
 from kernelwire.dtypes import (
@@ -66,3 +69,18 @@ def check_holds(argument: str, values: Array, dtype: DType) -> None:
         misfits = values[values != np.floor(values)][:1].tolist()
     if misfits:
         raise InvalidArgument(f"{argument} has the value {misfits[0]}, which {dtype} can't hold")
+
+
+def check_scalar_fits(argument: str, dtype: DType, scalar: Array) -> None:
+    """PyTorch's rule for a number that fills a tensor. An unsigned dtype lets an integer wrap."""
+    value = scalar.item()
+    if dtype in FLOATS:
+        fits = not float(ml_dtypes.finfo(dtype).max) < abs(value) < math.inf
+    elif dtype == BOOL:
+        fits = True
+    else:
+        bounds = np.iinfo(dtype)
+        wraps = dtype.kind == "u" and not isinstance(value, float)
+        fits = (-bounds.max if wraps else bounds.min) <= value <= bounds.max
+    if not fits:
+        raise InvalidArgument(f"{argument} is {value}, which {dtype} can't hold")
