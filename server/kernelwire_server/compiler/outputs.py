@@ -29,7 +29,12 @@ def for_session(plan: Plan, view: Planned) -> Planned:
         viewable = view.nbytes >= _IN_PLACE_BYTES and view.nbytes >= as_found
     else:
         viewable = slot.origin is Origin.OWN and view.nbytes == slot.nbytes
-    return view if viewable and view.offset == 0 else plan.copy(view)
+    return view if viewable and view.offset == 0 and not _repeats(view) else plan.copy(view)
+
+
+def _repeats(view: Planned) -> bool:
+    """A broadcast's size says nothing of how much of its slot it covers."""
+    return any(step == 0 and size > 1 for size, step in zip(view.shape, view.strides, strict=True))
 
 
 def _readable_in_place(view: Planned) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from kernelwire.errors import InvalidArgument, show_name
 from kernelwire_server.compiler.graph import Block, Variable, variables_read
 from kernelwire_server.operators.plan import Origin, Plan, Planned, Slot
+from kernelwire_server.operators.sizes import larger
 
 
 class Scope:
@@ -42,7 +43,7 @@ class Scope:
             view = self.variables.get(name)
             if view and view.storage is slot and self._last_readers.get(name, -1) > self.position:
                 spans = ((n - 1) * step for n, step in zip(view.shape, view.strides, strict=True))
-                if sum(spans, view.offset) < rows.offset:
+                if sum((larger(span, 0) for span in spans), view.offset) < rows.offset:
                     untouched.append(name)
                 else:
                     self.variables[name] = plan.copy(view)
