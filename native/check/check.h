@@ -52,6 +52,11 @@ class Tensor : public View {
 int64_t random_below(int64_t limit);
 Shape random_shape(int64_t most_elements);
 
+// Adds a file's check to those that run on each instruction set.
+struct KernelCheck {
+  explicit KernelCheck(void (*check)(Engine&));
+};
+
 void check_kernels(Engine& engine);
 void check_concurrency(Engine& engine);
 void check_runtime(Engine& engine);

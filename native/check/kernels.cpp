@@ -17,7 +17,7 @@ DType any_dtype() { return static_cast<DType>(random_below(kDTypeCount)); }
 
 DType any_number() {
   const DType dtype = any_dtype();
-  return dtype == kBool || is_wide_unsigned(dtype) ? any_number() : dtype;
+  return is_number(dtype) ? dtype : any_number();
 }
 
 DType any_float() {
@@ -58,31 +58,29 @@ void check_wild_values(Engine& engine, DType dtype) {
   for (int64_t i = 0; i < src.size() * src.item_size(); ++i)
     src.data[i] = std::byte(random_below(256));
   for (int to = 0; to < kDTypeCount; ++to) engine.scan(src, Tensor(DType(to), shape), -1, kNever);
-  if (dtype == kBool || is_wide_unsigned(dtype)) return;
+  if (!is_number(dtype)) return;
   engine.gemm(src, src, dst, kNever);
-  engine.binary(src, src, dst, BinaryOp::kAdd, kNever);
-  engine.binary(src, src, dst, BinaryOp::kMul, kNever);
   if (is_float(dtype)) engine.softmax(src, dst, -1, kNever);
   engine.topk(src, dst, indices, -1, false, kNever);
   for (int64_t i = 0; i < indices.size(); ++i) expect(0 <= indices.get(i) && indices.get(i) < 9);
 }
 
-void check_select(Engine& engine, const Shape& shape, DType dtype) {
+// `condition ? a + b : (a >= b) * b`, which reads values twice and lets others die.
+void check_chain(Engine& engine, const Shape& shape, DType dtype) {
   const Tensor condition = Tensor::random(kUInt8, shape, 2), dst(dtype, shape);
   const Tensor a = Tensor::random(dtype, shape, 100), b = Tensor::random(dtype, shape, 100);
-  engine.select(condition, a, b, dst, kNever);
-  expect_each(dst, [&](int64_t i) { return condition.get(i) != 0 ? a.get(i) : b.get(i); });
-}
-
-void check_binary(Engine& engine, const Shape& shape, DType dtype) {
-  const Tensor a = Tensor::random(dtype, shape, 100), b = Tensor::random(dtype, shape, 100);
-  const Tensor result(dtype, shape), truth(kBool, shape);
-  engine.binary(a, b, result, BinaryOp::kAdd, kNever);
-  expect_each(result, [&](int64_t i) { return a.get(i) + b.get(i); });
-  engine.binary(a, b, result, BinaryOp::kMul, kNever);
-  expect_each(result, [&](int64_t i) { return a.get(i) * b.get(i); });
-  engine.binary(a, b, truth, BinaryOp::kGe, kNever);
-  expect_each(truth, [&](int64_t i) { return a.get(i) >= b.get(i); });
+  const View sources[] = {condition, a, b};
+  const Node nodes[] = {{Op::kAdd, dtype, {1, 2}},
+                        {Op::kGe, kBool, {1, 2}},
+                        {Op::kCast, dtype, {4}},
+                        {Op::kMul, dtype, {5, 2}},
+                        {Op::kWhere, dtype, {0, 3, 6}}};
+  engine.elementwise({sources, nodes}, dst, kNever);
+  expect_each(dst, [&](int64_t i) {
+    return condition.get(i) != 0 ? a.get(i) + b.get(i) : (a.get(i) >= b.get(i)) * b.get(i);
+  });
+  engine.require(condition, 0, 2, 0, kNever);
+  expect(throws<OutOfRange>([&] { engine.require(condition, 3, 9, 0, kNever); }));
 }
 
 void check_scan(Engine& engine, const Shape& shape, int axis, DType from, DType to) {
@@ -155,8 +153,7 @@ void check_small_cases(Engine& engine) {
   const DType dtype = any_dtype();
   check_copy(engine, shape, dtype, dtype);
   check_copy(engine, shape, dtype, any_dtype());
-  check_select(engine, shape, dtype);
-  check_binary(engine, shape, any_number());
+  check_chain(engine, shape, any_number());
   check_scan(engine, shape, axis, dtype, random_below(2) ? dtype : kInt64);
   check_softmax(engine, shape, axis, any_float());
   check_topk(engine, shape, axis, any_number(), 1 + random_below(shape[axis]));
@@ -168,7 +165,7 @@ void check_small_cases(Engine& engine) {
 void check_large_cases(Engine& engine) {
   check_copy(engine, {401, 603}, kFloat64, kFloat64);
   check_copy(engine, {120'001, 3}, kUInt8, kFloat64);
-  check_select(engine, {201, 1003}, kInt64);
+  check_chain(engine, {201, 1003}, kInt64);
   check_scan(engine, {400'003}, 0, kBool, kInt64);
   check_scan(engine, {2, 140'001}, 1, kFloat32, kFloat32);
   check_scan(engine, {50'001, 3}, 0, kFloat32, kFloat32);

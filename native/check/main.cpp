@@ -3,6 +3,17 @@
 
 #include "check/check.h"
 
+namespace {
+
+std::vector<void (*)(kw::Engine&)>& kernel_checks() {
+  static std::vector<void (*)(kw::Engine&)> checks;
+  return checks;
+}
+
+}  // namespace
+
+kw::check::KernelCheck::KernelCheck(void (*check)(Engine&)) { kernel_checks().push_back(check); }
+
 void kw::check::expect(bool holds, std::source_location where) {
   if (holds) return;
   std::fprintf(stderr, "%s:%u: failed in %s\n", where.file_name(), where.line(),
@@ -19,6 +30,7 @@ int main() {
     // Some of the large cases overflow this cache, and so stream their output.
     Engine engine(*isa.kernels, 3, memory, 2 << 20);
     check::check_kernels(engine);
+    for (const auto check : kernel_checks()) check(engine);
     check::check_concurrency(engine);
     check::check_runtime(engine);
     check::expect(memory->in_use() == 0);

@@ -13,7 +13,20 @@ using enum Instruction::Kind;
 using enum Slot::Source;
 
 // The registers, as `Parts` fills them.
-enum : Register { kRows, kColumns, kSize, kBytes, kRowBytes, kZero, kOne, kFour, kLast };
+enum : Register {
+  kRows,
+  kColumns,
+  kSize,
+  kBytes,
+  kRowBytes,
+  kZero,
+  kOne,
+  kFour,
+  kLast,
+  kHuge,
+  kAdd,
+  kInt32
+};
 
 // Adds each element to its whole row, scans that, and gives the second sum.
 struct Parts {
@@ -22,15 +35,18 @@ struct Parts {
              {SizeOp::kMultiply, kRows, kColumns},
              {SizeOp::kMultiply, kSize, kFour},
              {SizeOp::kMultiply, kColumns, kFour}},
-            {0, 1, 4, -1, 1 << 20}};
-  Register claimed = kLast + 1;  // As a row's cost, it makes for several blocks.
+            {0, 1, 4, -1, 1 << 20, static_cast<int>(Op::kAdd), static_cast<int>(DType::kInt32)}};
+  Register claimed = kHuge;  // As a row's cost, it makes for several blocks.
   std::vector<Slot> slots{{kGiven, kBytes, 0},   {kHost, kBytes, 0},   {kRow, kRowBytes, 1},
                           {kRow, kRowBytes, 1},  {kRow, kFour, 2},     {kRow, kFour, 2},
                           {kHost, kRowBytes, 2}, {kHost, kRowBytes, 2}};
   std::vector<Instruction> instructions{
       {kLoop, nullptr, {matrix(0), row(2), matrix(1), row(3)}, {claimed}},
       {kLoop, nullptr, {row(2), element(4), row(3), element(5)}, {claimed}},
-      {kPrimitive, &primitive_named("binary"), {row(2), row(4, kZero), row(6)}, {kZero}},
+      {kPrimitive,
+       &primitive_named("elementwise"),
+       {row(2), row(4, kZero), row(6)},
+       {kAdd, kInt32, kZero, kOne, kLast}},
       {kPrimitive, &primitive_named("scan"), {row(6), row(7)}, {kLast}},
       {kPrimitive, &primitive_named("copy"), {element(7, kOne), element(5)}, {}},
       {kEnd, nullptr, {}, {}},

@@ -47,6 +47,8 @@ constexpr bool is_wide_unsigned(DType dtype) {
   return dtype >= DType::kUInt16 && dtype <= DType::kUInt64;
 }
 
+constexpr bool is_number(DType dtype) { return dtype != DType::kBool && !is_wide_unsigned(dtype); }
+
 // Calls `visitor.operator()<T>()`, as in `visit(dtype, [&]<class T>() { ... })`.
 template <class Visitor>
 constexpr decltype(auto) visit(DType dtype, Visitor&& visitor) {

@@ -6,12 +6,59 @@
 namespace kw {
 namespace {
 
-void require(bool holds, const char* message) {
+void expect(bool holds, const char* message) {
   if (!holds) throw std::invalid_argument(message);
 }
 
 bool same_shape(const View& a, const View& b) {
   return a.rank == b.rank && std::equal(a.shape, a.shape + a.rank, b.shape);
+}
+
+// The same but along one axis.
+bool same_around(const View& a, const View& b, int axis) {
+  if (a.rank != b.rank) return false;
+  for (int d = 0; d < a.rank; ++d) {
+    if (d != axis && a.shape[d] != b.shape[d]) return false;
+  }
+  return true;
+}
+
+// Whether `view` has the first `count` sizes of `like`, and then these.
+bool has_shape(const View& view, const View& like, int count, std::initializer_list<int64_t> rest) {
+  return view.rank == count + std::ssize(rest) &&
+         std::equal(like.shape, like.shape + count, view.shape) &&
+         std::equal(rest.begin(), rest.end(), view.shape + count);
+}
+
+bool is_index(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
+
+void check_expression(const Expression& expression) {
+  const auto& [sources, nodes] = expression;
+  expect(!sources.empty() && sources.size() <= kMostSources && nodes.size() <= kMostNodes,
+         "an expression has too many sources or nodes, or no source");
+  for (const View& source : sources) {
+    expect(same_shape(source, sources[0]), "an expression's sources must have one shape");
+  }
+  check_nodes(expression);
+}
+
+bool folds(Reduction op, DType from, DType to) {
+  if (op == Reduction::kMax || op == Reduction::kMin) return to == from && !is_wide_unsigned(from);
+  if (op == Reduction::kArgmax || op == Reduction::kArgmin) {
+    return to == DType::kInt64 && !is_wide_unsigned(from);
+  }
+  return (op == Reduction::kDeviations ? is_float(from) : is_number(from)) &&
+         (to == from || (is_half(from) && to == DType::kFloat32));
+}
+
+void check_ranking(const View& src, const View& values, const View& indices, int axis) {
+  expect(same_shape(values, indices) && same_around(values, src, axis) &&
+             (src.rank == 0 || values.shape[axis] <= src.shape[axis]),
+         "values and indices must have src's shape, or be shorter along the axis");
+  expect(values.dtype == src.dtype && indices.dtype == DType::kInt64,
+         "values must have src's dtype, and indices must be int64");
+  expect(values.is_contiguous() && indices.is_contiguous(),
+         "values and indices must be contiguous");
 }
 
 // A rank-0 view counts as one element along one axis.
@@ -22,7 +69,7 @@ View with_an_axis(View view) {
 
 int from_the_front(int axis, const View& view) {
   const int rank = std::max(view.rank, 1);
-  require(-rank <= axis && axis < rank, "axis is out of range");
+  expect(-rank <= axis && axis < rank, "axis is out of range");
   return axis < 0 ? axis + rank : axis;
 }
 
@@ -31,7 +78,7 @@ int from_the_front(int axis, const View& view) {
 Engine::Engine(const Kernels& kernels, int threads, std::shared_ptr<BufferPool> memory,
                int64_t cache_bytes)
     : kernels_(kernels), threads_(threads), memory_(std::move(memory)), cache_bytes_(cache_bytes) {
-  require(threads >= 1, "threads must be at least 1");
+  expect(threads >= 1, "threads must be at least 1");
 }
 
 // The context of a kernel that is running. Those that run at once split the cache.
@@ -52,64 +99,110 @@ class Engine::Call : public Context {
 };
 
 void Engine::copy(const View& src, const View& dst, const Cancel& cancel) {
-  require(same_shape(src, dst), "copy: src and dst must have one shape");
+  expect(same_shape(src, dst), "copy: src and dst must have one shape");
   if (dst.size() > 0) kernels_.copy(Call(*this, cancel), src, dst);
 }
 
 void Engine::scan(const View& src, const View& dst, int axis, const Cancel& cancel) {
-  require(same_shape(src, dst), "scan: src and dst must have one shape");
-  require(dst.is_contiguous(), "scan: dst must be contiguous");
+  expect(same_shape(src, dst), "scan: src and dst must have one shape");
+  expect(dst.is_contiguous(), "scan: dst must be contiguous");
   axis = from_the_front(axis, src);
   if (dst.size() > 0)
     kernels_.scan(Call(*this, cancel), with_an_axis(src), with_an_axis(dst), axis);
 }
 
-void Engine::select(const View& condition, const View& a, const View& b, const View& dst,
+void Engine::elementwise(const Expression& expression, const View& dst, const Cancel& cancel) {
+  check_expression(expression);
+  expect(same_shape(expression.sources[0], dst) && expression.dtype() == dst.dtype,
+         "elementwise: dst must have the expression's shape and dtype");
+  expect(dst.is_contiguous(), "elementwise: dst must be contiguous");
+  if (dst.size() > 0) kernels_.elementwise(Call(*this, cancel), expression, dst);
+}
+
+void Engine::reduce(const Expression& expression, const View& dst, Reduction op, int count,
                     const Cancel& cancel) {
-  require(same_shape(condition, dst) && same_shape(a, dst) && same_shape(b, dst),
-          "select: condition, a, b and dst must have one shape");
-  require(condition.dtype == DType::kBool || condition.dtype == DType::kUInt8,
-          "select: condition must be bool or uint8");
-  require(a.dtype == dst.dtype && b.dtype == dst.dtype, "select: a, b and dst must have one dtype");
-  require(dst.is_contiguous(), "select: dst must be contiguous");
-  if (dst.size() > 0) kernels_.select(Call(*this, cancel), condition, a, b, dst);
+  check_expression(expression);
+  const View& values = expression.sources[0];
+  expect(0 <= count && count <= values.rank && has_shape(dst, values, values.rank - count, {}),
+         "reduce: dst must have the sources' shape without the last `count` dimensions");
+  expect(folds(op, expression.dtype(), dst.dtype), "reduce: the op doesn't take these dtypes");
+  expect(dst.is_contiguous(), "reduce: dst must be contiguous");
+  if (dst.size() == 0) return;
+  if (values.size() > 0) return kernels_.reduce(Call(*this, cancel), expression, dst, op, count);
+
+  expect(op == Reduction::kSum || op == Reduction::kProd || op == Reduction::kDeviations,
+         "reduce: an empty line has no extreme");
+  std::byte neutral{op == Reduction::kProd};
+  View filling{&neutral, DType::kBool, dst.rank, {}, {}};
+  std::copy_n(dst.shape, dst.rank, filling.shape);
+  copy(filling, dst, cancel);
 }
 
 void Engine::gemm(const View& a, const View& b, const View& dst, const Cancel& cancel) {
   const int rank = dst.rank, row = rank - 2, column = rank - 1;
-  require(rank >= 2 && a.rank == rank && b.rank == rank,
-          "gemm: a, b and dst must have one rank, of 2 or more");
-  require(std::equal(dst.shape, dst.shape + row + 1, a.shape) &&
-              std::equal(dst.shape, dst.shape + row, b.shape) && a.shape[column] == b.shape[row] &&
-              b.shape[column] == dst.shape[column],
-          "gemm: a, b and dst must be [..., m, k], [..., k, n] and [..., m, n]");
-  require(a.dtype == dst.dtype && b.dtype == dst.dtype, "gemm: a, b and dst must have one dtype");
-  require(dst.dtype != DType::kBool && !is_wide_unsigned(dst.dtype),
-          "gemm: the dtype can't be bool, uint16, uint32 or uint64");
-  require(dst.is_contiguous(), "gemm: dst must be contiguous");
+  expect(rank >= 2 && a.rank == rank && b.rank == rank,
+         "gemm: a, b and dst must have one rank, of 2 or more");
+  expect(std::equal(dst.shape, dst.shape + row + 1, a.shape) &&
+             std::equal(dst.shape, dst.shape + row, b.shape) && a.shape[column] == b.shape[row] &&
+             b.shape[column] == dst.shape[column],
+         "gemm: a, b and dst must be [..., m, k], [..., k, n] and [..., m, n]");
+  expect(is_number(dst.dtype), "gemm: dst can't be bool, uint16, uint32 or uint64");
+  expect(dst.is_contiguous(), "gemm: dst must be contiguous");
   if (dst.size() > 0) kernels_.gemm(Call(*this, cancel), a, b, dst);
 }
 
-void Engine::binary(const View& a, const View& b, const View& dst, BinaryOp op,
+void Engine::attention(const View& q, const View& k, const View& v, const View& mask,
+                       const View& scale, const View& dst, bool causal, const Cancel& cancel) {
+  const int batch = dst.rank - 2;
+  expect(batch >= 0 && k.rank == dst.rank, "attention: k and dst must have one rank, of 2 or more");
+  const int64_t queries = dst.shape[batch], keys = k.shape[batch], width = k.shape[batch + 1];
+  expect(has_shape(q, dst, batch, {queries, width}) && has_shape(k, dst, batch, {keys, width}) &&
+             has_shape(v, dst, batch, {keys, dst.shape[batch + 1]}) &&
+             has_shape(mask, dst, batch, {queries, keys}) && has_shape(scale, dst, batch, {}),
+         "attention: the shapes don't fit together");
+  expect(
+      is_float(dst.dtype) && q.dtype == dst.dtype && k.dtype == dst.dtype && v.dtype == dst.dtype,
+      "attention: q, k, v and dst must have one float dtype");
+  expect((mask.dtype == DType::kBool || is_float(mask.dtype)) &&
+             scale.dtype == std::max(dst.dtype, DType::kFloat32),
+         "attention: mask must be bool or a float, and scale float32, or float64 for float64");
+  expect(dst.is_contiguous(), "attention: dst must be contiguous");
+  if (dst.size() > 0) kernels_.attention(Call(*this, cancel), q, k, v, mask, scale, dst, causal);
+}
+
+void Engine::gather(const View& src, const View& index, const View& dst, int axis,
                     const Cancel& cancel) {
-  const bool scales_half = is_half(a.dtype) && (op == BinaryOp::kMul || op == BinaryOp::kDiv);
-  require(same_shape(a, dst) && same_shape(b, dst), "binary: a, b and dst must have one shape");
-  require(b.dtype == a.dtype || (scales_half && b.dtype == DType::kFloat32),
-          "binary: b must have a's dtype, or be float32 in the mul or div of a 16-bit float");
-  require(dst.dtype == (is_comparison(op) ? DType::kBool : a.dtype),
-          "binary: dst must be bool for a comparison, and otherwise have a's dtype");
-  require(!is_wide_unsigned(a.dtype), "binary: the dtype can't be uint16, uint32 or uint64");
-  require(op != BinaryOp::kDiv || is_float(a.dtype), "binary: div is for floats");
-  require(op != BinaryOp::kSub || a.dtype != DType::kBool, "binary: bool has no sub");
-  require(dst.is_contiguous(), "binary: dst must be contiguous");
-  if (dst.size() > 0) kernels_.binary(Call(*this, cancel), a, b, dst, op);
+  axis = from_the_front(axis, dst);
+  expect(same_shape(index, dst) && same_around(src, dst, axis),
+         "gather: index must have dst's shape, and so must src except along the axis");
+  expect(is_index(index.dtype) && src.dtype == dst.dtype,
+         "gather: index must be int32 or int64, and src must have dst's dtype");
+  expect(dst.is_contiguous(), "gather: dst must be contiguous");
+  if (dst.size() == 0) return;
+  expect(src.size() > 0, "gather: src is empty");
+  kernels_.gather(Call(*this, cancel), with_an_axis(src), with_an_axis(index), with_an_axis(dst),
+                  axis);
+}
+
+void Engine::scatter(const View& index, const View& src, const View& dst, int axis, bool adds,
+                     const Cancel& cancel) {
+  axis = from_the_front(axis, dst);
+  expect(same_shape(index, src) && same_around(src, dst, axis),
+         "scatter: index must have src's shape, and so must dst except along the axis");
+  expect(is_index(index.dtype) && src.dtype == dst.dtype && !(adds && is_wide_unsigned(dst.dtype)),
+         "scatter: index must be int32 or int64, and src must have dst's dtype");
+  expect(dst.is_contiguous(), "scatter: dst must be contiguous");
+  if (src.size() == 0) return;
+  expect(dst.size() > 0, "scatter: dst is empty");
+  kernels_.scatter(Call(*this, cancel), with_an_axis(index), with_an_axis(src), with_an_axis(dst),
+                   axis, adds);
 }
 
 void Engine::softmax(const View& src, const View& dst, int axis, const Cancel& cancel) {
-  require(same_shape(src, dst), "softmax: src and dst must have one shape");
-  require(src.dtype == dst.dtype && is_float(dst.dtype),
-          "softmax: src and dst must have one float dtype");
-  require(dst.is_contiguous(), "softmax: dst must be contiguous");
+  expect(same_shape(src, dst), "softmax: src and dst must have one shape");
+  expect(src.dtype == dst.dtype && is_float(dst.dtype),
+         "softmax: src and dst must have one float dtype");
+  expect(dst.is_contiguous(), "softmax: dst must be contiguous");
   axis = from_the_front(axis, src);
   if (dst.size() > 0)
     kernels_.softmax(Call(*this, cancel), with_an_axis(src), with_an_axis(dst), axis);
@@ -118,21 +211,37 @@ void Engine::softmax(const View& src, const View& dst, int axis, const Cancel& c
 void Engine::topk(const View& src, const View& values, const View& indices, int axis, bool largest,
                   const Cancel& cancel) {
   axis = from_the_front(axis, src);
-  require(same_shape(values, indices) && values.rank == src.rank,
-          "topk: values and indices must have one shape, of src's rank");
-  for (int d = 0; d < src.rank; ++d) {
-    require(d == axis ? values.shape[d] <= src.shape[d] : values.shape[d] == src.shape[d],
-            "topk: values must have src's shape, or be shorter along the axis");
-  }
-  require(values.dtype == src.dtype && indices.dtype == DType::kInt64,
-          "topk: values must have src's dtype, and indices must be int64");
-  require(src.dtype != DType::kBool && !is_wide_unsigned(src.dtype),
-          "topk: the dtype can't be bool, uint16, uint32 or uint64");
-  require(values.is_contiguous() && indices.is_contiguous(),
-          "topk: values and indices must be contiguous");
+  check_ranking(src, values, indices, axis);
+  expect(is_number(src.dtype), "topk: the dtype can't be bool, uint16, uint32 or uint64");
   if (values.size() == 0) return;
   kernels_.topk(Call(*this, cancel), with_an_axis(src), with_an_axis(values), with_an_axis(indices),
                 axis, largest);
+}
+
+void Engine::sort(const View& src, const View& values, const View& indices, int axis,
+                  bool descending, const Cancel& cancel) {
+  axis = from_the_front(axis, src);
+  check_ranking(src, values, indices, axis);
+  expect(same_shape(src, values), "sort: values must have src's shape");
+  if (values.size() == 0) return;
+  kernels_.sort(Call(*this, cancel), with_an_axis(src), with_an_axis(values), with_an_axis(indices),
+                axis, descending);
+}
+
+void Engine::search(const View& sorted, const View& values, const View& dst, bool right,
+                    const Cancel& cancel) {
+  expect(dst.rank > 0 && same_shape(values, dst) && same_around(sorted, dst, dst.rank - 1),
+         "search: values must have dst's shape, and so must sorted except in the last dimension");
+  expect(sorted.dtype == values.dtype && is_number(values.dtype) && dst.dtype == DType::kInt64,
+         "search: sorted and values must have one dtype, of numbers, and dst must be int64");
+  expect(dst.is_contiguous(), "search: dst must be contiguous");
+  if (dst.size() > 0) kernels_.search(Call(*this, cancel), sorted, values, dst, right);
+}
+
+void Engine::require(const View& values, int64_t low, int64_t high, int64_t tag,
+                     const Cancel& cancel) {
+  expect(!is_float(values.dtype), "require: values can't be floats");
+  if (values.size() > 0) kernels_.require(Call(*this, cancel), values, low, high, tag);
 }
 
 }  // namespace kw

@@ -18,14 +18,24 @@ class Engine {
   const std::shared_ptr<BufferPool>& memory() const { return memory_; }
 
   void copy(const View& src, const View& dst, const Cancel& cancel);
-  void scan(const View& src, const View& dst, int axis, const Cancel& cancel);
-  void select(const View& condition, const View& a, const View& b, const View& dst,
+  void elementwise(const Expression& expression, const View& dst, const Cancel& cancel);
+  void reduce(const Expression& expression, const View& dst, Reduction op, int count,
               const Cancel& cancel);
-  void gemm(const View& a, const View& b, const View& dst, const Cancel& cancel);
-  void binary(const View& a, const View& b, const View& dst, BinaryOp op, const Cancel& cancel);
+  void scan(const View& src, const View& dst, int axis, const Cancel& cancel);
   void softmax(const View& src, const View& dst, int axis, const Cancel& cancel);
+  void gemm(const View& a, const View& b, const View& dst, const Cancel& cancel);
+  void attention(const View& q, const View& k, const View& v, const View& mask, const View& scale,
+                 const View& dst, bool causal, const Cancel& cancel);
+  void gather(const View& src, const View& index, const View& dst, int axis, const Cancel& cancel);
+  void scatter(const View& index, const View& src, const View& dst, int axis, bool adds,
+               const Cancel& cancel);
   void topk(const View& src, const View& values, const View& indices, int axis, bool largest,
             const Cancel& cancel);
+  void sort(const View& src, const View& values, const View& indices, int axis, bool descending,
+            const Cancel& cancel);
+  void search(const View& sorted, const View& values, const View& dst, bool right,
+              const Cancel& cancel);
+  void require(const View& values, int64_t low, int64_t high, int64_t tag, const Cancel& cancel);
 
  private:
   class Call;

@@ -5,26 +5,39 @@
 #include <vector>
 
 #include "core/context.h"
-#include "core/view.h"
+#include "core/expression.h"
 
 namespace kw {
 
-enum class BinaryOp { kAdd, kSub, kMul, kDiv, kEq, kNe, kLt, kLe, kGt, kGe };
-
-constexpr bool is_comparison(BinaryOp op) { return op >= BinaryOp::kEq; }
+// Thrown by `require`. `tag` tells its caller which check it was.
+struct OutOfRange {
+  int64_t tag, value, low, high;
+};
 
 // Engine has checked the arguments: destinations are not empty, and are contiguous except that of
 // `copy`; an axis counts from the first dimension.
 struct Kernels {
   void (*copy)(const Context&, const View& src, const View& dst);
+  void (*elementwise)(const Context&, const Expression& expression, const View& dst);
+  // A line is not empty either.
+  void (*reduce)(const Context&, const Expression& expression, const View& dst, Reduction op,
+                 int count);
   void (*scan)(const Context&, const View& src, const View& dst, int axis);
-  void (*select)(const Context&, const View& condition, const View& a, const View& b,
-                 const View& dst);
-  void (*gemm)(const Context&, const View& a, const View& b, const View& dst);
-  void (*binary)(const Context&, const View& a, const View& b, const View& dst, BinaryOp op);
   void (*softmax)(const Context&, const View& src, const View& dst, int axis);
+  void (*gemm)(const Context&, const View& a, const View& b, const View& dst);
+  void (*attention)(const Context&, const View& q, const View& k, const View& v, const View& mask,
+                    const View& scale, const View& dst, bool causal);
+  // In these two, neither `src` nor `index` is empty.
+  void (*gather)(const Context&, const View& src, const View& index, const View& dst, int axis);
+  void (*scatter)(const Context&, const View& index, const View& src, const View& dst, int axis,
+                  bool adds);
   void (*topk)(const Context&, const View& src, const View& values, const View& indices, int axis,
                bool largest);
+  void (*sort)(const Context&, const View& src, const View& values, const View& indices, int axis,
+               bool descending);
+  void (*search)(const Context&, const View& sorted, const View& values, const View& dst,
+                 bool right);
+  void (*require)(const Context&, const View& values, int64_t low, int64_t high, int64_t tag);
 };
 
 struct Isa {

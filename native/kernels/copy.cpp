@@ -1,13 +1,16 @@
 // The strided copy with cast, which every slicing operator is.
 #include <algorithm>
 
-#include "kernels/elementwise.h"
 #include "kernels/kernels.h"
+#include "kernels/source.h"
 #include "kernels/split.h"
 #include "kernels/transpose.h"
 
 namespace kw::KW_ISA {
 namespace {
+
+// For so few elements, planning would cost more than the work.
+constexpr int64_t kFew = 8 * kPiece;
 
 // Reorders and reverses the dimensions of both views so that `dst` is written in address order.
 void follow_destination(View& src, View& dst) {
@@ -27,7 +30,7 @@ void follow_destination(View& src, View& dst) {
   }
 }
 
-void gather(const Context& context, const Strided& elements, const View& dst) {
+void pack(const Context& context, const Strided& elements, const View& dst) {
   const int64_t size = dst.item_size();
   Split(context, dst.size(), elements.cost() + size, kCacheLine)
       .run([&](int64_t begin, int64_t end, int) {
@@ -76,7 +79,7 @@ void copy_long_runs(const Context& context, const View& src, const View& dst) {
   });
 }
 
-void scatter(const Context& context, const View& src, const View& dst) {
+void spread(const Context& context, const View& src, const View& dst) {
   const Source source(context, src, dst.dtype);
   const Strided elements(dst);
   const bool stream = context.worth_streaming(source.footprint() + elements.reach());
@@ -94,9 +97,9 @@ void scatter(const Context& context, const View& src, const View& dst) {
 }  // namespace
 
 void copy(const Context& context, const View& any_src, const View& any_dst) {
-  if (any_dst.is_contiguous() &&
-      map_few(cast_loop(any_src.dtype, any_dst.dtype), {&any_src}, any_dst)) {
-    return;
+  if (any_dst.size() <= kFew && any_src.is_contiguous() && any_dst.is_contiguous()) {
+    const std::byte* from = any_src.data;
+    return cast_loop(any_src.dtype, any_dst.dtype)(&from, any_dst.data, any_dst.size());
   }
   View views[] = {any_src, any_dst};
   auto& [src, dst] = views;
@@ -106,12 +109,13 @@ void copy(const Context& context, const View& any_src, const View& any_dst) {
   if (src.dtype == dst.dtype && has_long_runs(src) && has_long_runs(dst)) {
     return copy_long_runs(context, src, dst);
   }
-  if (!dst.is_contiguous()) return scatter(context, src, dst);
-  const Source source(context, src);
-  if (src.dtype == dst.dtype && !source.worth_streaming_to(context, dst)) {
-    return gather(context, source.elements(), dst);
+  if (!dst.is_contiguous()) return spread(context, src, dst);
+  if (src.dtype == dst.dtype) {
+    const Source source(context, src);
+    if (!source.worth_streaming_to(context, dst)) return pack(context, source.elements(), dst);
   }
-  map_elements(context, cast_loop(src.dtype, dst.dtype), {&source}, dst);
+  const Node cast = {Op::kCast, dst.dtype, {0}};
+  elementwise(context, {{&src, 1}, {&cast, 1}}, dst);
 }
 
 }  // namespace kw::KW_ISA

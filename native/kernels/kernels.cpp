@@ -2,6 +2,8 @@
 
 namespace kw::KW_ISA {
 
-extern constinit const Kernels kKernels = {copy, scan, select, gemm, binary, softmax, topk};
+extern constinit const Kernels kKernels = {copy, elementwise, reduce, scan,    softmax,
+                                           gemm, attention,   gather, scatter, topk,
+                                           sort, search,      require};
 
 }  // namespace kw::KW_ISA

@@ -9,13 +9,23 @@
 namespace kw::KW_ISA {
 
 void copy(const Context& context, const View& src, const View& dst);
+void elementwise(const Context& context, const Expression& expression, const View& dst);
+void reduce(const Context& context, const Expression& expression, const View& dst, Reduction op,
+            int count);
 void scan(const Context& context, const View& src, const View& dst, int axis);
-void select(const Context& context, const View& condition, const View& a, const View& b,
-            const View& dst);
-void gemm(const Context& context, const View& a, const View& b, const View& dst);
-void binary(const Context& context, const View& a, const View& b, const View& dst, BinaryOp op);
 void softmax(const Context& context, const View& src, const View& dst, int axis);
+void gemm(const Context& context, const View& a, const View& b, const View& dst);
+void attention(const Context& context, const View& q, const View& k, const View& v,
+               const View& mask, const View& scale, const View& dst, bool causal);
+void gather(const Context& context, const View& src, const View& index, const View& dst, int axis);
+void scatter(const Context& context, const View& index, const View& src, const View& dst, int axis,
+             bool adds);
 void topk(const Context& context, const View& src, const View& values, const View& indices,
           int axis, bool largest);
+void sort(const Context& context, const View& src, const View& values, const View& indices,
+          int axis, bool descending);
+void search(const Context& context, const View& sorted, const View& values, const View& dst,
+            bool right);
+void require(const Context& context, const View& values, int64_t low, int64_t high, int64_t tag);
 
 }  // namespace kw::KW_ISA

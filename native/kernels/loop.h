@@ -1,7 +1,7 @@
-// An elementwise function over contiguous arrays. Casts, select and the binary operators are loops.
+// An elementwise function over contiguous arrays. Each op of an expression is a loop.
 #pragma once
 
-#include "core/dtype.h"
+#include "core/expression.h"
 #include "kernels/half.h"
 #include "kernels/memory.h"
 
@@ -9,13 +9,12 @@ namespace kw::KW_ISA {
 
 // Loops are compiled for whole pieces only, so they have no scalar tails: Loop pads the rest.
 inline constexpr int kPiece = 64;
-inline constexpr int kMostInputs = 3;
 
 struct Loop {
   void (*run_pieces)(const std::byte* const* inputs, std::byte* out, int64_t pieces, bool stream);
   int8_t out_size;
   int8_t input_count;
-  int8_t input_sizes[kMostInputs];
+  int8_t input_sizes[kMostOperands];
 
   void operator()(const std::byte* const* inputs, std::byte* out, int64_t count,
                   bool stream = false) const;
@@ -23,6 +22,9 @@ struct Loop {
 
 // The loop that casts as PyTorch does, or that copies bits if the dtypes are the same.
 Loop cast_loop(DType from, DType to);
+
+// The loop of any other op, given its first two operands' dtypes. `check_nodes` has allowed them.
+Loop loop_for(Op op, DType a, DType b);
 
 // Shows a piece of input as C++ values: a Bool as 0 or 1, and a 16-bit float as a float.
 template <class T>

@@ -131,7 +131,9 @@ py::tuple next_step(Cursor& cursor) {
   py::dict born;
   for (const uint32_t slot : step.born) born[py::int_(slot)] = cursor.bytes(slot);
   const py::list views = step.primitive ? views_of(cursor, step.places) : py::list();
-  const py::tuple next = py::make_tuple(cursor.position(), born, views, step.dead);
+  Sizes options;
+  for (const Register option : step.options) options.push_back(cursor.size(option));
+  const py::tuple next = py::make_tuple(cursor.position(), born, views, options, step.dead);
   cursor.advance();
   return next;
 }

@@ -37,11 +37,15 @@ void bind_errors(py::module_& module) {
   py::register_local_exception<Stopped>(module, "Stopped");
   static const py::handle over_budget =
       py::exception<OverBudget>(module, "OverBudget", PyExc_MemoryError).release();
+  static const py::handle out_of_range =
+      py::exception<OutOfRange>(module, "OutOfRange", PyExc_ValueError).release();
   py::register_local_exception_translator([](std::exception_ptr error) {
     try {
       std::rethrow_exception(error);
     } catch (const OverBudget& refusal) {
       py::set_error(over_budget, py::int_(refusal.requested));
+    } catch (const OutOfRange& stray) {
+      py::set_error(out_of_range, py::make_tuple(stray.tag, stray.value, stray.low, stray.high));
     }
   });
 }
@@ -88,13 +92,19 @@ void bind_memory(py::module_& module) {
 
 // The arguments are the views, the options and the Cancel.
 void call(const Primitive& primitive, Engine& engine, const py::args& arguments) {
-  if (arguments.size() != primitive.views() + primitive.options + 1) {
+  const bool has_nodes = primitive.sources == Primitive::kExpression;
+  const size_t last = arguments.size() - 1, count = last - primitive.options - has_nodes;
+  std::vector<int64_t> options;
+  for (size_t i = count; i < last; ++i) {
+    for_each_option(arguments[i], [&](py::handle option) { options.push_back(saturated(option)); });
+  }
+  if (!primitive.takes(count, options.size())) {
     throw py::type_error("a primitive takes its views, its options and a Cancel");
   }
   std::optional<Storage> storages[kMostViews];
   View views[kMostViews];
-  int64_t options[kMostOptions], elements = 0;
-  for (size_t i = 0; i < primitive.views(); ++i) {
+  int64_t elements = 0;
+  for (size_t i = 0; i < count; ++i) {
     const ViewFields fields(arguments[i]);
     View& view = views[i];
     view.dtype = fields.dtype, view.rank = fields.rank;
@@ -102,16 +112,11 @@ void call(const Primitive& primitive, Engine& engine, const py::args& arguments)
       view.shape[d] = saturated(fields.size(d)), view.strides[d] = saturated(fields.stride(d));
     }
     const Region& region = storages[i].emplace(fields.storage).region();
-    region.place(view, saturated(fields.offset), primitive.access(i));
+    region.place(view, saturated(fields.offset), primitive.access(i, count));
     elements = std::max(elements, view.size());
   }
-  for (size_t i = 0; i < primitive.options; ++i) {
-    const py::handle option = arguments[primitive.views() + i];
-    const bool named = py::isinstance<py::str>(option);
-    options[i] = named ? option_named(option.cast<std::string_view>()) : saturated(option);
-  }
-  const Cancel& cancel = arguments[arguments.size() - 1].cast<const Cancel&>();
-  const auto run = [&] { primitive.run(engine, views, options, cancel); };
+  const Cancel& cancel = arguments[last].cast<const Cancel&>();
+  const auto run = [&] { primitive.run(engine, {views, count}, options, cancel); };
   elements < kBriefWork ? run() : without_gil(run);
 }
 

@@ -35,10 +35,9 @@ class Reader {
     }
   }
 
-  // An int, an option's name, or an object that has a register's number.
+  // An int, or an object that has a register's number.
   Register size(py::handle value) {
     if (PyLong_Check(value.ptr())) return constant(saturated(value));
-    if (PyUnicode_Check(value.ptr())) return constant(option_named(value.cast<std::string_view>()));
     return number_of(value);
   }
 
@@ -61,8 +60,10 @@ class Reader {
     using enum Instruction::Kind;
     const auto name = item(parts, 0).cast<std::string_view>();
     const auto kind = name == "loop" ? kLoop : name == "end" ? kEnd : kPrimitive;
+    std::vector<Register> options;
+    for_each_option(item(parts, 2), [&](py::handle option) { options.push_back(size(option)); });
     return {kind, kind == kPrimitive ? &primitive_named(name) : nullptr,
-            each(&Reader::place, item(parts, 1)), each(&Reader::size, item(parts, 2))};
+            each(&Reader::place, item(parts, 1)), std::move(options)};
   }
 
   template <class T>

@@ -8,6 +8,8 @@ namespace {
 // In DType's order, and never released: a daemon thread may need them while Python exits.
 py::handle numpy_dtypes[kDTypeCount];
 
+}  // namespace
+
 DType read_dtype(py::handle dtype) {
   for (int i = 0; i < kDTypeCount; ++i) {
     if (dtype.is(numpy_dtypes[i])) return static_cast<DType>(i);
@@ -17,8 +19,6 @@ DType read_dtype(py::handle dtype) {
   }
   throw py::value_error("a view has a dtype that is not supported");
 }
-
-}  // namespace
 
 void load_dtypes() {
   py::module_::import("ml_dtypes");  // Registers the name "bfloat16".

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "runtime/region.h"
+#include "runtime/primitives.h"
 
 namespace kw {
 
@@ -13,8 +13,26 @@ namespace kw {
 void load_dtypes();
 pybind11::handle numpy_dtype(DType dtype);
 
+DType read_dtype(pybind11::handle dtype);
+
 // An integer past int64 becomes the nearest one, which no budget or storage can hold either.
 int64_t saturated(pybind11::handle number);
+
+// Calls `take` with each option, those in tuples too. Names and dtypes become their numbers.
+template <class Take>
+void for_each_option(pybind11::handle option, Take&& take) {
+  if (PyTuple_Check(option.ptr())) {
+    for (const pybind11::handle each : pybind11::reinterpret_borrow<pybind11::tuple>(option)) {
+      for_each_option(each, take);
+    }
+  } else if (PyUnicode_Check(option.ptr())) {
+    take(pybind11::int_(option_named(option.cast<std::string_view>())));
+  } else if (!PyLong_Check(option.ptr()) && pybind11::isinstance<pybind11::dtype>(option)) {
+    take(pybind11::int_(static_cast<int>(read_dtype(option))));
+  } else {
+    take(option);
+  }
+}
 
 // A Python View's fields, borrowed.
 struct ViewFields {

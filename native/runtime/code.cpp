@@ -55,7 +55,7 @@ void Code::check_instructions() {
     auto& [kind, primitive, places, options, partner, born, dead] = instructions_[position];
     for (const Register option : options) require(option < tape_.registers(), "no such register");
     if (kind == kPrimitive) {
-      require(places.size() == primitive->views() && options.size() == primitive->options,
+      require(primitive->takes(places.size(), options.size()),
               "a primitive has the wrong views or options");
       for (const Place& place : places) check(place, loops.size());
     } else if (kind == kLoop) {

@@ -7,31 +7,71 @@
 namespace kw {
 namespace {
 
-// In BinaryOp's order.
-constexpr std::string_view kBinaryOps[] = {"add", "sub", "mul", "div", "eq",
-                                           "ne",  "lt",  "le",  "gt",  "ge"};
+// In Reduction's order.
+constexpr std::string_view kReductions[] = {"sum",    "prod",   "max",       "min",
+                                            "argmax", "argmin", "deviations"};
 
-BinaryOp binary_op(int64_t option) {
-  if (option < 0 || option >= std::ssize(kBinaryOps)) throw std::invalid_argument("unknown op");
-  return static_cast<BinaryOp>(option);
+template <class Enum>
+Enum enumerator(int64_t option, size_t count) {
+  if (static_cast<uint64_t>(option) >= count) throw std::invalid_argument("unknown op or dtype");
+  return static_cast<Enum>(option);
 }
 
-// An axis that is out of range stays so.
-int axis(int64_t option) { return std::clamp<int64_t>(option, -kMaxRank - 1, kMaxRank); }
+// An axis or a count that is out of range stays so.
+int axis(int64_t option) { return std::clamp<int64_t>(option, -kMaxRank - 1, kMaxRank + 1); }
+
+// All the views but the last are the sources.
+Expression read_expression(Views views, Options options, Node* nodes) {
+  const size_t count = options.size() / kOptionsPerNode;
+  for (size_t n = 0; n < count; ++n) {
+    const int64_t* fields = &options[n * kOptionsPerNode];
+    nodes[n].op = enumerator<Op>(fields[0], signatures().size());
+    nodes[n].dtype = enumerator<DType>(fields[1], kDTypeCount);
+    for (int i = 0; i < kMostOperands; ++i) {
+      nodes[n].operands[i] = std::clamp<int64_t>(fields[2 + i], -1, INT8_MAX);
+    }
+  }
+  return {views.first(views.size() - 1), {nodes, count}};
+}
+
+void elementwise(Engine& engine, Views views, Options options, const Cancel& cancel) {
+  Node nodes[kMostNodes];
+  engine.elementwise(read_expression(views, options, nodes), views.back(), cancel);
+}
+
+void reduce(Engine& engine, Views views, Options options, const Cancel& cancel) {
+  Node nodes[kMostNodes];
+  const auto op = enumerator<Reduction>(options[options.size() - 2], std::size(kReductions));
+  engine.reduce(read_expression(views, options, nodes), views.back(), op, axis(options.back()),
+                cancel);
+}
 
 // clang-format off
 constexpr Primitive kPrimitives[] = {
-  {"copy",    1, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.copy(v[0], v[1], c); }},
-  {"scan",    1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.scan(v[0], v[1], axis(o[0]), c); }},
-  {"select",  3, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.select(v[0], v[1], v[2], v[3], c); }},
-  {"gemm",    2, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.gemm(v[0], v[1], v[2], c); }},
-  {"binary",  2, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.binary(v[0], v[1], v[2], binary_op(o[0]), c); }},
-  {"softmax", 1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.softmax(v[0], v[1], axis(o[0]), c); }},
-  {"topk",    1, 2, 2, [](auto& e, auto v, auto o, auto& c) { e.topk(v[0], v[1], v[2], axis(o[0]), o[1], c); }},
+  {"elementwise", Primitive::kExpression, 1, 0, elementwise},
+  {"reduce",      Primitive::kExpression, 1, 2, reduce},
+  {"copy",      1, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.copy(v[0], v[1], c); }},
+  {"scan",      1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.scan(v[0], v[1], axis(o[0]), c); }},
+  {"softmax",   1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.softmax(v[0], v[1], axis(o[0]), c); }},
+  {"gemm",      2, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.gemm(v[0], v[1], v[2], c); }},
+  {"attention", 5, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.attention(v[0], v[1], v[2], v[3], v[4], v[5], o[0], c); }},
+  {"gather",    2, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.gather(v[0], v[1], v[2], axis(o[0]), c); }},
+  {"scatter",   2, 1, 2, [](auto& e, auto v, auto o, auto& c) { e.scatter(v[0], v[1], v[2], axis(o[0]), o[1], c); }},
+  {"topk",      1, 2, 2, [](auto& e, auto v, auto o, auto& c) { e.topk(v[0], v[1], v[2], axis(o[0]), o[1], c); }},
+  {"sort",      1, 2, 2, [](auto& e, auto v, auto o, auto& c) { e.sort(v[0], v[1], v[2], axis(o[0]), o[1], c); }},
+  {"search",    2, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.search(v[0], v[1], v[2], o[0], c); }},
+  {"require",   1, 0, 3, [](auto& e, auto v, auto o, auto& c) { e.require(v[0], o[0], o[1], o[2], c); }},
 };
 // clang-format on
 
 }  // namespace
+
+bool Primitive::takes(size_t view_count, size_t option_count) const {
+  if (sources != kExpression)
+    return view_count == sources + destinations && option_count == options;
+  return destinations < view_count && view_count <= kMostViews && option_count <= kMostOptions &&
+         option_count % kOptionsPerNode == options;
+}
 
 std::span<const Primitive> primitives() { return kPrimitives; }
 
@@ -42,8 +82,10 @@ const Primitive& primitive_named(std::string_view name) {
 }
 
 int64_t option_named(std::string_view name) {
-  const auto found = std::ranges::find(kBinaryOps, name);
-  if (found != std::end(kBinaryOps)) return found - kBinaryOps;
+  const auto op = std::ranges::find(signatures(), name, &Signature::name);
+  if (op != signatures().end()) return op - signatures().begin();
+  const auto reduction = std::ranges::find(kReductions, name);
+  if (reduction != std::end(kReductions)) return reduction - kReductions;
   throw std::invalid_argument("unknown op " + std::string(name));
 }
 

@@ -9,16 +9,26 @@
 
 namespace kw {
 
-inline constexpr size_t kMostViews = 4;
-inline constexpr size_t kMostOptions = 2;
+// A node is written as its op, its dtype and its operands.
+inline constexpr size_t kOptionsPerNode = 2 + kMostOperands;
+inline constexpr size_t kMostViews = kMostSources + 1;
+inline constexpr size_t kMostOptions = kMostNodes * kOptionsPerNode + 2;
+
+using Views = std::span<const View>;
+using Options = std::span<const int64_t>;
 
 struct Primitive {
+  // In place of a count of sources: it takes an expression's, whose nodes precede its options.
+  static constexpr size_t kExpression = 0;
+
   std::string_view name;
   size_t sources, destinations, options;
-  void (*run)(Engine& engine, const View* views, const int64_t* options, const Cancel& cancel);
+  void (*run)(Engine& engine, Views views, Options options, const Cancel& cancel);
 
-  size_t views() const { return sources + destinations; }
-  Access access(size_t view) const { return view < sources ? Access::kRead : Access::kWrite; }
+  bool takes(size_t view_count, size_t option_count) const;
+  Access access(size_t view, size_t view_count) const {
+    return view + destinations < view_count ? Access::kRead : Access::kWrite;
+  }
 };
 
 std::span<const Primitive> primitives();

@@ -10,6 +10,8 @@ constexpr int64_t kSpareBytes = 1024;
 constexpr size_t kMostSpares = 4;
 // What a step costs whatever its size.
 constexpr double kElementsPerStep = 64;
+// So many nodes of a chain take as long as a step of their own.
+constexpr size_t kNodesPerPass = 2;
 
 }  // namespace
 
@@ -23,15 +25,17 @@ bool Run::resume(const Cancel& cancel, double most_elements) {
     if (step.primitive) {
       for (size_t i = 0; i < step.places.size(); ++i) {
         const auto [slot, offset] = cursor_.resolve(step.places[i], views[i]);
-        memory_[slot].region.place(views[i], offset, step.primitive->access(i));
+        memory_[slot].region.place(views[i], offset, step.primitive->access(i, step.places.size()));
         elements = std::max<double>(elements, views[i].size());
       }
     }
-    if ((most_elements -= elements + kElementsPerStep) < 0) return false;
+    const size_t passes = 1 + step.options.size() / kOptionsPerNode / kNodesPerPass;
+    if ((most_elements -= (elements + kElementsPerStep) * passes) < 0) return false;
     if (elements == 0) cancel.throw_if_stopped();  // Otherwise the kernel looks.
     if (step.primitive) {
       std::ranges::transform(step.options, options, [&](Register r) { return cursor_.size(r); });
-      step.primitive->run(engine_, views, options, cancel);
+      step.primitive->run(engine_, {views, step.places.size()}, {options, step.options.size()},
+                          cancel);
     }
     for (const uint32_t slot : step.dead) release(slot);
   }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from kernelwire.dtypes import Array, DType, Shape
+from kernelwire_server.devices.device import Expression
 from kernelwire_server.devices.view import HostView, View
 
 ISA: str
@@ -23,6 +24,9 @@ def sealed_memory(nbytes: int) -> int:
 
 class OverBudget(MemoryError):
     """The pool's limit, or the system, refused. `args` is `(requested_bytes,)`."""
+
+class OutOfRange(ValueError):
+    """`Engine.require` failed. `args` is `(tag, value, low, high)`."""
 
 class Stopped(Exception):
     """A kernel saw its `Cancel` and left its destination unfinished."""
@@ -93,23 +97,53 @@ class Engine:
 
         float32 sums in float64 and 16-bit floats in float32; integers wrap; bool is a running OR.
         """
-    def select(
-        self, condition: HostView, a: HostView, b: HostView, dst: HostView, cancel: Cancel
-    ) -> None:
-        """`dst = a if condition else b`, bit for bit. One shape; `condition` is bool or uint8."""
+    def elementwise(self, *arguments: HostView | Expression | Cancel) -> None:
+        """`(*sources, dst, expression, cancel)`: 1 to 12 sources of `dst`'s shape, and 32 nodes.
+
+        `cast` and `where` take any dtype; no other op takes uint16, uint32 or uint64. The names
+        are PyTorch's, and `native/core/expression.cpp` has each one's dtypes. Operands have one
+        dtype, but `b` may be float32 in the `mul` or `div` of a 16-bit float, and is in its
+        `pow_scalar`. There `b` is the same throughout. 16-bit floats compute in float32 and round
+        once. Integers wrap, and dividing one by 0 gives 0. On bool, `add` is OR and `mul` is AND.
+        `random` is Threefry-2x32-20 of the key `a` and the counter `b`, on the CPU only.
+        """
+    def reduce(self, *arguments: HostView | Expression | str | int | Cancel) -> None:
+        """`(*sources, dst, expression, op, count, cancel)`: folds the last `count` dimensions.
+
+        `sum`, `prod` and `deviations` (the sum of squared deviations from the mean) give the
+        values' dtype, or float32 for 16-bit floats. `max` and `min` keep it; `argmax` and `argmin`
+        give the first such position as an int64. In those four NaN wins, and a line can't be empty.
+        """
     def gemm(self, a: HostView, b: HostView, dst: HostView, cancel: Cancel) -> None:
-        """`[..., m, k] @ [..., k, n]`, in one dtype and with equal batch dimensions.
+        """`[..., m, k] @ [..., k, n]` with equal batch dimensions, each cast to `dst`'s dtype.
 
-        16-bit floats sum in float32 and round once; integers wrap; `k = 0` gives zeros. Not for
-        bool, uint16, uint32 or uint64.
+        16-bit floats sum in float32 and round once; integers wrap; `k = 0` gives zeros. `dst` is
+        not bool, uint16, uint32 or uint64.
         """
-    def binary(self, a: HostView, b: HostView, dst: HostView, op: str, cancel: Cancel) -> None:
-        """`dst = a op b`, of one shape. Comparisons give bool, and arithmetic `a`'s dtype.
+    def attention(
+        self,
+        q: HostView,
+        k: HostView,
+        v: HostView,
+        mask: HostView,
+        scale: HostView,
+        dst: HostView,
+        causal: bool,
+        cancel: Cancel,
+    ) -> None:
+        """`softmax(q @ k.mT * scale + mask) @ v`, in one float dtype, with equal batch dimensions.
 
-        `b` has `a`'s dtype, or is float32 in the `mul` or `div` of a 16-bit float. Those compute
-        in float32 and round once. Integers wrap. `div` is for floats. On bool, `add` is OR, `mul`
-        is AND and there is no `sub`. Not for uint16, uint32 or uint64.
+        A bool `mask` is true where a query attends. `scale` has the batch's shape, and is float32,
+        or float64 for float64. A query with nothing to attend to gives zeros.
         """
+    def gather(
+        self, src: HostView, index: HostView, dst: HostView, axis: int, cancel: Cancel
+    ) -> None:
+        """`torch.gather`. A negative index counts from the end, and one out of range is clamped."""
+    def scatter(
+        self, index: HostView, src: HostView, dst: HostView, axis: int, adds: bool, cancel: Cancel
+    ) -> None:
+        """The reverse, in place and in the order of `index`. With `adds` it sums."""
     def softmax(self, src: HostView, dst: HostView, axis: int, cancel: Cancel) -> None:
         """Softmax in one float dtype, with PyTorch's NaN and infinity results."""
     def topk(
@@ -126,6 +160,22 @@ class Engine:
         NaN is the largest value, and ties (0.0 and -0.0 too) go to the lowest index. Not for bool,
         uint16, uint32 or uint64.
         """
+    def sort(
+        self,
+        src: HostView,
+        values: HostView,
+        indices: HostView,
+        axis: int,
+        descending: bool,
+        cancel: Cancel,
+    ) -> None:
+        """Stable, and otherwise as `topk` of the whole line. For any dtype."""
+    def search(
+        self, sorted: HostView, values: HostView, dst: HostView, right: bool, cancel: Cancel
+    ) -> None:
+        """`torch.searchsorted` along the last dimension, with equal leading ones."""
+    def require(self, values: HostView, low: int, high: int, tag: int, cancel: Cancel) -> None:
+        """Raise `OutOfRange` unless these integers or bools are all from `low` to `high`."""
 
 class Code:
     """A compiled program's instructions, which any number of threads may run at once.
@@ -174,5 +224,5 @@ class Job:
         """
     def call(self, engine: Engine, inputs: tuple[object, ...]) -> Array | tuple[Array, ...] | None:
         """`execute`, from arrays to arrays. None unless they are laid out as the code's inputs."""
-    def __iter__(self) -> Iterator[tuple[int, dict[int, int], list[_Layout], list[int]]]:
-        """Each instruction in turn, with the slots to allocate, its views and the slots to free."""
+    def __iter__(self) -> Iterator[tuple[int, dict[int, int], list[_Layout], list[int], list[int]]]:
+        """Each instruction: the slots to allocate, its views, its options and the slots to free."""

@@ -1,5 +1,6 @@
 """The stateless operators in this process, with no network: `local.cumsum(x, dim=1)`."""
 
+import builtins
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from kernelwire.tracing.operators import TensorLike
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner, template
 from kernelwire.tracing.trace import Definition, Trace
-from kernelwire_server._native import Cancel, Job, OverBudget, usable_cpus
+from kernelwire_server._native import Cancel, Job, OutOfRange, OverBudget, usable_cpus
 from kernelwire_server.compiler.cache import ENTRY_BYTES
 from kernelwire_server.compiler.graph import Graph, Inline
 from kernelwire_server.config import parse_size
@@ -45,22 +46,25 @@ class _Local(Runner[Array, tuple[Array, Array]]):
         self, operator: str, operands: dict[str, TensorLike], results: int, options: dict[str, Any]
     ) -> Any:
         """A job that this call has had before goes straight from arrays to arrays."""
-        service, call, arrays = self._service, (operator, *options.values()), (*operands.values(),)
+        service, arrays = self._service, (*operands.values(),)
+        call = (operator, *operands, *options.items())
         programs, engine = service.compiler.cache.programs, service.devices.cpu.engine
         known: tuple[Job, ...] = programs.get(call) or ()
         try:
             for job in known:
                 if (outputs := job.call(engine, arrays)) is not None:
                     return outputs
-            if not all(_is_plain(array) for array in arrays):
+            if not builtins.all(_is_plain(array) for array in arrays):
                 return None
             inputs = [Inline(view_of(array)) for array in arrays]
             trace = template(operator, tuple(operands), results, tuple(options.items()))
-            job = service.compiler.launch(_graph_of(service, trace), inputs).job
-            known = (job, *known)[:_LAYOUTS_PER_CALL]
+            launch = service.compiler.launch(_graph_of(service, trace), inputs)
+            if not launch.executable.needs_only_arrays:
+                return None
+            known = (launch.job, *known)[:_LAYOUTS_PER_CALL]
             programs.put(call, known, len(known) * ENTRY_BYTES)
-            return job.call(engine, arrays)
-        except OverBudget:
+            return launch.job.call(engine, arrays)
+        except (OverBudget, OutOfRange):
             return None  # The general path makes room, or explains a refusal.
 
     def _run_trace(self, trace: Trace) -> Any:
@@ -114,7 +118,7 @@ _local = _Local()
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
-    # Once cached, the operator `map` hides the builtin throughout this module.
+    # Once cached, an operator such as `all` or `map` hides the builtin throughout this module.
     return globals().setdefault(name, getattr(_local, name))
 
 

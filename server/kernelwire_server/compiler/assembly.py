@@ -32,7 +32,7 @@ from kernelwire_server.operators.plan import (
     Slot,
     Source,
 )
-from kernelwire_server.operators.sizes import INT64_MAX
+from kernelwire_server.operators.sizes import INT64_MAX, Size
 
 
 class Residents(NamedTuple):
@@ -85,6 +85,7 @@ class Assembly:
         finally:
             # Cycles would hold the call's tensors until the next garbage collection.
             plan.tape.clear()
+            plan.row_numbers.clear()
             for view in self._inputs.values():
                 view.storage.formula = None
             if drafts:
@@ -134,7 +135,7 @@ class Assembly:
         device: Device = plan.cpu
         for accelerator in {slot.device for slot in plan.slots} - {plan.cpu}:
             homes = [(s.device, (s.dtype, s.shape) if s.texture else None) for s in plan.slots]
-            calls = [(self._method(each), each[2]) for each in instructions]
+            calls = [self._call(each) for each in instructions]
             legend, device = Legend(legend.labels, calls, homes, constants.items()), accelerator
         return Executable(
             code,
@@ -145,6 +146,8 @@ class Assembly:
             list(self._size_inputs),
             size_slots,
             [(slot.number, check, label) for slot, check, label in plan.checks],
+            [slot.number for slot in plan.seeds],
+            plan.refusals,
             len(outputs),
             [_result(view.storage) for view in results],
             effects,
@@ -185,15 +188,16 @@ class Assembly:
         drops = [self._places[name] for name, draft in drafts.current.items() if draft is None]
         return Effects(reads, writes, drops, drafts.added_names, drafts.most_added_names)
 
-    def _method(self, instruction: Instruction) -> Callable[..., None] | None:
-        primitive, views, _, _ = instruction
+    def _call(self, instruction: Instruction) -> tuple[Callable[..., None] | None, tuple[Any, ...]]:
+        primitive, views, options, _ = instruction
         if primitive in ("loop", "end"):
-            return None
+            return None, ()
         cpu, source, target = self._plan.cpu, views[0].storage.device, views[-1].storage.device
         if source is not target:
-            return target.upload if source is cpu else source.download
-        method: Callable[..., None] = getattr(cpu.engine if target is cpu else target, primitive)
-        return method
+            return target.upload if source is cpu else source.download, ()
+        # The job has the options that are sizes.
+        options = tuple(None if type(each) is Size else each for each in options)
+        return getattr(cpu.engine if target is cpu else target, primitive), options
 
 
 def _result(slot: Slot) -> Result:

@@ -1,13 +1,14 @@
 """What the compiler gives, and the state of one run of it."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from kernelwire.dtypes import INT64, Array, DType
-from kernelwire.errors import Error, ResourceExhausted
-from kernelwire_server._native import Cancel, Code, Job
+from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
+from kernelwire_server._native import Cancel, Code, Job, OutOfRange
 from kernelwire_server.compiler.graph import Inline
 from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.device import Device, Legend, Storages, labelled
@@ -100,12 +101,21 @@ class Executable(NamedTuple):
     size_slots: Sequence[tuple[int, Export]]
     checks: Sequence[tuple[int, Callable[[Array], None], str]]
     """A slot whose values must be checked, how, and for which step."""
+    seeds: Sequence[int]
+    """The slots that each run fills at random."""
+    refusals: Sequence[tuple[str, str]]
+    """The step and the message for each tag of `require`."""
     outputs: int
     results: Sequence[Result]
     """The outputs come first."""
     effects: Effects
     nbytes: int
     """About what it takes, without the constants that are charged already."""
+
+    @property
+    def needs_only_arrays(self) -> bool:
+        """Whether `Job.call` can run it, with no `Launch`."""
+        return not (self.size_inputs or self.size_slots or self.checks or self.seeds)
 
 
 def anywhere(outputs: Sequence[View[int]]) -> list[None]:
@@ -123,6 +133,8 @@ class Launch:
         self.storages: Storages = {s: operands[at].view.storage for at, s in executable.inputs}
         for slot, size in executable.size_slots:
             self.storages[slot] = np.array(self.sizes[size], INT64)
+        for slot in executable.seeds:
+            self.storages[slot] = np.frombuffer(os.urandom(INT64.itemsize), INT64)
         self._cpu = cpu
         self._operands = operands
         self._moves: list[tuple[int, Array]] = []
@@ -163,7 +175,13 @@ class Launch:
     def execute(self, cancel: Cancel) -> list[View[Any]]:
         """The outputs, on real storage."""
         executable, storages = self.executable, self.storages
-        executable.device.execute(self.job, executable.legend, storages, cancel)
+        try:
+            executable.device.execute(self.job, executable.legend, storages, cancel)
+        except OutOfRange as error:
+            tag, value, low, high = error.args
+            label, message = executable.refusals[tag]
+            refusal = InvalidArgument(message.format(value=value, low=low, high=high))
+            raise labelled(label, refusal) from None
         outputs = [view.on(storages[view.storage]) for view in self.results[: executable.outputs]]
         for position, target in self._moves:
             view = outputs[position]

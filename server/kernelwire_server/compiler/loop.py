@@ -4,11 +4,13 @@ A block is one more leading dimension on every view. Kernels give a row the same
 the leading dimensions are, so this equals the loop over single rows.
 """
 
+import functools
 from collections.abc import Sequence
 
 from kernelwire import wire
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.devices.view import View
+from kernelwire_server.operators.expression import positions
 from kernelwire_server.operators.plan import Origin, Plan, Planned, Source
 
 
@@ -34,6 +36,8 @@ class LoopBuilder:
         self._pairs: list[Planned] = []
         plan.scopes.append([])
         self.rows = [self._row_of(x) for x in xs]
+        count = xs[0].shape[0]
+        plan.row_numbers.append(functools.cache(lambda: self._row_of(positions(plan, count))))
 
     def finish(self, results: Sequence[Planned]) -> tuple[Planned, ...]:
         """The body's results, stacked."""
@@ -49,6 +53,7 @@ class LoopBuilder:
             slot.nbytes for slot in plan.slots[self._first_slot :] if slot.depth > depth
         )
         body = plan.scopes.pop()
+        plan.row_numbers.pop()
         loop = ("loop", tuple(self._pairs), (row_bytes,), plan.label)
         plan.scopes[depth] += [loop, *body, ("end", (), (), plan.label)]
         return tuple(stacks)

@@ -118,7 +118,13 @@ class Lowering:
             name: (type(operand) is str and known.get(operand)) or self.view(operand)
             for name, operand in step.operands.items()
         }
+        lists = [name for name in options if type(options[name]) is list and context is not self]
+        for name in lists:
+            operands |= {f"{name}[{at}]": self.view(each) for at, each in enumerate(options[name])}
         self._place(operands, operator)
+        for name in lists:
+            items = [operands.pop(f"{name}[{at}]") for at in range(len(options[name]))]
+            options = {**options, name: items}
         lowered: Any = operator.lower(context, **options, **operands)
         results: Sequence[Planned] = (lowered,) if type(lowered) is View else lowered
         for view in results:
@@ -141,7 +147,9 @@ class Lowering:
                 anchor, plan.device, plan.anchored = name, slot.device, True
         for name, view in operands.items():
             slot = view.storage
-            stays = name in operator.literals if slot.weak else slot.device is plan.device
+            stays = slot.device is plan.device
+            if slot.weak:
+                stays = name.partition("[")[0] in operator.literals
             if not stays:
                 operands[name] = plan.cast(view, dtype_of(view))
 

@@ -28,6 +28,7 @@ class Spare(Protocol):
 
 class Cpu:
     name = "cpu"
+    most_sources = 12
 
     def __init__(self, threads: int, memory_limit: int) -> None:
         self.memory_limit = memory_limit

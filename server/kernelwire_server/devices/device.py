@@ -1,17 +1,32 @@
 """The interface that every device implements."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from kernelwire.dtypes import DType, Shape
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error
 from kernelwire_server._native import Cancel, Job
 from kernelwire_server.devices.view import HostView, View
 
-BinaryOp = Literal["add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"]
-
 Storages: TypeAlias = dict[int, Any]
 """A run's memory, by the number of its slot."""
+
+MOST_NODES = 32
+
+
+class Node(NamedTuple):
+    """A step of an expression. `Engine.elementwise` in `_native.pyi` lists the ops."""
+
+    op: str
+    dtype: DType
+    """Of its result, which is rounded to it."""
+    a: int
+    b: int = -1
+    c: int = -1
+
+
+Expression: TypeAlias = tuple[Node, ...]
+"""Values are numbered: the sources, and then the nodes. The last value is the result."""
 
 
 class Legend(NamedTuple):
@@ -21,7 +36,7 @@ class Legend(NamedTuple):
     """Each instruction's step, as errors name it."""
     # The CPU needs none of these.
     calls: Sequence[tuple[Callable[..., None] | None, tuple[Any, ...]]] = ()
-    """Each instruction's method of a device, with its options."""
+    """Each instruction's method of a device, with its options. None stands for a size."""
     homes: Sequence[tuple["Device", tuple[DType, Shape] | None]] = ()
     """Each slot's device and, if it is a texture, its layout."""
     constants: Iterable[tuple[int, Any]] = ()
@@ -33,12 +48,15 @@ class Device(Protocol):
     Storage is opaque, and is freed when its last reference goes. A device also has a method for
     each primitive, which `Engine` in `_native.pyi` defines. Operators have checked and broadcast
     the arguments. Sources have any strides; destinations are contiguous, except that of `copy`, and
-    overlap no source. An axis is negative, counted from the last, so that `map` can add leading
-    dimensions. A device may queue work, in order, until `execute` ends or a `download`.
+    overlap no source. Only the CPU runs `require`. An axis is negative, counted from the last, so
+    that `map` can add leading dimensions. A device may queue work, in order, until `execute` ends
+    or a `download`.
     """
 
     name: str
     memory_limit: int
+    most_sources: int
+    """Of one expression."""
 
     def allocate(self, dtype: DType, shape: Shape, texture: bool = False) -> Any:
         """Uninitialised storage for a contiguous tensor, or ResourceExhausted."""

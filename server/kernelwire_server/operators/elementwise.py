@@ -3,15 +3,14 @@
 import functools
 import math
 from operator import add, mul, sub
-from typing import get_args
 
 import numpy as np
 
 from kernelwire.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, UINT8, Array, DType
 from kernelwire.errors import InvalidArgument
 from kernelwire_server.devices.cpu import view_of
-from kernelwire_server.devices.device import BinaryOp
 from kernelwire_server.operators.checks import NUMBERS, broadcast_shape, check_dtype
+from kernelwire_server.operators.expression import emit_node
 from kernelwire_server.operators.plan import Formula, Plan, Planned, Source, is_literal
 from kernelwire_server.operators.promotion import dtype_of, result_type
 from kernelwire_server.operators.registry import operator
@@ -37,13 +36,11 @@ def where(plan: Plan, condition: Planned, input: Planned, other: Planned) -> Pla
     )
     out = plan.empty(dtype, shape, texture)
     input, other = plan.cast(input, dtype), plan.cast(other, dtype)
-    plan.emit(
-        "select", condition.broadcast(shape), input.broadcast(shape), other.broadcast(shape), out
-    )
+    emit_node(plan, "where", (condition, input, other), out)
     return out
 
 
-def _binary(op: BinaryOp, plan: Plan, input: Planned, other: Planned) -> Planned:
+def _binary(op: str, plan: Plan, input: Planned, other: Planned) -> Planned:
     shape = broadcast_shape(input=input.shape, other=other.shape)
     dtype = other_dtype = result_type(input, other)
     if op == "sub" and BOOL in (dtype_of(input), dtype_of(other)):
@@ -66,11 +63,11 @@ def _binary(op: BinaryOp, plan: Plan, input: Planned, other: Planned) -> Planned
     if on_sizes and left.formula and right.formula:
         out.storage.formula = Formula(on_sizes, (left, right))
     input, other = plan.cast(input, dtype), plan.cast(other, other_dtype)
-    plan.emit("binary", input.broadcast(shape), other.broadcast(shape), out, options=(op,))
+    emit_node(plan, op, (input, other), out)
     return out
 
 
-for _op in get_args(BinaryOp):
+for _op in (*_ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge"):
     operator(_op, literals=("input", "other"))(functools.partial(_binary, _op))
 
 

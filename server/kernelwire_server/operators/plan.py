@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernelwire.dtypes import Array, DType, Shape
+from kernelwire.dtypes import INT64, Array, DType, Shape
 from kernelwire.errors import ResourceExhausted, show_bytes, show_shape
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
-from kernelwire_server.devices.device import Device
+from kernelwire_server.devices.device import Device, Node
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.operators.checks import check_size
 from kernelwire_server.operators.sizes import Tape
@@ -91,6 +91,12 @@ class Plan:
         self.sizes: dict[Slot, int] = {}
         """The slots of rank 0 that a run fills from a size."""
         self.checks: list[tuple[Slot, Callable[[Array], None], str]] = []
+        self.seeds: list[Slot] = []
+        """The slots of rank 0 that each run fills at random."""
+        self.refusals: list[tuple[str, str]] = []
+        """The step and the message of each `require`."""
+        self.row_numbers: list[Callable[[], Planned]] = []
+        """For each open `map` body, a way to the number of its row."""
         self.label = ""
         """The current step, as errors name it."""
         # Where the current step's results go.
@@ -136,6 +142,24 @@ class Plan:
             slot.formula = Formula(array_of(view).item)
         return view.on(slot)
 
+    def size(self, size: int) -> Planned:
+        """An int64 of rank 0 that each run fills in."""
+        slot = self.slot(self.cpu, INT64, (), Source.GIVEN, Origin.BORROWED)
+        self.sizes[slot] = size
+        return View(slot, INT64, (), ())
+
+    def entropy(self) -> Planned:
+        """An int64 of rank 0 on the CPU that is new in each run, and in each row of a `map`."""
+        slot = self.slot(self.cpu, INT64, (), Source.GIVEN, Origin.BORROWED)
+        self.seeds.append(slot)
+        key: Planned = View(slot, INT64, (), ())
+        for depth, row_number in enumerate(self.row_numbers, 1):
+            outer, key = key, self.allocate(self.cpu, INT64, (), depth)
+            mix = (Node("random", INT64, 0, 1),)
+            self.emit("elementwise", outer, row_number(), key, options=(mix,))
+        self.depth = len(self.row_numbers)
+        return key
+
     def emit(self, primitive: str, *views: Planned, options: tuple[Any, ...] = ()) -> None:
         """Run a device's primitive. The last view is a destination."""
         self.scopes[views[-1].storage.depth].append((primitive, views, options, self.label))
@@ -146,6 +170,18 @@ class Plan:
             check(array_of(constant))
         else:
             self.checks.append((view.storage, check, self.label))
+
+    def require(self, view: Planned, low: int, high: int, message: str) -> None:
+        """Fail the run unless these integers or bools are all from `low` to `high`.
+
+        The message may have the fields `{value}`, `{low}` and `{high}`.
+        """
+        slot, views = view.storage, [view]
+        if slot.device is not self.cpu:
+            views = [self._extreme(view, op) for op in ("max", "min") if 0 not in view.shape]
+        for each in views:
+            self.emit("require", each, options=(low, high, len(self.refusals)))
+        self.refusals.append((self.label, message))
 
     def copy(
         self, src: Planned, dtype: DType | None = None, device: Device | None = None
@@ -180,6 +216,11 @@ class Plan:
             )
         if slot.nbytes == 0:
             check_size(what, slot.dtype, shape)
+
+    def _extreme(self, view: Planned, op: str) -> Planned:
+        found = self.allocate(view.storage.device, view.dtype, (), view.storage.depth)
+        self.emit("reduce", view, found, options=((), op, len(view.shape)))
+        return self.copy(found, device=self.cpu)
 
     def _fold(self, view: Planned, dtype: DType) -> Planned:
         slot = view.storage

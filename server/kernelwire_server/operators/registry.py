@@ -19,6 +19,12 @@ class Effect(enum.Flag):
     FREES = enum.auto()
 
 
+class TensorSubscript(NamedTuple):
+    """A subscript that is one of the step's `tensors`."""
+
+    position: int
+
+
 class Operator(NamedTuple):
     lower: Callable[..., Planned | tuple[Planned, ...]]
     """Takes the `Plan` or, with an effect, the `Drafts`, and then the fields of its message."""

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from kernelwire.dtypes import INT64
 from kernelwire.errors import InvalidArgument, show_shape
-from kernelwire_server.devices.view import View
 from kernelwire_server.operators.checks import axis_of
-from kernelwire_server.operators.plan import Formula, Origin, Plan, Planned, Slot, Source
+from kernelwire_server.operators.plan import Formula, Plan, Planned, Slot
 from kernelwire_server.operators.registry import operator
 from kernelwire_server.operators.sizes import INT64_MAX, INT64_MIN
 
@@ -29,10 +27,9 @@ def divide_sizes(plan: Plan, input: Planned, other: Planned) -> tuple[Planned, P
 def tensor_of(plan: Plan, size: int, weak: bool) -> Planned:
     if not INT64_MIN <= size <= INT64_MAX:
         raise InvalidArgument(f"the size {size} overflows an int64")
-    slot = plan.slot(plan.cpu, INT64, (), Source.GIVEN, Origin.BORROWED)
-    slot.weak, slot.formula = weak, _known(size)
-    plan.sizes[slot] = size
-    return View(slot, INT64, (), ())
+    view = plan.size(size)
+    view.storage.weak, view.storage.formula = weak, _known(size)
+    return view
 
 
 def size_of(argument: str, view: Planned) -> int:

@@ -13,9 +13,11 @@ from kernelwire_server.devices.view import View
 
 def walk(cpu: Cpu, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
     storages.update(legend.constants)
-    for position, born, views, dead in job:
+    for position, born, views, numbers, dead in job:
         raise_if_stopped(cancel)
         method, options = legend.calls[position]
+        if None in options:
+            options = tuple(numbers)
         try:
             for slot in born.keys() - storages.keys():
                 device, texture = legend.homes[slot]

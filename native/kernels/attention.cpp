@@ -1,0 +1,12 @@
+#include <stdexcept>
+
+#include "kernels/kernels.h"
+
+namespace kw::KW_ISA {
+
+void attention(const Context&, const View&, const View&, const View&, const View&, const View&,
+               const View&, bool) {
+  throw std::logic_error("attention has no kernel yet");
+}
+
+}  // namespace kw::KW_ISA
