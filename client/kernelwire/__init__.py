@@ -24,6 +24,7 @@ from kernelwire.errors import (
 )
 from kernelwire.process.patience import timeout
 from kernelwire.tracing.function import Function, function
+from kernelwire.tracing.operators import Indexed
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
 from kernelwire.transport.channel import Tls
@@ -39,6 +40,7 @@ __all__ = [
     "Error",
     "FailedPrecondition",
     "Function",
+    "Indexed",
     "Info",
     "InvalidArgument",
     "NotFound",

@@ -19,7 +19,7 @@ from kernelwire.errors import InvalidArgument
 from kernelwire.process import threads
 from kernelwire.process.patience import Interrupt, current_interrupt
 from kernelwire.tracing.nesting import leaves
-from kernelwire.tracing.operators import DTypeLike, TensorLike
+from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.syntax import TensorSyntax
@@ -48,7 +48,7 @@ def connect(
     )
 
 
-class Client(Runner[Later[Array], Later[tuple[Array, Array]]]):
+class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     """`kernelwire.Client`, with awaitable methods. Tasks may share it."""
 
     def __init__(self, client: blocking.Client) -> None:
@@ -125,7 +125,7 @@ class Opening:
 
 class RemoteTensor(
     blocking_session.Described,
-    TensorSyntax[Later["RemoteTensor"], Later[tuple["RemoteTensor", "RemoteTensor"]]],
+    TensorSyntax[Later["RemoteTensor"], Later[Indexed["RemoteTensor"]]],
 ):
     """`kernelwire.RemoteTensor`, with awaitable operators: `await (a @ b)`.
 
@@ -153,7 +153,7 @@ class RemoteTensor(
     __dlpack__ = __dlpack_device__ = __array__
 
 
-class Session(Runner[Later[RemoteTensor], Later[tuple[RemoteTensor, RemoteTensor]]]):
+class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
     """`kernelwire.Session`, with awaitable methods."""
 
     def __init__(self, client: Client, session: blocking_session.Session) -> None:

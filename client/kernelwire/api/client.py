@@ -18,7 +18,7 @@ from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arguments import integers, text
 from kernelwire.process.janitor import Janitor
 from kernelwire.process.threads import shielded
-from kernelwire.tracing.operators import DTypeLike, TensorLike
+from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.trace import Trace
@@ -48,7 +48,7 @@ def connect(
     return Client(Connection(address, token, tls, timeout, shared_memory))
 
 
-class Client(Runner[Array, tuple[Array, Array]]):
+class Client(Runner[Array, Indexed[Array]]):
     """Runs operators on a server: arrays in, NumPy arrays out. Threads may share it."""
 
     def __init__(self, connection: Connection) -> None:

@@ -13,7 +13,7 @@ from kernelwire.dtypes import Array
 from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
 from kernelwire.process import finalizers, forking, threads
 from kernelwire.process.janitor import Janitor
-from kernelwire.process.patience import Patience
+from kernelwire.process.patience import Patience, timeout
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport.connection import Connection
 from kernelwire.v1.program_pb2 import Program, RunRequest
@@ -22,6 +22,7 @@ from kernelwire.v1.tensor_pb2 import TensorInfo
 
 # So many names, and as many ids, fit in a message that is too small for the server to charge.
 _BATCH = 256
+_GLANCE_SECONDS = 0.5
 _NO_STEPS = Trace(Program(), [], [], False, None)
 
 
@@ -39,6 +40,14 @@ class Resident:
         """A named tensor can change, so it is looked up each time."""
         return self._info or self.link.describe(name=self.name)[0]
 
+    def glance(self) -> TensorInfo | None:
+        """As `describe`, but with one short attempt. None if that fails."""
+        with contextlib.suppress(Exception), timeout(_GLANCE_SECONDS):
+            return (
+                self._info or self.link.describe(Patience(None, retries=False), name=self.name)[0]
+            )
+        return None
+
 
 class Link:
     def __init__(self, connection: Connection, janitor: Janitor, info: SessionInfo) -> None:
@@ -53,11 +62,10 @@ class Link:
         self._released: collections.deque[str] = collections.deque()
         self._settled = _settled_in(info.incarnation)
 
-    def describe(self, **which: Any) -> list[TensorInfo]:
+    def describe(self, patience: Patience | None = None, **which: Any) -> list[TensorInfo]:
         request, connection = DescribeRequest(**which, **self.address), self.connection
-        return list(
-            connection.call(connection.stubs.sessions.Describe, request, self.info.id).tensors
-        )
+        method = connection.stubs.sessions.Describe
+        return list(connection.call(method, request, self.info.id, patience).tensors)
 
     @threads.shielded
     def run(

@@ -12,12 +12,13 @@ from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
 from kernelwire.inputs.arguments import integers, optional_integer, text, texts
 from kernelwire.process.threads import shielded
-from kernelwire.tracing.operators import DTypeLike, TensorLike
+from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program, recording
 from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.syntax import TensorSyntax
 from kernelwire.tracing.trace import Handle, Trace
 from kernelwire.v1.sessions_pb2 import DeleteRequest
+from kernelwire.v1.tensor_pb2 import DType as DTypeNumber
 
 
 class Described(Handle):
@@ -55,13 +56,19 @@ class Described(Handle):
         return shape[0]
 
     def __repr__(self) -> str:
-        return f"<RemoteTensor {self.name!r} in session {self._resident.link.info.id!r}>"
+        info = self._resident.glance()
+        form = (
+            f", {DTypeNumber.Name(info.dtype).lower()} {info.shape[:]} on {info.device}"
+            if info
+            else ""
+        )
+        return f"<RemoteTensor {self.name!r} in session {self._resident.link.info.id!r}{form}>"
 
 
-class RemoteTensor(Described, TensorSyntax["RemoteTensor", tuple["RemoteTensor", "RemoteTensor"]]):
+class RemoteTensor(Described, TensorSyntax["RemoteTensor", Indexed["RemoteTensor"]]):
     """A named tensor, looked up at each use, or a result, which never changes.
 
-    Python's operators and basic indexing run on the server, and leave their results there.
+    Its methods, Python's operators and indexing run on the server, and leave their results there.
     """
 
     def __init__(self, session: "Session", resident: Resident) -> None:
@@ -91,7 +98,7 @@ class RemoteTensor(Described, TensorSyntax["RemoteTensor", tuple["RemoteTensor",
         return dlpack.CPU
 
 
-class Session(Runner[RemoteTensor, tuple[RemoteTensor, RemoteTensor]]):
+class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
     """Tensors that stay on the server. Its operators leave their results there too."""
 
     def __init__(self, link: Link, temporary: bool) -> None:

@@ -1,23 +1,25 @@
 """Checks the arguments that aren't tensors, as far as the wire needs. The server does the rest."""
 
+import contextlib
 import operator
 import os
-from types import EllipsisType
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 
-from kernelwire.dtypes import Shape
+from kernelwire.dtypes import DType, Shape, as_dtype
 from kernelwire.errors import InvalidArgument, show_name
-
-Subscript: TypeAlias = int | slice | EllipsisType | None
 
 _INT64_MAX = 2**63 - 1
 _ON = ("on", "true", "yes", "y", "1", "auto", "default", "enable", "enabled")
 _OFF = ("off", "false", "no", "n", "0", "none", "null", "disable", "disabled", "")
 
 
-class Symbolic:
+class Elsewhere:
+    """A tensor whose elements aren't in this process."""
+
+
+class Symbolic(Elsewhere):
     """It stands for an integer that only the server will know, and passes these checks as it is."""
 
 
@@ -48,8 +50,41 @@ def integers(argument: str, values: Any) -> Shape:
     return tuple(integer(f"an item of {argument}", item) for item in items)
 
 
-def subscripts(key: Any) -> tuple[Subscript, ...]:
-    return tuple(map(_subscript, key if isinstance(key, tuple) else (key,)))
+def unpacked(argument: str, items: tuple[Any, ...], named: Any) -> Any:
+    """`f(2, 3)`, `f((2, 3))` and `f(argument=(2, 3))` mean the same."""
+    if named is None:
+        return items[0] if len(items) == 1 else items
+    if items:
+        raise InvalidArgument(f"{argument} is given both by position and by name")
+    return named
+
+
+def is_integer(value: Any) -> bool:
+    """Whether it is one integer. A torch tensor has `__index__` whatever it holds."""
+    if isinstance(value, Symbolic):
+        return True
+    try:
+        operator.index(value)
+    except TypeError:
+        return False
+    return not getattr(value, "ndim", 0)
+
+
+def real(argument: str, value: Any) -> float:
+    if hasattr(value, "__float__"):
+        with contextlib.suppress(TypeError, ValueError, RuntimeError, OverflowError):
+            return float(value)
+    raise InvalidArgument(
+        f"{argument} is of type {type(value).__name__}; it must be a number that a float holds"
+    )
+
+
+def optional_real(argument: str, value: Any) -> float | None:
+    return None if value is None else real(argument, value)
+
+
+def optional_dtype(value: Any) -> DType | None:
+    return None if value is None else as_dtype(value)
 
 
 def text(argument: str, value: Any) -> str:
@@ -75,23 +110,6 @@ def switch_or_path(value: bool | str | os.PathLike[str]) -> bool | str:
     if word in _ON or word in _OFF:
         return word in _ON
     return os.path.expanduser(value)
-
-
-def _subscript(item: Any) -> Subscript:
-    if item is None or item is ...:
-        return item
-    if isinstance(item, Symbolic):
-        return cast(int, item)
-    if isinstance(item, slice):
-        return slice(bound("start", item.start), bound("end", item.stop), bound("step", item.step))
-    # A rank-0 torch tensor has `__index__` whatever its dtype, but PyTorch reads these as masks.
-    if (dtype := str(getattr(item, "dtype", ""))) == "torch.uint8" or "bool" in dtype:
-        raise InvalidArgument(f"a subscript is a {dtype} tensor, which is a mask; use where")
-    if isinstance(item, bool) or getattr(item, "ndim", 0) > 0 or not hasattr(item, "__index__"):
-        raise InvalidArgument(
-            f"a subscript is of type {type(item).__name__}; use integers, slices, None and ..."
-        )
-    return integer("a subscript", item)
 
 
 def _whole(argument: str, value: Any) -> int:

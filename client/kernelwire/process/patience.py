@@ -68,13 +68,14 @@ def check_timeout(seconds: float | None) -> float | None:
 class Patience:
     """One call's time, across its attempts."""
 
-    def __init__(self, default_timeout: float | None) -> None:
+    def __init__(self, default_timeout: float | None, retries: bool = True) -> None:
         (seconds,) = _timeouts.get() or (default_timeout,)
         self.interrupt = current_interrupt.get()
         # An awaited call may have queued for a thread, and that time counts.
         began = self.interrupt.made_at if self.interrupt else time.monotonic()
         self.deadline = None if seconds is None else began + seconds
         self.attempts = 0
+        self._retries = retries
 
     def remaining(self) -> float | None:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
@@ -96,7 +97,7 @@ class Patience:
                 error = _translate(failure)
             except Unavailable as failure:
                 error = failure
-            if not isinstance(error, Unavailable):
+            if not (self._retries and isinstance(error, Unavailable)):
                 raise error
             self._raise_if_interrupted()
             now = time.monotonic()

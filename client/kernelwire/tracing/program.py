@@ -10,9 +10,10 @@ import numpy as np
 from kernelwire import wire
 from kernelwire.inputs.arguments import optional_integer, text, texts
 from kernelwire.inputs.arrays import as_array
+from kernelwire.inputs.subscripts import TensorAt
 from kernelwire.process import threads
 from kernelwire.tracing.nesting import leaves, refilled
-from kernelwire.tracing.operators import Operators, TensorLike
+from kernelwire.tracing.operators import Indexed, Operators, TensorLike
 from kernelwire.tracing.parameters import Parameters
 from kernelwire.tracing.trace import Definition, Handle, Resident, Trace
 from kernelwire.tracing.traced import Traced, outside
@@ -37,7 +38,7 @@ class Reusable:
         raise NotImplementedError
 
 
-class Program(Operators[Traced, tuple[Traced, Traced]]):
+class Program(Operators[Traced, Indexed[Traced]]):
     """The `p` that `run` passes to its function."""
 
     def __init__(self, copies: bool = False) -> None:
@@ -120,10 +121,16 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
     def _apply(
         self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
     ) -> Any:
-        fields = {name: self._operand(name, value, operator) for name, value in operands.items()}
+        fields: dict[str, Any] = {}
+        for name, value in operands.items():
+            operand = self._operand(name, value, operator)
+            if name[-1] == "]":
+                fields.setdefault(name.partition("[")[0], []).append(operand)
+            else:
+                fields[name] = operand
         sizes: list[dict[str, Any]] = []
         for name, value in options.items():
-            if type(value) in (int, str, bool):
+            if type(value) in (int, float, str, bool):
                 fields[name] = value
             elif isinstance(value, np.dtype):
                 fields[name] = wire.dtype_number(value)
@@ -135,7 +142,7 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
             elif value is not None:
                 fields[name] = self._integer(value, sizes, field=name)
         outputs = self._add_step(operator, fields, results, sizes)
-        return outputs[0] if results == 1 else tuple(outputs) or None
+        return outputs[0] if results == 1 else Indexed(*outputs) if results else None
 
     def _integer(self, value: Any, sizes: list[dict[str, Any]], **place: Any) -> Any:
         """A size is left to the server, and a number stands in for it."""
@@ -148,7 +155,7 @@ class Program(Operators[Traced, tuple[Traced, Traced]]):
         if value is None or value is ...:
             return {"new_axis": True} if value is None else {"ellipsis": True}
         if not isinstance(value, slice):
-            return {"index": self._integer(value, sizes, **place)}
+            return {"tensor": value.position} if isinstance(value, TensorAt) else {"index": value}
         bounds = {"start": value.start, "end": value.stop, "step": value.step}
         given = [(name, bound) for name, bound in bounds.items() if bound is not None]
         return {"slice": {n: self._integer(bound, sizes, **place, bound=n) for n, bound in given}}

@@ -9,12 +9,13 @@ import numpy as np
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
+from kernelwire.inputs.arguments import Elsewhere
 from kernelwire.inputs.arrays import Input, as_array
 from kernelwire.tracing.nesting import leaves
-from kernelwire.tracing.operators import One, Operators, TensorLike, Two
+from kernelwire.tracing.operators import Indexed, One, Operators, TensorLike, Two
+from kernelwire.tracing.operators.creation import CREATING
 from kernelwire.tracing.program import Program, recording
-from kernelwire.tracing.trace import Handle, Trace
-from kernelwire.tracing.traced import Traced
+from kernelwire.tracing.trace import Trace
 
 
 class Runner(Operators[One, Two]):
@@ -25,13 +26,17 @@ class Runner(Operators[One, Two]):
         self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
     ) -> Any:
         # Inside a traced function, an operator on a traced or resident tensor is one of its steps.
+        # So is a new tensor, or a function would keep one draw for ever.
         program = recording()
-        if program and any(isinstance(each, Traced | Handle) for each in _parts(operands, options)):
+        if program and (
+            operator in CREATING
+            or any(isinstance(each, Elsewhere) for each in _parts(operands, options))
+        ):
             return program._apply(operator, operands, results, **options)
         if "subscripts" not in options:  # Slices have no hash.
             outputs = self._run_on_arrays(operator, operands, results, options)
             if outputs is not None:
-                return outputs
+                return Indexed(*outputs) if type(outputs) is tuple else outputs
         return self._run_trace(
             Program.trace(lambda p: p._apply(operator, operands, results, **options), ())
         )

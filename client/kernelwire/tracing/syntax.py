@@ -1,13 +1,47 @@
-"""Python's operators and indexing, for tensors whose elements are elsewhere."""
+"""Methods, Python's operators and indexing, for tensors whose elements are elsewhere."""
 
 import abc
-from collections.abc import Sequence
-from typing import Any, Generic, NoReturn
+from collections.abc import Callable
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec
 
 import numpy as np
 
 from kernelwire.errors import InvalidArgument
-from kernelwire.tracing.operators import DTypeLike, One, Operators, TensorLike, Two
+from kernelwire.inputs.arguments import unpacked
+from kernelwire.tracing.array_like import call_numpy
+from kernelwire.tracing.operators import Integers, One, Operators, TensorLike, Two
+
+Rest = ParamSpec("Rest")
+
+# PyTorch's methods take these too.
+_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def _method(
+    operator: Callable[Concatenate[Any, Any, Rest], Any],
+) -> "Callable[Concatenate[TensorSyntax[One, Any], Rest], One]":
+    """The operator, with the tensor as its first operand."""
+
+    def method(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        for alias, name in _NUMPY_KEYWORDS.items() if keywords else ():
+            if alias in keywords and name not in keywords:
+                keywords[name] = keywords.pop(alias)
+        return operator(self._operators, self, *arguments, **keywords)
+
+    method.__name__, method.__doc__ = operator.__name__, operator.__doc__
+    return method
+
+
+def _pair_method(
+    operator: Callable[Concatenate[Any, Any, Rest], Any],
+) -> "Callable[Concatenate[TensorSyntax[Any, Two], Rest], Two]":
+    return _method(operator)
+
+
+def _reflected(
+    operator: Callable[[Any, Any, Any], Any],
+) -> "Callable[[TensorSyntax[One, Any], TensorLike], One]":
+    return lambda self, other: operator(self._operators, other, self)
 
 
 class TensorSyntax(abc.ABC, Generic[One, Two]):
@@ -18,6 +52,112 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
     @abc.abstractmethod
     def _operators(self) -> Operators[One, Two]: ...
 
+    abs = _method(Operators.abs)
+    neg = _method(Operators.neg)
+    sign = _method(Operators.sign)
+    reciprocal = _method(Operators.reciprocal)
+    square = _method(Operators.square)
+    sqrt = _method(Operators.sqrt)
+    rsqrt = _method(Operators.rsqrt)
+    exp = _method(Operators.exp)
+    expm1 = _method(Operators.expm1)
+    log = _method(Operators.log)
+    log1p = _method(Operators.log1p)
+    log2 = _method(Operators.log2)
+    sin = _method(Operators.sin)
+    cos = _method(Operators.cos)
+    tanh = _method(Operators.tanh)
+    erf = _method(Operators.erf)
+    floor = _method(Operators.floor)
+    ceil = _method(Operators.ceil)
+    round = _method(Operators.round)
+    trunc = _method(Operators.trunc)
+    sigmoid = _method(Operators.sigmoid)
+    relu = _method(Operators.relu)
+    isnan = _method(Operators.isnan)
+    isinf = _method(Operators.isinf)
+    logical_not = _method(Operators.logical_not)
+    bitwise_not = _method(Operators.bitwise_not)
+    to = _method(Operators.to)
+
+    add = _method(Operators.add)
+    sub = _method(Operators.sub)
+    mul = _method(Operators.mul)
+    div = _method(Operators.div)
+    floor_divide = _method(Operators.floor_divide)
+    remainder = _method(Operators.remainder)
+    pow = _method(Operators.pow)
+    maximum = _method(Operators.maximum)
+    minimum = _method(Operators.minimum)
+    eq = _method(Operators.eq)
+    ne = _method(Operators.ne)
+    lt = _method(Operators.lt)
+    le = _method(Operators.le)
+    gt = _method(Operators.gt)
+    ge = _method(Operators.ge)
+    logical_and = _method(Operators.logical_and)
+    logical_or = _method(Operators.logical_or)
+    bitwise_and = _method(Operators.bitwise_and)
+    bitwise_or = _method(Operators.bitwise_or)
+    bitwise_xor = _method(Operators.bitwise_xor)
+    clamp = _method(Operators.clamp)
+    masked_fill = _method(Operators.masked_fill)
+
+    sum = _method(Operators.sum)
+    mean = _method(Operators.mean)
+    prod = _method(Operators.prod)
+    amax = _method(Operators.amax)
+    amin = _method(Operators.amin)
+    logsumexp = _method(Operators.logsumexp)
+    any = _method(Operators.any)
+    all = _method(Operators.all)
+    argmax = _method(Operators.argmax)
+    argmin = _method(Operators.argmin)
+    var = _method(Operators.var)
+    std = _method(Operators.std)
+    cumsum = _method(Operators.cumsum)
+    softmax = _method(Operators.softmax)
+    log_softmax = _method(Operators.log_softmax)
+
+    narrow_copy = _method(Operators.narrow_copy)
+    slice_scatter = _method(Operators.slice_scatter)
+    index_select = _method(Operators.index_select)
+    gather = _method(Operators.gather)
+    scatter = _method(Operators.scatter)
+    scatter_add = _method(Operators.scatter_add)
+    index_add = _method(Operators.index_add)
+    argsort = _method(Operators.argsort)
+
+    transpose = _method(Operators.transpose)
+    flatten = _method(Operators.flatten)
+    unsqueeze = _method(Operators.unsqueeze)
+    tril = _method(Operators.tril)
+    triu = _method(Operators.triu)
+    multinomial = _method(Operators.multinomial)
+    matmul = _method(Operators.matmul)
+    bmm = _method(Operators.bmm)
+
+    topk = _pair_method(Operators.topk)
+    sort = _pair_method(Operators.sort)
+    # How many results these two give depends on their arguments.
+    max: Callable[..., Any] = _method(Operators.max)
+    min: Callable[..., Any] = _method(Operators.min)
+
+    __getitem__ = _method(Operators.index)
+    __abs__, __neg__, __invert__ = abs, neg, bitwise_not
+    __add__, __radd__ = add, _reflected(Operators.add)
+    __sub__, __rsub__ = sub, _reflected(Operators.sub)
+    __floordiv__, __rfloordiv__ = floor_divide, _reflected(Operators.floor_divide)
+    __mod__, __rmod__ = remainder, _reflected(Operators.remainder)
+    __pow__, __rpow__ = pow, _reflected(Operators.pow)
+    __and__, __rand__ = bitwise_and, _reflected(Operators.bitwise_and)
+    __or__, __ror__ = bitwise_or, _reflected(Operators.bitwise_or)
+    __xor__, __rxor__ = bitwise_xor, _reflected(Operators.bitwise_xor)
+    __matmul__, __rmatmul__ = matmul, _reflected(Operators.matmul)
+    __mul__, __truediv__ = mul, div
+    __lt__, __le__, __gt__, __ge__ = lt, le, gt, ge
+    __eq__, __ne__ = eq, ne  # type: ignore[assignment]
+
     @property
     def T(self) -> One:
         return self._operators.transpose(self)
@@ -26,86 +166,39 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
     def mT(self) -> One:
         return self._operators.transpose(self, -2, -1)
 
-    def transpose(self, dim0: int, dim1: int) -> One:
-        return self._operators.transpose(self, dim0, dim1)
+    def where(self, condition: TensorLike, other: TensorLike) -> One:
+        return self._operators.where(condition, self, other)
 
-    def reshape(self, *shape: int | Sequence[int]) -> One:
-        return self._operators.reshape(self, _unpacked(shape))
+    def reshape(self, *sizes: Integers, shape: Integers | None = None) -> One:
+        return self._operators.reshape(self, unpacked("shape", sizes, shape))
 
-    def permute(self, *dims: int | Sequence[int]) -> One:
-        return self._operators.permute(self, _unpacked(dims))
+    def expand(self, *sizes: Integers, size: Integers | None = None) -> One:
+        return self._operators.expand(self, unpacked("size", sizes, size))
 
-    def to(self, dtype: DTypeLike) -> One:
-        return self._operators.to(self, dtype)
+    def permute(self, *order: Integers, dims: Integers | None = None) -> One:
+        return self._operators.permute(self, unpacked("dims", order, dims))
 
-    def cumsum(self, dim: int, dtype: DTypeLike = None) -> One:
-        return self._operators.cumsum(self, dim, dtype)
+    def flip(self, *axes: Integers, dims: Integers | None = None) -> One:
+        return self._operators.flip(self, unpacked("dims", axes, dims))
 
-    def softmax(self, dim: int) -> One:
-        return self._operators.softmax(self, dim)
-
-    def topk(self, k: int, dim: int = -1, largest: bool = True) -> Two:
-        return self._operators.topk(self, k, dim, largest)
-
-    def __getitem__(self, key: Any) -> One:
-        return self._operators.index(self, key)
-
-    def __neg__(self) -> One:
-        return self._operators.neg(self)
-
-    def __matmul__(self, other: TensorLike) -> One:
-        return self._operators.matmul(self, other)
-
-    def __rmatmul__(self, other: TensorLike) -> One:
-        return self._operators.matmul(other, self)
-
-    def __add__(self, other: TensorLike) -> One:
-        return self._operators.add(self, other)
-
-    def __radd__(self, other: TensorLike) -> One:
-        return self._operators.add(other, self)
-
-    def __sub__(self, other: TensorLike) -> One:
-        return self._operators.sub(self, other)
-
-    def __rsub__(self, other: TensorLike) -> One:
-        return self._operators.sub(other, self)
-
-    def __mul__(self, other: TensorLike) -> One:
-        return self._operators.mul(self, other)
+    def squeeze(self, *dims: Integers, dim: Integers | None = None) -> One:
+        return self._operators.squeeze(self, unpacked("dim", dims, dim) if dims else dim)
 
     def __rmul__(self, other: TensorLike) -> One:
         # The order matters: only a number on the right escapes rounding to a 16-bit dtype.
         return self._operators.mul(*((self, other) if np.isscalar(other) else (other, self)))
-
-    def __truediv__(self, other: TensorLike) -> One:
-        return self._operators.div(self, other)
 
     def __rtruediv__(self, other: TensorLike) -> One:
         if not np.isscalar(other):
             return self._operators.div(other, self)
         # As PyTorch does it, and so with its rounding.
         one = type(other)(1) if isinstance(other, np.number) else 1
-        result: One = self._operators._record(lambda p: p.mul(p.div(one, self), other))
-        return result
+        return self._operators._composed(lambda p: p.mul(p.div(one, self), other))
 
-    def __eq__(self, other: TensorLike) -> One:  # type: ignore[override]
-        return self._operators.eq(self, other)
-
-    def __ne__(self, other: TensorLike) -> One:  # type: ignore[override]
-        return self._operators.ne(self, other)
-
-    def __lt__(self, other: TensorLike) -> One:
-        return self._operators.lt(self, other)
-
-    def __le__(self, other: TensorLike) -> One:
-        return self._operators.le(self, other)
-
-    def __gt__(self, other: TensorLike) -> One:
-        return self._operators.gt(self, other)
-
-    def __ge__(self, other: TensorLike) -> One:
-        return self._operators.ge(self, other)
+    def __array_function__(
+        self, function: Any, types: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        return call_numpy(function, arguments, keywords)
 
     def __hash__(self) -> int:
         return id(self)
@@ -115,7 +208,3 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
 
     def __iter__(self) -> NoReturn:
         raise InvalidArgument("this tensor's rows aren't here to loop over; use map, or numpy()")
-
-
-def _unpacked(items: tuple[Any, ...]) -> Any:
-    return items[0] if len(items) == 1 else items

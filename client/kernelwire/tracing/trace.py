@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from kernelwire.inputs.arguments import Elsewhere
 from kernelwire.inputs.arrays import Input
 from kernelwire.tracing.nesting import refilled
 from kernelwire.v1 import program_pb2
@@ -15,7 +16,7 @@ class Resident(Protocol):
     """The way to its session, which only the API follows."""
 
 
-class Handle:
+class Handle(Elsewhere):
     """A tensor that stays on the server."""
 
     _resident: Resident

@@ -4,53 +4,35 @@ from typing import Any, NoReturn
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arguments import Symbolic, integer
-from kernelwire.tracing.operators import Operators, TensorLike
+from kernelwire.tracing.operators import Indexed, Operators
 from kernelwire.tracing.syntax import TensorSyntax
 
 
-class Traced(TensorSyntax["Traced", tuple["Traced", "Traced"]], Symbolic):
+class Traced(TensorSyntax["Traced", Indexed["Traced"]], Symbolic):
     """A tensor whose shape and values only the server will know.
 
     One that is a size, or an integer argument of rank 0, may stand wherever an integer does.
     """
 
     def __init__(
-        self, program: "Operators[Traced, tuple[Traced, Traced]]", block: object, variable: str
+        self, program: "Operators[Traced, Indexed[Traced]]", block: object, variable: str
     ) -> None:
         self._program = program
         self._block = block
         self._variable = variable
 
     @property
-    def _operators(self) -> "Operators[Traced, tuple[Traced, Traced]]":
+    def _operators(self) -> "Operators[Traced, Indexed[Traced]]":
         return self._program
 
     @property
     def shape(self) -> "TracedShape":
         return TracedShape(self)
 
-    def __floordiv__(self, other: TensorLike) -> "Traced":
-        return self._divide(self, other)[0]
-
-    def __rfloordiv__(self, other: TensorLike) -> "Traced":
-        return self._divide(other, self)[0]
-
-    def __mod__(self, other: TensorLike) -> "Traced":
-        return self._divide(self, other)[1]
-
-    def __rmod__(self, other: TensorLike) -> "Traced":
-        return self._divide(other, self)[1]
-
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise InvalidArgument("a traced tensor has no values; return it from the program")
 
     __dlpack__ = __dlpack_device__ = __index__ = __array__
-
-    def _divide(self, input: TensorLike, other: TensorLike) -> "tuple[Traced, Traced]":
-        both: tuple[Traced, Traced] = self._program._apply(
-            "divmod", {"input": input, "other": other}, 2
-        )
-        return both
 
 
 class TracedShape:

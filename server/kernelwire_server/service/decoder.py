@@ -30,8 +30,8 @@ from kernelwire_server.compiler.graph import (
 )
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import PROGRAM_STEPS
-from kernelwire_server.operators import OPERATORS, registry
-from kernelwire_server.operators.registry import Effect
+from kernelwire_server.operators import OPERATORS
+from kernelwire_server.operators.registry import Effect, TensorSubscript
 from kernelwire_server.service import codec
 from kernelwire_server.service.envelope import Envelope, content_field, limited
 
@@ -229,7 +229,7 @@ def _with_sizes(step: Step, message: Message, sizes: Sequence[program_pb2.SizeAr
 
 def _subscript(
     message: operators_pb2.Subscript,
-) -> "int | slice | EllipsisType | registry.TensorSubscript | None":
+) -> int | slice | EllipsisType | TensorSubscript | None:
     match message.WhichOneof("kind"):
         case "index":
             return message.index
@@ -241,7 +241,7 @@ def _subscript(
         case "ellipsis":
             return ...
         case "tensor":
-            return registry.TensorSubscript(message.tensor)
+            return TensorSubscript(message.tensor)
     raise InvalidArgument("subscripts has an empty item")
 
 

@@ -1,0 +1,50 @@
+"""The stateless operators, defined once for clients, sessions, programs and `local`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelwire.tracing.operators.base import DTypeLike, Indexed, Integers, One, TensorLike, Two
+from kernelwire.tracing.operators.creation import Creation
+from kernelwire.tracing.operators.elementwise import Elementwise
+from kernelwire.tracing.operators.indexing import Indexing
+from kernelwire.tracing.operators.layers import Layers
+from kernelwire.tracing.operators.layout import Layout
+from kernelwire.tracing.operators.reductions import Reductions
+
+__all__ = ["DTypeLike", "Indexed", "Integers", "One", "Operators", "TensorLike", "Two"]
+
+
+class Operators(
+    Elementwise[One, Two],
+    Reductions[One, Two],
+    Indexing[One, Two],
+    Layout[One, Two],
+    Creation[One, Two],
+    Layers[One, Two],
+):
+    """Each method has the arguments and the results of its namesake in PyTorch."""
+
+    def map(self, body: Callable[..., Any], xs: TensorLike, *more: TensorLike) -> Any:
+        """Stack `body(row)` over the rows of `xs`.
+
+        With several tensors, given one by one or as a tuple, `body` takes a row of each. It is
+        traced once, may use tensors from around it, and returns one tensor or several.
+        """
+        tensors = tuple(xs) if not more and _holds_several(xs, body) else (xs, *more)
+        return self._record(lambda p: p._map(body, tensors))
+
+
+def _holds_several(xs: TensorLike, body: Callable[..., Any]) -> bool:
+    """Whether a tuple or list is the tensors to map over, or else the rows of one."""
+    if not isinstance(xs, tuple | list) or not xs:
+        return False
+    if isinstance(xs, tuple) and all(hasattr(x, "__array__") and not np.isscalar(x) for x in xs):
+        return True
+    try:
+        inspect.signature(body).bind(None)
+    except TypeError:
+        return True
+    return False

@@ -1,0 +1,55 @@
+"""What every family of operators builds on."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+TensorLike: TypeAlias = Any
+"""An array, a CPU torch tensor, a DLPack object, nested lists, a number, or a Kernelwire tensor."""
+DTypeLike: TypeAlias = Any
+"""A NumPy or torch dtype, or its name."""
+Integers: TypeAlias = int | Sequence[int]
+
+One = TypeVar("One")
+Two = TypeVar("Two")
+
+
+class Indexed(NamedTuple, Generic[One]):
+    """The results of `topk`, `sort`, and `max` or `min` along a dimension."""
+
+    values: One
+    indices: One
+
+
+class Family(abc.ABC, Generic[One, Two]):
+    @abc.abstractmethod
+    def _apply(
+        self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
+    ) -> Any:
+        """Run or record one step. An option of None is left out."""
+
+    @abc.abstractmethod
+    def _record(self, steps: Callable[[Any], Any]) -> Any:
+        """Run or record, as one call, what `steps` does with a `Program`."""
+
+    def _one(self, operator: str, operands: dict[str, TensorLike], **options: Any) -> One:
+        result: One = self._apply(operator, operands, **options)
+        return result
+
+    def _two(self, operator: str, operands: dict[str, TensorLike], **options: Any) -> Two:
+        results: Two = self._apply(operator, operands, 2, **options)
+        return results
+
+    def _composed(self, steps: Callable[[Any], Any]) -> One:
+        result: One = self._record(steps)
+        return result
+
+
+def given(**operands: TensorLike) -> dict[str, TensorLike]:
+    """Those of the optional operands that aren't None."""
+    return {name: value for name, value in operands.items() if value is not None}
+
+
+def listed(field: str, tensors: Sequence[TensorLike]) -> dict[str, TensorLike]:
+    """The operands of a repeated field, which `Program` knows by their brackets."""
+    return {f"{field}[{at}]": tensor for at, tensor in enumerate(tensors)}
