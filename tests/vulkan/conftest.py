@@ -4,6 +4,7 @@ import pytest
 from kernelwire.errors import FailedPrecondition
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu, view_of
+from kernelwire_server.devices.device import Node
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.devices.vulkan import Vulkan
 from support.tools import missing
@@ -39,6 +40,10 @@ class Gpu:
         assert sum(self.device.cpu_fallbacks.values()) - before == fallbacks
         arrays = [self.get(output) for output in outputs]
         return arrays[0] if len(arrays) == 1 else arrays
+
+    def node(self, op, sources, dst, fallbacks=0):
+        expression = (Node(op, dst.dtype, *range(len(sources))),)
+        return self.run("elementwise", sources, [dst], expression, fallbacks=fallbacks)
 
 
 @pytest.fixture(scope="session")

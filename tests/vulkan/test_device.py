@@ -13,6 +13,7 @@ from kernelwire.errors import (
     ResourceExhausted,
 )
 from kernelwire_server._native import Cancel
+from kernelwire_server.devices.device import Node
 from kernelwire_server.devices.view import contiguous
 
 pytestmark = pytest.mark.slow
@@ -22,7 +23,7 @@ MIB = 1 << 20
 
 def added(gpu, a, b):
     total = gpu.empty(a.dtype, a.shape)
-    gpu.device.binary(a, b, total, "add", Cancel())
+    gpu.device.elementwise(a, b, total, (Node("add", a.dtype, 0, 1),), Cancel())
     return total
 
 

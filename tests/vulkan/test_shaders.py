@@ -119,7 +119,7 @@ def test_select_broadcasts_bit_for_bit(gpu, rng, dtype, texture):
         arrays = [condition, noise(rng, dtype, *shapes[1]), noise(rng, dtype, *shapes[2])]
         expected = np.where(*arrays)
         views = [gpu.put(array, texture).broadcast(expected.shape) for array in arrays]
-        got = gpu.run("select", views, [gpu.empty(dtype, expected.shape, texture)])
+        got = gpu.node("where", views, gpu.empty(dtype, expected.shape, texture))
         assert_same_bits(got, expected)
 
 
@@ -171,7 +171,7 @@ def test_binary(gpu, rng, dtype, op):
         x[: len(SPECIAL)] = torch.tensor(SPECIAL).to(tensor(x).dtype)
     expected = getattr(torch, op)(tensor(x)[:, None], tensor(x))
     operands = [gpu.put(array).broadcast((61, 61)) for array in (x[:, None], x)]
-    got = gpu.run("binary", operands, [gpu.empty(expected.numpy().dtype, (61, 61))], op)
+    got = gpu.node(op, operands, gpu.empty(expected.numpy().dtype, (61, 61)))
     if op == "div":
         rtol = 3 * torch.finfo(expected.dtype).eps
         torch.testing.assert_close(tensor(got), expected, rtol=rtol, atol=2e-38, equal_nan=True)
@@ -300,7 +300,7 @@ def test_every_primitive_reads_textures(gpu, rng):
     t = gpu.put(x, texture=True)
     assert_equal(gpu.run("gemm", [t, t], [gpu.empty(FLOAT32, x.shape)]), tensor(x @ x))
     assert_equal(gpu.run("scan", [t], [gpu.empty(FLOAT32, x.shape)], -2), tensor(x.cumsum(0)))
-    assert_equal(gpu.run("binary", [t, t], [gpu.empty(FLOAT32, x.shape)], "add"), tensor(x + x))
+    assert_equal(gpu.node("add", [t, t], gpu.empty(FLOAT32, x.shape)), tensor(x + x))
     outputs = [gpu.empty(FLOAT32, (50, 1)), gpu.empty(INT64, (50, 1))]
     assert_same_bits(gpu.run("topk", [t], outputs, -1, True)[0], x.max(1, keepdims=True))
 
@@ -308,7 +308,7 @@ def test_every_primitive_reads_textures(gpu, rng):
 def test_float64_and_int64_fall_back_to_the_cpu(gpu, rng):
     x = rng.integers(-9, 9, (5, 5)).astype(np.float64)
     view, row = gpu.put(x), gpu.put(x[0]).broadcast((5, 5))
-    got = gpu.run("binary", [view, row], [gpu.empty(FLOAT64, x.shape)], "mul", fallbacks=1)
+    got = gpu.node("mul", [view, row], gpu.empty(FLOAT64, x.shape), fallbacks=1)
     assert_same_bits(got, x * x[0])
     whole = gpu.put(x.astype(np.int64))
     got = gpu.run("gemm", [whole, whole], [gpu.empty(INT64, x.shape)], fallbacks=1)
@@ -329,7 +329,7 @@ class TestPastTheLargestBinding:
     def test_select(self, gpu, rng, dtype, texture):
         condition, a, b = noise(rng, BOOL, 101, 1), *noise(rng, dtype, 2, 101, 101)
         views = [gpu.put(condition).broadcast(a.shape), gpu.put(a), gpu.put(b).permuted((1, 0))]
-        got = gpu.run("select", views, [gpu.empty(dtype, a.shape, texture)])
+        got = gpu.node("where", views, gpu.empty(dtype, a.shape, texture))
         assert_same_bits(got, np.where(condition, a, b.T))
 
     @pytest.mark.parametrize("count", [3, 6, 21])

@@ -17,7 +17,15 @@ from kernelwire_server._native import Cancel, Job
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.device import Legend, Storages
 from kernelwire_server.devices.view import HostView, View, contiguous
-from kernelwire_server.devices.vulkan import attention, elementwise, indexing, lines, products, topk
+from kernelwire_server.devices.vulkan import (
+    attention,
+    elementwise,
+    indexing,
+    lines,
+    products,
+    reduce,
+    topk,
+)
 from kernelwire_server.devices.vulkan.dispatch import Dispatcher
 from kernelwire_server.devices.vulkan.layout import Unsupported
 from kernelwire_server.devices.vulkan.memory import GpuView, Memory, Storage, texture_extent
@@ -46,14 +54,14 @@ class Primitive(NamedTuple):
 
 PRIMITIVES = {
     "attention": Primitive(attention.attention),
-    "binary": Primitive(elementwise.binary),
     "copy": Primitive(elementwise.copy),
+    "elementwise": Primitive(elementwise.elementwise),
     "gather": Primitive(indexing.gather),
     "gemm": Primitive(products.gemm),
+    "reduce": Primitive(reduce.reduce),
     "scan": Primitive(lines.scan),
     "scatter": Primitive(indexing.scatter, in_place=True),
     "search": Primitive(_no_shaders),
-    "select": Primitive(elementwise.select),
     "softmax": Primitive(lines.softmax),
     "sort": Primitive(_no_shaders, outputs=2),
     "topk": Primitive(topk.topk, outputs=2),
@@ -83,6 +91,12 @@ class Vulkan:
         self._cpu = cpu
         self._context = Context(cpu, memory_limit)
         self.memory_limit = self._context.memory.limit
+        # Beside its sources, a reduction binds two buffers.
+        limits = self._context.queue.limits
+        buffers = limits["max-storage-buffers-per-shader-stage"] - 2
+        self.most_sources = min(
+            cpu.most_sources, buffers, limits["max-sampled-textures-per-shader-stage"]
+        )
         self._reopening = threading.Lock()
         self._counting = threading.Lock()
         self._shader_runs: Counter[str] = Counter()
@@ -212,7 +226,7 @@ class Vulkan:
             self._fall_back(name, views, *arguments[len(views) :])
             counts = self._cpu_fallbacks
         with self._counting:
-            counts[_counter_key(name, views)] += 1
+            counts[_counter_key(name, views, arguments[len(views)])] += 1
 
     def _fall_back(self, name: str, views: list[GpuView], *rest: Any) -> None:
         primitive, cancel = PRIMITIVES[name], rest[-1]
@@ -257,11 +271,16 @@ class Vulkan:
                 self._context.memory.trim(POOL_IDLE_SECONDS)
 
 
-def _counter_key(primitive: str, views: Sequence[GpuView]) -> str:
+def _counter_key(name: str, views: Sequence[GpuView], first_option: Any) -> str:
     """As `select/float32` or `copy/int8/texture`."""
-    dtypes = [view.dtype for view in (views[1:] if primitive in ("select", "scatter") else views)]
-    if primitive == "copy" and dtypes[0] != dtypes[1]:
-        primitive = "cast"
-    dtype = FLOAT64 if FLOAT64 in dtypes else dtypes[0]
+    nodes = first_option if name in ("elementwise", "reduce") else ()
+    if name == "copy" and views[0].dtype != views[1].dtype:
+        name = "cast"
+    elif name == "elementwise" and len(nodes) == 1:
+        lone = {"where": "select", "cast": "cast"}
+        name = lone.get(nodes[0].op, "binary" if nodes[0].b >= 0 else name)
+    dtype = views[-1 if name in ("elementwise", "select", "scatter") else 0].dtype
+    if any(each.dtype == FLOAT64 for each in (*views, *nodes)):
+        dtype = FLOAT64
     texture = "/texture" if any(view.storage.texture for view in views) else ""
-    return f"{primitive}/{dtype.name}{texture}"
+    return f"{name}/{dtype.name}{texture}"

@@ -39,6 +39,10 @@ def source(variant: Variant) -> str:
     return "\n".join([*parts, variant.generated])
 
 
+def type_of(dtype: DType) -> str:
+    return f"Type({'BFLOAT' if dtype == BFLOAT16 else KINDS[dtype.kind]}, {8 * dtype.itemsize})"
+
+
 def _accessors(operand: Operand, binding: int) -> str:
     name, dtype, texture, written = operand
     atomic = written and dtype.itemsize < 4
@@ -51,8 +55,7 @@ def _accessors(operand: Operand, binding: int) -> str:
     }
     return Template(_expand("operand.wgsl", [flag for flag in flags if flags[flag]])).substitute(
         x=name,
-        kind="BFLOAT" if dtype == BFLOAT16 else KINDS[dtype.kind],
-        width=8 * dtype.itemsize,
+        type=type_of(dtype),
         binding=binding,
         access="read_write" if written else "read",
         format=TEXTURE_FORMATS[dtype.itemsize],

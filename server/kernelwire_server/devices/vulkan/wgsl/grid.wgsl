@@ -23,17 +23,29 @@ struct Grid {
 
 @group(0) @binding(0) var<uniform> grid: Grid;
 
-// Where each operand keeps the element with this row-major index.
-fn locate(index: u32) -> vec4u {
-    var at = grid.origins[0];
+fn stepped(at: Places, by: u32, s: Places) -> Places {
+    return Places(at[0] + by * s[0], at[1] + by * s[1], at[2] + by * s[2], at[3] + by * s[3]);
+}
+
+// Moves on to a row-major index in the dimensions from `first` up to `end`.
+fn locate_between(start: Places, first: u32, end: u32, index: u32) -> Places {
+    var at = start;
     var rest = index;
-    for (var axis = 0u; axis + 1u < grid.rank; axis++) {
-        let dimension = grid.dimensions[axis];
-        let outer = rest / dimension.size;
-        at += (rest - outer * dimension.size) * dimension.steps[0];
+    for (var axis = first; axis + 1u < end; axis++) {
+        let outer = rest / grid.dimensions[axis].size;
+        at = stepped(at, rest - outer * grid.dimensions[axis].size, grid.dimensions[axis].steps);
         rest = outer;
     }
-    return at + rest * grid.dimensions[grid.rank - 1u].steps[0];
+    return stepped(at, rest, grid.dimensions[end - 1u].steps);
+}
+
+// Where each operand keeps the element with this row-major index.
+fn locate_all(index: u32) -> Places {
+    return locate_between(grid.origins, 0u, grid.rank, index);
+}
+
+fn locate(index: u32) -> vec4u {
+    return locate_all(index)[0];
 }
 
 // Whether four elements lie side by side and aligned, so that they can move as one vector.

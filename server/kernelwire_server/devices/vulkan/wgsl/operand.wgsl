@@ -2,7 +2,7 @@
 // element, `load_vector` and `store_vector` an aligned four, and the functions below any four.
 // Reading past the end is harmless, because wgpu checks bounds.
 
-const ${x}_type = Type($kind, $width);
+const ${x}_type = $type;
 
 #if texture
 #include texture.wgsl

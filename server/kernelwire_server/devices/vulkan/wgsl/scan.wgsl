@@ -1,24 +1,16 @@
-// Running sums. A summary is a 64-bit integer, or two singles: a sum, and for a float32 result what
-// rounding has lost of it. That comes close to summing in float64, which many GPUs lack.
+// Running sums. A summary is a long, a pair, or for a 16-bit result one single.
 
 #include lines.wgsl
+#include pairs.wgsl
 
 const EMPTY = Summary();
-
-// The same value. A compiler that could tell would cancel `x + y - x` to `y`.
-fn opaque(value: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(value) ^ grid.zero);
-}
 
 fn combine(a: Summary, b: Summary) -> Summary {
     if !is_float(dst_type) { return add_long(a, b); }
     let x = bitcast<vec2f>(a);
     let y = bitcast<vec2f>(b);
     if dst_type.width < 32u { return Summary(bitcast<u32>(x.x + y.x), 0u); }
-    let sum = opaque(x.x + y.x);
-    let larger_first = select(vec2f(y.x, x.x), vec2f(x.x, y.x), abs(x.x) >= abs(y.x));
-    let lost = larger_first.y - opaque(sum - larger_first.x);
-    return bitcast<Summary>(vec2f(sum, x.y + y.y + lost));
+    return bitcast<Summary>(add_pairs(x, y));
 }
 
 fn term(bits: Bits, present: bool) -> Summary {
@@ -41,8 +33,7 @@ fn summarise(items: Items) -> Summary {
 
 fn result(sum: Summary) -> Bits {
     if !is_float(dst_type) { return from_long(sum, dst_type); }
-    let corrected = bitcast<u32>(bitcast<f32>(sum.x) + bitcast<f32>(sum.y));
-    return from_single(select(corrected, sum.x, (sum.x & INFINITY) == INFINITY), dst_type);
+    return from_float(pair_value(bitcast<vec2f>(sum)), dst_type);
 }
 
 fn results(s: array<Summary, 4>) -> Quad {
