@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kernelwire.errors import InvalidArgument
+from kernelwire.errors import InvalidArgument, ResourceExhausted
 from kernelwire_server._native import Buffer, Code
 from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
 from kernelwire_server.compiler.executable import (
@@ -17,6 +17,7 @@ from kernelwire_server.compiler.executable import (
     Write,
     values_of,
 )
+from kernelwire_server.compiler.fusion import fuse
 from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.compiler.lowering import Lowering
 from kernelwire_server.compiler.outputs import for_caller, for_session
@@ -113,10 +114,14 @@ class Assembly:
 
     def _executable(self, outputs: list[Planned], drafts: Drafts | None) -> Executable:
         plan, results, effects = self._plan, list(outputs), Effects()
-        instructions, size_slots = plan.scopes[0], []
-        if drafts or plan.sizes:
+        kept = {view.storage for view in outputs}
+        instructions, size_slots = fuse(plan.scopes[0], kept, plan.cpu), []
+        if drafts or plan.sizes or plan.oversized:
             used = {view.storage for _, views, _, _ in instructions for view in views}
-            used.update([view.storage for view in outputs], [slot for slot, _, _ in plan.checks])
+            used.update(kept, [slot for slot, _, _ in plan.checks])
+            for slot, refusal in plan.oversized.items():
+                if slot in used:
+                    raise ResourceExhausted(refusal)
             size_slots = [(s.number, self._export(n)) for s, n in plan.sizes.items() if s in used]
             effects = self._effects(drafts, used, results) if drafts else effects
         inputs = list(self._inputs.values())

@@ -15,13 +15,15 @@ from kernelwire.dtypes import INT64, Array, DType, Shape
 from kernelwire.errors import ResourceExhausted, show_bytes, show_shape
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
-from kernelwire_server.devices.device import Device, Node
+from kernelwire_server.devices.device import Device, Node, labelled
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.operators.checks import check_size
 from kernelwire_server.operators.sizes import Tape
 
 # A larger constant is cast at each run, so that executables stay small.
 _FOLDED_BYTES = 256
+# A step that is fused takes no memory, but still takes time. This many times the limit is refused.
+_FUSED_MULTIPLE = 64
 
 
 class Source(enum.IntEnum):
@@ -91,6 +93,8 @@ class Plan:
         self.sizes: dict[Slot, int] = {}
         """The slots of rank 0 that a run fills from a size."""
         self.checks: list[tuple[Slot, Callable[[Array], None], str]] = []
+        self.oversized: dict[Slot, str] = {}
+        """The slots past the memory limit, each with its refusal unless fusion removes it."""
         self.seeds: list[Slot] = []
         """The slots of rank 0 that each run fills at random."""
         self.refusals: list[tuple[str, str]] = []
@@ -132,7 +136,12 @@ class Plan:
         source = Source.HOST if device is self.cpu else Source.DEVICE
         slot = self.slot(device, dtype, shape, source, Origin.OWN)
         slot.depth, slot.anchored, slot.texture = depth, anchored, texture
-        self.check_fits("the result", slot, shape)
+        try:
+            self.check_fits("the result", slot, shape)
+        except ResourceExhausted as error:
+            if slot.nbytes > _FUSED_MULTIPLE * device.memory_limit:
+                raise
+            self.oversized[slot] = str(labelled(self.label, error))
         return contiguous(slot, dtype, shape)
 
     def constant(self, view: HostView) -> Planned:

@@ -1,0 +1,229 @@
+"""Joins elementwise steps, so that what lies between them never reaches memory.
+
+The pass runs from the last instruction to the first. A step moves into the instructions that read
+its result, if they all can take it. Each node still rounds to its own dtype, so no bit changes.
+"""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from kernelwire_server.devices.device import MOST_NODES, Device, Expression, Node
+from kernelwire_server.devices.view import View
+from kernelwire_server.operators.plan import Instruction, Origin, Planned, Slot, Source
+
+_ALLOCATED = (Source.HOST, Source.DEVICE)
+
+
+class _Step(NamedTuple):
+    sources: Sequence[Planned]
+    nodes: Expression
+    result: Slot
+
+
+class _Reader:
+    """An instruction, with the steps that have moved into it. This kind takes none."""
+
+    def __init__(self, instruction: Instruction, position: int) -> None:
+        self.instruction = instruction
+        self.position = position
+        self.sources = list(instruction[1])
+
+    def offer(self, step: _Step, dst: Planned, same_block: bool) -> _Step | None:
+        """The step as this would run it, if it can."""
+        return None
+
+    def take(self, step: _Step) -> None:
+        raise NotImplementedError
+
+    def fused(self) -> Instruction:
+        return self.instruction
+
+    def _view_of(self, slot: Slot) -> Planned | None:
+        """None if it reads the slot in more than one way."""
+        first, *rest = [view for view in self.sources if view.storage is slot]
+        return first if rest.count(first) == len(rest) else None
+
+
+class _Product(_Reader):
+    """It casts its operands as it packs them."""
+
+    def __init__(self, instruction: Instruction, position: int) -> None:
+        super().__init__(instruction, position)
+        self._dst = self.sources.pop()
+
+    def offer(self, step: _Step, dst: Planned, same_block: bool) -> _Step | None:
+        view = self._view_of(step.result)
+        if view and _is_cast(step) and view.dtype == self._dst.dtype:
+            return _seen_through(view, step, dst)
+        return None
+
+    def take(self, step: _Step) -> None:
+        self.sources = [step.sources[0] if v.storage is step.result else v for v in self.sources]
+
+    def fused(self) -> Instruction:
+        return ("gemm", (*self.sources, self._dst), *self.instruction[2:])
+
+
+class _Chain(_Reader):
+    def __init__(self, instruction: Instruction, position: int, last: _Step) -> None:
+        super().__init__(instruction, position)
+        self.sources = _with([], last.sources)
+        self._steps = [last]
+        self._nodes = len(last.nodes)
+
+    def offer(self, step: _Step, dst: Planned, same_block: bool) -> _Step | None:
+        view = self._view_of(step.result)
+        if not (view and same_block) or self._nodes + len(step.nodes) > MOST_NODES:
+            return None
+        if view != dst:
+            # A broadcast would repeat the work, and only a reduction picks its own order.
+            in_order = self.instruction[0] == "reduce" or view.is_contiguous
+            if not in_order or view.size != dst.size:
+                return None
+            if (seen := _seen_through(view, step, dst)) is None:
+                return None
+            step = seen
+        return step if len(self._sources_with(step)) <= step.result.device.most_sources else None
+
+    def take(self, step: _Step) -> None:
+        self.sources = self._sources_with(step)
+        self._steps.append(step)
+        self._nodes += len(step.nodes)
+
+    def fused(self) -> Instruction:
+        if len(self._steps) == 1:
+            return self.instruction
+        primitive, views, options, label = self.instruction
+        nodes: list[Node] = []
+        computed: dict[Slot, int] = {}
+        for sources, own_nodes, result in reversed(self._steps):
+            values = [
+                computed[view.storage] if view.storage in computed else self.sources.index(view)
+                for view in sources
+            ]
+            for op, dtype, *operands in own_nodes:
+                nodes.append(Node(op, dtype, *[values[each] for each in operands if each >= 0]))
+                values.append(len(self.sources) + len(nodes) - 1)
+            computed[result] = values[-1]
+        views = (*self.sources, views[-1])
+        if primitive == "reduce":
+            return primitive, views, (tuple(nodes), *options[1:]), label
+        return (
+            ("elementwise", views, (tuple(nodes),), label) if nodes else ("copy", views, (), label)
+        )
+
+    def _sources_with(self, step: _Step) -> list[Planned]:
+        return _with([v for v in self.sources if v.storage is not step.result], step.sources)
+
+
+def fuse(instructions: list[Instruction], kept: Collection[Slot], cpu: Device) -> list[Instruction]:
+    """`kept` are the slots that outlast the instructions."""
+    if len(instructions) < 2:
+        return instructions
+    writes: dict[Slot, list[int]] = defaultdict(list)
+    for position, (primitive, views, _, _) in enumerate(instructions):
+        if primitive not in ("require", "loop", "end"):
+            writes[views[-1].storage].append(position)
+    readers: dict[Slot, dict[_Reader, None]] = defaultdict(dict)
+    remaining: list[_Reader] = []
+    block_end = len(instructions)
+
+    def moves(step: _Step, dst: Planned, position: int) -> bool:
+        slot = step.result
+        takers = readers[slot]
+        if slot in kept or slot.origin is not Origin.OWN or len(writes[slot]) > 1 or not takers:
+            return False
+        # Only a cast that widens is worth repeating: each reader then has less to read.
+        if len(takers) > 1 and not (_is_cast(step) and step.sources[0].nbytes <= dst.nbytes):
+            return False
+        offers = {}
+        for taker in takers:
+            offer = taker.offer(step, dst, taker.position < block_end)
+            if not offer or any(_changes(writes[v.storage], position, taker) for v in step.sources):
+                return False
+            offers[taker] = offer
+        for taker, offer in offers.items():
+            taker.take(offer)
+            for view in step.sources:
+                readers[view.storage][taker] = None
+        return True
+
+    for position in reversed(range(len(instructions))):
+        primitive, views, _, _ = instruction = instructions[position]
+        step = _step_of(instruction, cpu)
+        if (
+            step
+            and primitive != "reduce"
+            and _fills(views[-1])
+            and moves(step, views[-1], position)
+        ):
+            continue
+        if primitive in ("loop", "end"):
+            block_end = position
+        kind = _Product if primitive == "gemm" else _Reader
+        reader = _Chain(instruction, position, step) if step else kind(instruction, position)
+        remaining.append(reader)
+        for view in reader.sources:
+            readers[view.storage][reader] = None
+    return [reader.fused() for reader in reversed(remaining)]
+
+
+def _step_of(instruction: Instruction, cpu: Device) -> _Step | None:
+    """The instruction's expression, if it has one or could be written as one."""
+    primitive, views, options, _ = instruction
+    if primitive in ("elementwise", "reduce"):
+        return _Step(views[:-1], options[0], views[-1].storage)
+    if primitive != "copy":
+        return None
+    src, dst = views
+    slot = dst.storage
+    # Inside a loop, a window of each row is not one range.
+    is_range = _fills(dst) or (slot.device is cpu and slot.depth == 0 and dst.is_contiguous)
+    if src.storage.device is not slot.device or not is_range:
+        return None
+    return _Step((src,), () if src.dtype == dst.dtype else (Node("cast", dst.dtype, 0),), slot)
+
+
+def _fills(view: Planned) -> bool:
+    """Whether it is all of a slot that the run allocates, in order."""
+    slot = view.storage
+    return slot.source in _ALLOCATED and view.shape == slot.shape and view.is_contiguous
+
+
+def _is_cast(step: _Step) -> bool:
+    return len(step.nodes) == 1 and step.nodes[0].op == "cast"
+
+
+def _changes(writes: list[int], position: int, reader: _Reader) -> bool:
+    """Whether a write comes after `position`, and not after the reader."""
+    return bisect.bisect(writes, position) < bisect.bisect(writes, reader.position)
+
+
+def _with(views: list[Planned], more: Sequence[Planned]) -> list[Planned]:
+    for view in more:
+        if view not in views:
+            views.append(view)
+    return views
+
+
+def _seen_through(view: Planned, step: _Step, dst: Planned) -> _Step | None:
+    """The step that computes just this view of its `dst`, if strides can say that."""
+    sources = []
+    for source in step.sources:
+        if source.is_contiguous:
+            strides, offset = view.strides, source.offset + view.offset
+        elif not any(source.strides):
+            strides, offset = (0,) * len(view.shape), source.offset
+        else:
+            axes = list(zip(dst.strides, dst.shape, strict=True))
+            wanted = list(zip(view.strides, view.shape, strict=True))
+            if view.offset or not all(
+                axis in axes or not axis[0] or axis[1] == 1 for axis in wanted
+            ):
+                return None
+            strides = tuple(source.strides[axes.index(a)] if a in axes else 0 for a in wanted)
+            offset = source.offset
+        sources.append(View(source.storage, source.dtype, view.shape, strides, offset))
+    return step._replace(sources=sources)
