@@ -14,6 +14,7 @@ from timing import cpu_seconds_elsewhere, publish
 SECTIONS = {
     "rows": "the rows of workloads.json, with a verdict on each target (the default)",
     "layouts": "the products of layouts.json: search, attention on a cache, tiny matrices",
+    "chains": "whole computations, against eager PyTorch and torch.compile",
     "sweep": "every row at odd, unaligned, 0.1× and 10× sizes",
     "threads": "thread scaling, eight concurrent callers, small inputs and idle CPU",
 }
@@ -58,6 +59,7 @@ def main() -> None:
         "machine": lambda: sections.machine(bench),
         "rows": lambda: sections.rows(bench, chart),
         "layouts": lambda: sections.layouts(bench),
+        "chains": lambda: sections.chains(bench),
         "sweep": lambda: sections.sweep(bench),
         "threads": lambda: sections.threads(bench),
     }
@@ -65,6 +67,8 @@ def main() -> None:
     for name in ["machine", *(SECTIONS if arguments.section == "all" else [arguments.section])]:
         started, elsewhere = time.perf_counter(), cpu_seconds_elsewhere()
         report = makers[name]()
+        if name == arguments.section and not report.targets:
+            sys.exit(f"no row's name matches {arguments.only!r}")
         text = report.markdown()
         load = (cpu_seconds_elsewhere() - elsewhere) / (time.perf_counter() - started)
         if report.targets and load > 0.1:

@@ -43,16 +43,14 @@ class Bench:
     def __init__(self, threads: int | None, rounds: int, only: str, only_peers: str) -> None:
         self.threads = threads or _native.usable_cpus()
         self.rounds = rounds
-        self._only = only
+        self.only = only
         self.peers = [p for p in peers.installed() if re.search(only_peers, p.name, re.IGNORECASE)]
         if not self.peers:
             raise SystemExit(f"no installed peer matches {only_peers!r}")
-        if not self.select("workloads.json") + self.select("layouts.json"):
-            raise SystemExit(f"no row's name matches {only!r}")
         local.configure(threads=self.threads)
 
     def select(self, file_name: str) -> list[Workload]:
-        return [row for row in workloads.load(file_name) if re.search(self._only, row.name)]
+        return [row for row in workloads.load(file_name) if re.search(self.only, row.name)]
 
     @functools.cached_property
     def results(self) -> list[Result]:

@@ -76,6 +76,37 @@ def layouts(bench: Bench) -> Report:
     return Report(_times_table(bench, results), _slowest_row(results))
 
 
+def chains(bench: Bench) -> Report:
+    from kernel_suite import chains  # The other sections run without PyTorch.
+
+    lines: dict[str, list[str]] = {}
+    targets = []
+    for size, arguments in chains.SIZES.items():
+        speedups, distances = {}, {}
+        for chain in chains.chains(*arguments):
+            if not re.search(bench.only, chain.name):
+                continue
+            calls = chains.contenders(chain, bench.threads)
+            if chain.one_pass:
+                calls["one pass"] = functools.partial(chain.one_pass, *chain.inputs)
+            times = medians(calls, bench.rounds)
+            speedups[chain.name] = min(times["eager"], times["compiled"]) / times["ours"]
+            if chain.one_pass:
+                distances[chain.name] = times["ours"] / times["one pass"]
+            listed = [f"`{chain.name}`", *map(milliseconds, list(times.values())[:3])]
+            lines.setdefault(chain.name, listed).append(f"{speedups[chain.name]:.2f}×")
+        for worst in sorted(speedups, key=speedups.__getitem__)[:1]:
+            targets.append(
+                at_least(f"{size}: geometric mean", 2, geometric_mean(speedups.values()))
+            )
+            targets.append(at_least(f"{size}: worst row ({worst})", 0.9, speedups[worst]))
+        targets += [
+            at_most(f"{size}: `{n}` against one pass", 1.5, d) for n, d in distances.items()
+        ]
+    header = ["Row, ms", OURS, "PyTorch", "torch.compile", "Speed-up", "At odd sizes"]
+    return Report(table(header, lines.values()), targets)
+
+
 def sweep(bench: Bench) -> Report:
     """Each variant races the two peers that were fastest at the listed size."""
     lines, memory = [], []

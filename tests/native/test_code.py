@@ -7,6 +7,7 @@ import pytest
 
 from kernelwire.dtypes import INT32
 from kernelwire_server._native import BufferPool, Cancel, Code, Engine, OverBudget
+from kernelwire_server.devices.device import Node
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.plan import Source
 from kernelwire_server.operators.sizes import ARGUMENT, LESS, MULTIPLY
@@ -16,7 +17,8 @@ LENGTH, NBYTES = Numbered(number=0), Numbered(number=1)
 TAPE = [(ARGUMENT, 0, 0), (MULTIPLY, LENGTH, 4), (LESS, LENGTH, 2**62)]
 SLOTS = [(Source.GIVEN, NBYTES, 0), (Source.HOST, NBYTES, 0), (Source.HOST, NBYTES, 0)]
 INPUT, SUMS, SQUARES = (View(Numbered(number=n), INT32, (LENGTH,), (1,)) for n in range(3))
-STEPS = [("scan", (INPUT, SUMS), (-1,)), ("binary", (SUMS, SUMS, SQUARES), ("mul",))]
+SQUARE = (Node("mul", INT32, 0, 0),)
+STEPS = [("scan", (INPUT, SUMS), (-1,)), ("elementwise", (SUMS, SQUARES), (SQUARE,))]
 ONES = np.ones(4, INT32)
 
 
@@ -71,8 +73,11 @@ def test_a_refused_run_goes_on_once_there_is_room_or_holds_no_memory():
         {"steps": [("copy", (INPUT, SQUARES._replace(strides=(2,))), ())]},
         {"steps": [("copy", (INPUT,), ())]},
         {"steps": [("scan", (INPUT, SQUARES), ())]},
-        {"steps": [("binary", (INPUT, INPUT, SQUARES), (10,))]},
-        {"steps": [("sort", (INPUT, SQUARES), ())]},
+        {"steps": [("elementwise", (INPUT, SQUARES), (99, INT32, 0, 0, 0))]},
+        {"steps": [("elementwise", (INPUT, SQUARES), ("mul", INT32))]},
+        {"steps": [("elementwise", (INPUT, SQUARES), (SQUARE * 33,))]},
+        {"steps": [("elementwise", (INPUT,) * 13 + (SQUARES,), (SQUARE,))]},
+        {"steps": [("shuffle", (INPUT, SQUARES), ())]},
         {"steps": [("loop", (INPUT, SUMS), (4,)), *STEPS, ("end", (), ())]},
         {"steps": [*STEPS, ("end", (), ())]},
         {"results": [INPUT]},

@@ -15,6 +15,7 @@ from kernelwire.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8
 from kernelwire_server import _native
 from kernelwire_server._native import BufferPool, Cancel, Engine, OverBudget, Stopped
 from kernelwire_server.devices.cpu import view_of
+from kernelwire_server.devices.device import Node
 from kernelwire_server.devices.view import View, contiguous
 from native.arrays import ENGINES, assert_same_bits, each, random_values, seeded
 
@@ -66,13 +67,22 @@ BAD_CALLS = {
     "dtype that is not": ("copy", zeros(3, ">f4"), zeros(3)),
     "axis": ("scan", zeros(3), zeros(3), -2),
     "contiguous": ("scan", zeros(3), view_of(np.zeros(6, FLOAT32)[::2]), -1),
-    "condition must": ("select", zeros(3), zeros(3), zeros(3), zeros(3)),
-    "one dtype": ("select", zeros(3, BOOL), zeros(3, INT8), zeros(3), zeros(3)),
     "m, k": ("gemm", zeros((2, 3)), zeros((4, 2)), zeros((2, 2))),
-    "unknown op": ("binary", zeros(3), zeros(3), zeros(3), "pow"),
-    "for floats": ("binary", *[zeros(3, INT32)] * 3, "div"),
-    "no sub": ("binary", *[zeros(3, BOOL)] * 3, "sub"),
-    "bool for a comparison": ("binary", zeros(3), zeros(3), zeros(3), "lt"),
+    "unknown op": ("elementwise", zeros(3), zeros(3), (Node("tan", FLOAT32, 0),)),
+    "earlier values": ("elementwise", zeros(3), zeros(3), (Node("add", FLOAT32, 0, 1),)),
+    "sources must have": ("elementwise", zeros(3), zeros(4), zeros(3), ()),
+    "expression's shape and dtype": ("elementwise", zeros(3), zeros(3, INT8), ()),
+    "where doesn't": ("elementwise", zeros(3), zeros(3), (Node("where", FLOAT32, 0, 0, 0),)),
+    "div doesn't": ("elementwise", *[zeros(3, INT32)] * 2, (Node("div", INT32, 0, 0),)),
+    "sub doesn't": ("elementwise", *[zeros(3, BOOL)] * 2, (Node("sub", BOOL, 0, 0),)),
+    "lt doesn't": ("elementwise", zeros(3), zeros(3), (Node("lt", FLOAT32, 0, 0),)),
+    "without the last": ("reduce", zeros((2, 3)), zeros(3), (), "sum", 1),
+    "op doesn't take": ("reduce", zeros(3), zeros(()), (), "argmax", 1),
+    "no extreme": ("reduce", zeros(0), zeros(()), (), "max", 1),
+    "int32 or int64": ("gather", zeros(3), zeros(3), zeros(3), -1),
+    "src is empty": ("gather", zeros(0), zeros(3, INT64), zeros(3), -1),
+    "dst is empty": ("scatter", zeros(3, INT64), zeros(3), zeros(0), -1, False),
+    "fit together": ("attention", *[zeros((2, 2))] * 6, False),
     "float dtype": ("softmax", zeros(3, INT32), zeros(3, INT32), -1),
     "shorter": ("topk", zeros(3), zeros(4), zeros(4, INT64), -1, True),
     "int64": ("topk", zeros(3), zeros(2), zeros(2, INT32), -1, True),
@@ -105,15 +115,14 @@ def test_cancel_and_deadlines():
 
 
 @each("shape", [(2**29, 1), (2**27, 4), (2**19, 2**10)])
-@each("primitive", ("copy", "scan", "select", "binary", "softmax"))
+@each("primitive", ("copy", "scan", "elementwise", "softmax"))
 def test_a_kernel_stops_long_before_its_end(primitive, shape):
     out = BufferPool(1 << 32).allocate(2**31)
     ones = view_of(np.broadcast_to(np.float32(1), shape))
     dst = contiguous(out, FLOAT32, shape)
     arguments = {
         "copy": (ones, dst),
-        "select": (view_of(np.broadcast_to(True, shape)), ones, ones, dst),
-        "binary": (ones, ones, dst, "add"),
+        "elementwise": (ones, dst, (Node("add", FLOAT32, 0, 0),)),
     }.get(primitive, (ones, dst, -2))
     for threads in (1, 2):
         with pytest.raises(Stopped):

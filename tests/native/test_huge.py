@@ -6,6 +6,7 @@ import pytest
 from kernelwire.dtypes import BOOL, INT64, UINT8
 from kernelwire_server._native import BufferPool, Cancel, Engine
 from kernelwire_server.devices.cpu import view_of
+from kernelwire_server.devices.device import Node
 
 pytestmark = pytest.mark.slow
 
@@ -36,9 +37,10 @@ def test_scan_then_strided_copy(engine, out):
         assert np.array_equal(copied, view)
 
 
-def test_select_then_topk(engine, out):
+def test_where_then_topk(engine, out):
     out[PLACES] = 0
-    engine.select(repeated(False, BOOL), repeated(1), repeated(2), view_of(out), Cancel())
+    sources = repeated(False, BOOL), repeated(1), repeated(2)
+    engine.elementwise(*sources, view_of(out), (Node("where", UINT8, 0, 1, 2),), Cancel())
     assert (out[PLACES] == 2).all()
     out[PLACES] = 10 + np.arange(len(PLACES))
     values, indices = np.empty(len(PLACES), UINT8), np.empty(len(PLACES), INT64)
