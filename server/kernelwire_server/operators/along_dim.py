@@ -3,8 +3,10 @@
 from kernelwire.dtypes import FLOATS, INT64, DType
 from kernelwire.errors import InvalidArgument
 from kernelwire_server.operators.checks import NUMBERS, axis_of, check_dtype
+from kernelwire_server.operators.expression import compute
 from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.promotion import dtype_of
+from kernelwire_server.operators.reductions import Lines, float_dtype, working_dtype
 from kernelwire_server.operators.registry import operator
 
 
@@ -18,13 +20,26 @@ def cumsum(plan: Plan, input: Planned, dim: int, dtype: DType | None = None) -> 
     return out
 
 
-@operator()
-def softmax(plan: Plan, input: Planned, dim: int) -> Planned:
+@operator(literals=("input",))
+def softmax(plan: Plan, input: Planned, dim: int, dtype: DType | None = None) -> Planned:
     axis = _axis_from_end(input, dim)
-    check_dtype("input", input.dtype, FLOATS)
+    input = plan.cast(input, float_dtype(input, dtype))
     out = plan.empty(input.dtype, input.shape)
     plan.emit("softmax", _ranked(input), _ranked(out), options=(axis,))
     return out
+
+
+@operator(literals=("input",))
+def log_softmax(plan: Plan, input: Planned, dim: int, dtype: DType | None = None) -> Planned:
+    lines = Lines(plan, input, dim)
+    input = plan.cast(input, float_dtype(input, dtype))
+    if lines.length == 0:
+        return input
+    working = working_dtype(input.dtype)
+    peak = plan.cast(lines.fold("max", input, input.dtype), working)
+    log_total = lines.log_sum_exp(input, peak)
+    gaps = compute(plan, "sub", working, plan.cast(input, working), peak)
+    return plan.cast(compute(plan, "sub", working, gaps, log_total), input.dtype)
 
 
 @operator()
