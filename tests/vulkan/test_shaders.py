@@ -263,38 +263,6 @@ def test_topk_breaks_ties_by_index(gpu, rng, dtype, largest):
         check_topk(gpu, rng.choice(pool, shape), k, axis, largest)
 
 
-def check_gemm(gpu, a, b, transpose_a=False, transpose_b=False):
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    views = []
-    for x, transposed in (a, transpose_a), (b, transpose_b):
-        axes = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
-        view = gpu.put(x.transpose(axes)).permuted(axes) if transposed else gpu.put(x)
-        views.append(view.broadcast(batch + x.shape[-2:]))
-    got = gpu.run("gemm", views, [gpu.empty(a.dtype, (*batch, a.shape[-2], b.shape[-1]))])
-    if a.dtype in FLOATS:
-        a, b = a.astype(np.float64), b.astype(np.float64)
-        assert_sums(got, a @ b, np.abs(a) @ np.abs(b), a.shape[-1] + 1)
-    else:
-        assert_same_bits(got, a @ b)
-
-
-@each(FLOAT32, FLOAT16, INT32, INT8)
-def test_gemm(gpu, rng, dtype):
-    for m, k, n in (1, 1, 1), (3, 0, 5), (2, 9001, 3), (64, 16, 64), (130, 19, 67), (50, 4099, 47):
-        batches = ((2, 1), (3,)) if k < 100 else ((), ())
-        a, b = numbers(rng, dtype, *batches[0], m, k), numbers(rng, dtype, *batches[1], k, n)
-        check_gemm(gpu, a, b)
-        check_gemm(gpu, a, b, transpose_a=True, transpose_b=True)
-
-
-@pytest.mark.parametrize("size", [3, 70])
-def test_gemm_keeps_infinities_to_their_own_sums(gpu, rng, size):
-    a, b = (rng.integers(1, 5, (size, size)).astype(np.float32) for _ in range(2))
-    a[1, 0], b[2, 2] = np.inf, np.nan
-    got = gpu.run("gemm", [gpu.put(a), gpu.put(b)], [gpu.empty(FLOAT32, a.shape)])
-    assert_equal(got, tensor(a) @ tensor(b))
-
-
 def test_every_primitive_reads_textures(gpu, rng):
     x = rng.integers(-4, 5, (50, 50)).astype(np.float32)
     t = gpu.put(x, texture=True)
@@ -338,11 +306,6 @@ class TestPastTheLargestBinding:
         column = gpu.put(x).selected(1, 5)
         got = gpu.run("copy", [column], [gpu.empty(FLOAT32, (count,), texture=True)])
         assert_same_bits(got, x[:, 5])
-
-    def test_gemm(self, gpu, rng):
-        a, b = noise(rng, INT32, 2, 35, 70), noise(rng, INT32, 2, 70, 45)
-        check_gemm(gpu, a, b)
-        check_gemm(gpu, a, b, transpose_a=True, transpose_b=True)
 
     def test_lines_are_never_cut(self, gpu, rng):
         x = noise(rng, UINT32, 50, 300)

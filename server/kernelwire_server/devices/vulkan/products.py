@@ -1,6 +1,8 @@
 """Matrix products."""
 
 import math
+import sys
+from collections.abc import Sequence
 
 from kernelwire.dtypes import UINT32
 from kernelwire_server._native import Cancel
@@ -29,24 +31,33 @@ PRODUCTS_PER_COST = 16
 """Tiled multiply-adds that take as long as moving one element."""
 
 
+def fitting(views: Sequence[GpuView], axis: int, reach: int) -> int:
+    """The places along `axis` that span half of a binding at most, in whole quads if they can."""
+    buffers = [view for view in views if not view.storage.texture]
+    step = max((abs(view.strides[axis]) * view.dtype.itemsize for view in buffers), default=0)
+    return (reach // 2 // step // 4 * 4 or 1) if step else sys.maxsize
+
+
+def fill_with_zeros(gpu: Dispatcher, dst: GpuView, cancel: Cancel) -> None:
+    zero = gpu.scratch(dst.dtype, ())
+    gpu.queue.record("clear", zero.storage.block.number, 0, 8)
+    copy(gpu, zero.broadcast(dst.shape), dst, cancel)
+
+
 def gemm(gpu: Dispatcher, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel) -> None:
     if dst.dtype.itemsize == 8:
         raise Unsupported
     *batch, m, n = dst.shape
     k = a.shape[-1]
     if k == 0:
-        zero = gpu.scratch(dst.dtype, ())
-        gpu.queue.record("clear", zero.storage.block.number, 0, 4)
-        return copy(gpu, zero.broadcast(dst.shape), dst, cancel)
+        return fill_with_zeros(gpu, dst, cancel)
 
     # Every operand becomes a view of [..., m, n, k], so that they can be cut in step.
     rank = len(dst.shape)
     shape = (*batch, m, n, k)
     a = a.unsqueezed(rank - 1).broadcast(shape)
     b = moved_last(b, -2).unsqueezed(rank - 2).broadcast(shape)
-    # A dispatch's stretch of k may span half of a binding, in whole quads if it can.
-    fitting = gpu.reach // 2 // (4 * max(abs(a.strides[-1]), abs(b.strides[-1]), 1))
-    depth = min(GEMM_DEPTH, fitting // 4 * 4 or 1)
+    depth = min(GEMM_DEPTH, fitting([a, b], -1, gpu.reach))
     partial = gpu.scratch(UINT32, dst.shape if k > depth else (1,) * rank)
     outputs = [view.unsqueezed(rank).broadcast(shape) for view in (dst, partial)]
     views = collapsed([a, b, *outputs], whole=3)

@@ -45,6 +45,8 @@ def type_of(dtype: DType) -> str:
 
 def _accessors(operand: Operand, binding: int) -> str:
     name, dtype, texture, written = operand
+    if name.startswith("atomic_"):  # Plain words, for the kernel's own atomics.
+        return f"@group(0) @binding({binding}) var<storage, read_write> {name}: array<atomic<u32>>;"
     atomic = written and dtype.itemsize < 4
     flags = {
         f"size{dtype.itemsize}": True,

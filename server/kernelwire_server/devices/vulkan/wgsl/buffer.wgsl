@@ -2,8 +2,14 @@
 // lets one binding serve both single words and vectors.
 
 #if atomic
-// Elements narrower than a word, the rest of which other threads may be writing. Write only.
+// Elements narrower than a word, the rest of which other threads may be writing.
 @group(0) @binding($binding) var<storage, read_write> $x: array<atomic<u32>>;
+
+fn ${x}_load(i: u32) -> Bits {
+    const PER_WORD = 32u / ${x}_type.width;
+    let word = atomicLoad(&$x[i / PER_WORD]);
+    return Bits(extractBits(word, i % PER_WORD * ${x}_type.width, ${x}_type.width), 0u);
+}
 
 fn ${x}_store(i: u32, bits: Bits) {
     const PER_WORD = 32u / ${x}_type.width;

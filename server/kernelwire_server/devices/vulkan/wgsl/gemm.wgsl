@@ -1,6 +1,6 @@
 // Matrix products. A long inner dimension takes several dispatches, and the sums wait between them
 // in `partial`. Floats sum in float32. Integers sum in 32 bits, whose low bits are the result
-// whatever their sign.
+// whatever their sign. Each factor is cast to dst's type as it is read.
 
 struct Args {
     row_steps: vec4u,
@@ -21,13 +21,15 @@ fn multiply_add(x: u32, y: vec4u, sum: vec4u) -> vec4u {
     return x * y + sum;
 }
 
-fn factor(bits: Bits) -> u32 {
+fn factor(given: Bits, t: Type) -> u32 {
+    let bits = convert(given, t, dst_type);
     if is_float(dst_type) { return to_single(bits, dst_type); }
     return bits.x;
 }
 
-fn factors(q: Quad, present: vec4<bool>) -> vec4u {
-    return select(vec4u(), vec4u(factor(q[0]), factor(q[1]), factor(q[2]), factor(q[3])), present);
+fn factors(q: Quad, t: Type, present: vec4<bool>) -> vec4u {
+    let four = vec4u(factor(q[0], t), factor(q[1], t), factor(q[2], t), factor(q[3], t));
+    return select(vec4u(), four, present);
 }
 
 fn result(sum: u32) -> Bits {
@@ -72,8 +74,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     var sum = vec4u();
     for (var i = 0u; i < args.k; i += 4u) {
         let present = i + LANES < vec4u(args.k);
-        let x = factors(a_load4(at.x + (i + LANES) * args.depth_steps.x), present);
-        let y = factors(b_load4(at.y + (i + LANES) * args.depth_steps.y), present);
+        let x = factors(a_load4(at.x + (i + LANES) * args.depth_steps.x), a_type, present);
+        let y = factors(b_load4(at.y + (i + LANES) * args.depth_steps.y), b_type, present);
         sum = multiply_add(x.y, y.yyyy, multiply_add(x.x, y.xxxx, sum));
         sum = multiply_add(x.w, y.wwww, multiply_add(x.z, y.zzzz, sum));
     }

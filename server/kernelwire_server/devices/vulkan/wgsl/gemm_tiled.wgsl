@@ -99,8 +99,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
             s = add_products(7u, own, add_products(6u, own, s));
         }
         workgroupBarrier();
-        stash(0u, of_a, factors(x, of_a.inside & (i + of_a.depth < vec4u(args.k))));
-        stash(1u, of_b, factors(y, of_b.inside & (i + of_b.depth < vec4u(args.k))));
+        stash(0u, of_a, factors(x, a_type, of_a.inside & (i + of_a.depth < vec4u(args.k))));
+        stash(1u, of_b, factors(y, b_type, of_b.inside & (i + of_b.depth < vec4u(args.k))));
         workgroupBarrier();
     }
 
