@@ -1,60 +1,81 @@
-// The exponential of a vector of non-positive numbers, which is all that softmax needs.
+// The exponential. With x = n ln 2 + r, it is 2^n times a polynomial in r.
 #pragma once
 
-#include <array>
-#include <limits>
 #include <numbers>
 
-#include "kernels/simd.h"
+#include "kernels/pack.h"
 
 namespace kw::KW_ISA {
 
-template <class Float, int kDegree>
-constexpr auto scaled_taylor_terms(double scale) {
-  std::array<Float, kDegree + 1> terms{};
-  double factorial = 1;
-  for (int n = 0; n <= kDegree; factorial *= ++n) terms[n] = static_cast<Float>(scale / factorial);
-  return terms;
+// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+template <class Float>
+inline constexpr Float kLn2High = sizeof(Float) == 4 ? 0x1.63p-1 : 0x1.62e42feep-1;
+template <class Float>
+inline constexpr Float kLn2Low =
+    sizeof(Float) == 4 ? -0x1.bd0105c610ca8p-13 : 0x1.a39ef35793c76p-33;
+
+// Minimax fits of (exp(r) - 1 - r) / r² for |r| <= ln 2 / 2, weighted by the error of expm1.
+inline constexpr double kExpShort[] = {0.5, 0.166665435, 0.0416672011, 0.0083665406, 0.00138824728};
+inline constexpr double kExpLong[] = {
+    0.5000000000000006,    0.1666666666666659,     0.041666666666575994,  0.00833333333338745,
+    0.0013888888931769916, 0.00019841269724048757, 2.480150505421927e-05, 2.7557402733020744e-06,
+    2.762611882825849e-07, 2.5055376978606773e-08};
+
+// Splits an x from kLowest to kHighest into n and r. It takes fewer steps if x is never positive.
+template <class P, bool kNonpositive = false>
+struct Exponential {
+  using Float = typename P::Lane;
+  // 2^n may be out of range, so it is made of two factors whose exponent fields sum to n + kOffset.
+  static constexpr int kOffset = P::kBias + (kNonpositive ? 64 : P::kBias);
+  // Here a factor is exactly 0. Masked scores are common, and underflow is slow.
+  static constexpr Float kLowest = -kOffset * std::numbers::ln2;
+  static constexpr Float kHighest = P::kSingle ? 89 : 710;
+
+  P rounded, n, exact_part, r;
+
+  KW_INLINE explicit Exponential(P x)
+      : rounded(fma(x, std::numbers::log2e_v<Float>, P::kRounder + kOffset)),
+        n(rounded - (P::kRounder + kOffset)),
+        exact_part(fma(n, -kLn2High<Float>, x)),
+        r(fma(n, -kLn2Low<Float>, exact_part)) {}
+
+  KW_INLINE static P clamp(P x) {
+    return at_least(kNonpositive ? x : at_most(x, kHighest), kLowest);
+  }
+
+  // (exp(r) - 1 - r) / r²
+  KW_INLINE P curve() const { return polynomial_of<kExpShort, kExpLong>(r); }
+
+  // value * 2^n, rounded once, for a value near 1.
+  KW_INLINE P scale(P value) const {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(value.at[0]) == 64) {
+      constexpr auto times_power = [](auto a, auto b) {
+        if constexpr (P::kSingle) return _mm512_maskz_scalef_ps(0xffff, a, b);
+        if constexpr (!P::kSingle) return _mm512_maskz_scalef_pd(0xff, a, b);
+      };
+      return P::apply(times_power, value, n);
+    }
+#endif
+    const auto both = rounded.bits() << P::kFraction;
+    if constexpr (kNonpositive) return value * Float{0x1p-64} * P(both);
+    const auto half = rounded.bits() >> 1 << P::kFraction;
+    return value * P(half) * P(both - half);
+  }
+
+  KW_INLINE P value() const { return scale(fma(fma(curve(), r, 1), r, 1)); }
+};
+
+template <bool kNonpositive = false, class P>
+KW_INLINE P exponential(P x) {
+  using Split = Exponential<P, kNonpositive>;
+  return Split(Split::clamp(x)).value();
 }
 
-// With x = n ln 2 + r, exp(x) is 2^n times a short Taylor series in r. It is good to about one unit
-// in the last place, subnormal results included. NaN gives NaN, and -inf gives 0.
-// Each step waits for the one before, so several vectors take their steps side by side.
+// In place. NaN gives NaN, and -inf gives 0.
 template <class V, int kCount>
 KW_INLINE void exp_nonpositive(V (&x)[kCount]) {
-  using Float = LaneOf<V>;
-  constexpr bool kSingle = sizeof(Float) == 4;
-  using Bits = Vec<std::conditional_t<kSingle, uint32_t, uint64_t>, kLanesOf<V>>;
-  constexpr int kFractionBits = std::numeric_limits<Float>::digits - 1;
-  constexpr int kExponentBias = std::numeric_limits<Float>::max_exponent - 1;
-  constexpr int kDegree = kSingle ? 7 : 13;
-  constexpr Float kUnderflow = kSingle ? -104 : -746;
-  // ln 2 in two parts. The first has so few bits that its product with n is exact.
-  constexpr Float kLn2High = kSingle ? 0x1.63p-1 : 0x1.62e42feep-1;
-  constexpr Float kLn2Low = kSingle ? -0x1.bd0105c610ca8p-13 : 0x1.a39ef35793c76p-33;
-  // Adding this rounds to an integer, and leaves in the low bits the exponent field of 2^(n + 64).
-  // The 64 keeps that power normal when the result is not.
-  constexpr Float kRounder = Float{1.5} * (uint64_t{1} << kFractionBits) + (kExponentBias + 64);
-
-  V rounded[kCount], r[kCount], series[kCount];
-  for (int i = 0; i < kCount; ++i) {
-    // Masked scores are common, and subnormal arithmetic is slow, so they go through as zeros.
-    r[i] = x[i] < kUnderflow ? V{} : x[i];
-    rounded[i] = fma(r[i], splat<V>(std::numbers::log2e_v<Float>), splat<V>(kRounder));
-  }
-  for (int i = 0; i < kCount; ++i) {
-    const V n = rounded[i] - kRounder;
-    r[i] = fma(n, splat<V>(-kLn2Low), fma(n, splat<V>(-kLn2High), r[i]));
-  }
-  static constexpr auto kTerms = scaled_taylor_terms<Float, kDegree>(0x1p-64);
-  for (int i = 0; i < kCount; ++i) series[i] = splat<V>(kTerms[kDegree]);
-#pragma GCC unroll 16
-  for (int power = kDegree - 1; power >= 0; --power) {
-    for (int i = 0; i < kCount; ++i) series[i] = fma(series[i], r[i], splat<V>(kTerms[power]));
-  }
-  for (int i = 0; i < kCount; ++i) {
-    x[i] = x[i] < kUnderflow ? V{} : series[i] * V(Bits(rounded[i]) << kFractionBits);
-  }
+  exponential<true>(Pack<V, kCount>::load_from(x)).store_to(x);
 }
 
 }  // namespace kw::KW_ISA

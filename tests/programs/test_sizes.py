@@ -85,6 +85,9 @@ EXPRESSIONS = [
     "x[-x.shape[0], 1 + n]",
     "x[n : n + 2, :: 5 - n]",
     "x[10 // n // 2 - 10 % n]",
+    "x[abs(n - x.shape[0]), -7 // x.shape[1] : x.shape[0] % -3 + 6]",
+    "x.to(torch.float64) * x.shape[1] ** -1.0 + x.shape[0] // 1.5",
+    "x.to(torch.int16) % x.shape[0] + x.shape[1] ** 2 // n",
     "x.cumsum(n - 2)",
     "x.permute(n - 1, 0)",
     "x / x.shape[1]",
@@ -102,6 +105,12 @@ def test_sizes_stand_for_integers(k, s, expression):
         expected = eval(expression, {"x": torch.from_numpy(x), "n": 2, "torch": torch})
         for runner, n in [(k, 2), (s, np.int8(2)), (local, np.array(2, np.uint8))]:
             assert_same(runner.run(function, x, n), expected)
+
+
+def test_the_larger_and_smaller_of_sizes_are_sizes(k):
+    rows = kw.function(lambda p, x, n: x[p.maximum(n - 2, 0) : p.minimum(n, x.shape[0] - 1)])
+    for n in range(6):
+        assert_same(k.run(rows, X, n), X[max(n - 2, 0) : min(n, 3)])
 
 
 def test_a_size_is_a_weak_int64(s):
@@ -165,7 +174,7 @@ def test_sizes_at_the_ends_of_an_int64(s):
         (lambda p, x, n: x.shape[2], 0, "dim is 2"),
         (lambda p, x, n: x.reshape(*x.shape), 0, r"one size at a time"),
         (lambda p, x, n: x.shape == (4, 6), 0, r"one size at a time"),
-        (lambda p, x, n: x // 2, 0, "the left of // or % is float32"),
+        (lambda p, x, n: x.shape[0] % n, 0, "can't be divided"),
         (lambda p, x, n: [p.copy_index("t", v) for v in (1, x.shape[0] / 8)], 0, "one dtype"),
         (lambda p, x, n: x.shape[1:], 0, r"one size at a time"),
         (lambda p, x, n: range(x.shape[0]), 0, "has no values"),

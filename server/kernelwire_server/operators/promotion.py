@@ -32,18 +32,17 @@ def dtype_of(view: Planned) -> DType:
     return FLOAT32 if view.dtype in FLOATS else INT64
 
 
-def result_type(input: Planned, other: Planned) -> DType:
+def result_type(*views: Planned) -> DType:
     """Tensors outrank rank-0 tensors, which outrank scalars. The lower can only raise the kind."""
-    high, low = dtype_of(input), dtype_of(other)
-    if high == low:
-        return high
-    if _standing(input) == _standing(other):
-        return _promote(high, low)
-    if _standing(input) < _standing(other):
-        high, low = low, high
-    if high not in FLOATS and (high == BOOL or low in FLOATS):
-        return _promote(high, low)
-    return high
+    common: dict[int, DType] = {}
+    for view in views:
+        standing, dtype = _standing(view), dtype_of(view)
+        common[standing] = _promote(common.get(standing, dtype), dtype)
+    low, *higher = [common[standing] for standing in sorted(common)]
+    for high in higher:
+        raises_kind = high not in FLOATS and (high == BOOL or low in FLOATS)
+        low = _promote(high, low) if raises_kind else high
+    return low
 
 
 def _standing(view: Planned) -> int:
@@ -51,6 +50,8 @@ def _standing(view: Planned) -> int:
 
 
 def _promote(a: DType, b: DType) -> DType:
+    if a == b:
+        return a
     if a not in FLOATS and b not in FLOATS and (a in _UNPROMOTABLE or b in _UNPROMOTABLE):
         raise InvalidArgument(
             f"input and other mix {a} and {b}, which have no common dtype; cast one with `to`"

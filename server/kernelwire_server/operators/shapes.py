@@ -1,12 +1,15 @@
 """Between sizes and the integer tensors of rank 0 that stand for them in a program."""
 
+from collections.abc import Callable
+from operator import add, mul, neg, sub
+
 import numpy as np
 
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.operators.checks import axis_of
-from kernelwire_server.operators.plan import Formula, Plan, Planned, Slot
+from kernelwire_server.operators.plan import Formula, Plan, Planned, Slot, Source
 from kernelwire_server.operators.registry import operator
-from kernelwire_server.operators.sizes import INT64_MAX, INT64_MIN
+from kernelwire_server.operators.sizes import INT64_MAX, INT64_MIN, larger, smaller
 
 
 @operator()
@@ -14,14 +17,32 @@ def size(plan: Plan, input: Planned, dim: int) -> Planned:
     return tensor_of(plan, input.shape[axis_of(input, dim)], weak=True)
 
 
-@operator("divmod", literals=("input", "other"))
-def divide_sizes(plan: Plan, input: Planned, other: Planned) -> tuple[Planned, Planned]:
-    dividend = size_of("the left of // or %", input)
-    divisor = size_of("the right of // or %", other)
+def _quotient(dividend: int, divisor: int) -> int:
     if divisor == 0:
         raise InvalidArgument("a size can't be divided by 0")
-    quotient = dividend // divisor
-    return tensor_of(plan, quotient, True), tensor_of(plan, dividend - quotient * divisor, True)
+    return dividend // divisor
+
+
+SIZE_RULES: dict[str, Callable[..., int]] = {
+    "add": add,
+    "sub": sub,
+    "mul": mul,
+    "floor_divide": _quotient,
+    "remainder": lambda a, b: a - _quotient(a, b) * b,
+    "maximum": larger,
+    "minimum": smaller,
+    "neg": neg,
+    "abs": lambda a: larger(a, -a),
+}
+"""The ops that make sizes of sizes."""
+
+
+def stay_numbers(plan: Plan, *operands: Planned) -> bool:
+    """Whether they are Python's numbers, one of them from a shape, so that their result is too."""
+    slots = [view.storage for view in operands if view.storage.weak and not view.shape]
+    return len(slots) == len(operands) and any(
+        slot in plan.sizes or slot.source is not Source.GIVEN for slot in slots
+    )
 
 
 def tensor_of(plan: Plan, size: int, weak: bool) -> Planned:
