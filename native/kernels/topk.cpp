@@ -1,11 +1,10 @@
 // The k best of each row.
 //
 // Elements become integer keys on which larger is better, whatever the dtype and the direction.
-// Sorting sees only private copies of those, so input that changes meanwhile can't upset it.
 #include <algorithm>
-#include <limits>
 
 #include "kernels/kernels.h"
+#include "kernels/sort_keys.h"
 #include "kernels/source.h"
 #include "kernels/split.h"
 
@@ -15,35 +14,6 @@ namespace {
 // Up to this many are kept in order by insertion, and more are kept in no order and thinned out.
 constexpr int64_t kMostInserted = 32;
 constexpr int64_t kStepsBetweenChecks = 1 << 16;
-
-template <class T>
-using KeyOf = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
-
-// All NaNs get one key, above infinity's, and both zeros get 0.
-template <bool kLargest>
-constexpr auto to_key = []<class T>(T value) {
-  using Key = KeyOf<T>;
-  Key key;
-  if constexpr (std::is_floating_point_v<T>) {
-    constexpr Key kHighest = std::numeric_limits<Key>::max();
-    const Key bits = std::bit_cast<Key>(value), magnitude = bits & kHighest;
-    key = value != value ? kHighest : bits < 0 ? -magnitude : magnitude;
-  } else {
-    key = value;
-  }
-  return kLargest ? key : ~key;
-};
-
-Loop key_loop(DType dtype, bool largest) {
-  return visit(dtype, [&]<class T>() -> Loop {
-    if constexpr (std::is_same_v<T, Bool> || (std::is_unsigned_v<T> && sizeof(T) > 1)) {
-      __builtin_unreachable();
-    } else {
-      return largest ? make_loop<KeyOf<T>, to_key<true>, T>()
-                     : make_loop<KeyOf<T>, to_key<false>, T>();
-    }
-  });
-}
 
 template <class Key>
 struct Entry {
