@@ -12,20 +12,20 @@ from kernelwire_server.operators.registry import operator
 
 @operator(literals=("input",))
 def cumsum(plan: Plan, input: Planned, dim: int, dtype: DType | None = None) -> Planned:
-    axis = _axis_from_end(input, dim)
+    axis = axis_from_end(input, dim)
     if dtype is None:
         dtype = dtype_of(input) if input.dtype in FLOATS else INT64
     out = plan.empty(dtype, input.shape)
-    plan.emit("scan", _ranked(input), _ranked(out), options=(axis,))
+    plan.emit("scan", ranked(input), ranked(out), options=(axis,))
     return out
 
 
 @operator(literals=("input",))
 def softmax(plan: Plan, input: Planned, dim: int, dtype: DType | None = None) -> Planned:
-    axis = _axis_from_end(input, dim)
+    axis = axis_from_end(input, dim)
     input = plan.cast(input, float_dtype(input, dtype))
     out = plan.empty(input.dtype, input.shape)
-    plan.emit("softmax", _ranked(input), _ranked(out), options=(axis,))
+    plan.emit("softmax", ranked(input), ranked(out), options=(axis,))
     return out
 
 
@@ -46,25 +46,23 @@ def log_softmax(plan: Plan, input: Planned, dim: int, dtype: DType | None = None
 def topk(
     plan: Plan, input: Planned, k: int, dim: int = -1, largest: bool = True
 ) -> tuple[Planned, Planned]:
-    axis = _axis_from_end(input, dim)
+    axis = axis_from_end(input, dim)
     check_dtype("input", input.dtype, NUMBERS)
-    size = _ranked(input).shape[axis]
+    size = ranked(input).shape[axis]
     if not 0 <= k <= size:
         raise InvalidArgument(
             f"k is {k} and dimension {dim} has size {size}; k must be from 0 to {size}"
         )
     shape = input.sliced(axis, 0, k).shape if input.shape else ()
     values, indices = plan.empty(input.dtype, shape), plan.empty(INT64, shape)
-    plan.emit(
-        "topk", _ranked(input), _ranked(values), _ranked(indices), options=(axis, bool(largest))
-    )
+    plan.emit("topk", ranked(input), ranked(values), ranked(indices), options=(axis, bool(largest)))
     return values, indices
 
 
-def _ranked(view: Planned) -> Planned:
+def ranked(view: Planned) -> Planned:
     return view if view.shape else view.unsqueezed(0)
 
 
-def _axis_from_end(input: Planned, dim: int) -> int:
-    input = _ranked(input)
+def axis_from_end(input: Planned, dim: int) -> int:
+    input = ranked(input)
     return axis_of(input, dim) - len(input.shape)

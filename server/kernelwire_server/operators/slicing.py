@@ -1,13 +1,16 @@
 """The slicing family. A slice is a view; it is copied only when something needs it contiguous."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import EllipsisType
 
+from kernelwire.dtypes import BOOL, INT32, INT64, UINT8, UINT64
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.operators.checks import axis_of, check_rank
+from kernelwire_server.operators.indexing import as_index, take_at
 from kernelwire_server.operators.plan import Plan, Planned
-from kernelwire_server.operators.registry import operator
-from kernelwire_server.operators.sizes import Size, larger, smaller
+from kernelwire_server.operators.registry import TensorSubscript, operator
+from kernelwire_server.operators.shapes import size_of
+from kernelwire_server.operators.sizes import INT64_MAX, Size, larger, smaller
 
 
 @operator()
@@ -83,11 +86,11 @@ def slice_scatter(
     return out
 
 
-@operator(positions=("subscripts",))
+@operator(literals=("tensors",), positions=("subscripts",))
 def index(
     plan: Plan,
     input: Planned,
-    subscripts: Sequence[int | slice | EllipsisType | None],
+    subscripts: Sequence[int | slice | EllipsisType | TensorSubscript | None],
     tensors: Sequence[Planned] = (),
 ) -> Planned:
     check_rank("the result", sum([item is None for item in subscripts]))
@@ -98,6 +101,7 @@ def index(
         raise InvalidArgument("subscripts can have only one ellipsis")
 
     view, axis = input, 0
+    indices: dict[int, Planned] = {}
     for item in subscripts:
         if item is ...:
             axis += len(input.shape) - consumed
@@ -108,9 +112,46 @@ def index(
             step = 1 if item.step is None else item.step
             view = slice_copy(plan, view, axis, item.start, item.stop, step)
             axis += 1
-        else:
+        elif not isinstance(item, TensorSubscript):
             view = select_copy(plan, view, axis, item)
-    return view
+        elif (tensor := _integers(tensors, item.position)).storage.formula and not tensor.shape:
+            view = select_copy(plan, view, axis, size_of("a subscript", tensor))
+        else:
+            indices[axis] = _as_subscript(plan, tensor)
+            axis += 1
+    return take_at(plan, view, indices, _place_of(indices)) if indices else view
+
+
+def _integers(tensors: Sequence[Planned], position: int) -> Planned:
+    if position >= len(tensors):
+        raise InvalidArgument(f"a subscript names tensor {position}, and tensors has {len(tensors)}")
+    if (tensor := tensors[position]).dtype in (BOOL, UINT8):
+        raise InvalidArgument(
+            f"a subscript is a {tensor.dtype} mask, so the result's shape would depend on its "
+            "values; use `where` to keep the shape"
+        )
+    return tensor
+
+
+def _as_subscript(plan: Plan, tensor: Planned) -> Planned:
+    """One of rank 0 stands for an integer, so it may have any integer dtype."""
+    if tensor.shape or tensor.dtype.kind not in "iu" or tensor.dtype == INT32:
+        return as_index(plan, "a subscript", tensor)
+    signed = plan.cast(tensor, INT64)
+    if tensor.dtype == UINT64:
+        plan.require(signed, 0, INT64_MAX, "a uint64 subscript is out of range for an int64")
+    return signed
+
+
+def _place_of(indices: Mapping[int, Planned]) -> int:
+    """How many of the other dimensions precede those that the tensors make.
+
+    Tensors side by side keep their place, and otherwise they go first. As in PyTorch, but not in
+    NumPy, integers have no say in it, and nor have tensors of rank 0.
+    """
+    kept = [sum([other not in indices for other in range(axis)]) for axis in indices]
+    places = {place for place, index in zip(kept, indices.values(), strict=True) if index.shape}
+    return places.pop() if len(places) == 1 else 0
 
 
 def _window(size: int, start: int | None, end: int | None, step: int) -> tuple[int, int]:
