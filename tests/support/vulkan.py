@@ -28,9 +28,13 @@ class OnVulkan:
         return self._session.put(value, device="vulkan") if isinstance(value, np.ndarray) else value
 
 
+def require_device(k, name):
+    if name not in [device.name for device in k.info().devices]:
+        missing("wgpu or a Vulkan driver")
+
+
 @contextmanager
 def on_vulkan(server):
     with kw.connect(server.address) as k, k.session() as s:
-        if "vulkan" not in [device.name for device in k.info().devices]:
-            missing("wgpu or a Vulkan driver")
+        require_device(k, "vulkan")
         yield OnVulkan(s)
