@@ -21,7 +21,21 @@ inline constexpr double kExpLong[] = {
     0.0013888888931769916, 0.00019841269724048757, 2.480150505421927e-05, 2.7557402733020744e-06,
     2.762611882825849e-07, 2.5055376978606773e-08};
 
-// Splits an x from kLowest to kHighest into n and r. It takes fewer steps if x is never positive.
+// Vectors of this size are scaled by one instruction, which skips the lanes that come to 0.
+#if defined(__AVX512F__)
+inline constexpr size_t kScaledBytes = 64;
+inline constexpr auto kScale = []<class V>(V value, V n) -> V {
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    return _mm512_maskz_scalef_ps(_mm512_cmpnlt_ps_mask(n, splat<V>(-150)), value, n);
+  } else {
+    return _mm512_maskz_scalef_pd(_mm512_cmpnlt_pd_mask(n, splat<V>(-1075)), value, n);
+  }
+};
+#else
+inline constexpr size_t kScaledBytes = 0;
+#endif
+
+// Splits a clamped x into n and r. It takes fewer steps if x is never positive.
 template <class P, bool kNonpositive = false>
 struct Exponential {
   using Float = typename P::Lane;
@@ -40,7 +54,8 @@ struct Exponential {
         r(fma(n, -kLn2Low<Float>, exact_part)) {}
 
   KW_INLINE static P clamp(P x) {
-    return at_least(kNonpositive ? x : at_most(x, kHighest), kLowest);
+    if constexpr (!kNonpositive) x = at_most(x, kHighest);
+    return sizeof(x.at[0]) == kScaledBytes ? x : at_least(x, kLowest);
   }
 
   // (exp(r) - 1 - r) / r²
@@ -49,13 +64,7 @@ struct Exponential {
   // value * 2^n, rounded once, for a value near 1.
   KW_INLINE P scale(P value) const {
 #if defined(__AVX512F__)
-    if constexpr (sizeof(value.at[0]) == 64) {
-      constexpr auto times_power = [](auto a, auto b) {
-        if constexpr (P::kSingle) return _mm512_maskz_scalef_ps(0xffff, a, b);
-        if constexpr (!P::kSingle) return _mm512_maskz_scalef_pd(0xff, a, b);
-      };
-      return P::apply(times_power, value, n);
-    }
+    if constexpr (sizeof(value.at[0]) == kScaledBytes) return P::apply(kScale, value, n);
 #endif
     const auto both = rounded.bits() << P::kFraction;
     if constexpr (kNonpositive) return value * Float{0x1p-64} * P(both);

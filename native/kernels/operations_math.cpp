@@ -24,6 +24,7 @@ void run_packs(Inputs inputs, std::byte* out, int64_t pieces, bool stream) {
       result.store_to(staged);
       for (size_t i = 0; i < sizeof(P); i += kCacheLine) stream_line(out + at + i, staged + i);
     } else {
+      prefetch(out, at + kPrefetchDistance, sizeof(P));
       result.store_to(out + at);
     }
   }

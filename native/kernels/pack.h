@@ -31,6 +31,21 @@ inline constexpr bool kHasFma = true;
 inline constexpr bool kHasFma = false;
 #endif
 
+template <bool kAbove, class V>
+KW_INLINE V bounded(V a, V limit) {
+#if defined(__AVX2__) && !defined(KW_VECTOR_BYTES)  // GCC would compare and blend.
+  constexpr bool kSingle = sizeof(LaneOf<V>) == 4;
+  V result;
+  if constexpr (kAbove && kSingle) asm("vminps %2, %1, %0" : "=v"(result) : "v"(limit), "v"(a));
+  if constexpr (kAbove && !kSingle) asm("vminpd %2, %1, %0" : "=v"(result) : "v"(limit), "v"(a));
+  if constexpr (!kAbove && kSingle) asm("vmaxps %2, %1, %0" : "=v"(result) : "v"(limit), "v"(a));
+  if constexpr (!kAbove && !kSingle) asm("vmaxpd %2, %1, %0" : "=v"(result) : "v"(limit), "v"(a));
+  return result;
+#else
+  return (kAbove ? limit < a : a < limit) ? limit : a;
+#endif
+}
+
 template <class V, int... I>
 struct PackOf : Format<LaneOf<V>> {
   using Lane = LaneOf<V>;
@@ -82,19 +97,8 @@ struct PackOf : Format<LaneOf<V>> {
   // `a`, negated where the top bit of `signs` is set.
   KW_INLINE friend P flip(P a, Bits signs) { return P(a.bits() ^ (signs & P::kSign)); }
   // These two pass a NaN on.
-  KW_INLINE friend P at_most(P a, P limit) { return of(smaller(limit.at[I], a.at[I])...); }
-  KW_INLINE friend P at_least(P a, P limit) { return of(larger(limit.at[I], a.at[I])...); }
-
- private:
-  // GCC finds these instructions by itself only if neither operand is a constant.
-  KW_INLINE static V opaque(V value) {
-#if defined(__x86_64__) && !defined(KW_VECTOR_BYTES)
-    asm("" : "+v"(value));
-#endif
-    return value;
-  }
-  KW_INLINE static V smaller(V a, V b) { return a = opaque(a), a < b ? a : b; }
-  KW_INLINE static V larger(V a, V b) { return a = opaque(a), b < a ? a : b; }
+  KW_INLINE friend P at_most(P a, P limit) { return of(bounded<true>(a.at[I], limit.at[I])...); }
+  KW_INLINE friend P at_least(P a, P limit) { return of(bounded<false>(a.at[I], limit.at[I])...); }
 };
 
 template <class V, int... I>
