@@ -20,6 +20,8 @@ namespace {
 constexpr int64_t kTileBytes = 2 * kBlockBytes, kLargestTileBytes = 4 * kBlockBytes;
 // A shorter line has half of the strands, since joining them would take longer than filling them.
 constexpr int64_t kLongLine = 256;
+// For folding rows first. Fewer are read well enough as they lie, and more would need much scratch.
+constexpr int64_t kFewestRows = 4, kMostRows = 1 << 20;
 constexpr int64_t kValuesBetweenChecks = 1 << 16;
 
 template <int64_t kBytes>
@@ -223,10 +225,10 @@ class Task {
         }
       }
     }
-    for (int64_t joined = 1; joined < plan_.leaf_runs; joined *= 2, std::swap(tile, spare)) {
-      const int64_t pairs = plan_.leaf_runs / joined / 2;
+    for (int64_t joined = 1, pairs = plan_.leaf_runs / 2; pairs > 0; joined *= 2, pairs /= 2) {
       plan_.fold.halve(pairs > 1 ? spare : to, tile, lines.planes * pairs, plan_.width,
                        plan_.position_of(joined));
+      std::swap(tile, spare);
     }
   }
 
@@ -252,10 +254,8 @@ class Task {
   Room<kLargestTileBytes / 2> spare_;
 };
 
-}  // namespace
-
-void reduce(const Context& context, const Expression& expression, const View& dst, Reduction op,
-            int count) {
+void fold_lines(const Context& context, const Expression& expression, const View& dst, Reduction op,
+                int count) {
   const Reducer plan(context, expression, dst, op, count);
   const int64_t groups = plan.groups(), whole = power_of_two_from(plan.runs);
   const double cost = 1.0 * dst.size() * plan.length * plan.chain.cost();
@@ -294,6 +294,27 @@ void reduce(const Context& context, const Expression& expression, const View& ds
     });
     plan.write(lines, partials);
   }
+}
+
+}  // namespace
+
+// A line of several dimensions may lie transposed, and could then be read in order only from a
+// copy. So where the result allows it, its long rows are folded first, as lines of their own.
+void reduce(const Context& context, const Expression& expression, const View& dst, Reduction op,
+            int count) {
+  const View& values = expression.sources[0];
+  int split = values.rank;
+  while (split > dst.rank && values.size(split, values.rank) < kLongLine) --split;
+  const int64_t rows = values.size(dst.rank, split);
+  if (op >= Reduction::kArgmax || rows < kFewestRows || rows > kMostRows) {
+    return fold_lines(context, expression, dst, op, count);
+  }
+  View totals = values;
+  totals.rank = split, totals.dtype = is_half(dst.dtype) ? DType::kFloat32 : dst.dtype;
+  const Buffer scratch = context.scratch(totals.size() * totals.item_size());
+  totals = totals.contiguous_at(scratch.data());
+  fold_lines(context, expression, totals, op, values.rank - split);
+  fold_lines(context, {{&totals, 1}, {}}, dst, op, split - dst.rank);
 }
 
 }  // namespace kw::KW_ISA

@@ -126,8 +126,12 @@ struct Loops {
   using V = typename Rule::V;
   using S = typename Rule::S;
   using T = LaneOf<V>;
+  using Lane = LaneOf<Truths<T>>;
   static constexpr int kFields = std::tuple_size_v<S>;
   static constexpr int64_t kSize = sizeof(T), kWidth = kLanes<T>;
+  static constexpr Truths<T> kNumbers = []<int... I>(std::integer_sequence<int, I...>) {
+    return Truths<T>{I...};
+  }(std::make_integer_sequence<int, kWidth>());
   // Vectors that are taken side by side, so that none waits for its own last step.
   static constexpr int kAbreast = kVectorBytes == 64 ? 2 : 4;
 
@@ -149,15 +153,14 @@ struct Loops {
                           KW_LAMBDA { store(to.data + f * to.pitch + index * kSize, state[f]); });
   }
 
-  // The first `count` lanes of `state`, and the others of `rest`.
-  KW_INLINE static S first_lanes(int64_t count, S state, S rest) {
-    using Lane = LaneOf<Truths<T>>;
-    constexpr Truths<T> kNumbers = []<int... I>(std::integer_sequence<int, I...>) {
-      return Truths<T>{I...};
-    }(std::make_integer_sequence<int, kWidth>());
-    const Truths<T> chosen = kNumbers < static_cast<Lane>(count);
+  KW_INLINE static S blend(Truths<T> chosen, S state, S rest) {
     unrolled<kFields>([&](int f) KW_LAMBDA { state[f] = chosen ? state[f] : rest[f]; });
     return state;
+  }
+
+  // The first `count` lanes of `state`, and the others of `rest`.
+  KW_INLINE static S first_lanes(int64_t count, S state, S rest) {
+    return blend(kNumbers < static_cast<Lane>(count), state, rest);
   }
 
   KW_INLINE static V load_before(const std::byte* end, const std::byte* from) {
@@ -199,7 +202,23 @@ struct Loops {
   // Groups of one row, of at most one vector, which start and end their runs.
   static void start_short(Partials partials, const Rows rows, const std::byte* end) {
     const std::byte* from = rows.values;
-    for (int64_t group = 0; group < rows.groups; ++group, from += rows.count * kSize) {
+    int64_t group = 0;
+#if __has_builtin(__builtin_shuffle)
+    if constexpr (kSize == 4 && kWidth >= 8) {  // One permutation spreads several groups.
+      if (2 * rows.width <= kWidth && std::has_single_bit<uint64_t>(rows.width)) {
+        const int shift = std::countr_zero<uint64_t>(rows.width), at_once = kWidth >> shift;
+        const Truths<T> columns = kNumbers & static_cast<Lane>(rows.width - 1);
+        const Truths<T> picks = (kNumbers >> shift) * static_cast<Lane>(rows.count) + columns;
+        const Truths<T> is_value = columns < static_cast<Lane>(rows.count);
+        for (; end - from >= kVectorBytes; group += at_once, from += at_once * rows.count * kSize) {
+          prefetch(from, rows.ahead, 1);
+          const S started = Rule::start(__builtin_shuffle(load<V>(from), picks));
+          write(partials, group * rows.width, blend(is_value, started, Rule::empty()));
+        }
+      }
+    }
+#endif
+    for (; group < rows.groups; ++group, from += rows.count * kSize) {
       prefetch(from, rows.ahead, 1);
       const S started = Rule::start(load_before(end, from));
       write(partials, group * rows.width, first_lanes(rows.count, started, Rule::empty()));

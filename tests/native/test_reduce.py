@@ -123,6 +123,17 @@ def test_a_chain_has_the_bits_of_its_stored_values(shape):
     assert_same_bits(fused, reduce("sum", a * b.astype(FLOAT32)))
 
 
+@each("shape", [(70, 300), (5, 3, 17, 19), (3, 3000), (3000, 7)])
+def test_a_line_of_several_dimensions_has_the_same_bits_in_any_layout(shape):
+    rng = seeded(shape)
+    for dtype in FLOATS:
+        src = random_values(rng, (2, *shape), dtype)
+        for op in ("sum", "min", "argmax", "deviations"):
+            check(op, src, len(shape))
+            alone = reduce(op, src[1].copy("F"), len(shape))
+            assert_same_bits(alone, reduce(op, src, len(shape))[1, ...])
+
+
 def test_every_short_length():
     rng = seeded("short")
     for length in [*range(1, 70), 255, 256, 257, 1023, 1024, 1025]:

@@ -15,6 +15,7 @@ from kernelwire_server.operators.expression import compute, scalar
 from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.promotion import dtype_of
 from kernelwire_server.operators.registry import operator
+from kernelwire_server.operators.sizes import larger
 
 
 class Lines:
@@ -170,8 +171,11 @@ def _spread(
     if correction < 0 and lines.length == 0:
         return lines.filled(math.nan, input.dtype, keepdim)
     dtype = working_dtype(input.dtype)
-    length, less = scalar(plan, lines.length, dtype), scalar(plan, correction, dtype)
-    divisor = compute(plan, "relu", dtype, compute(plan, "sub", dtype, length, less))
+    if float(correction).is_integer() and abs(correction) < 2**31:
+        divisor = scalar(plan, larger(lines.length - int(correction), 0), dtype)
+    else:  # Sizes take only integer arithmetic.
+        length, less = scalar(plan, lines.length, dtype), scalar(plan, correction, dtype)
+        divisor = compute(plan, "relu", dtype, compute(plan, "sub", dtype, length, less))
     spread = compute(plan, "div", dtype, lines.fold("deviations", input, dtype, keepdim), divisor)
     return plan.cast(compute(plan, "sqrt", dtype, spread) if root else spread, input.dtype)
 
