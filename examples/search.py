@@ -1,4 +1,4 @@
-"""Semantic search of Python's language reference. The embeddings stay on the server."""
+"""Semantic search of Python's language reference. The passages stay on the server."""
 
 import textwrap
 from collections.abc import Callable
@@ -15,21 +15,27 @@ import kernelwire as kw
 from common import address_option, check, connect, device_option
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-BATCH, TOP = 32, 10
+BATCH, TOP, WIDTH = 32, 10, 400
+TEXT = np.dtype(f"U{WIDTH}")  # As a row, a passage is its int32 code points.
 
 Vectors = NDArray[np.float32]
 
 
 @kw.function
 def search(p: kw.Program, query: kw.Traced) -> tuple[kw.Traced, kw.Traced]:
-    """Traced and sent once. After that, only the query and the best rows' numbers travel."""
-    scores = p["embeddings"] @ query
-    return p.topk(p.where(p["deleted"], -np.inf, scores), TOP)
+    """The best cosines among the passages that are left, and those passages' text.
+
+    Traced and sent once. After that, only the query and the best rows travel.
+    """
+    table = p["embeddings"]
+    cosines = (table @ query) * ((table**2).sum(1) * (query**2).sum()).rsqrt()
+    scores, rows = cosines.masked_fill(p["deleted"], -np.inf).topk(TOP)
+    return scores, p["texts"][rows]
 
 
 def read_passages() -> list[str]:
     paragraphs = (" ".join(p.split()) for topic in topics.values() for p in topic.split("\n\n"))
-    prose = (p for p in paragraphs if 100 < len(p) < 400 and p[0].isupper() and p[-1] == ".")
+    prose = (p for p in paragraphs if 100 < len(p) < WIDTH and p[0].isupper() and p[-1] == ".")
     return list(dict.fromkeys(prose))
 
 
@@ -38,11 +44,10 @@ def load_embedder() -> Callable[[list[str]], Vectors]:
 
     @torch.inference_mode()
     def embed(texts: list[str]) -> Vectors:
-        """The mean over each text's tokens, at unit length, so that a dot product is a cosine."""
+        """The mean over each text's tokens."""
         batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
         mask = batch.attention_mask[..., None]
-        means = (model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
-        return torch.nn.functional.normalize(means).numpy()
+        return ((model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)).numpy()
 
     return embed
 
@@ -57,26 +62,30 @@ def main(question: str, limit: int | None, device: str, address: str | None) -> 
         passages, embed = read_passages()[:limit], load_embedder()
         query = embed([question])[0]
         s.accumulator("embeddings", query.shape, "float32", device=device)
+        s.accumulator("texts", WIDTH, "int32", device=device)
         s.accumulator("deleted", (), "bool", device=device)
 
         numpy_scores: list[float] = []
         for start in trange(0, len(passages), BATCH, desc="Embedding", disable=None):
-            block = embed(passages[start : start + BATCH])
+            texts = passages[start : start + BATCH]
+            block = embed(texts)
             s.extend("embeddings", block)
+            s.extend("texts", np.array(texts, TEXT)[:, None].view(np.int32))
             s.extend("deleted", [False] * len(block))
-            numpy_scores.extend(block @ query)
+            numpy_scores.extend(block @ query / np.linalg.norm(block, axis=1))
         ranking = np.argsort(np.negative(numpy_scores), kind="stable")
 
-        def ask(heading: str, numpy_rows: NDArray[np.intp]) -> NDArray[np.int64]:
-            scores, rows = s.run(search, query)
+        def ask(heading: str, numpy_rows: NDArray[np.intp]) -> None:
+            scores, code_points = s.run(search, query)
+            found = code_points.view(TEXT)[:, 0].tolist()
             print(f"\n{heading}")
-            for score, row in zip(scores, rows, strict=True):
-                print(f"  {score:.3f}  {textwrap.shorten(passages[row], 90)}")
-            check(np.array_equal(rows, numpy_rows[:TOP]), f"the top {TOP} equal NumPy's")
-            return rows
+            for score, text in zip(scores, found, strict=True):
+                print(f"  {score:.3f}  {textwrap.shorten(text, 90)}")
+            expected = [passages[row] for row in numpy_rows[:TOP]]
+            check(found == expected, f"the top {TOP} equal NumPy's")
 
-        best = ask(f"{question} ({len(passages)} passages)", ranking)
-        for row in best[:3]:
+        ask(f"{question} ({len(passages)} passages)", ranking)
+        for row in ranking[:3]:
             s.copy_index("deleted", True, row)
         ask("With the best three deleted:", ranking[3:])
 

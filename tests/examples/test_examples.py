@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import kernelwire as kw
+
 pytestmark = pytest.mark.slow
 
 ON_GPU = "Checked: every operator ran in shaders"
+SEEDS = np.arange(4000)
 
 
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
@@ -21,8 +24,8 @@ def test_search(load, run, device):
     assert best.startswith(f"  1.000  {question[:40]}") and best not in after
 
 
-def test_search_fails_if_deleted_rows_show(load, run, server, monkeypatch):
-    monkeypatch.setattr(load("search"), "search", lambda p, q: p.topk(p["embeddings"] @ q, 10))
+def test_search_fails_if_deleted_rows_show(run, server, monkeypatch):
+    monkeypatch.setattr(kw.Session, "copy_index", lambda *_: None)
     output = run("search", "--limit", 20, "--address", server.address, status=1)
     assert output.count("Checked") == 1 and "not true that the top 10" in output
 
@@ -30,7 +33,8 @@ def test_search_fails_if_deleted_rows_show(load, run, server, monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_generate(run, device):
     output = run("generate", "--tokens", 8, "--device", device)
-    assert "Checked: all 8 tokens equal transformers' own" in output
+    assert "Checked: all 8 tokens' logits equal transformers' own" in output
+    assert "Checked: each token is one that transformers allows at top-p 0.9" in output
     assert (ON_GPU in output) == (device == "vulkan")
 
 
@@ -49,6 +53,23 @@ def test_generate_fails_if_attention_forgets(load, run, monkeypatch):
         load("generate"), "attention", lambda *_: lambda p, query, key, value: value
     )
     assert "not true that all" in run("generate", "--tokens", 3, status=1)
+
+
+def test_generate_fails_if_sampling_takes_an_unlikely_token(load, run, monkeypatch):
+    monkeypatch.setattr(load("generate"), "sample", lambda p, logits, *_: logits.argmin())
+    assert "not true that each token" in run("generate", "--tokens", 1, status=1)
+
+
+def test_sampling_draws_from_the_nucleus_in_proportion(load, k):
+    sample, logits = load("generate").sample, np.log([0.1, 0.6, 0.05, 0.25], dtype=np.float32)
+
+    def shares(top_p):
+        draws = k.run(lambda p, seeds: p.map(lambda n: sample(p, logits, top_p, n), seeds), SEEDS)
+        return np.bincount(draws[:, 0], minlength=4) / len(SEEDS)
+
+    assert shares(0.0).tolist() == [0, 1, 0, 0]
+    assert shares(0.7) == pytest.approx([0, 0.6 / 0.85, 0, 0.25 / 0.85], rel=0.1)
+    assert shares(1.0) == pytest.approx(np.exp(logits), abs=0.03)
 
 
 def test_a_cpu_fallback_fails(load):
