@@ -1,5 +1,9 @@
-"""The snippets of the README and the manual run as printed, and its links lead somewhere."""
+"""The snippets of the README and the manual run as printed, and its links lead somewhere.
 
+Run as a script, this rewrites the table of operators.
+"""
+
+import inspect
 import json
 import os
 import re
@@ -8,10 +12,12 @@ import sys
 
 import pytest
 
+from kernelwire.tracing.operators import Operators
 from support.processes import ServerProcess
 from support.tools import ROOT, SEARCH_PATH, tool
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OPERATORS_PAGE = ROOT / "docs/operators.md"
 
 
 def snippets(page, language, address):
@@ -68,3 +74,37 @@ def test_links(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def operator_table():
+    """Operators of a family share a row if they have the same parameters and docstring."""
+    lines = ["| Family | Operators | Arguments | Notes |", "|---|---|---|---|"]
+    for family in (*Operators.__bases__, Operators):
+        rows, title = {}, "loops" if family is Operators else family.__name__.lower()
+        for name, method in vars(family).items():
+            if not name.startswith("_"):
+                summary = (method.__doc__ or "").partition("\n")[0]
+                rows.setdefault((parameters(method), summary), []).append(f"`{name}`")
+        for (arguments, summary), names in rows.items():
+            lines.append(f"| {title} | {' '.join(names)} | `{arguments}` | {summary} |")
+            title = ""
+    return "\n".join(lines).replace("|  |", "| |") + "\n"
+
+
+def parameters(method):
+    _, *rest = inspect.signature(method).parameters.values()
+    signature = inspect.Signature([each.replace(annotation=each.empty) for each in rest])
+    return str(signature)[1:-1].replace("'", '"')
+
+
+def page_with_fresh_table():
+    table = re.search(r"^\| Family .*?\n(?=\n)", page := OPERATORS_PAGE.read_text(), re.M | re.S)
+    return page.replace(table[0], operator_table())
+
+
+def test_the_table_of_operators_is_the_sdk_s():
+    assert OPERATORS_PAGE.read_text() == page_with_fresh_table(), "run tests/test_manual.py"
+
+
+if __name__ == "__main__":
+    OPERATORS_PAGE.write_text(page_with_fresh_table())

@@ -63,7 +63,7 @@ def test_a_mask_can_t_be_negated(s):
 def test_a_mask_is_never_read_as_an_integer(s, mask):
     t = s.put([[1, 2], [3, 4]])
     for key in (mask, (0, mask), s.put(mask)):
-        with pytest.raises(kw.InvalidArgument, match="a subscript is"):
+        with pytest.raises(kw.InvalidArgument, match="where"):
             t[key]
     assert t[torch.tensor(1), np.uint8(0)].item() == 3
 

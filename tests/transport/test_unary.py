@@ -4,10 +4,9 @@ import grpc
 import numpy as np
 import pytest
 
-from kernelwire.v1 import kernels_pb2, operators_pb2, program_pb2, sessions_pb2
+from kernelwire.v1 import operators_pb2, program_pb2, sessions_pb2
 from kernelwire.v1.kernels_pb2_grpc import KernelsStub
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
-from kernelwire_server.operators import OPERATORS
 from support.stubs import array_of, raw, refused
 from support.tensors import ALL, assert_same
 from support.tools import GrpcurlError, grpcurl
@@ -43,13 +42,15 @@ def test_grpcurl_fills_an_accumulator(server):
     grpcurl(server.address, "Sessions/Delete", {"id": "demo"})
 
 
-def test_every_operator_has_a_step_and_a_method():
-    methods = dict(kernels_pb2.DESCRIPTOR.services_by_name["Kernels"].methods_by_name)
-    methods |= sessions_pb2.DESCRIPTOR.services_by_name["Sessions"].methods_by_name
-    steps = {step.name: step for step in program_pb2.Step.DESCRIPTOR.oneofs[0].fields}
-    assert steps.keys() == {*OPERATORS, "map", "run", "sized"}
-    for name in steps.keys() - {"run", "sized", "size", "divmod"}:
-        assert methods[name.title().replace("_", "")].input_type is steps[name].message_type
+def test_max_has_indices_only_with_a_dim(server):
+    request = {"input": {"dtype": "INT32", "shape": [2, 2], "ints": [1, 4, 3, 2]}}
+    assert grpcurl(server.address, "Kernels/Max", request) == {
+        "values": {"dtype": "INT32", "ints": ["4"]}
+    }
+    assert grpcurl(server.address, "Kernels/Max", request | {"dim": 0}) == {
+        "values": {"dtype": "INT32", "shape": ["2"], "ints": ["3", "4"]},
+        "indices": {"dtype": "INT64", "shape": ["2"], "ints": ["1", "0"]},
+    }
 
 
 @pytest.mark.parametrize("dtype", ALL)

@@ -28,7 +28,7 @@ class Operators(
     """Each method has the arguments and the results of its namesake in PyTorch."""
 
     def map(self, body: Callable[..., Any], xs: TensorLike, *more: TensorLike) -> Any:
-        """Stack `body(row)` over the rows of `xs`.
+        """Stacks `body(row)` over the rows of `xs`.
 
         With several tensors, given one by one or as a tuple, `body` takes a row of each. It is
         traced once, may use tensors from around it, and returns one tensor or several.

@@ -13,7 +13,6 @@ class Elementwise(Family[One, Two]):
         return self._one("neg", {"input": input})
 
     def sign(self, input: TensorLike) -> One:
-        """-1, 0 or 1."""
         return self._one("sign", {"input": input})
 
     def reciprocal(self, input: TensorLike) -> One:
@@ -26,21 +25,18 @@ class Elementwise(Family[One, Two]):
         return self._one("sqrt", {"input": input})
 
     def rsqrt(self, input: TensorLike) -> One:
-        """`1 / sqrt(input)`."""
         return self._one("rsqrt", {"input": input})
 
     def exp(self, input: TensorLike) -> One:
         return self._one("exp", {"input": input})
 
     def expm1(self, input: TensorLike) -> One:
-        """`exp(input) - 1`, accurate near 0."""
         return self._one("expm1", {"input": input})
 
     def log(self, input: TensorLike) -> One:
         return self._one("log", {"input": input})
 
     def log1p(self, input: TensorLike) -> One:
-        """`log(1 + input)`, accurate near 0."""
         return self._one("log1p", {"input": input})
 
     def log2(self, input: TensorLike) -> One:
@@ -74,7 +70,6 @@ class Elementwise(Family[One, Two]):
         return self._one("relu", {"input": input})
 
     def silu(self, input: TensorLike) -> One:
-        """`input * sigmoid(input)`."""
         return self._one("silu", {"input": input})
 
     def isnan(self, input: TensorLike) -> One:
@@ -115,7 +110,6 @@ class Elementwise(Family[One, Two]):
         return self._one("div", {"input": input, "other": other})
 
     def floor_divide(self, input: TensorLike, other: TensorLike) -> One:
-        """`input // other`."""
         return self._one("floor_divide", {"input": input, "other": other})
 
     def remainder(self, input: TensorLike, other: TensorLike) -> One:

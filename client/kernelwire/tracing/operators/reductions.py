@@ -64,13 +64,17 @@ class Reductions(Family[One, Two]):
     def all(self, input: TensorLike, dim: Integers | None = None, keepdim: bool = False) -> One:
         return self._quantify("all", input, dim, keepdim)
 
-    def max(self, input: TensorLike, dim: Any = None, keepdim: bool = False) -> Any:
-        """With `dim`, gives values and indices. With a tensor in its place, it is `maximum`."""
-        return self._extreme("max", "maximum", input, dim, keepdim)
+    def max(
+        self, input: TensorLike, dim: Any = None, keepdim: bool = False, *, other: TensorLike = None
+    ) -> Any:
+        """With `dim`, gives values and indices. With two tensors, works element by element."""
+        return self._extreme("max", input, dim, keepdim, other)
 
-    def min(self, input: TensorLike, dim: Any = None, keepdim: bool = False) -> Any:
-        """With `dim`, gives values and indices. With a tensor in its place, it is `minimum`."""
-        return self._extreme("min", "minimum", input, dim, keepdim)
+    def min(
+        self, input: TensorLike, dim: Any = None, keepdim: bool = False, *, other: TensorLike = None
+    ) -> Any:
+        """With `dim`, gives values and indices. With two tensors, works element by element."""
+        return self._extreme("min", input, dim, keepdim, other)
 
     def argmax(self, input: TensorLike, dim: int | None = None, keepdim: bool = False) -> One:
         """NaN wins, and ties go to the lowest index."""
@@ -133,10 +137,15 @@ class Reductions(Family[One, Two]):
         return self._reduce(operator, input, dim, keepdim)
 
     def _extreme(
-        self, operator: str, pairwise: str, input: TensorLike, dim: Any, keepdim: bool
+        self, operator: str, input: TensorLike, dim: Any, keepdim: bool, other: TensorLike
     ) -> Any:
-        if hasattr(dim, "__array__") and not isinstance(dim, np.generic):
-            return self._one(pairwise, {"input": input, "other": dim})
+        if other is None and hasattr(dim, "__array__") and not isinstance(dim, np.generic):
+            dim, other = None, dim
+        if other is not None:
+            if dim is not None:
+                raise InvalidArgument(f"{operator}: give dim or other, not both")
+            pairwise = "maximum" if operator == "max" else "minimum"
+            return self._one(pairwise, {"input": input, "other": other})
         results = 1 if dim is None else 2
         return self._apply(operator, {"input": input}, results, **_along(dim, keepdim))
 
