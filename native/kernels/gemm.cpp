@@ -19,19 +19,11 @@ constexpr int64_t kTasksPerWorker = 4;
 constexpr int64_t kMaxSlabs = 64;
 constexpr int64_t kPartialSumBytes = 2 << 20;
 
-// The last two dimensions. A dimension of one counts as contiguous, whatever its stride.
-Matrix matrix_of(const View& view) {
-  const int row = view.rank - 2, column = view.rank - 1;
-  const auto step = [&](int d) {
-    return (view.shape[d] == 1 ? 1 : view.strides[d]) * view.item_size();
-  };
-  return {view.data, view.shape[row], view.shape[column], step(row), step(column)};
-}
-
 // The batch dimensions of `a`, `b` and `c`, as runs of evenly spaced matrices.
 class Batch {
  public:
-  Batch(const View& a, const View& b, const View& c) : views_{a, b, c} {
+  Batch(const View& a, const View& b, const View& c)
+      : views_{a, b, c}, types_(a.dtype, b.dtype, c.dtype) {
     for (View& view : views_) view.rank -= 2;
     collapse(views_, 3);
     // A short run would leave most of the tiny method's lanes empty.
@@ -42,63 +34,74 @@ class Batch {
     }
   }
 
+  const Types& types() const { return types_; }
   int64_t runs() const { return views_[0].size(0, last()); }
   int64_t run_length() const { return views_[0].shape[last()]; }
   int64_t size() const { return views_[0].size(); }
 
   // `count` products from number `first` on, all in one run. `product` is number 0.
   Part part(const Product& product, int64_t first, int64_t count) const {
-    const int64_t item = views_[0].item_size();
     int64_t offsets[3] = {};
     for (int d = last(); d >= 0; first /= views_[0].shape[d--]) {
       const int64_t index = first % views_[0].shape[d];
-      for (int i = 0; i < 3; ++i) offsets[i] += index * views_[i].strides[d] * item;
+      for (int i = 0; i < 3; ++i) offsets[i] += index * step(i, d);
     }
-    const Packing* packing = &packing_of(views_[0].dtype);
     return {.first = {product.a.shifted(offsets[0]), product.b.shifted(offsets[1]),
                       product.c.shifted(offsets[2])},
             .count = count,
-            .a_step = views_[0].strides[last()] * item,
-            .b_step = views_[1].strides[last()] * item,
-            .c_step = views_[2].strides[last()] * item,
-            .input = packing,
-            .output = packing};
+            .a_step = step(0, last()),
+            .b_step = step(1, last()),
+            .c_step = step(2, last()),
+            .types = &types_,
+            .output = &packing_of(types_.c)};
   }
 
  private:
   int last() const { return views_[0].rank - 1; }
+  int64_t step(int i, int d) const { return views_[i].strides[d] * views_[i].item_size(); }
 
   View views_[3];
+  const Types types_;
 };
 
-double cycles_to_move(const Matrix& matrix, const Packing& packing) {
-  const double per_element = matrix.column_step == packing.item_size ? 0.15
-                             : matrix.row_step == packing.item_size  ? 0.5
-                                                                     : 2;
-  return per_element * matrix.rows * matrix.columns * packing.sum_size / 4;
+// In bytes: of an element of each matrix, and of a sum.
+struct ItemSizes {
+  int64_t a, b, c, sum;
+
+  ItemSizes transposed() const { return {b, a, c, sum}; }
+};
+
+double cycles_to_move(const Matrix& matrix, int64_t item_size, int64_t sum_size) {
+  const double per_element = matrix.column_step == item_size ? 0.15
+                             : matrix.row_step == item_size  ? 0.5
+                                                             : 2;
+  return per_element * matrix.rows * matrix.columns * sum_size / 4;
 }
 
-double cycles_when_blocked(const Product& product, const Packing& packing) {
-  const int64_t lanes = kVectorBytes / packing.sum_size;
+double cycles_when_blocked(const Product& product, const ItemSizes& sizes) {
+  const int64_t lanes = kVectorBytes / sizes.sum;
   // A strip that is one vector wide waits for its own results.
   const double vectors = std::max<double>(1.4, ceil_div(product.columns(), lanes));
-  return vectors / 2 * product.rows() * product.depth() + cycles_to_move(product.a, packing) +
-         cycles_to_move(product.b, packing) + cycles_to_move(product.c, packing);
+  return vectors / 2 * product.rows() * product.depth() +
+         cycles_to_move(product.a, sizes.a, sizes.sum) +
+         cycles_to_move(product.b, sizes.b, sizes.sum) +
+         cycles_to_move(product.c, sizes.c, sizes.sum);
 }
 
 struct Choice {
-  Method (*method)(DType, const Product&);
+  Method (*method)(const Types&, const Product&);
   bool transposes;  // `cᵀ = bᵀ @ aᵀ` is the same product.
 };
 
-Choice choose(const Product& product, const Packing& packing) {
-  const int64_t lanes = kVectorBytes / packing.sum_size;
+Choice choose(const Product& product, const ItemSizes& sizes) {
+  const int64_t lanes = kVectorBytes / sizes.sum;
   const double m = product.rows(), k = product.depth(), n = product.columns();
   if (m * k * n <= 1000 && m * k + k * n + m * n <= 300) return {tiny_method, false};
   for (const bool transposes : {m > n, m <= n}) {
     const auto [a, b, c] = transposes ? product.transposed() : product;
-    const bool has_columns = b.row_step == packing.item_size;
-    const bool has_rows = b.column_step == packing.item_size && b.columns >= 2 * lanes;
+    const int64_t item_size = transposes ? sizes.a : sizes.b;
+    const bool has_columns = b.row_step == item_size;
+    const bool has_rows = b.column_step == item_size && b.columns >= 2 * lanes;
     if (a.rows <= kFewRows && has_rows && b.rows > 1 &&
         (k >= 2 * lanes || b.columns >= 64 * lanes)) {
       return {scaled_rows_method, transposes};
@@ -109,8 +112,8 @@ Choice choose(const Product& product, const Packing& packing) {
     }
     if (a.rows <= kFewRows && has_columns && k >= 2 * lanes) return {dot_method, transposes};
   }
-  return {blocked_method, cycles_when_blocked(product.transposed(), packing) <
-                              cycles_when_blocked(product, packing)};
+  return {blocked_method, cycles_when_blocked(product.transposed(), sizes.transposed()) <
+                              cycles_when_blocked(product, sizes)};
 }
 
 // A deep product with a small result has too few tiles for the threads, so it is cut into slabs
@@ -137,15 +140,14 @@ void add_slabs(std::byte* sums, int64_t slabs, int64_t slab_bytes) {
 // The tasks of one call.
 class Schedule {
  public:
-  Schedule(const Context& context, DType dtype, const Batch& batch, const Product& product,
-           const Method& method, int workers)
+  Schedule(const Context& context, const Batch& batch, const Product& product, const Method& method,
+           double cycles_each, int workers)
       : context_(context),
-        dtype_(dtype),
-        packing_(packing_of(dtype)),
+        packing_(packing_of(batch.types().c)),
         batch_(batch),
         product_(product),
         method_(method),
-        cycles_each_(cycles_when_blocked(product, packing_)),
+        cycles_each_(cycles_each),
         workers_(workers),
         wanted_tasks_(workers_ == 1 ? 1 : workers_ * kTasksPerWorker),
         scratch_(context, workers_, method.scratch_bytes) {}
@@ -217,7 +219,7 @@ class Schedule {
     const int64_t most =
         std::clamp<int64_t>(kPartialSumBytes / slab_bytes / slabs, 1, batch_.size());
     const Buffer sums = context_.scratch(most * slabs * slab_bytes);
-    const auto add = visit_factor(dtype_, []<class T>() { return add_slabs<SumOf<T>>; });
+    const auto add = visit_factor(batch_.types().c, []<class T>() { return add_slabs<SumOf<T>>; });
 
     for (int64_t first = 0; first < batch_.size(); first += most) {
       const int64_t products = std::min(most, batch_.size() - first);
@@ -241,7 +243,6 @@ class Schedule {
   }
 
   const Context& context_;
-  const DType dtype_;
   const Packing& packing_;
   const Batch& batch_;
   const Product product_;
@@ -263,17 +264,19 @@ void fill_with_zeros(const Context& context, const View& dst) {
 void gemm(const Context& context, const View& a, const View& b, const View& dst) {
   Product product = {matrix_of(a), matrix_of(b), matrix_of(dst)};
   if (product.depth() == 0) return fill_with_zeros(context, dst);
-  const Choice choice = choose(product, packing_of(dst.dtype));
-  if (choice.transposes) product = product.transposed();
+  ItemSizes sizes = {a.item_size(), b.item_size(), dst.item_size(), packing_of(dst.dtype).sum_size};
+  const Choice choice = choose(product, sizes);
+  if (choice.transposes) product = product.transposed(), sizes = sizes.transposed();
   const Batch batch = choice.transposes ? Batch(b, a, dst) : Batch(a, b, dst);
-  const Method method = choice.method(dst.dtype, product);
-  const double cycles = cycles_when_blocked(product, packing_of(dst.dtype)) * batch.size();
-  const int workers = std::clamp<double>(cycles / kCyclesPerWorker, 1, context.threads());
+  const Method method = choice.method(batch.types(), product);
+  const double cycles = cycles_when_blocked(product, sizes);
+  const int workers =
+      std::clamp<double>(cycles * batch.size() / kCyclesPerWorker, 1, context.threads());
   try {
-    Schedule(context, dst.dtype, batch, product, method, workers).run();
+    Schedule(context, batch, product, method, cycles, workers).run();
   } catch (const OverBudget&) {  // Each worker takes scratch, so there may be room for one.
     if (workers == 1) throw;
-    Schedule(context, dst.dtype, batch, product, method, 1).run();
+    Schedule(context, batch, product, method, cycles, 1).run();
   }
 }
 

@@ -6,10 +6,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 
 #include "core/context.h"
 #include "core/dtype.h"
+#include "core/view.h"
+#include "kernels/loop.h"
 #include "kernels/simd.h"
 
 namespace kw::KW_ISA {
@@ -36,6 +39,15 @@ struct Matrix {
     return transposed().row_range(first, count).transposed();
   }
 };
+
+// The last two dimensions. A dimension of one counts as contiguous, whatever its stride.
+inline Matrix matrix_of(const View& view) {
+  const int row = view.rank - 2, column = view.rank - 1;
+  const auto step = [&](int d) {
+    return (view.shape[d] == 1 ? 1 : view.strides[d]) * view.item_size();
+  };
+  return {view.data, view.shape[row], view.shape[column], step(row), step(column)};
+}
 
 // The type in which products of T are summed. Integers wrap, so their sign doesn't matter.
 template <class T>
@@ -76,6 +88,46 @@ struct Packing {
 
 const Packing& packing_of(DType dtype);
 
+// Reads an operand of any dtype as if it had first been cast to that of the product.
+class Factor {
+ public:
+  Factor(DType stored, DType as);
+
+  DType stored() const { return stored_; }
+  int64_t item_size() const { return size_of(stored_); }
+  // What the kernels see. They widen a 16-bit float themselves, so that is no cast.
+  DType dtype() const { return dtype_; }
+  bool casts() const { return cast_.has_value(); }
+
+  // Casts each row into `memory`, without gaps.
+  Matrix cast(const Matrix& from, std::byte* memory) const;
+
+  // As in Packing.
+  bool has_rows_of_sums(const Matrix& matrix) const {
+    return !cast_ && packing_->has_rows_of_sums(matrix);
+  }
+  void pack(const Matrix& from, std::byte* scratch, int64_t row_step) const {
+    cast_ ? cast_and_pack(from, scratch, row_step) : packing_->pack(from, scratch, row_step);
+  }
+  void pack_panels(const Matrix& from, int64_t vectors, std::byte* scratch) const;
+
+ private:
+  void cast_and_pack(const Matrix& from, std::byte* scratch, int64_t row_step) const;
+
+  DType stored_, dtype_;
+  const Packing* packing_;
+  std::optional<Loop> cast_;
+};
+
+// The dtypes of a product.
+struct Types {
+  Types(DType a, DType b, DType c) : a(a, c), b(b, c), c(c), sum_size(packing_of(c).sum_size) {}
+
+  Factor a, b;
+  DType c;
+  int64_t sum_size;
+};
+
 // `c = a @ b`.
 struct Product {
   Matrix a, b, c;
@@ -91,7 +143,7 @@ struct Part {
   Product first;
   int64_t count;
   int64_t a_step, b_step, c_step;
-  const Packing* input;
+  const Types* types;
   const Packing* output;  // The sum type's, if the task has only some of the depth.
 
   Product operator[](int64_t i) const {
@@ -109,17 +161,17 @@ struct Method {
 };
 
 // For any product.
-Method blocked_method(DType dtype, const Product& product);
+Method blocked_method(const Types& types, const Product& product);
 
 // For at most kFewRows rows, where `b` has contiguous rows or contiguous columns.
 inline constexpr int kFewRows = 4;
-Method scaled_rows_method(DType dtype, const Product& product);
-Method dot_method(DType dtype, const Product& product);
+Method scaled_rows_method(const Types& types, const Product& product);
+Method dot_method(const Types& types, const Product& product);
 
 // For matrices of a few hundred elements at most.
-Method tiny_method(DType dtype, const Product& product);
+Method tiny_method(const Types& types, const Product& product);
 // For many short rows and a tiny `b`.
-Method tall_method(DType dtype, const Product& product);
+Method tall_method(const Types& types, const Product& product);
 
 // The size of each piece when `size` is cut evenly, at multiples of `grain`, into pieces of at most
 // `most`, which is such a multiple.

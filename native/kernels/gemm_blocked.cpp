@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "kernels/gemm.h"
+#include "kernels/gemm_pairs.h"
 #include "kernels/gemm_tile.h"
 
 namespace kw::KW_ISA {
@@ -37,13 +38,14 @@ struct Layout {
   int64_t a_step, c_step, bytes;
 };
 
-template <class Sum>
+template <class Sum, bool kPairs = false>
 void multiply_blocked(const Context& context, const Part& part, std::byte* scratch) {
+  const Factor &left = part.types->a, &right = part.types->b;
   const Product& shape = part.first;
   const int64_t rows = shape.rows(), depth = shape.depth(), columns = shape.columns();
   const int64_t block_depth = even_piece(depth, kBlockDepth, kCacheLine / sizeof(Sum));
-  const bool packs_a = !part.input->has_rows_of_sums(shape.a);
-  const bool packs_b = !part.input->has_rows_of_sums(shape.b) || columns % kLanes<Sum> != 0 ||
+  const bool packs_a = kPairs ? !has_rows_of_pairs(left, shape.a) : !left.has_rows_of_sums(shape.a);
+  const bool packs_b = !right.has_rows_of_sums(shape.b) || columns % kLanes<Sum> != 0 ||
                        std::min(depth, block_depth) * std::abs(shape.b.row_step) > kInPlaceBytes;
   const bool stages_c = !part.output->has_rows_of_sums(shape.c);
   const Layout layout(rows, depth, columns, sizeof(Sum), stages_c);
@@ -54,23 +56,26 @@ void multiply_blocked(const Context& context, const Part& part, std::byte* scrat
     for (int64_t done = 0; done < depth; done += block_depth) {
       if (done > 0) context.throw_if_stopped();
       const Matrix b = product.b.row_range(done, block_depth);
-      if (packs_b) part.input->pack_panels(b, panels.vectors(), scratch);
+      if (packs_b) right.pack_panels(b, panels.vectors(), scratch);
+      if (kPairs) pair_panels(scratch, b.rows, columns, panels.row_bytes());
       for (int64_t row = 0; row < rows; row += kBandRows) {
         const Matrix a = product.a.row_range(row, kBandRows).column_range(done, block_depth);
         const Matrix c = product.c.row_range(row, kBandRows);
         // Sums that later blocks add to must all be kept. Otherwise one band's room will do.
         std::byte* staged = scratch + layout.c + (depth > kBlockDepth ? row * layout.c_step : 0);
-        if (packs_a) part.input->pack(a, scratch + layout.a, layout.a_step);
-        panels.multiply({.a = packs_a ? scratch + layout.a : a.data,
-                         .b = packs_b ? scratch : b.data,
-                         .c = stages_c ? staged : c.data,
-                         .a_step = packs_a ? layout.a_step : a.row_step,
-                         .b_step = packs_b ? panels.row_bytes() : b.row_step,
-                         .c_step = stages_c ? layout.c_step : c.row_step,
-                         .panel_step = panels.row_bytes() * (packs_b ? b.rows : 1),
-                         .rows = a.rows,
-                         .depth = b.rows,
-                         .adds = done > 0});
+        if (packs_a) left.pack(a, scratch + layout.a, layout.a_step);
+        if (packs_a && kPairs) pair_rows(scratch + layout.a, a.rows, a.columns, layout.a_step);
+        const Band band = {.a = packs_a ? scratch + layout.a : a.data,
+                           .b = packs_b ? scratch : b.data,
+                           .c = stages_c ? staged : c.data,
+                           .a_step = packs_a ? layout.a_step : a.row_step,
+                           .b_step = packs_b ? panels.row_bytes() : b.row_step,
+                           .c_step = stages_c ? layout.c_step : c.row_step,
+                           .panel_step = panels.row_bytes() * (packs_b ? b.rows : 1),
+                           .rows = a.rows,
+                           .depth = kPairs ? ceil_div(b.rows, 2) : b.rows,
+                           .adds = done > 0};
+        kPairs ? panels.multiply_pairs(band) : panels.multiply(band);
         if (stages_c && done + b.rows == depth) part.output->unpack(staged, layout.c_step, c);
       }
     }
@@ -79,8 +84,8 @@ void multiply_blocked(const Context& context, const Part& part, std::byte* scrat
 
 }  // namespace
 
-Method blocked_method(DType dtype, const Product& product) {
-  const Packing& packing = packing_of(dtype);
+Method blocked_method(const Types& types, const Product& product) {
+  const Packing& packing = packing_of(types.c);
   constexpr int64_t kPanelRowBytes = kMostPanelVectors * kVectorBytes;
   const int64_t panel_columns = kPanelRowBytes / packing.sum_size;
   // A shallow block may be wider, up to a point: a band of `c` must fit in the cache as well.
@@ -89,7 +94,8 @@ Method blocked_method(DType dtype, const Product& product) {
   const Layout layout(std::min(product.rows(), kMaxRows), product.depth(),
                       std::min(product.columns(), max_columns), packing.sum_size,
                       !packing.has_rows_of_sums(product.c));
-  return {.multiply = visit_factor(dtype, []<class T>() { return multiply_blocked<SumOf<T>>; }),
+  const auto singly = visit_factor(types.c, []<class T>() { return &multiply_blocked<SumOf<T>>; });
+  return {.multiply = multiplies_pairs(types) ? &multiply_blocked<float, true> : singly,
           .scratch_bytes = layout.bytes,
           .max_rows = kMaxRows,
           .max_columns = max_columns,

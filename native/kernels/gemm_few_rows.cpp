@@ -17,6 +17,9 @@ constexpr int64_t kRowStep = kRowBytes + kCacheLine;
 // The rows of `c` share this much. The longer they are, the longer the runs in which `b` is read.
 constexpr int64_t kSumsBytes = 32 << 10;
 constexpr int64_t kScratchBytes = kFewRows * (kRowStep + kCacheLine) + kSumsBytes;
+// A `b` that must be cast passes through scratch in whole groups of this many rows or columns.
+constexpr int64_t kCastLines = 8;
+constexpr int64_t kCastBytes = kCastLines * kRowBytes;
 // How far ahead of its use `b` is asked for: enough to cover the latency of main memory.
 constexpr int64_t kPrefetchBytes = 4 << 10;
 
@@ -28,10 +31,9 @@ constexpr int64_t sums_step(int64_t rows) { return sums_row_bytes(rows) + kCache
 // Adds `a @ b` to `sums`, which are in scratch. `a` has contiguous rows of the sum type.
 using AddProduct = void (*)(Matrix a, Matrix b, std::byte* sums);
 
-template <class T, int kRows, int kDepth>
+template <class T, class Sum, int kRows, int kDepth>
 KW_INLINE void add_scaled_group(const Matrix& a, const Matrix& b, int64_t first, int64_t ahead,
                                 std::byte* sums) {
-  using Sum = SumOf<T>;
   using V = Vec<Sum>;
   V scales[kRows][kDepth];
   for (int i = 0; i < kRows; ++i) {
@@ -65,7 +67,7 @@ KW_INLINE void add_scaled_group(const Matrix& a, const Matrix& b, int64_t first,
   if (rest) add_at(whole, rest, ahead != 0);
 }
 
-template <class T, int kRows>
+template <class T, class Sum, int kRows>
 void add_scaled_rows(const Matrix a, const Matrix b, std::byte* sums) {
   constexpr int kDepth = kRows == 1 ? 8 : 4;  // The scales of a group stay in registers.
   // The processor follows long rows better by itself.
@@ -75,17 +77,17 @@ void add_scaled_rows(const Matrix a, const Matrix b, std::byte* sums) {
                             : round_up(kPrefetchBytes / row_bytes, kDepth) * b.row_step;
   int64_t p = 0;
   for (; p + kDepth <= b.rows; p += kDepth) {
-    add_scaled_group<T, kRows, kDepth>(a, b, p, ahead, sums);
+    add_scaled_group<T, Sum, kRows, kDepth>(a, b, p, ahead, sums);
   }
-  for (; kDepth > 4 && p + 4 <= b.rows; p += 4) add_scaled_group<T, kRows, 4>(a, b, p, ahead, sums);
+  for (; kDepth > 4 && p + 4 <= b.rows; p += 4)
+    add_scaled_group<T, Sum, kRows, 4>(a, b, p, ahead, sums);
   for (; p < b.rows; ++p) {
-    add_scaled_group<T, kRows, 1>(a, b, p, ahead, sums);
+    add_scaled_group<T, Sum, kRows, 1>(a, b, p, ahead, sums);
   }
 }
 
-template <class T, int kRows>
+template <class T, class Sum, int kRows>
 void add_dot_products(const Matrix a, const Matrix b, std::byte* sums) {
-  using Sum = SumOf<T>;
   using V = Vec<Sum>;
   constexpr int kColumns = kRows <= 2 ? 4 : 2;  // With their sums, they must fit in registers.
   // A long column is its own next stop.
@@ -124,10 +126,56 @@ void add_dot_products(const Matrix a, const Matrix b, std::byte* sums) {
   }
 }
 
-void multiply_with(AddProduct add_product, const Context& context, const Part& part,
-                   std::byte* scratch) {
-  const int64_t depth = part.first.depth(), chunk = kRowBytes / part.input->sum_size;
-  const int64_t sums_bytes = round_up(part.first.columns() * part.input->sum_size, kCacheLine);
+// The kernels for one type of `b`, by the number of rows.
+struct RowKernels {
+  std::array<AddProduct, kFewRows> scaled_rows, dots;
+};
+
+template <class T, class Sum = SumOf<T>>
+constexpr RowKernels kRowKernels = {
+    {add_scaled_rows<T, Sum, 1>, add_scaled_rows<T, Sum, 2>, add_scaled_rows<T, Sum, 3>,
+     add_scaled_rows<T, Sum, kFewRows>},
+    {add_dot_products<T, Sum, 1>, add_dot_products<T, Sum, 2>, add_dot_products<T, Sum, 3>,
+     add_dot_products<T, Sum, kFewRows>}};
+
+// A quantised table is common enough to have kernels of its own.
+bool reads_int8_as_float(const Types& types) {
+  return types.b.stored() == DType::kInt8 && types.c == DType::kFloat32;
+}
+
+bool casts_b(const Types& types) { return types.b.casts() && !reads_int8_as_float(types); }
+
+const RowKernels& kernels_for(const Types& types) {
+  if (reads_int8_as_float(types)) return kRowKernels<int8_t, float>;
+  return *visit_factor(types.b.dtype(), []<class T>() { return &kRowKernels<T>; });
+}
+
+// Casts `b` a piece at a time, cut so that the order of each sum stays as it is.
+void cast_and_add(AddProduct add_product, bool dots, const Types& types, const Matrix& a,
+                  const Matrix& b, std::byte* sums, std::byte* scratch) {
+  const Matrix lines = dots ? b.transposed() : b;
+  const int64_t length = std::min(lines.columns, kRowBytes / types.sum_size);
+  const int64_t count = kRowBytes / (length * types.sum_size);
+  for (int64_t i = 0, step = round_up(count, kCastLines); i < lines.rows; i += step) {
+    for (int64_t j = 0; j < lines.columns; j += length) {
+      const Matrix piece = types.b.cast(lines.row_range(i, step).column_range(j, length), scratch);
+      if (dots) {
+        add_product(a, piece.transposed(), sums + i * types.sum_size);
+      } else {
+        add_product(a.column_range(i, step), piece, sums + j * types.sum_size);
+      }
+    }
+  }
+}
+
+template <bool kDots>
+void multiply_few_rows(const Context& context, const Part& part, std::byte* scratch) {
+  const Types& types = *part.types;
+  const RowKernels& kernels = kernels_for(types);
+  const AddProduct add_product =
+      (kDots ? kernels.dots : kernels.scaled_rows)[part.first.rows() - 1];
+  const int64_t depth = part.first.depth(), chunk = kRowBytes / types.sum_size;
+  const int64_t sums_bytes = round_up(part.first.columns() * types.sum_size, kCacheLine);
   std::byte* sums = scratch + kFewRows * kRowStep;
   for (int64_t i = 0; i < part.count; ++i) {
     const auto [a, b, c] = part[i];
@@ -136,50 +184,43 @@ void multiply_with(AddProduct add_product, const Context& context, const Part& p
     for (int64_t done = 0; done < depth; done += chunk) {
       if (done > 0) context.throw_if_stopped();
       Matrix scales = a.column_range(done, chunk);
-      if (!part.input->has_rows_of_sums(scales)) {
-        part.input->pack(scales, scratch, kRowStep);
-        scales = {scratch, scales.rows, scales.columns, kRowStep, part.input->sum_size};
+      if (!types.a.has_rows_of_sums(scales)) {
+        types.a.pack(scales, scratch, kRowStep);
+        scales = {scratch, scales.rows, scales.columns, kRowStep, types.sum_size};
       }
-      add_product(scales, b.row_range(done, chunk), sums);
+      const Matrix block = b.row_range(done, chunk);
+      if (casts_b(types)) {
+        cast_and_add(add_product, kDots, types, scales, block, sums, scratch + kScratchBytes);
+      } else {
+        add_product(scales, block, sums);
+      }
     }
     part.output->unpack(sums, sums_step(c.rows), c);
   }
 }
 
-template <class T>
-void multiply_by_scaled_rows(const Context& context, const Part& part, std::byte* scratch) {
-  static constexpr std::array kByRows = {add_scaled_rows<T, 1>, add_scaled_rows<T, 2>,
-                                         add_scaled_rows<T, 3>, add_scaled_rows<T, kFewRows>};
-  multiply_with(kByRows[part.first.rows() - 1], context, part, scratch);
-}
-
-template <class T>
-void multiply_by_dots(const Context& context, const Part& part, std::byte* scratch) {
-  static constexpr std::array kByRows = {add_dot_products<T, 1>, add_dot_products<T, 2>,
-                                         add_dot_products<T, 3>, add_dot_products<T, kFewRows>};
-  multiply_with(kByRows[part.first.rows() - 1], context, part, scratch);
+int64_t scratch_bytes(const Types& types) {
+  return kScratchBytes + (casts_b(types) ? kCastBytes : 0);
 }
 
 }  // namespace
 
-Method scaled_rows_method(DType dtype, const Product& product) {
-  const Packing& packing = packing_of(dtype);
-  return {.multiply = visit_factor(dtype, []<class T>() { return multiply_by_scaled_rows<T>; }),
-          .scratch_bytes = kScratchBytes,
+Method scaled_rows_method(const Types& types, const Product& product) {
+  return {.multiply = multiply_few_rows<false>,
+          .scratch_bytes = scratch_bytes(types),
           .max_rows = kFewRows,
-          .max_columns = sums_row_bytes(product.rows()) / packing.sum_size,
+          .max_columns = sums_row_bytes(product.rows()) / types.sum_size,
           .row_grain = kFewRows,
-          .column_grain = 8 * kCacheLine / packing.sum_size};
+          .column_grain = 8 * kCacheLine / types.sum_size};
 }
 
-Method dot_method(DType dtype, const Product&) {
-  const Packing& packing = packing_of(dtype);
-  return {.multiply = visit_factor(dtype, []<class T>() { return multiply_by_dots<T>; }),
-          .scratch_bytes = kScratchBytes,
+Method dot_method(const Types& types, const Product&) {
+  return {.multiply = multiply_few_rows<true>,
+          .scratch_bytes = scratch_bytes(types),
           .max_rows = kFewRows,
-          .max_columns = kRowBytes / packing.sum_size,
+          .max_columns = kRowBytes / types.sum_size,
           .row_grain = kFewRows,
-          .column_grain = kCacheLine / packing.sum_size};
+          .column_grain = kCacheLine / types.sum_size};
 }
 
 }  // namespace kw::KW_ISA

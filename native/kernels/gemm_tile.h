@@ -2,11 +2,7 @@
 // and one panel of `b` wide.
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/gemm.h"
-#include "kernels/gemm_vectors.h"
-#include "kernels/memory.h"
 
 namespace kw::KW_ISA {
 
@@ -21,89 +17,12 @@ struct Band {
   bool adds;  // To what an earlier block left in `c`.
 };
 
-// Stores only `last_lanes` of the last vector in each row, unless that is 0.
-template <class Sum, int kRows, int kVectors>
-KW_INLINE void multiply_tile(const Band& band, const std::byte* a, const std::byte* b, std::byte* c,
-                             int64_t last_lanes, bool fetches_next_strip) {
-  using V = Vec<Sum>;
-  const int64_t a_step = band.a_step, b_step = band.b_step, c_step = band.c_step;
-  if (band.adds) {
-    std::byte* row = c;
-    for (int i = 0; i < kRows; ++i) prefetch(take(row, c_step), sizeof(V), kVectors * sizeof(V));
-  }
-
-  V sums[kRows][kVectors] = {};
-  const auto step = [&]() __attribute__((always_inline)) {
-    V factors[kVectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) factors[v] = load<V>(b + v * sizeof(V));
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      const V scale = splat<V>(load<Sum>(a + i * a_step));
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[i][v] = fma(scale, factors[v], sums[i][v]);
-    }
-    a += sizeof(Sum);
-    b += b_step;
-  };
-
-  constexpr int kStepsPerLine = kCacheLine / sizeof(Sum);
-  int64_t left = band.depth;
-  for (; fetches_next_strip && left >= kStepsPerLine; left -= kStepsPerLine) {
-    const std::byte* row = a;
-    for (int i = 0; i < kRows; ++i) prefetch(take(row, a_step), kRows * a_step, 1);
-#pragma GCC unroll 2
-    for (int p = 0; p < kStepsPerLine; ++p) step();
-  }
-#pragma GCC unroll 4
-  for (; left > 0; --left) step();
-
-  const auto write = [&](bool adds, int64_t lanes) __attribute__((always_inline)) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      std::byte* target = take(c, c_step);
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v, target += sizeof(V)) {
-        if (v + 1 < kVectors || lanes == 0) {
-          store(target, adds ? load<V>(target) + sums[i][v] : sums[i][v]);
-        } else {
-          store_few(target, adds ? load_few<V>(target, lanes) + sums[i][v] : sums[i][v], lanes);
-        }
-      }
-    }
-  };
-  if (last_lanes != 0) return write(band.adds, last_lanes);
-  if (band.adds) return write(true, 0);
-  write(false, 0);
-}
-
 // A run of panels of one width.
 struct PanelRun {
   int64_t first, count;
   int64_t c_offset;
   int64_t last_lanes;
 };
-
-// Covers the rows from `row` on, with strips of nearly equal height: a low strip has too few sums
-// to keep the multipliers busy.
-template <class Sum, int kVectors, int kRows = kMostStripRows>
-[[gnu::noinline]] void multiply_strips(const Band& band, const PanelRun& run, int64_t row) {
-  // Each strip left needs kRows - 1 rows, so the rows beyond those say how many can be higher.
-  const int64_t left = band.rows - row;
-  for (int64_t high = left - ceil_div(left, kRows) * (kRows - 1); high > 0; --high, row += kRows) {
-    const std::byte *a = band.a + row * band.a_step, *b = band.b + run.first * band.panel_step;
-    std::byte* c = band.c + row * band.c_step + run.c_offset;
-    for (int64_t panels = run.count; panels > 0; --panels) {
-      multiply_tile<Sum, kRows, kVectors>(band, a, b, c, panels == 1 ? run.last_lanes : 0,
-                                          panels == 1 && run.first == 0);
-      b += band.panel_step;
-      c += kVectors * kVectorBytes;
-    }
-  }
-  if constexpr (kRows > 1) {
-    if (row < band.rows) multiply_strips<Sum, kVectors, kRows - 1>(band, run, row);
-  }
-}
 
 // Some columns, cut into panels of one width and perhaps a narrower last one.
 template <class Sum>
@@ -121,18 +40,11 @@ class Panels {
   int64_t vectors() const { return vectors_; }
   int64_t row_bytes() const { return vectors_ * kVectorBytes; }
 
-  void multiply(const Band& band) const {
-    multiply(band, whole_, vectors_);
-    if (last_vectors_ > 0) multiply(band, last_, last_vectors_);
-  }
+  void multiply(const Band& band) const;
+  // The same where `a` and `b` hold pairs (gemm_pairs.h), of which there are `band.depth`.
+  void multiply_pairs(const Band& band) const;
 
  private:
-  template <int kVectors = kMostPanelVectors>
-  static void multiply(const Band& band, const PanelRun& run, int64_t vectors) {
-    if (vectors == kVectors) return multiply_strips<Sum, kVectors>(band, run, 0);
-    if constexpr (kVectors > 1) multiply<kVectors - 1>(band, run, vectors);
-  }
-
   int64_t vectors_, last_vectors_;
   PanelRun whole_, last_;
 };

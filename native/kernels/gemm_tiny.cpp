@@ -26,18 +26,18 @@ Matrix side_by_side(const Matrix& matrix, int64_t elements, int64_t count, int64
   return {matrix.data, elements, count, matrix.column_step, batch_step};
 }
 
-Lanes pack_lanes(const Packing& packing, const Matrix& matrix, int64_t count, int64_t batch_step,
+Lanes pack_lanes(const Factor& factor, const Matrix& matrix, int64_t count, int64_t batch_step,
                  std::byte* scratch, int64_t run) {
   // Elements keep their order in memory, so that a dense matrix moves as one piece.
-  const bool by_columns = matrix.rows > 1 && matrix.row_step == packing.item_size;
+  const bool by_columns = matrix.rows > 1 && matrix.row_step == factor.item_size();
   const Matrix lines = by_columns ? matrix.transposed() : matrix;
   const int64_t line_step = lines.columns * run;
   if (is_row_major(lines)) {
-    packing.pack(side_by_side(lines, lines.rows * lines.columns, count, batch_step), scratch, run);
+    factor.pack(side_by_side(lines, lines.rows * lines.columns, count, batch_step), scratch, run);
   } else {
     for (int64_t i = 0; i < lines.rows; ++i) {
-      packing.pack(side_by_side(lines.row_range(i, 1), lines.columns, count, batch_step),
-                   scratch + i * line_step, run);
+      factor.pack(side_by_side(lines.row_range(i, 1), lines.columns, count, batch_step),
+                  scratch + i * line_step, run);
     }
   }
   return by_columns ? Lanes{scratch, run, line_step} : Lanes{scratch, line_step, run};
@@ -92,9 +92,9 @@ void multiply_tiny(const Context&, const Part& part, std::byte* scratch) {
   for (int64_t first = 0; first < part.count; first += group) {
     const Product product = part[first];
     const int64_t count = std::min(group, part.count - first);
-    const Lanes a = pack_lanes(*part.input, product.a, count, part.a_step, scratch, run);
+    const Lanes a = pack_lanes(part.types->a, product.a, count, part.a_step, scratch, run);
     if (first == 0 || part.b_step != 0) {
-      b = pack_lanes(*part.input, product.b, count, part.b_step, b_scratch, run);
+      b = pack_lanes(part.types->b, product.b, count, part.b_step, b_scratch, run);
     }
     for (int64_t j = 0; j < columns; j += kColumnsAtOnce) {
       kByColumns[std::min<int64_t>(kColumnsAtOnce, columns - j) - 1](
@@ -121,7 +121,7 @@ void multiply_tall(const Context& context, const Part& part, std::byte* scratch)
                         .a_step = product.a.row_step,
                         .b_step = 0,
                         .c_step = product.c.row_step,
-                        .input = part.input,
+                        .types = part.types,
                         .output = part.output},
                        scratch);
   }
@@ -129,9 +129,9 @@ void multiply_tall(const Context& context, const Part& part, std::byte* scratch)
 
 }  // namespace
 
-Method tall_method(DType dtype, const Product& product) {
-  const Method each_row = tiny_method(dtype, first_row_of(product));
-  return {.multiply = visit_factor(dtype, []<class T>() { return multiply_tall<SumOf<T>>; }),
+Method tall_method(const Types& types, const Product& product) {
+  const Method each_row = tiny_method(types, first_row_of(product));
+  return {.multiply = visit_factor(types.c, []<class T>() { return multiply_tall<SumOf<T>>; }),
           .scratch_bytes = each_row.scratch_bytes,
           .max_rows = 256 * each_row.batch_grain,
           .max_columns = product.columns(),
@@ -139,14 +139,14 @@ Method tall_method(DType dtype, const Product& product) {
           .column_grain = product.columns()};
 }
 
-Method tiny_method(DType dtype, const Product& product) {
-  return {.multiply = visit_factor(dtype, []<class T>() { return multiply_tiny<SumOf<T>>; }),
+Method tiny_method(const Types& types, const Product& product) {
+  return {.multiply = visit_factor(types.c, []<class T>() { return multiply_tiny<SumOf<T>>; }),
           .scratch_bytes = elements_of(product) * run_bytes(product),
           .max_rows = product.rows(),
           .max_columns = product.columns(),
           .row_grain = product.rows(),
           .column_grain = product.columns(),
-          .batch_grain = run_bytes(product) / packing_of(dtype).sum_size};
+          .batch_grain = run_bytes(product) / types.sum_size};
 }
 
 }  // namespace kw::KW_ISA

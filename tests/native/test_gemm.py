@@ -12,6 +12,7 @@ from kernelwire import dtypes
 from kernelwire.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT8, INT32, INT64
 from kernelwire_server._native import BufferPool, Cancel, Engine, OverBudget, Stopped
 from kernelwire_server.devices.cpu import view_of
+from native.arrays import torch_cast
 
 DTYPES = (dtypes.UINT8, *dtypes.SIGNED, *FLOATS)
 LAYOUTS = ("dense", "transposed", "padded", "stepped", "reversed", "unaligned")
@@ -196,6 +197,59 @@ def test_sixteen_bit_floats_round_once(shape, dtype):
     a, b = ((x % 5 - 2).astype(FLOAT64) for x in factors(shape, INT8))
     expected = product(a, 8 * b + 1).astype(dtype)
     assert (gemm(a.astype(dtype), (8 * b + 1).astype(dtype)) == expected).all()
+
+
+def check_casts(a, b, dtype, layouts):
+    """A product of any dtypes has the bits that it has after casts that keep the layouts."""
+    cast = [torch_cast(array, dtype) for array in (a, b)]
+    expected = gemm(*map(laid_out, cast, layouts))
+    actual = gemm(*map(laid_out, (a, b), layouts), out=np.empty_like(expected))
+    assert actual.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("stored", [FLOAT16, BFLOAT16, INT8, dtypes.UINT8, FLOAT64], ids=str)
+@each_shape
+def test_a_table_is_cast_as_it_is_read(shape, stored):
+    (a, b), (narrow_a, narrow_b) = factors(shape, FLOAT32), factors(shape, stored)
+    for layouts in itertools.product(["dense", "transposed"], repeat=2):
+        check_casts(a, narrow_b, FLOAT32, layouts)
+        check_casts(narrow_a, b, FLOAT32, layouts)
+
+
+@each_dtype
+def test_any_dtypes_are_cast_as_they_are_read(dtype):
+    rng = np.random.default_rng(dtypes.ALL.index(dtype))
+    for _ in range(150):
+        batch, m, k, n = (int(2 ** rng.uniform(0, most)) for most in (3, 6.5, 10, 7))
+        first, second = (dtypes.ALL[i] for i in rng.integers(len(dtypes.ALL), size=2))
+        if (first, second, dtype) == (BFLOAT16, BFLOAT16, FLOAT32):
+            continue  # See the next test.
+        a = (rng.random((batch, m, k)) * 3).astype(first)
+        b = (rng.random((batch, k, n)) * 3).astype(second)
+        check_casts(a, b, dtype, rng.choice(LAYOUTS, 2))
+
+
+@each_shape
+def test_bfloat16_factors_give_unrounded_float32_sums(shape):
+    # The processor's dot product of pairs may sum them in an order of its own.
+    a, b = factors(shape, BFLOAT16)
+    out = np.empty((*a.shape[:-1], b.shape[-1]), FLOAT32)
+    checker(a.astype(FLOAT32), b.astype(FLOAT32))(gemm(a, b, out=out))
+
+
+@pytest.mark.parametrize("depth", [31, 32, 33, 385, 386, 801])
+def test_an_infinity_at_the_end_of_bfloat16_factors_meets_no_padding(depth):
+    for a_layout, b_layout in itertools.product(["padded", "transposed"], repeat=2):
+        a, b = np.ones((1, 20, depth), BFLOAT16), np.ones((1, depth, 37), BFLOAT16)
+        a[..., -1] = b[:, -1] = np.inf
+        assert np.isposinf(gemm(laid_out(a, a_layout), laid_out(b, b_layout))).all()
+
+
+@pytest.mark.parametrize("stored", [FLOAT16, INT8, INT32], ids=str)
+@pytest.mark.parametrize("rows", [1, 40])
+def test_a_cast_takes_no_copy(stored, rows):
+    queries, table = np.ones((rows, 300), FLOAT32), np.ones((10_000, 300), stored)
+    assert (gemm(queries, table.T, Engine(2, BufferPool(1 << 20))) == 300).all()
 
 
 def test_a_long_sum_does_not_stall():
