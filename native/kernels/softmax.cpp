@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "kernels/exp.h"
 #include "kernels/kernels.h"
+#include "kernels/softmax_vectors.h"
 #include "kernels/source.h"
 #include "kernels/split.h"
 
@@ -57,39 +57,6 @@ class Softmax {
     F peak;
     double sum;
   };
-
-  KW_INLINE static V larger(V a, V b) { return a > b ? a : b; }
-
-  // Combines all lanes, and leaves the result in each.
-  template <int kStep = kGroup / 2, class Combine>
-  KW_INLINE static V fold(V lanes, Combine combine) {
-    if constexpr (kStep == 0) {
-      return lanes;
-    } else {
-      return fold<kStep / 2>(combine(lanes, exchange_lanes<kStep>(lanes)), combine);
-    }
-  }
-
-  template <int kCount>
-  KW_INLINE static V exponentiate_together(F* first, int64_t step, V peak) {
-    V values[kCount], sum{};
-    for (int i = 0; i < kCount; ++i) values[i] = load<V>(first + i * step) - peak;
-    exp_nonpositive(values);
-    for (int i = 0; i < kCount; ++i) {
-      store(first + i * step, values[i]);
-      sum = i == 0 ? values[i] : sum + values[i];
-    }
-    return sum;
-  }
-
-  // Replaces `count` vectors, `step` elements apart, by exp(vector - peak), and returns their sum.
-  KW_INLINE static V exponentiate_vectors(F* first, int64_t count, int64_t step, V peak) {
-    V sum{};
-    int64_t i = 0;
-    for (; i + 4 <= count; i += 4) sum += exponentiate_together<4>(first + i * step, step, peak);
-    for (; i < count; ++i) sum += exponentiate_together<1>(first + i * step, step, peak);
-    return sum;
-  }
 
   // Copies `count` values to `row`, pads them to whole vectors with -inf, and returns the maximum.
   F load_row(Reader& reader, int64_t first, int64_t count, F* row) const {

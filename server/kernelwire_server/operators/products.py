@@ -1,8 +1,10 @@
 """Matrix products."""
 
+from kernelwire.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, Shape
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import NUMBERS, broadcast_shape, check_dtype
+from kernelwire_server.operators.expression import compute
 from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.registry import operator
 
@@ -18,41 +20,80 @@ def bmm(plan: Plan, input: Planned, mat2: Planned) -> Planned:
             f"input's last size ({input.shape[2]}) must equal mat2's middle size ({mat2.shape[1]})"
         )
         raise _mismatch(input, "mat2", mat2, rule)
-    return _multiply(plan, input, "mat2", mat2)
+    _check_dtypes(input, "mat2", mat2)
+    return _multiply(plan, input, mat2, input.dtype)
 
 
 @operator()
 def matmul(plan: Plan, input: Planned, other: Planned) -> Planned:
     if not input.shape or not other.shape:
         raise _mismatch(input, "other", other, "both must have at least one dimension")
+    inner, rows = input.shape[-1], other.shape[-2:][0]
+    if inner != rows:
+        rule = f"input's last size ({inner}) must equal other's rows ({rows})"
+        raise _mismatch(input, "other", other, rule)
+    _check_dtypes(input, "other", other)
+    return _matmul(plan, input, other, input.dtype)
+
+
+@operator()
+def linear(plan: Plan, input: Planned, weight: Planned, bias: Planned | None = None) -> Planned:
+    if not input.shape or len(weight.shape) not in (1, 2):
+        rule = "input must have at least one dimension, and weight one or two"
+        raise _mismatch(input, "weight", weight, rule)
+    if input.shape[-1] != weight.shape[-1]:
+        raise _mismatch(input, "weight", weight, "their last sizes must be equal")
+    _check_dtypes(input, "weight", weight)
+    columns = weight.permuted((1, 0)) if len(weight.shape) == 2 else weight
+    if bias is None:
+        return _matmul(plan, input, columns, input.dtype)
+    _check_dtypes(input, "bias", bias)
+    check_expands("bias", bias.shape, "the product", input.shape[:-1] + weight.shape[:-1])
+    # A 16-bit float is rounded only once the bias is added.
+    dtype = FLOAT32 if input.dtype in (FLOAT16, BFLOAT16) else input.dtype
+    product = _matmul(plan, input, columns, dtype)
+    return plan.cast(compute(plan, "add", dtype, product, plan.cast(bias, dtype)), input.dtype)
+
+
+def check_expands(argument: str, shape: Shape, target: str, full: Shape) -> None:
+    sizes = zip(reversed(shape), reversed(full), strict=False)
+    if len(shape) > len(full) or any(
+        size != wanted and size != 1 for size, wanted in sizes if type(size) is not int or size != 1
+    ):
+        raise InvalidArgument(
+            f"{argument} is {show_shape(shape)}; it must broadcast to the shape of {target}, "
+            f"{show_shape(full)}"
+        )
+
+
+def _matmul(plan: Plan, input: Planned, other: Planned, dtype: DType) -> Planned:
     left = input if len(input.shape) > 1 else input.unsqueezed(0)
     right = other if len(other.shape) > 1 else other.unsqueezed(1)
-    if left.shape[-1] != right.shape[-2]:
-        rule = f"input's last size ({left.shape[-1]}) must equal other's rows ({right.shape[-2]})"
-        raise _mismatch(input, "other", other, rule)
-
     batch = broadcast_shape(**{"input's batch": left.shape[:-2], "other's batch": right.shape[:-2]})
     if batch and len(right.shape) == 2 and left.is_contiguous and left.size:
         # One tall product packs `other` once, where a batch would pack it for each matrix.
         inner = left.shape[-1]
         tall = contiguous(left.storage, left.dtype, (left.size // inner, inner), left.offset)
-        out = _multiply(plan, tall, "other", right)
+        out = _multiply(plan, tall, right, dtype)
     else:
         left, right = (view.broadcast(batch + view.shape[-2:]) for view in (left, right))
-        out = _multiply(plan, left, "other", right)
+        out = _multiply(plan, left, right, dtype)
     columns = other.shape[-1:] if len(other.shape) > 1 else ()
     return contiguous(out.storage, out.dtype, batch + input.shape[-2:-1] + columns)
 
 
-def _multiply(plan: Plan, left: Planned, right_name: str, right: Planned) -> Planned:
-    if left.dtype != right.dtype:
-        raise InvalidArgument(
-            f"input is {left.dtype} and {right_name} is {right.dtype}; they must have one dtype"
-        )
-    check_dtype("input", left.dtype, NUMBERS)
-    out = plan.empty(left.dtype, left.shape[:-1] + right.shape[-1:])
+def _multiply(plan: Plan, left: Planned, right: Planned, dtype: DType) -> Planned:
+    out = plan.empty(dtype, left.shape[:-1] + right.shape[-1:])
     plan.emit("gemm", left, right, out)
     return out
+
+
+def _check_dtypes(input: Planned, name: str, second: Planned) -> None:
+    if input.dtype != second.dtype:
+        raise InvalidArgument(
+            f"input is {input.dtype} and {name} is {second.dtype}; they must have one dtype"
+        )
+    check_dtype("input", input.dtype, NUMBERS)
 
 
 def _mismatch(input: Planned, name: str, second: Planned, rule: str) -> InvalidArgument:

@@ -1,0 +1,95 @@
+// Products of mixed dtypes, bfloat16 pairs and attention, against naive loops.
+#include <cmath>
+#include <vector>
+
+#include "check/check.h"
+
+namespace kw::check {
+namespace {
+
+using enum DType;
+
+const Cancel kNever;
+
+DType any_dtype() { return static_cast<DType>(random_below(kDTypeCount)); }
+DType any_float() { return static_cast<DType>(int(kFloat16) + random_below(4)); }
+int64_t any_size(int64_t most) { return 1 + random_below(random_below(2) ? 5 : most); }
+
+std::vector<double> values_of(const Tensor& tensor) {
+  std::vector<double> values(tensor.size());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = tensor.get(i);
+  return values;
+}
+
+void check_product(Engine& engine, int64_t m, int64_t k, int64_t n, DType left, DType right,
+                   DType result) {
+  const Tensor a = Tensor::random(left, {2, m, k}, 3), b = Tensor::random(right, {2, k, n}, 3);
+  const Tensor dst(result, {2, m, n});
+  engine.gemm(a, b, dst, kNever);
+  const std::vector<double> x = values_of(a), y = values_of(b);
+  for (int64_t i = 0; i < dst.size(); ++i) {
+    double sum = 0;
+    for (int64_t p = 0; p < k; ++p) sum += x[i / n * k + p] * y[(i / n / m * k + p) * n + i % n];
+    expect(dst.get(i) == dst.stored(sum));
+  }
+}
+
+void check_attention(Engine& engine, int64_t queries, int64_t keys, int64_t width,
+                     int64_t value_width) {
+  const DType dtype = any_float(), mask_dtype = random_below(2) ? kBool : any_float();
+  const Tensor q = Tensor::random(dtype, {2, queries, width}, 2);
+  const Tensor k = Tensor::random(dtype, {2, keys, width}, 2);
+  const Tensor v = Tensor::random(dtype, {2, keys, value_width}, 9);
+  const Tensor mask = Tensor::random(mask_dtype, {2, queries, keys}, 2);
+  const Tensor scale(dtype == kFloat64 ? kFloat64 : kFloat32, {2});
+  const Tensor dst(dtype, {2, queries, value_width});
+  const bool causal = queries > 1 && random_below(2);
+  for (const int head : {0, 1}) scale.set(head, 0.125 * (head + 1));
+  engine.attention(q, k, v, mask, scale, dst, causal, kNever);
+
+  const std::vector<double> x = values_of(q), y = values_of(k), z = values_of(v);
+  const double tolerance = dtype == kFloat64 ? 1e-11 : dtype == kFloat32 ? 1e-4 : 0x1p-4;
+  for (int64_t row = 0; row < 2 * queries; ++row) {
+    const int64_t head = row / queries;
+    std::vector<double> sums(value_width);
+    double total = 0;
+    for (int64_t j = 0; j < keys && (!causal || j <= row % queries); ++j) {
+      const int64_t key = head * keys + j;
+      const double bias = mask.get(row * keys + j);
+      double score = 0;
+      for (int64_t p = 0; p < width; ++p) score += x[row * width + p] * y[key * width + p];
+      const double weight =
+          std::exp(score * scale.get(head)) * (mask_dtype == kBool ? bias : std::exp(bias));
+      total += weight;
+      for (int64_t p = 0; p < value_width; ++p) sums[p] += weight * z[key * value_width + p];
+    }
+    for (int64_t p = 0; p < value_width; ++p) {
+      const double expected = total == 0 ? 0 : sums[p] / total;
+      expect(std::abs(dst.get(row * value_width + p) - expected) <= tolerance);
+    }
+  }
+}
+
+void check_products(Engine& engine) {
+  for (int i = 0; i < 60; ++i) {
+    const int64_t m = any_size(30), k = any_size(70), n = any_size(90);
+    check_product(engine, m, k, n, any_dtype(), any_dtype(), i % 3 ? any_float() : kInt32);
+    check_product(engine, m, k, n, kBFloat16, kBFloat16, i % 2 ? kBFloat16 : kFloat32);
+    check_attention(engine, any_size(70), any_size(150) - 1, any_size(20) - 1, any_size(20));
+  }
+  for (const DType table : {kInt8, kUInt8, kFloat16, kFloat64}) {
+    check_product(engine, 2, 70, 2100, kFloat32, table, kFloat32);
+    check_product(engine, 45, 2100, 1, table, kFloat32, kFloat32);
+  }
+  check_product(engine, 50, 401, 70, kBFloat16, kBFloat16, kFloat32);
+  check_product(engine, 19, 770, 33, kBFloat16, kFloat32, kBFloat16);
+  for (int i = 0; i < 3; ++i) {
+    check_attention(engine, 200, 270, 9, 5);
+    check_attention(engine, 1, 3000, 33, 20);
+  }
+}
+
+const KernelCheck registered(check_products);
+
+}  // namespace
+}  // namespace kw::check
