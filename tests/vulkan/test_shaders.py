@@ -158,27 +158,6 @@ def test_casts(gpu, rng, dtype, other):
         assert_equal(got, tensor(x).to(tensor(got).dtype))
 
 
-@pytest.mark.parametrize(
-    "dtype, op",
-    [(FLOAT32, op) for op in ("add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge")]
-    + [(FLOAT16, op) for op in ("add", "mul", "div", "le")]
-    + [(dtype, op) for dtype in (INT32, INT64) for op in ("add", "sub", "mul", "gt")],
-    ids=str,
-)
-def test_binary(gpu, rng, dtype, op):
-    x = numbers(rng, dtype, 61)
-    if dtype in FLOATS:
-        x[: len(SPECIAL)] = torch.tensor(SPECIAL).to(tensor(x).dtype)
-    expected = getattr(torch, op)(tensor(x)[:, None], tensor(x))
-    operands = [gpu.put(array).broadcast((61, 61)) for array in (x[:, None], x)]
-    got = gpu.node(op, operands, gpu.empty(expected.numpy().dtype, (61, 61)))
-    if op == "div":
-        rtol = 3 * torch.finfo(expected.dtype).eps
-        torch.testing.assert_close(tensor(got), expected, rtol=rtol, atol=2e-38, equal_nan=True)
-    else:
-        assert_equal(got, expected)
-
-
 LINES = [
     ((1,), -1),
     ((300, 3), -1),

@@ -13,9 +13,9 @@ from kernelwire_server.devices.vulkan.dispatch import (
     power_of_two,
     steps,
 )
-from kernelwire_server.devices.vulkan.layout import Unsupported, chunks, collapsed, pieces
+from kernelwire_server.devices.vulkan.elementwise import fill
+from kernelwire_server.devices.vulkan.layout import Unsupported, chunks, collapsed, fitting, pieces
 from kernelwire_server.devices.vulkan.memory import GpuView
-from kernelwire_server.devices.vulkan.products import fill_with_zeros, fitting
 
 # These mirror attention.wgsl.
 ROWS = 8
@@ -46,7 +46,7 @@ def attention(
     rank = len(dst.shape)
     (length, depth), (keys, width) = q.shape[-2:], v.shape[-2:]
     if keys == 0:
-        return fill_with_zeros(gpu, dst, cancel)
+        return fill(gpu, dst, 0, cancel)
     if depth > MOST_DEPTH:
         raise Unsupported
     if depth == 0:  # They are never read, but something must be bound.

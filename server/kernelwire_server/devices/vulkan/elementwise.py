@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.device import Expression, Node
 from kernelwire_server.devices.vulkan.chain import bindable, chain_of, in_vectors
@@ -16,6 +18,13 @@ def copy(gpu: Dispatcher, src: GpuView, dst: GpuView, cancel: Cancel) -> None:
         evaluate(gpu, [as_bits(src)], as_bits(dst), (), cancel)
     else:
         evaluate(gpu, [src], dst, (Node("cast", dst.dtype, 0),), cancel)
+
+
+def fill(gpu: Dispatcher, dst: GpuView, value: int, cancel: Cancel) -> None:
+    words = np.full(4, value, dst.dtype)
+    held = gpu.scratch(dst.dtype, words.shape)
+    gpu.queue.write_constant(words.tobytes(), held.storage.block.number, 0, cancel)
+    copy(gpu, held.selected(0, 0).broadcast(dst.shape), dst, cancel)
 
 
 def elementwise(gpu: Dispatcher, *arguments: Any) -> None:

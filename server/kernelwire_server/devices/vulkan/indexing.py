@@ -8,9 +8,15 @@ from kernelwire_server._native import Cancel
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.devices.vulkan.dispatch import THREADS, Dispatcher, ceil_div, steps
 from kernelwire_server.devices.vulkan.elementwise import copy
-from kernelwire_server.devices.vulkan.layout import Unsupported, as_bits, chunks, collapsed, pieces
+from kernelwire_server.devices.vulkan.layout import (
+    Unsupported,
+    as_bits,
+    chunks,
+    collapsed,
+    fitting,
+    pieces,
+)
 from kernelwire_server.devices.vulkan.memory import GpuView
-from kernelwire_server.devices.vulkan.products import fitting
 
 # These mirror scatter.wgsl.
 FORGET, CLAIM, MEASURE, ADD, WRITE = range(5)

@@ -1,6 +1,7 @@
 """Reshaping and cutting several views of one shape in step, so that a shader can address them."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -67,6 +68,13 @@ def lowest(view: View[Any]) -> int:
 def span(view: View[Any]) -> int:
     """The bytes from the start of a view's lowest element to the end of its highest."""
     return (sum(extents(view)) + 1) * view.dtype.itemsize
+
+
+def fitting(views: Sequence[View[Any]], axis: int, reach: int) -> int:
+    """The places along `axis` that span half of a binding at most, in whole quads if they can."""
+    buffers = [view for view in views if not view.storage.texture]
+    step = max((abs(view.strides[axis]) * view.dtype.itemsize for view in buffers), default=0)
+    return (reach // 2 // step // 4 * 4 or 1) if step else sys.maxsize
 
 
 def pieces(views: Sequence[View[Any]], reach: int, whole: int = 0) -> Iterator[Sequence[View[Any]]]:

@@ -1,8 +1,6 @@
 """Matrix products."""
 
 import math
-import sys
-from collections.abc import Sequence
 
 from kernelwire.dtypes import UINT32
 from kernelwire_server._native import Cancel
@@ -12,10 +10,11 @@ from kernelwire_server.devices.vulkan.dispatch import (
     ceil_div,
     steps,
 )
-from kernelwire_server.devices.vulkan.elementwise import copy
+from kernelwire_server.devices.vulkan.elementwise import fill
 from kernelwire_server.devices.vulkan.layout import (
     Unsupported,
     collapsed,
+    fitting,
     moved_last,
     pieces,
 )
@@ -31,26 +30,13 @@ PRODUCTS_PER_COST = 16
 """Tiled multiply-adds that take as long as moving one element."""
 
 
-def fitting(views: Sequence[GpuView], axis: int, reach: int) -> int:
-    """The places along `axis` that span half of a binding at most, in whole quads if they can."""
-    buffers = [view for view in views if not view.storage.texture]
-    step = max((abs(view.strides[axis]) * view.dtype.itemsize for view in buffers), default=0)
-    return (reach // 2 // step // 4 * 4 or 1) if step else sys.maxsize
-
-
-def fill_with_zeros(gpu: Dispatcher, dst: GpuView, cancel: Cancel) -> None:
-    zero = gpu.scratch(dst.dtype, ())
-    gpu.queue.record("clear", zero.storage.block.number, 0, 8)
-    copy(gpu, zero.broadcast(dst.shape), dst, cancel)
-
-
 def gemm(gpu: Dispatcher, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel) -> None:
     if dst.dtype.itemsize == 8:
         raise Unsupported
     *batch, m, n = dst.shape
     k = a.shape[-1]
     if k == 0:
-        return fill_with_zeros(gpu, dst, cancel)
+        return fill(gpu, dst, 0, cancel)
 
     # Every operand becomes a view of [..., m, n, k], so that they can be cut in step.
     rank = len(dst.shape)

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from kernelwire.dtypes import FLOAT64, UINT32
-from kernelwire_server._native import Cancel
 from kernelwire_server.devices.vulkan.chain import bindable, chain_of, in_vectors
 from kernelwire_server.devices.vulkan.dispatch import THREADS, Dispatcher, ceil_div, power_of_two
-from kernelwire_server.devices.vulkan.elementwise import copy, evaluate
+from kernelwire_server.devices.vulkan.elementwise import evaluate, fill
 from kernelwire_server.devices.vulkan.layout import Unsupported, chunks, collapsed, pieces
 from kernelwire_server.devices.vulkan.memory import GpuView
 
@@ -34,7 +31,7 @@ def reduce(gpu: Dispatcher, *arguments: Any) -> None:
     shape = sources[0].shape
     length = math.prod(shape[len(dst.shape) :])
     if length == 0:
-        return _fill(gpu, dst, op == "prod", cancel)
+        return fill(gpu, dst, op == "prod", cancel)
     chain = chain_of(expression, tuple([view.dtype for view in sources]))
     if chain.dtype == FLOAT64 or length >= 1 << 31:
         raise Unsupported
@@ -89,10 +86,3 @@ def _runs_across(sources: Sequence[GpuView], axes: int) -> bool:
     """Whether a line's next element is further off in memory than the next line is."""
     along, across = (sum(abs(view.strides[axis]) for view in sources) for axis in (-1, -axes - 1))
     return any(abs(view.strides[-1]) > 1 for view in sources) and 0 < across < along
-
-
-def _fill(gpu: Dispatcher, dst: GpuView, value: int, cancel: Cancel) -> None:
-    words = np.full(4, value, dst.dtype)
-    held = gpu.scratch(dst.dtype, words.shape)
-    gpu.queue.write_constant(words.tobytes(), held.storage.block.number, 0, cancel)
-    copy(gpu, held.selected(0, 0).broadcast(dst.shape), dst, cancel)
