@@ -10,6 +10,12 @@ namespace {
 // Scratch holds whole keys. A broadcast one can be so long that its size there would overflow.
 constexpr int64_t kWidestKey = int64_t{1} << 36;
 
+// Taking the queries one by one pays only if they would leave many lanes idle, for many keys.
+bool has_few_queries(const Attention& attention) {
+  return attention.queries <= 8 && attention.keys > 8 * (attention.queries - 1) &&
+         attention.key_width > 0 && !attention.causal;
+}
+
 }  // namespace
 
 Attention::Attention(const View& q, const View& k, const View& v, const View& mask,
@@ -58,9 +64,7 @@ void attention(const Context& context, const View& q, const View& k, const View&
                const View& mask, const View& scale, const View& dst, bool causal) {
   const Attention attention(q, k, v, mask, scale, dst, causal);
   if (attention.key_width > kWidestKey) throw OverBudget(kWidestKey);
-  const bool few =
-      attention.queries <= kFewQueries && attention.keys > 0 && attention.key_width > 0;
-  const auto attend = few ? attend_few_queries : attend_in_blocks;
+  const auto attend = has_few_queries(attention) ? attend_few_queries : attend_in_blocks;
   const int workers = workers_for(context, attention.heads * attention.cost());
   try {
     attend(context, attention, workers);

@@ -31,6 +31,10 @@ class Attention {
   Head head(int64_t number) const;
   // Of one head, in the unit of `workers_for`.
   double cost() const;
+  // Only a bool's being zero matters, and an integer is the quicker to cast.
+  Factor mask_reader() const {
+    return {mask_dtype == DType::kBool ? DType::kInt8 : mask_dtype, sum_dtype};
+  }
 
   const DType dtype, mask_dtype;
   const DType sum_dtype;  // Of the arithmetic.
@@ -43,11 +47,9 @@ class Attention {
   const View* views_[6];
 };
 
-inline constexpr int64_t kFewQueries = 8;
-
 // For any shape.
 void attend_in_blocks(const Context& context, const Attention& attention, int workers);
-// For at most kFewQueries queries, and keys that are not empty.
+// For a few queries, without causality. The keys must not be empty.
 void attend_few_queries(const Context& context, const Attention& attention, int workers);
 
 // Runs `body(item, worker)` for each item, in tasks that are worth their overhead.

@@ -12,7 +12,7 @@ namespace kw::KW_ISA {
 namespace {
 
 // One panel's scores for a block stay in the L1 cache, and a task's panels in L2.
-constexpr int64_t kBlockKeys = 128;
+constexpr int64_t kBlockKeys = 16 * kMostStripRows;
 constexpr int64_t kTaskBytes = 272 << 10;
 constexpr int64_t kPanelRowBytes = kMostPanelVectors * kVectorBytes;
 constexpr int64_t kTasksPerWorker = 4;
@@ -238,7 +238,7 @@ void run_tasks(const Context& context, const Attention& attention, int workers) 
 
   const Layout layout(attention, panels);
   const Factor input(attention.dtype, attention.sum_dtype);
-  const Factor mask(attention.mask_dtype, attention.sum_dtype);
+  const Factor mask = attention.mask_reader();
   workers = std::min<int64_t>(workers, items);
   const WorkerScratch scratch(context, workers, layout.bytes);
   for_each_item(context, items, attention.cost() / pieces, workers, [&](int64_t item, int worker) {

@@ -23,7 +23,7 @@ class FewQueries {
         blocks_(ceil_div(attention.keys, kBlockKeys)),
         in_place_(attention.sum_dtype, attention.dtype, attention.sum_dtype),
         packed_(attention.sum_dtype, attention.sum_dtype, attention.sum_dtype),
-        mask_(attention.mask_dtype, attention.sum_dtype),
+        mask_(attention.mask_reader()),
         query_step_(padded(attention.key_width)),
         score_step_(padded(std::min(attention.keys, kBlockKeys))),
         sums_step_(padded(attention.value_width) + padded(2 * kWidth)),
@@ -133,14 +133,13 @@ class FewQueries {
     return visible;
   }
 
-  // Turns one query's scores into weights, of which only the first `visible` count.
-  void weigh(F* scores, const F* bias, int64_t count, int64_t visible, F* sums) const {
+  // Turns one query's scores into weights.
+  void weigh(F* scores, const F* bias, int64_t count, F* sums) const {
     const int64_t vectors = ceil_div(count, kWidth);
-    std::fill(scores + count, scores + vectors * kWidth, F{0});
     for (int64_t i = 0; bias && i < count; i += kWidth) {
       store(scores + i, load<V>(scores + i) + load<V>(bias + i));
     }
-    std::fill(scores + visible, scores + vectors * kWidth, kHidden<F>);
+    std::fill(scores + count, scores + vectors * kWidth, kHidden<F>);
     const V peaks = raise_peak(load<V>(peak_of(sums)), scores, vectors, kWidth);
     const V peak = fold(peaks, [](V a, V b) { return larger(a, b); });
     const V weights = exponentiate_vectors<Subnormals::kFlush>(scores, vectors, kWidth, peak);
@@ -165,8 +164,7 @@ class FewQueries {
              head.keys.row_range(first, count), scores, true, scratch);
     for (int64_t row = 0; row < rows_; ++row) {
       const F* bias = head.masked ? scratch.bias + row * score_step_ : nullptr;
-      const int64_t visible = attention_.causal ? std::min(count, row + 1) : count;
-      weigh(scratch.scores + row * score_step_, bias, count, visible, sums + row * sums_step_);
+      weigh(scratch.scores + row * score_step_, bias, count, sums + row * sums_step_);
     }
     multiply(scores, head.values.row_range(first, count),
              matrix_at(sums, rows_, attention_.value_width, sums_step_), false, scratch);
