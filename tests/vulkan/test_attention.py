@@ -58,6 +58,9 @@ def check(gpu, *arrays, put=None, **options):
     ],
 )
 def test_masks_and_layouts(gpu, rng, dtype, mask_dtype, texture):
+    def put(x):  # Textures are slow to compile for, so only `q` is ever one.
+        return put_anyhow(gpu, rng, x, texture and x is arrays[0])
+
     for sizes in SIZES:
         mask = rng.random((2, 1, *sizes[:2])) < 0.7
         mask[0, 0, 0] = False  # Nothing to attend to.
@@ -65,7 +68,7 @@ def test_masks_and_layouts(gpu, rng, dtype, mask_dtype, texture):
             mask = np.where(mask, rng.standard_normal(mask.shape), -np.inf).astype(mask_dtype)
         for causal in False, True:
             arrays = operands(rng, dtype, *sizes)
-            check(gpu, *arrays, mask, causal=causal, put=lambda x: put_anyhow(gpu, rng, x, texture))
+            check(gpu, *arrays, mask, causal=causal, put=put)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +111,9 @@ def test_extreme_scores(gpu, rng):
     mask[2, 500], mask[3, :590], mask[4, 3:] = np.inf, -np.inf, np.finfo("float32").min
     got = to_torch(attend(gpu, q, k, v, mask)).double()
     torch.testing.assert_close(got, exactly(q, k, v, mask), rtol=0, atol=1e-5, equal_nan=True)
+
+    k[7], hidden = np.nan, np.arange(600) != 7  # As in PyTorch, a mask doesn't hide a NaN.
+    assert_same(np.isnan(attend(gpu, q, k, v, hidden)), exactly(q, k, v, hidden).isnan())
 
 
 def test_float64_falls_back(gpu, rng):

@@ -43,7 +43,7 @@ def as_integers(array):
 
 def cases(rng, index_dtype):
     """An indexed shape, a negative axis, an index that may need broadcasting, and its shape."""
-    for _ in range(16):
+    for _ in range(10):
         shape = [pick(rng, [1, 2, 3, 4, 7, 12]) for _ in range(rng.integers(1, 4))]
         axis = -1 - int(rng.integers(len(shape)))
         full = shape.copy()

@@ -68,8 +68,9 @@ fn masked(scores: vec4f, start: u32, first_row: u32, key: u32) -> vec4f {
     let seen = vec4i(i32(key) - args.diagonal) <= vec4i(rows);
     if key >= args.keys { return lowest(); }
     let given = mask_gather(start + rows * args.row_steps.w + key * args.column_steps.w);
-    if is_float(mask_type) { return select(lowest(), scores + floats(given, mask_type), seen); }
-    return select(lowest(), scores, seen & (low_words(given) != vec4u()));
+    var bias = select(lowest(), vec4f(), low_words(given) != vec4u());
+    if is_float(mask_type) { bias = floats(given, mask_type); }
+    return select(lowest(), scores + bias, seen);
 }
 
 fn largest_in_tile(thread: u32, scores: Rows) -> Rows {
