@@ -14,22 +14,19 @@ constexpr int64_t kShortestLongRow = 4 * kCacheLine;
 constexpr int64_t kLongestPrefetchedRow = 2 * kBlockBytes;
 constexpr int64_t kShortRowsAhead = 16;
 
-template <class T>
-void copy_elements(std::byte* to, const std::byte* from, const int64_t* offsets, int64_t count) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) {
-    store(to + i * sizeof(T), load<T>(from + offsets[i]));
-    asm("");  // Vector gathers are no faster than this, and on AMD they are slower.
-  }
-}
-
-void copy_short_rows(std::byte* to, const std::byte* from, const int64_t* offsets, int64_t count,
+void copy_short_rows(Writer& writer, const std::byte* from, const int64_t* offsets, int64_t count,
                      int64_t bytes) {
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t later = offsets[std::min(i + kShortRowsAhead, count - 1)];
-    prefetch(from, later, bytes);
-    prefetch(from, later + bytes - 1, 1);
-    copy_bytes(to + i * bytes, from + offsets[i], bytes);
+  const int64_t step = kPrefetchDistance / bytes;
+  for (int64_t first = 0; first < count; first += step) {
+    const int64_t rows = std::min(step, count - first);
+    std::byte* to = writer.block();
+    for (int64_t i = first; i < first + rows; ++i, to += bytes) {
+      const int64_t later = offsets[std::min(i + kShortRowsAhead, count - 1)];
+      prefetch(from, later, bytes);
+      prefetch(from, later + bytes - 1, 1);
+      copy_bytes(to, from + offsets[i], bytes);
+    }
+    writer.commit(rows * bytes);
   }
 }
 
@@ -44,6 +41,7 @@ void copy_long_row(std::byte* to, const std::byte* from, int64_t bytes, int64_t 
     if (stream) {
       stream_line(to + done, from + done);
     } else {
+      prefetch(to, done + kPrefetchDistance, 1);
       std::memcpy(to + done, from + done, kCacheLine);
     }
   }
@@ -51,12 +49,17 @@ void copy_long_row(std::byte* to, const std::byte* from, int64_t bytes, int64_t 
   copy_bytes(to + done, from + done, bytes - done);
 }
 
+// A table is read again and again, so an output that took a third of the cache would cost it more
+// than the output's own reader gains.
+bool should_stream(const Context& context, const View& dst) {
+  return context.worth_streaming(4 * dst.size() * dst.item_size());
+}
+
 void gather_short_cells(const Context& context, const Places& places, const View& src,
                         const View& dst) {
   const int64_t bytes = places.cell() * dst.item_size();
   const bool is_element = bytes <= 8 && std::has_single_bit<uint64_t>(bytes);
-  const auto copy = visit_bits(bytes, []<class T>() { return &copy_elements<T>; });
-  const bool stream = is_element && places.indices().worth_streaming_to(context, dst);
+  const bool stream = should_stream(context, dst);
   Split(context, dst.size() / places.cell(), 2 * bytes + 16, Places::kBlock)
       .run([&](int64_t begin, int64_t end, int) {
         Reader reader(places.indices());
@@ -66,11 +69,11 @@ void gather_short_cells(const Context& context, const Places& places, const View
           const int64_t count = std::min(Places::kBlock, end - first);
           places.find(reader, first, count, offsets);
           if (is_element) {
-            copy(writer.block(), src.data, offsets, count);
+            copy_elements(writer.block(), src.data, offsets, count, bytes);
+            writer.commit(count * bytes);
           } else {
-            copy_short_rows(writer.block(), src.data, offsets, count, bytes);
+            copy_short_rows(writer, src.data, offsets, count, bytes);
           }
-          writer.commit(count * bytes);
         }
       });
 }
@@ -80,7 +83,7 @@ void gather_long_rows(const Context& context, const Places& places, const View& 
                       const View& dst) {
   const int64_t bytes = places.cell() * dst.item_size(), total = dst.size() * dst.item_size();
   const int64_t rows_ahead = bytes > kLongestPrefetchedRow ? 0 : ceil_div(kBlockBytes, bytes);
-  const bool stream = context.worth_streaming(2 * total);
+  const bool stream = should_stream(context, dst);
   Split(context, total, 2, rows_ahead > 0 ? bytes : kCacheLine)
       .run([&](int64_t begin, int64_t end, int) {
         Reader reader(places.indices());

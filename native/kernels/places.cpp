@@ -27,11 +27,30 @@ void find_offsets(const View& view, int64_t first, int64_t count, int64_t* offse
   }
 }
 
+void copy_elements(std::byte* to, const std::byte* from, const int64_t* offsets, int64_t count,
+                   int64_t size) {
+  visit_bits(size, [=]<class T>() {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+      store(to + i * sizeof(T), load<T>(from + offsets[i]));
+      asm("");  // Vector gathers are no faster than this, and on AMD they are slower.
+    }
+  });
+}
+
 Places::Places(const Context& context, const View& table, const View& index, int axis)
     : origins_(table),
       length_(table.shape[axis]),
       step_(length_ > 1 ? table.strides[axis] * table.item_size() : 0),
-      indices_(context, split_into_cells(index, axis), DType::kInt64) {}
+      indices_(context, split_into_cells(index, axis), DType::kInt64) {
+  constexpr int64_t kLargestSlab = 256 << 10;  // Two fit any second-level cache.
+  slab_bytes_ = table.size(axis, table.rank) * table.item_size();
+  const double pace = 1.0 * length_ / index.shape[axis] * table.item_size();
+  if (cell_ == 1 && slab_bytes_ <= kLargestSlab && table.size(0, axis) > 1 &&
+      pace <= kCacheLine / 2 && table.is_contiguous()) {
+    bytes_per_cell_ = pace;
+  }
+}
 
 // Returns the index of each cell.
 View Places::split_into_cells(const View& index, int axis) {
@@ -51,9 +70,11 @@ View Places::split_into_cells(const View& index, int axis) {
 
 void Places::find(Reader& reader, int64_t first, int64_t count, int64_t* offsets) const {
   const int64_t length = length_, step = step_;
-  indices_.prefetch(first + count, count);
   find_offsets(origins_, first, count, offsets);
   const std::byte* indices = reader.read(first, count);
+  indices_.prefetch(first + count, count);
+  prefetch(origins_.data, static_cast<int64_t>(first * bytes_per_cell_) + slab_bytes_,
+           static_cast<int64_t>(count * bytes_per_cell_));
   for (int64_t i = 0; i < count; ++i) {
     const int64_t index = load<int64_t>(indices + i * sizeof index);
     const int64_t position = index < 0 ? index + length : index;

@@ -8,12 +8,16 @@ namespace kw::KW_ISA {
 // The byte offsets of a range of the view's elements, counted in row-major order.
 void find_offsets(const View& view, int64_t first, int64_t count, int64_t* offsets);
 
+// Packs the elements at `from + offsets[i]`, which have `size` bytes: 1, 2, 4 or 8.
+void copy_elements(std::byte* to, const std::byte* from, const int64_t* offsets, int64_t count,
+                   int64_t size);
+
 // The places in `table` that `index` names, in the index's row-major order. Each is a cell: the
 // neighbouring elements that one index moves together, because it is broadcast over them.
 class Places {
  public:
   // The most cells that one `find` may ask for.
-  static constexpr int64_t kBlock = kBlockBytes / sizeof(int64_t);
+  static constexpr int64_t kBlock = 128;
 
   Places(const Context& context, const View& table, const View& index, int axis);
 
@@ -32,6 +36,9 @@ class Places {
   const int64_t length_;
   const int64_t step_;  // In bytes, along the axis.
   const Source indices_;
+  // Where indices are dense, the table is fetched in order ahead of them, at this pace.
+  double bytes_per_cell_ = 0;
+  int64_t slab_bytes_ = 0;  // What the indices at one position before the axis can reach.
 };
 
 }  // namespace kw::KW_ISA

@@ -70,6 +70,7 @@ void scatter_in_order(const Context& context, const View& index, const View& src
       for (int64_t next = i + step; next < std::min(i + 2 * step, found); ++next) {
         prefetch(dst.data, offsets[next], std::min(piece * size, kPrefetchDistance));
       }
+      values.prefetch((first + i + step) * cell, count * piece);
       for (int64_t done = 0; done < cell; done += piece) {
         const int64_t length = std::min(piece, cell - done);
         combine(dst.data + done * size, offsets + i,

@@ -1,6 +1,6 @@
 // Where values belong in sorted lines.
 //
-// Several bisections advance together without a branch, so their cache misses overlap. Each probes
+// A piece of bisections advance together in vectors, so their cache misses overlap. Each probes
 // the elements that PyTorch's would, which gives the same answer around NaNs and in unsorted lines.
 #include <algorithm>
 
@@ -11,9 +11,7 @@
 namespace kw::KW_ISA {
 namespace {
 
-constexpr int kAbreast = 16;
-constexpr int64_t kBlock = Places::kBlock;
-constexpr double kCostPerProbe = 16;
+constexpr double kCostPerProbe = 8;
 
 struct Lines {
   const std::byte* data;
@@ -21,42 +19,31 @@ struct Lines {
   int64_t stride;  // In bytes.
 };
 
-template <class T>
-KW_INLINE auto number_at(const std::byte* address) {
-  if constexpr (Half<T>) {
-    return to_float(load<T>(address));
-  } else {
-    return InputPiece<T>{address}[0];
-  }
-}
-
-// Looks for value `i` in the line that starts at `origins[i]`. `count` is at most kAbreast.
+// Looks for value `i` in the line that starts at `origins[i]`. The arrays have kPiece elements, of
+// which `count` matter.
 template <class T, bool kRight>
 void bisect(Lines lines, const int64_t* origins, const std::byte* values, int64_t count,
             std::byte* out) {
-  decltype(number_at<T>(values)) wanted[kAbreast];
-  int64_t start[kAbreast], left[kAbreast];
-  for (int i = 0; i < count; ++i) {
-    wanted[i] = number_at<T>(values + i * sizeof(T));
-    start[i] = 0;
-    left[i] = lines.length;
-  }
-  const auto lies_after = [&](int i, int64_t position) -> int64_t {
-    const auto probed = number_at<T>(lines.data + origins[i] + position * lines.stride);
-    return kRight ? !(probed > wanted[i]) : !(probed >= wanted[i]);
-  };
-  // Until the last round, every search has an element left.
-  for (int64_t most = lines.length; most > 1; most /= 2) {
-    for (int i = 0; i < count; ++i) {
-      const int64_t half = left[i] >> 1, after = lies_after(i, start[i] + half);
-      start[i] += -after & (half + 1);
-      left[i] = (left[i] - after) >> 1;
-      asm("");  // Vector gathers are no faster than this, and on AMD they are slower.
+  const InputPiece<T> wanted{values};
+  int64_t start[kPiece] = {}, left[kPiece], offsets[kPiece];
+  std::byte elements[kPiece * sizeof(T)] = {};
+  std::fill_n(left, kPiece, lines.length);
+  for (int64_t most_left = lines.length; most_left > 0; most_left /= 2) {
+    for (int i = 0; i < kPiece; ++i) {
+      const int64_t middle = left[i] > 0 ? start[i] + (uint64_t(left[i]) >> 1) : 0;
+      offsets[i] = origins[i] + middle * lines.stride;
+    }
+    copy_elements(elements, lines.data, offsets, count, sizeof(T));
+    const InputPiece<T> probed{elements};
+    for (int i = 0; i < kPiece; ++i) {
+      const bool lies_before = kRight ? probed[i] > wanted[i] : probed[i] >= wanted[i];
+      const int64_t half = uint64_t(left[i]) >> 1;
+      const int64_t passed = left[i] > 0 ? half + 1 : 0;
+      start[i] += lies_before ? 0 : passed;
+      left[i] = lies_before ? half : left[i] - passed;
     }
   }
-  for (int i = 0; i < count; ++i) {
-    store(out + i * sizeof(int64_t), start[i] + (left[i] & lies_after(i, start[i] & -left[i])));
-  }
+  std::memcpy(out, start, count * sizeof(int64_t));
 }
 
 }  // namespace
@@ -70,24 +57,23 @@ void search(const Context& context, const View& sorted, const View& values, cons
   origins.shape[last] = values.shape[last];
   origins.strides[last] = 0;
   collapse(&origins, 1);
-  const Source wanted(context, values);
-  const auto find = visit(values.dtype, [right]<class T>() {
-    return right ? &bisect<T, true> : &bisect<T, false>;
+  const Strided wanted(values);
+  const auto find = visit(values.dtype, [right]<class T>() -> decltype(&bisect<float, true>) {
+    if constexpr (std::is_same_v<T, Bool> || (std::is_unsigned_v<T> && sizeof(T) > 1)) {
+      __builtin_unreachable();
+    } else {
+      return right ? bisect<T, true> : bisect<T, false>;
+    }
   });
   const double cost = kCostPerProbe * (std::bit_width<uint64_t>(length) + 1);
-  Split(context, dst.size(), cost, kAbreast).run([&](int64_t begin, int64_t end, int) {
-    std::byte* const out = dst.data + begin * sizeof(int64_t);
-    if (length == 0) return void(std::memset(out, 0, (end - begin) * sizeof(int64_t)));
-    Reader reader(wanted);
-    int64_t offsets[kBlock];
-    for (int64_t first = begin; first < end; first += kBlock) {
-      const int64_t count = std::min(kBlock, end - first);
-      const std::byte* block = reader.read(first, count);
+  Split(context, dst.size(), cost, kPiece).run([&](int64_t begin, int64_t end, int) {
+    int64_t offsets[kPiece] = {};
+    std::byte piece[kPiece * sizeof(int64_t)] = {};
+    for (int64_t first = begin; first < end; first += kPiece) {
+      const int64_t count = std::min<int64_t>(kPiece, end - first);
+      wanted.gather(first, count, piece);
       find_offsets(origins, first, count, offsets);
-      for (int64_t i = 0; i < count; i += kAbreast) {
-        find(lines, offsets + i, block + i * size, std::min<int64_t>(kAbreast, count - i),
-             out + (first - begin + i) * sizeof(int64_t));
-      }
+      find(lines, offsets, piece, count, dst.data + first * sizeof(int64_t));
     }
   });
 }

@@ -1,12 +1,15 @@
-// A few words are ranked by comparing every pair. Those that fit the cache get a radix sort from the
-// lowest digit up. More are first dealt into buckets by their highest digit.
+// A few words are ranked by comparing every pair. Those that fit the cache get a radix sort from
+// the lowest digit up. More are first dealt into buckets by their highest digit.
 #include "kernels/sort_words.h"
+
+#include "kernels/memory.h"
 
 namespace kw::KW_ISA {
 namespace {
 
 // Ranking takes count² / lanes steps, and a radix sort about a thousand before it starts.
 constexpr int64_t kMostRanked = 16 * kLanes<Word>;
+constexpr int64_t kMostCached = 1 << 17;
 constexpr int kNarrowestDigit = 8, kWidestDigit = 11;
 constexpr int64_t kBuckets = 1 << kWidestDigit;
 
@@ -23,7 +26,13 @@ void sort_by_rank(const Word* from, Word* to, int64_t count) {
     const Words some = load<Words>(from + first);
     Words below{};
 #pragma GCC unroll 4
-    for (int64_t j = 0; j < count; ++j) below -= some > from[j];
+    for (int64_t j = 0; j < count; ++j) {
+      if constexpr (sizeof(Words) == 64) {  // There a comparison gives a mask, not a vector.
+        below = some > from[j] ? below + 1 : below;
+      } else {
+        below -= some > from[j];
+      }
+    }
     store(words + first, some);
     store(ranks + first, below);
   }
@@ -46,7 +55,12 @@ struct Digit {
   template <class Count>
   void deal(const Word* from, int64_t count, Count* __restrict next, Word* __restrict to) const {
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < count; ++i) to[next[of(from[i])]++] = from[i];
+    for (int64_t i = 0; i < count; ++i) {
+      const Word word = from[i];
+      Word* const place = to + next[of(word)]++;
+      *place = word;
+      prefetch(place, 2 * sizeof(Word), 1);  // Stores that miss the cache wait in line.
+    }
   }
 };
 
@@ -129,7 +143,7 @@ void sort_pile(Team team, Pile pile, int position_bits) {
   const Word key_mask = Word{-1} << position_bits;
   const Spread keys = Spread::of(team, pile.count, [=](int64_t i) { return words[i] & key_mask; });
   if (keys.least != keys.most) {
-    if (pile.count > Team::kPiece) {
+    if (pile.count > std::max(kMostCached / team.workers, Team::kPiece)) {
       const int shift = std::max(keys.high_bit() - kWidestDigit, keys.low_bit());
       return sort_by_high_digit(team, pile, {uint64_t(keys.least), shift, kBuckets - 1},
                                 position_bits);
