@@ -1,17 +1,17 @@
 """Reading and writing at the positions that a tensor names."""
 
-import functools
 import math
 from collections.abc import Mapping
 
-from kernelwire.dtypes import BOOL, INT32, INT64, DType, Shape
+from kernelwire.dtypes import BOOL, INT32, INT64, Shape
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.along_dim import ranked
 from kernelwire_server.operators.checks import NUMBERS, axis_of, broadcast_shape, check_dtype
+from kernelwire_server.operators.creation import filler
 from kernelwire_server.operators.expression import compute, scalar
-from kernelwire_server.operators.plan import Plan, Planned, is_literal
-from kernelwire_server.operators.promotion import check_scalar_fits, dtype_of
+from kernelwire_server.operators.plan import Plan, Planned
+from kernelwire_server.operators.promotion import dtype_of
 from kernelwire_server.operators.registry import operator
 from kernelwire_server.operators.sizes import larger, smaller
 
@@ -56,7 +56,7 @@ def gather(plan: Plan, input: Planned, dim: int, index: Planned) -> Planned:
 @operator(literals=("index", "src"))
 def scatter(plan: Plan, input: Planned, dim: int, index: Planned, src: Planned) -> Planned:
     if src.storage.weak and not src.shape:
-        src = _number(plan, "src", src, input.dtype).broadcast(index.shape)
+        src = filler(plan, "src", src, input.dtype).broadcast(index.shape)
     return _scatter(plan, input, dim, index, src, adds=False)
 
 
@@ -87,9 +87,9 @@ def index_add(
             f"dimension {axis}"
         )
     if alpha is not None:
-        if alpha.shape:
-            raise InvalidArgument(f"alpha is {show_shape(alpha.shape)}; it must be a number")
-        source = compute(plan, "mul", input.dtype, source, _number(plan, "alpha", alpha, input.dtype))
+        source = compute(
+            plan, "mul", input.dtype, source, filler(plan, "alpha", alpha, input.dtype)
+        )
     _require_within(plan, index, ranked(input), axis)
     return _scattered(plan, input, axis, _spread(index, shape, axis), ranked(source), adds=True)
 
@@ -124,7 +124,9 @@ def take_at(plan: Plan, table: Planned, indices: Mapping[int, Planned], place: i
     length = (sum(reaches) + 2 * below + 1) * smaller(math.prod(sizes), 1)
     flat = scalar(plan, below, INT64)
     for index, size, step in zip(indices.values(), sizes, steps, strict=True):
-        term = compute(plan, "mul", INT64, _from_start(plan, index, size), scalar(plan, step, INT64))
+        term = compute(
+            plan, "mul", INT64, _from_start(plan, index, size), scalar(plan, step, INT64)
+        )
         flat = compute(plan, "add", INT64, flat, term)
     merged = View(
         table.storage,
@@ -150,7 +152,9 @@ def _take(plan: Plan, table: Planned, axis: int, index: Planned) -> Planned:
         raise InvalidArgument(
             f"{show_shape(index.shape)} indices into {show_shape(table.shape)} are too many"
         )
-    plan.emit("gather", src, _spread(index, out.shape, axis), out, options=(axis - len(table.shape),))
+    plan.emit(
+        "gather", src, _spread(index, out.shape, axis), out, options=(axis - len(table.shape),)
+    )
     return out
 
 
@@ -213,12 +217,6 @@ def _like_input(plan: Plan, argument: str, view: Planned, input: Planned) -> Pla
             f"{argument} is {view.dtype} and input is {input.dtype}; they must have one dtype"
         )
     return plan.cast(view, input.dtype)
-
-
-def _number(plan: Plan, argument: str, view: Planned, dtype: DType) -> Planned:
-    if is_literal(view):
-        plan.check(view, functools.partial(check_scalar_fits, argument, dtype))
-    return plan.cast(view, dtype)
 
 
 def _vector(index: Planned) -> Planned:
