@@ -82,4 +82,12 @@ int64_t last_level_cache_bytes(const std::string& root) {
   return largest > 0 ? largest : 32 << 20;
 }
 
+int64_t usable_cache_bytes() {
+#ifdef __x86_64__
+  // All the cores of the socket share it, and it is little faster than memory.
+  if (__builtin_cpu_is("intel")) return last_level_cache_bytes() / 2;
+#endif
+  return last_level_cache_bytes();
+}
+
 }  // namespace kw

@@ -8,6 +8,8 @@ namespace {
 
 constexpr auto identity = [](auto value) { return value; };
 constexpr auto is_nonzero = [](auto value) { return value != 0; };
+// GCC doesn't vectorise the conversion of a comparison's result.
+constexpr auto one_or_zero = [](uint8_t truth) { return (int32_t{truth} + 255) >> 8; };
 
 // C++ leaves the conversion of NaN or an out-of-range value undefined, so those become 0.
 template <class Int>
@@ -32,6 +34,8 @@ template <class From, class To>
 constexpr Loop cast_loop() {
   if constexpr (std::is_same_v<To, Bool>) {
     return make_loop<uint8_t, is_nonzero, From>();
+  } else if constexpr (std::is_same_v<From, Bool> && Floating<To>) {
+    return make_loop<To, one_or_zero, uint8_t>();
   } else if constexpr (Floating<To>) {
     return make_loop<To, identity, From>();
   } else if constexpr (!Floating<From>) {  // Signed and unsigned results have the same bits.

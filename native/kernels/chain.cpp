@@ -58,7 +58,7 @@ Chain::Chain(const Context& context, const Expression& expression, DType as) {
       cost_ += view.item_size();
       footprint_ += size * view.item_size();
     } else {
-      const Source& source = sources_[i].emplace(context, view);
+      const Source& source = *(sources_[i] = std::make_unique<Source>(context, view));
       in_place_[i] = source.dense();
       cost_ += source.cost();
       footprint_ += source.footprint();
@@ -107,14 +107,14 @@ void Chain::Steps::run_pieces(const std::byte* const* inputs, std::byte* out, in
 
 ChainReader::ChainReader(const Chain& chain) : chain_(chain) {
   for (int i = 0; i < chain.steps_.input_count; ++i) {
-    if (!chain.in_place_[i]) readers_[i].emplace(*chain.sources_[i]);
+    if (!chain.in_place_[i]) std::construct_at(&rooms_[i].reader, *chain.sources_[i]);
   }
 }
 
 const std::byte* ChainReader::input(int source, int64_t first, int64_t count) {
   const std::byte* start = chain_.in_place_[source];
   return start ? start + first * chain_.steps_.input_sizes[source]
-               : readers_[source]->read(first, count);
+               : rooms_[source].reader.read(first, count);
 }
 
 const std::byte* ChainReader::read(int64_t first, int64_t count) {

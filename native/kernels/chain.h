@@ -2,6 +2,8 @@
 // The steps between the sources and the result stay in the first-level cache.
 #pragma once
 
+#include <memory>
+
 #include "kernels/source.h"
 
 namespace kw::KW_ISA {
@@ -49,7 +51,7 @@ class Chain {
   Steps steps_;
   int64_t block_, cost_ = 0, footprint_ = 0;
   const std::byte* in_place_[kMostSources];  // Null where there is a Source.
-  std::optional<Source> sources_[kMostSources];
+  std::unique_ptr<Source> sources_[kMostSources];
   alignas(kCacheLine) std::byte repeated_[kMostSources][kStripBytes];
 };
 
@@ -68,7 +70,11 @@ class ChainReader {
 
   const Chain& chain_;
   alignas(kCacheLine) std::byte values_[kBlockBytes];
-  std::optional<Reader> readers_[kMostSources];
+  // GCC would clear all of a std::optional.
+  union Room {
+    Room() {}
+    Reader reader;
+  } rooms_[kMostSources];
 };
 
 }  // namespace kw::KW_ISA

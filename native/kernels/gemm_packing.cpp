@@ -32,7 +32,7 @@ struct Packer {
       const std::byte* source = from.at(i, 0);
       std::byte* target = scratch + i * row_step;
       for (int64_t j = 0; j < whole; j += kWidth) {
-        store(target + j * kSum, load_factors<V, T>(source + j * kItem));
+        store(target + j * kSum, load_as<V, T>(source + j * kItem));
       }
       if (rest) store(target + whole * kSum, load_lanes<V, T>(source + whole * kItem, rest));
     }
@@ -130,7 +130,7 @@ struct Packer {
       for (int64_t j = 0; j < from.columns; ++j) store(target + j * kItem, load<T>(from.at(i, j)));
       if constexpr (kItem < kSum) {
         for (int64_t j = padded - kWidth; j >= 0; j -= kWidth) {
-          store(target + j * kSum, load_factors<V, T>(target + j * kItem));
+          store(target + j * kSum, load_as<V, T>(target + j * kItem));
         }
       }
     }
@@ -165,7 +165,7 @@ struct Packer {
           std::byte* target = scratch + j * kSum * from.rows + i * row_step;
           for (int v = 0; v < std::min<int64_t>(vectors, kMostPanelVectors); ++v) {
             if (v % 2 == 0) prefetch(source, kRowsAtOnce * from.row_step + v * kWidth * kItem, 1);
-            store(target + v * sizeof(V), load_factors<V, T>(source + v * kWidth * kItem));
+            store(target + v * sizeof(V), load_as<V, T>(source + v * kWidth * kItem));
           }
         }
       }

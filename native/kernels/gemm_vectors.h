@@ -60,32 +60,12 @@ KW_INLINE void store_few(std::byte* to, V value, int64_t count) {
 template <class T, class V>
 using BitsOf = Vec<std::conditional_t<Half<T>, uint16_t, T>, kLanesOf<V>>;
 
-// `load_as`, which GCC would do by halves, or lane by lane, for these two types.
-template <class V, class T>
-KW_INLINE V load_factors(const void* from) {
-  constexpr bool kInt8 = std::is_same_v<T, int8_t>;
-  using Ints = Vec<int32_t, kLanesOf<V>>;
-#if defined(__AVX512F__)
-  if constexpr (sizeof(V) == 64 && kInt8) {
-    return convert<float>(Ints(_mm512_maskz_cvtepi8_epi32(0xffff, load<__m128i>(from))));
-  } else if constexpr (sizeof(V) == 64 && std::is_same_v<T, BFloat16>) {
-    return V(Vec<uint32_t>(_mm512_maskz_cvtepu16_epi32(0xffff, load<__m256i>(from))) << 16);
-  }
-#elif defined(__AVX2__)
-  if constexpr (sizeof(V) == 32 && kInt8) {
-    return convert<float>(Ints(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(from)))));
-  }
-#endif
-  if constexpr (kInt8) return convert<float>(load_as<Ints, T>(from));
-  return load_as<V, T>(from);
-}
-
-// Like `load_factors` and `store_as`, for the first `lanes` only.
+// Like `load_as` and `store_as`, for the first `lanes` only.
 template <class V, class T>
 KW_INLINE V load_lanes(const std::byte* from, int64_t lanes) {
-  if (lanes == kLanesOf<V>) return load_factors<V, T>(from);
+  if (lanes == kLanesOf<V>) return load_as<V, T>(from);
   const auto bits = load_few<BitsOf<T, V>>(from, lanes);
-  return load_factors<V, T>(&bits);
+  return load_as<V, T>(&bits);
 }
 
 template <class T, class V>

@@ -75,6 +75,9 @@ template <class V, class T>
 KW_INLINE V load_as(const void* from) {
   if constexpr (Half<T>) {
     return half_to_float<T>(load<Vec<uint16_t, kLanesOf<V>>>(from));
+  } else if constexpr (std::is_same_v<T, int8_t> && std::is_same_v<LaneOf<V>, float>) {
+    return convert<float>(
+        load_as<Vec<int32_t, kLanesOf<V>>, T>(from));  // Or GCC goes lane by lane.
   } else {
     return convert<LaneOf<V>>(load<Vec<T, kLanesOf<V>>>(from));
   }

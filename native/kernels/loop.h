@@ -76,6 +76,7 @@ constexpr Loop make_loop(std::index_sequence<I...>) {
     alignas(kCacheLine) std::byte staged[kPiece * sizeof(Out)];
     for (; pieces > 0; --pieces, out += sizeof staged, ((in[I] += kPiece * sizeof(In)), ...)) {
       (prefetch(in[I], kPrefetchDistance, kPiece * sizeof(In)), ...);
+      if (!stream) prefetch(out, kPrefetchDistance, sizeof staged);
       compute_piece<Out, function, In...>(stream ? staged : out, InputPiece<In>{in[I]}...);
       if (!stream) continue;
       for (size_t i = 0; i < sizeof staged; i += kCacheLine) stream_line(out + i, staged + i);

@@ -182,10 +182,21 @@ KW_INLINE Vec<To, kLanesOf<V>> convert(V value) {
   using Result = Vec<To, kLanesOf<V>>;
 #if defined(__AVX2__)  // GCC would do these by halves, or lane by lane.
   using From = LaneOf<V>;
+  [[maybe_unused]] constexpr auto is = []<class A, class B>(A, B) {
+    return std::is_same_v<From, A> && std::is_same_v<To, B>;
+  };
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Result) == 64 && is(uint16_t{}, uint32_t{})) {
+    return Result(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(value)));
+  }
+  if constexpr (sizeof(Result) == 64 && is(int8_t{}, int32_t{})) {
+    return Result(_mm512_maskz_cvtepi8_epi32(0xffff, __m128i(value)));
+  }
+#endif
   if constexpr (sizeof(Result) == 32) {
-    [[maybe_unused]] constexpr auto is = []<class A, class B>(A, B) {
-      return std::is_same_v<From, A> && std::is_same_v<To, B>;
-    };
+    if constexpr (is(int8_t{}, int32_t{})) {
+      return Result(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(int64_t(value))));
+    }
     if constexpr (is(float{}, double{})) return _mm256_cvtps_pd(value);
     if constexpr (is(uint8_t{}, int16_t{})) return Result(_mm256_cvtepu8_epi16(__m128i(value)));
     if constexpr (is(int8_t{}, int16_t{})) return Result(_mm256_cvtepi8_epi16(__m128i(value)));

@@ -126,7 +126,7 @@ void bind_engine(py::module_& module, const Kernels* kernels) {
       .def(py::init([kernels](int threads, std::shared_ptr<BufferPool> pool,
                               std::optional<int64_t> cache_bytes) {
              return std::make_unique<Engine>(*kernels, threads, std::move(pool),
-                                             cache_bytes.value_or(last_level_cache_bytes()));
+                                             cache_bytes.value_or(usable_cache_bytes()));
            }),
            "threads"_a, "pool"_a.none(false), "cache_bytes"_a = py::none())
       .def_property_readonly("threads", &Engine::threads);

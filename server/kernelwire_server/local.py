@@ -2,7 +2,7 @@
 
 import builtins
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ import numpy as np
 from kernelwire.dtypes import ALL, MAX_RANK, Array
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arrays import Input
+from kernelwire.tracing.function import Function
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner, template
 from kernelwire.tracing.trace import Definition, Trace
 from kernelwire_server._native import Cancel, Job, OutOfRange, OverBudget, usable_cpus
-from kernelwire_server.compiler.cache import ENTRY_BYTES
 from kernelwire_server.compiler.graph import Graph, Inline
 from kernelwire_server.config import parse_size
 from kernelwire_server.devices.catalog import Devices
@@ -36,6 +36,11 @@ class _Local(Runner[Array, tuple[Array, Array]]):
 
     def run(self, fn: Callable[..., Any], *tensors: Any) -> Any:
         """Run `fn(p, *tensors)` as one program."""
+        if isinstance(fn, Function) and builtins.all(type(each) is np.ndarray for each in tensors):
+            trace = fn._recorded(len(tensors))
+            outputs = self._replay((trace.function,), tensors, lambda: trace)
+            if outputs is not None:
+                return trace.restructure(outputs if type(outputs) is tuple else [outputs])
         return self._run_trace(Program.trace(fn, tensors))
 
     @functools.cached_property
@@ -45,24 +50,29 @@ class _Local(Runner[Array, tuple[Array, Array]]):
     def _run_on_arrays(
         self, operator: str, operands: dict[str, TensorLike], results: int, options: dict[str, Any]
     ) -> Any:
-        """A job that this call has had before goes straight from arrays to arrays."""
-        service, arrays = self._service, (*operands.values(),)
-        call = (operator, *operands, *options.items())
+        return self._replay(
+            (operator, *operands, *options.items()),
+            (*operands.values(),),
+            lambda: template(operator, tuple(operands), results, tuple(options.items())),
+        )
+
+    def _replay(self, call: Hashable, arrays: tuple[Any, ...], traced: Callable[[], Trace]) -> Any:
+        """A job that this call has had before goes straight from arrays to arrays. Or None."""
+        service = self._service
         programs, engine = service.compiler.cache.programs, service.devices.cpu.engine
         known: tuple[Job, ...] = programs.get(call) or ()
         try:
             for job in known:
                 if (outputs := job.call(engine, arrays)) is not None:
                     return outputs
-            if not builtins.all(_is_plain(array) for array in arrays):
+            if not builtins.all(_is_plain(array) for array in arrays) or traced().residents:
                 return None
             inputs = [Inline(view_of(array)) for array in arrays]
-            trace = template(operator, tuple(operands), results, tuple(options.items()))
-            launch = service.compiler.launch(_graph_of(service, trace), inputs)
+            launch = service.compiler.launch(_graph_of(service, traced()), inputs)
             if not launch.executable.needs_only_arrays:
                 return None
             known = (launch.job, *known)[:_LAYOUTS_PER_CALL]
-            programs.put(call, known, len(known) * ENTRY_BYTES)
+            programs.put(call, known, len(known) * launch.executable.nbytes)
             return launch.job.call(engine, arrays)
         except (OverBudget, OutOfRange):
             return None  # The general path makes room, or explains a refusal.

@@ -13,7 +13,7 @@ from kernelwire_server import _native
 
 pytestmark = pytest.mark.slow
 
-KERNELS = ("copy", "elementwise", "transcendental", "scan", "softmax", "topk", "gemm")
+KERNELS = ("copy", "elementwise", "transcendental", "scan", "softmax", "topk", "gemm", "attention")
 SHOW_ISA = """
 import numpy as np
 from kernelwire_server import _native

@@ -84,9 +84,9 @@ class View(NamedTuple, Generic[S]):
     def broadcast(self, shape: Shape) -> "View[S]":
         if not self.shape:
             return View(self.storage, self.dtype, shape, (0,) * len(shape), self.offset)
-        if shape == self.shape:
-            return self
         added = len(shape) - len(self.shape)
+        if not added and shape == self.shape:
+            return self
         sizes = zip(self.shape, shape[added:], self.strides, strict=True)
         kept = [stride if size == wanted else 0 for size, wanted, stride in sizes]
         return View(self.storage, self.dtype, shape, (0,) * added + tuple(kept), self.offset)
