@@ -21,9 +21,11 @@ class Chain:
         dtypes = [*sources, *(node.dtype for node in expression)]
         self.dtype = dtypes[-1]
         self.names = " ".join(f"source{i}" for i in range(len(sources)))
-        self.cost = len(sources) + 1 + sum(4 for node in expression if node.op not in _CHEAP)
+        costly = sum(node.op not in _CHEAP for node in expression)
+        self.cost = len(sources) + 1 + len(expression) // 4 + 4 * costly
         """Of one value, in elements moved."""
-        self.source = _source(expression, dtypes)
+        # Four copies of a long chain would run no faster, and take far longer to compile.
+        self.source = _source(expression, dtypes, unrolled=costly <= 1 and len(expression) <= 12)
 
 
 chain_of = functools.lru_cache(1024)(Chain)
@@ -41,14 +43,18 @@ def in_vectors(sources: Sequence[GpuView]) -> bool:
     return whole_rows and all(view.strides[-1] == 0 or is_vectors(view) for view in sources)
 
 
-def _source(expression: Expression, dtypes: Sequence[DType]) -> str:
+def _source(expression: Expression, dtypes: Sequence[DType], unrolled: bool) -> str:
     count = len(dtypes) - len(expression)
 
     def each(template: str, separator: str = "\n") -> str:
         return separator.join(template.replace("#", str(i)) for i in range(count))
 
     steps = [f"let v{i} = {_value(node, dtypes)};" for i, node in enumerate(expression, count)]
-    lanes = [f"chain({each(f'q#[{lane}]', ', ')})" for lane in range(4)]
+    lane = f"values = Quad(values[1], values[2], values[3], chain({each('lane_of(q#, i)', ', ')}));"
+    if unrolled:
+        lanes = " ".join(f"{{ let i = {i}u; {lane} }}" for i in range(4))
+    else:
+        lanes = f"for (var i = 0u; i < 4u; i++) {{ {lane} }}"
     return f"""
 const value_type = {type_of(dtypes[-1])};
 const DST = {count}u;
@@ -65,7 +71,9 @@ fn evaluate(at: Four, vectors: bool) -> Quad {{
     }} else {{
         {each("q# = source#_gather(at#);")}
     }}
-    return Quad({", ".join(lanes)});
+    var values: Quad;
+    {lanes}
+    return values;
 }}
 """
 

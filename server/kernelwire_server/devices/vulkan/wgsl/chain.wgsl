@@ -16,12 +16,12 @@ fn locate_four(start: Places, axes: u32, index: u32, vectors: bool) -> Four {
     let row = grid.dimensions[0];
     let p = locate_between(start, 0u, axes, index);
     if !vectors && axes > 1u && index % row.size + 4u > row.size {
-        return Four(
-            p, locate_between(start, 0u, axes, index + 1u),
-            locate_between(start, 0u, axes, index + 2u), locate_between(start, 0u, axes, index + 3u),
-        );
+        let q = locate_between(start, 0u, axes, index + 1u);
+        let r = locate_between(start, 0u, axes, index + 2u);
+        return Four(p, q, r, locate_between(start, 0u, axes, index + 3u));
     }
-    return Four(p, stepped(p, 1u, row.steps), stepped(p, 2u, row.steps), stepped(p, 3u, row.steps));
+    let steps = row.steps;
+    return Four(p, stepped(p, 1u, steps), stepped(p, 2u, steps), stepped(p, 3u, steps));
 }
 
 fn places_of(at: Four, operand: u32) -> vec4u {
@@ -30,11 +30,16 @@ fn places_of(at: Four, operand: u32) -> vec4u {
     return vec4u(at[0][i][j], at[1][i][j], at[2][i][j], at[3][i][j]);
 }
 
+// q[i % 4]. Indexing by a variable would move the array out of registers.
+fn lane_of(q: Quad, i: u32) -> Bits {
+    let odd = (i & 1u) != 0u;
+    return select(select(q[0], q[1], odd), select(q[2], q[3], odd), (i & 2u) != 0u);
+}
+
 // The elements at four places, from the vector that they are or that holds all of them. This has no
 // branch, so the loads of all the sources are in flight together.
 fn picked(q: Quad, at: vec4u) -> Quad {
-    let odd = (at.x & 1u) != 0u;
-    let first = select(select(q[0], q[1], odd), select(q[2], q[3], odd), (at.x & 2u) != 0u);
+    let x = lane_of(q, at.x);
     let same = at.x == at.y;
-    return Quad(first, select(q[1], first, same), select(q[2], first, same), select(q[3], first, same));
+    return Quad(x, select(q[1], x, same), select(q[2], x, same), select(q[3], x, same));
 }

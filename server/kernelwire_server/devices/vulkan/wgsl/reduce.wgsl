@@ -65,10 +65,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let tasks = THREADS / args.along;
     let spacing = select(1u, tasks, across);  // Between a task's threads.
     let slot = thread / spacing % args.along;
-    let task = (grid.first_group + group.x) * tasks + select(thread / args.along, thread % tasks, across);
+    let in_group = select(thread / args.along, thread % tasks, across);
+    let task = (grid.first_group + group.x) * tasks + in_group;
     let line = select(task / args.segments, task % args.lines, across);
     let segment = select(task % args.segments, task / args.lines, across);
-    let end = select(0u, min(args.length, (segment + 1u) * SEGMENT), task < args.lines * args.segments);
+    let exists = task < args.lines * args.segments;
+    let end = select(0u, min(args.length, (segment + 1u) * SEGMENT), exists);
     let start = locate_between(grid.origins, args.axes, grid.rank, line);
 
     var summary = share_of_segment(line, start, segment * SEGMENT + 4u * slot, end);
@@ -78,10 +80,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         workgroupBarrier();
         if slot < distance { summary = combine(summary, shares[thread + distance * spacing]); }
     }
-    if slot > 0u || end == 0u { return; }
+    if slot > 0u || !exists { return; }
     if args.segments == 1u {
         dst_store(start[DST / 4u][DST % 4u], result(summary));
     } else {
-        totals_store_vector(4u * (args.write_from + line * args.segments + segment), quad_of(summary));
+        let total = args.write_from + line * args.segments + segment;
+        totals_store_vector(4u * total, quad_of(summary));
     }
 }

@@ -23,8 +23,8 @@ fn result(s: Summary) -> Bits {
 }
 
 #elif prod
-// A long, or a float32 of at least 1/2 and below 2 with an exponent of its own. So a part of the
-// line can't overflow when the whole doesn't, and turn a zero elsewhere into NaN.
+// A long, or a float32 near 1 with an exponent of its own, so that no part of a line overflows
+// unless the whole does.
 const NOTHING = Summary(select(1u, ONE, value_type.kind >= FLOAT), 0u, 0u, 0u);
 
 fn normalised(x: f32, exponent: i32) -> Summary {
