@@ -109,6 +109,27 @@ def test_other_operators_run_in_shaders_or_are_counted(k, s, rng, dtype):
         torch.testing.assert_close(torch.from_numpy(result.numpy()), call(torch, x))
 
 
+def test_a_chain_is_one_shader_and_may_feed_a_reduction(k, s, rng):
+    a, b = torch.from_numpy(rng.standard_normal((2, 5, 300), np.float32))
+    resident = [s.put(x, device="vulkan") for x in (a, b)]
+    for counter, function in [
+        ("elementwise/float32", lambda on, a, b: on.tanh(a * b + 1) * a),
+        ("reduce/float32", lambda on, a, b: ((a - b) ** 2).sum(1)),
+    ]:
+        before = vulkan(k).shader_runs.get(counter, 0)
+        with expecting(k, [counter]):
+            got = s.run(function, *resident)
+        assert vulkan(k).shader_runs[counter] == before + 1
+        torch.testing.assert_close(torch.from_numpy(got), function(torch, a, b))
+
+
+def test_sorting_falls_back(k, s):
+    x = s.put(np.int32([3, 1, 2]), device="vulkan")
+    with expecting(k, [], ["sort/int32"]):
+        values, indices = s.sort(x)
+    assert (values.numpy().tolist(), indices.numpy().tolist()) == ([1, 2, 3], [1, 2, 0])
+
+
 def test_a_program_is_one_submission(k, s, rng):
     queries, keys = (torch.from_numpy(rng.standard_normal((n, 8), np.float32)) for n in (3, 50))
     table = s.put(keys, device="vulkan")
