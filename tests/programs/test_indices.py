@@ -44,7 +44,7 @@ def test_in_map_whichever_operand_varies(rng, body):
         assert_same(actual, torch.stack([body(torch, x, i) for x, i in pairs]))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint32"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32", "int64", "uint32"])
 def test_a_subscript_of_rank_0_is_an_integer(rng, dtype):
     x, ids, two = rng.random((3, 4, 5)), np.array([4, 0]), np.array([2], dtype)
     expected = to_torch(x)[2, :, to_torch(ids)]

@@ -125,7 +125,8 @@ def index(
 def _integers(tensors: Sequence[Planned], position: int) -> Planned:
     if position >= len(tensors):
         raise InvalidArgument(f"a subscript names tensor {position}, and tensors has {len(tensors)}")
-    if (tensor := tensors[position]).dtype in (BOOL, UINT8):
+    tensor = tensors[position]
+    if tensor.dtype == BOOL or (tensor.dtype == UINT8 and tensor.shape):
         raise InvalidArgument(
             f"a subscript is a {tensor.dtype} mask, so the result's shape would depend on its "
             "values; use `where` to keep the shape"
