@@ -70,7 +70,7 @@ class Fuzzer:
         return self.report
 
     def _unary(self) -> None:
-        method = self._random.choice([*_METHODS, *[_RUN] * 15])
+        method = self._random.choice([*_METHODS, *[_RUN] * (len(_METHODS) // 3)])
         self._call("unary", method, [self._mutated(self._messages.request(_METHODS[method]))])
 
     def _exchange(self) -> None:

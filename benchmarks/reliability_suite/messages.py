@@ -16,7 +16,12 @@ SESSIONS = ["plain", "durable"]
 NAMES = ["a", "b", "c", "d"]
 STEPS = [field.name for field in Step.DESCRIPTOR.oneofs[0].fields if field.name != "sized"]
 
-_RESULTS = {"topk": 2, "divmod": 2, "put": 0, "accumulator": 0, "drop": 0}
+_RESULTS = {"topk": 2, "sort": 2, "put": 0, "accumulator": 0, "drop": 0}
+_MASKS = ("condition", "mask")
+_SCALARS = ("fill_value", "alpha", "seed")
+_OPTIONAL = ("bias", "min", "max", "attn_mask", "alpha", "seed", "dtype")
+_SMALL = ("dim", "dim0", "dim1", "start_dim", "end_dim", "index", "start", "length", "k")
+_SMALL += ("diagonal", "decimals", "low", "correction", "scale", "eps")
 _INTEGERS = [0, 1, -1, 2, -2, 3, 16, 17, 255, 65_536, 2**31 - 1, 2**31, 2**32, 2**40, 2**62]
 _INTEGERS += [2**63 - 1, -(2**63), -(2**31)]
 _FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, 1e-9, 5e-324, 1e18, 1e308, math.inf, -math.inf, math.nan]
@@ -115,16 +120,18 @@ class Messages:
         outside = len(self._variables)
         program.parameters.extend(self._define(parameters))
         for _ in range(self._random.choice([0, 1, 1, 1, 2, 2, 4])):
-            operators = STEPS if self._in_session and not outside else STEPS[: STEPS.index("get")]
-            operators = [*operators, "size", "size", "size", "run"]
+            operators = STEPS[: STEPS.index("get")] + ["size", "size", "map", "run"] * 4
+            if self._in_session and not outside:
+                operators += STEPS[STEPS.index("get") :] * 4
             operator, step = self._random.choice(operators), program.steps.add()
             arguments = getattr(step, operator)
             self._fill_arguments(arguments)
             count = len(arguments.body.outputs) if operator == "map" else _RESULTS.get(operator, 1)
+            count += operator in ("max", "min") and arguments.HasField("dim")
             if self._random.random() < 0.2:
                 self._add_size(step, arguments)
             step.results.extend(self._define(count))
-            if operator in ("size", "divmod", "copy_index", "extend"):
+            if operator in ("size", "copy_index", "extend"):
                 self._sizes.update(step.results)
         program.outputs.extend(self._variables[-self._random.randint(1, 2) :])
         del self._variables[outside:]
@@ -151,8 +158,13 @@ class Messages:
         message.SetInParent()
         for field in message.DESCRIPTOR.fields:
             name, value = field.name, getattr(message, field.name)
+            if name in _OPTIONAL and self._random.random() < 0.3:
+                continue
             if isinstance(value, Tensor):
-                self._fill_tensor(value, BOOL if name == "condition" else None)
+                self._fill_operand(message, name, value)
+            elif name == "tensors" and not hasattr(message, "subscripts"):
+                for _ in range(pick([1, 2, 3])):
+                    self._fill_tensor(value.add())
             elif name == "function":
                 message.function = pick(self.functions[-20:])
             elif name in ("xs", "inputs"):
@@ -163,31 +175,59 @@ class Messages:
                 items = [{"index": 0}, {"slice": {"step": 2}}, {"new_axis": True}]
                 for item in self._random.sample([*items, {"ellipsis": True}], pick([1, 2, 3])):
                     value.add(**item)
-            elif name in ("shape", "row_shape"):
+                for position in range(pick([0, 0, 1, 2])):
+                    pick(value).tensor = position
+                    self._fill_tensor(message.tensors.add(), INT64)
+            elif name == "normalized_shape":
+                value.extend(self._shape[-1:])
+            elif name == "pad":
+                value.extend(self._random.choices([-1, 0, 1, 2], k=2 * pick([rank, rank // 2])))
+            elif name in ("shape", "row_shape", "size"):
                 value.extend(pick([[-1], self._shape[::-1], self._shape]))
-            elif name == "dims":
-                value.extend(self._random.sample(range(rank), rank))
+            elif name in ("dims", "dim") and not field.has_presence:
+                count = rank if name == "dims" else self._random.randint(0, rank)
+                value.extend(self._random.sample(range(rank), count))
             elif name == "dtype":
                 message.dtype = pick([self._dtype, *wire.DTYPES])
             elif name in ("name", "id", "holder"):
                 setattr(message, name, pick(NAMES))
-            elif name in ("dim", "dim0", "dim1", "index", "start", "length", "k"):
+            elif name in _SMALL:
                 setattr(message, name, pick([0, 0, 0, 1, 1, -1]))
+            elif name in ("high", "num_samples", "end"):
+                setattr(message, name, pick([1, 2, 3000]))
             elif field.type == Field.TYPE_BOOL and name != "durable":
                 setattr(message, name, self._random.random() < 0.3)
 
-    def _fill_tensor(self, tensor: Tensor, dtype: int | None = None) -> None:
+    def _fill_operand(self, message: Message, name: str, tensor: Tensor) -> None:
+        kind, dtype, shape = message.DESCRIPTOR.name, None, None
+        if name in _MASKS:
+            dtype = BOOL
+        elif name in ("index", "seed") or (kind, name) == ("EmbeddingRequest", "input"):
+            dtype = INT64
+        if name in _SCALARS or (name == "value" and kind in ("PadRequest", "MaskedFillRequest")):
+            shape = []
+        elif name == "bias" or (name == "weight" and kind.endswith("NormRequest")):
+            shape = self._shape[-1:]
+        elif name == "index":  # Half of the operators that share these messages take a vector.
+            shape = self._random.choice([self._shape, self._shape[:1]])
+        self._fill_tensor(tensor, dtype, shape)
+
+    def _fill_tensor(
+        self, tensor: Tensor, dtype: int | None = None, shape: list[int] | None = None
+    ) -> None:
         chance = self._random.random()
-        if self._variables and chance < 0.8 and not dtype:
+        if self._variables and chance < (0.1 if dtype or shape is not None else 0.8):
             tensor.variable = self._random.choice(self._variables)
             return
         if self._in_session and chance > 0.9:
             tensor.ref.name = self._random.choice([*NAMES, "kept0"])
             return
         tensor.dtype, tensor.weak = dtype or self._dtype, self._random.random() < 0.1
-        tensor.shape.extend(self._shape)
-        count = math.prod(self._shape)
-        form = self._random.choice(["data", "data", "data", "floats", "ints", "uints", "bools"])
+        shape = self._shape if shape is None or math.prod(shape) > 1000 else shape
+        tensor.shape.extend(shape)
+        count = math.prod(shape)
+        forms = ["data", "data", "data", "floats", "ints", "uints", "bools"]
+        form = self._random.choice(forms + ["ints"] * 9 * (dtype == INT64))  # Indices in range.
         if form == "data":
             itemsize = np.dtype(wire.DTYPES[tensor.dtype]).itemsize
             tensor.data = self._random.randbytes(count * itemsize)

@@ -12,7 +12,7 @@ import torch
 
 import kernelwire as kw
 from support.tensors import assert_same
-from support.tools import missing
+from support.vulkan import require_device
 
 WIDTH = 3
 
@@ -41,6 +41,36 @@ TENSORS = [
     "p.map(lambda row: (row + v).cumsum(0)[-1:].reshape(-1), u)",
     "p.map(lambda row: p.map(lambda other: row * other, v[:2])[n % 2], u)",
     "p.run(tail, u, m)",
+    "p.cat([u, v[:m], u[n:]])[-8:]",
+    "p.cat([u[:, m:], u[:, :m]], 1)",
+    "p.stack([u, -u], 1).flatten(0, 1)[:8]",
+    "u.flip([0])",
+    "u[m:].flip([0, 1])",
+    "u[:1].expand([m % 4, WIDTH])",
+    "u[m:n].squeeze(0).unsqueeze(0).flatten(0, -2)",
+    "u.tril(m) + u.triu(n)",
+    "p.pad(u, [0, 0, m % 5 - 2, n % 3], value=m)",
+    "p.arange(m % 7, n % 7 - 2, -1)[:, None] * u.sum(0)",
+    "p.full([u.shape[0], WIDTH], n) + p.ones([m % 2, WIDTH], dtype=u.dtype).sum()",
+    "p.zeros([m % 3, WIDTH], dtype=u.dtype)",
+    "p.randint(m, m + 1, [u.shape[0], WIDTH])",
+    "u[p.multinomial((p.arange(u.shape[0]) == n % 3) * 1.0, m % 3 + 1, True)]",
+    "abs(u) // (n % 4 + 1) % 5",
+    "(u & v[-1]) ^ ~u",
+    "p.maximum(u, v[:1]).clamp(m, n) ** 2",
+    "u.masked_fill((u > m).any(0), n).relu().sign()",
+    "u - u.amax(0)",
+    "u * u[m:].sum(1).argmax()",
+    "u.min(0, True)[1] + u.prod(0)",
+    "u.sort(0, True)[0]",
+    "u.gather(0, u.argsort(dim=0, stable=True))",
+    "v[u[:, 0] % 3 - 1]",
+    "u.index_select(0, p.arange(m % 4))",
+    "u.scatter_add(1, u % WIDTH, u)",
+    "u.index_add(0, v[:, 1] % 2, v)",
+    "p.searchsorted(v.flatten().sort()[0], u.flatten()).reshape(-1, WIDTH)",
+    "p.linear(u, v[:WIDTH].tril(), v[0]).reshape(u.shape[0], WIDTH)",
+    "p.map(lambda row: p.cat([v[:n], row.flip([0])[None]]).amax(0), u.flip([0]))",
 ]
 SIZES = ["u.shape[0]", "m + 1", "m - n", "m * 2", "-m", "m // 2", "7 % (u.shape[0] + 1)"]
 WRITES = [
@@ -67,13 +97,14 @@ def replace_and_append(p, x, index):
 class Eager:
     """A session in PyTorch. Its tensors are replaced, never changed."""
 
-    where, narrow_copy = staticmethod(torch.where), staticmethod(torch.narrow_copy)
-
     def __init__(self, tensors):
         self.tensors = dict(tensors)
 
     def __getitem__(self, name):
         return self.tensors[name]
+
+    def __getattr__(self, operator):
+        return getattr(torch, operator, None) or getattr(torch.nn.functional, operator)
 
     def put(self, value, name, device):
         self.tensors[name] = value
@@ -153,8 +184,7 @@ def check_program(s, seed, device, outcomes):
     ids=str,
 )
 def test_random_programs_agree_with_pytorch(k, s, device, seeds):
-    if device not in [each.name for each in k.info().devices]:
-        missing("wgpu or a Vulkan driver")
+    require_device(k, device)
     outcomes = Counter()
     for seed in seeds:
         try:
