@@ -19,6 +19,7 @@ void require(const Context& context, const View& values, int64_t low, int64_t hi
     for (int64_t first = begin; first < end; first += block) {
       const int64_t count = std::min(block, end - first);
       const std::byte* numbers = reader.read(first, count);
+      source.prefetch(first + block, block);
       int64_t least = INT64_MAX, most = INT64_MIN;
       for (int64_t i = 0; i < count; ++i) {
         const int64_t number = load<int64_t>(numbers + i * sizeof(int64_t));

@@ -11,7 +11,7 @@ from kernelwire.dtypes import ALL, MAX_RANK, Array
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arrays import Input
 from kernelwire.tracing.function import Function
-from kernelwire.tracing.operators import TensorLike
+from kernelwire.tracing.operators import Indexed, TensorLike
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner, template
 from kernelwire.tracing.trace import Definition, Trace
@@ -29,7 +29,7 @@ _LAYOUTS_PER_CALL = 4
 _MOST_ELEMENTS = 2**60  # In a native view. Only a broadcast array has more.
 
 
-class _Local(Runner[Array, tuple[Array, Array]]):
+class _Local(Runner[Array, Indexed[Array]]):
     def configure(self, threads: int | None = None, memory_limit: int | str | None = None) -> None:
         """Set the thread count, and the limit on the memory that it holds at one time."""
         self._service = _start(threads, memory_limit)

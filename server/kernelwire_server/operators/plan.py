@@ -234,6 +234,7 @@ class Plan:
     def _fold(self, view: Planned, dtype: DType) -> Planned:
         slot = view.storage
         if (folded := self._folded.get((slot, dtype))) is None:
+            check_size("the result", dtype, slot.shape)
             values = view_of(np.empty(slot.shape, dtype))
             self.cpu.copy(self.constants[slot], values, Cancel())
             folded = self._folded[slot, dtype] = self.constant(values)

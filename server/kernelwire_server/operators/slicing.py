@@ -124,9 +124,12 @@ def index(
 
 def _integers(tensors: Sequence[Planned], position: int) -> Planned:
     if position >= len(tensors):
-        raise InvalidArgument(f"a subscript names tensor {position}, and tensors has {len(tensors)}")
+        raise InvalidArgument(
+            f"a subscript names tensor {position}, and tensors has {len(tensors)}"
+        )
     tensor = tensors[position]
-    if tensor.dtype == BOOL or (tensor.dtype == UINT8 and tensor.shape):
+    is_size = not tensor.shape and tensor.storage.formula
+    if tensor.dtype == BOOL or (tensor.dtype == UINT8 and not is_size):
         raise InvalidArgument(
             f"a subscript is a {tensor.dtype} mask, so the result's shape would depend on its "
             "values; use `where` to keep the shape"
