@@ -109,6 +109,18 @@ def test_multinomial_with_replacement(ops, dtype):
     assert_drawn_from(ops.multinomial(np.tile(weights[1], (9000, 1)), 1, seed=8), weights[1])
 
 
+@pytest.mark.parametrize("length", [1, 31, 1024, 9001])
+def test_multinomial_inverts_the_running_sums_at_rands_numbers(ops, rng, length):
+    weights = rng.integers(0, 3, (2, 2 * length)).astype(np.float32)
+    weights[:, -2] = [length / 4, 1]
+    weights = weights[:, ::2]
+    sums = weights.cumsum(1, float)
+    for count in 1, 13, 200:
+        drawn = ops.rand(2, count, dtype="float64", seed=count) * sums[:, -1:]
+        expected = (sums[:, None] <= drawn[..., None]).sum(2)
+        assert_same(ops.multinomial(weights, count, True, seed=count), expected)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_multinomial_without_replacement(ops, dtype):
     weights = np.array([0, 1, 2, 0, 5, 0.5])

@@ -9,16 +9,22 @@ import numpy as np
 
 from kernelwire.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, Shape
 from kernelwire.errors import InvalidArgument, show_shape
+from kernelwire_server.operators.along_dim import cumsum
 from kernelwire_server.operators.checks import check_dtype
 from kernelwire_server.operators.creation import by_position, converted
-from kernelwire_server.operators.expression import compute, scalar
+from kernelwire_server.operators.expression import compute, positions, scalar
+from kernelwire_server.operators.joining import cat
+from kernelwire_server.operators.layout import flatten
 from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.reductions import Lines, working_dtype
 from kernelwire_server.operators.registry import operator
-from kernelwire_server.operators.sizes import INT64_MAX
+from kernelwire_server.operators.sizes import INT64_MAX, larger, smaller
 
 # The remainder of 63 random bits by up to this much is uniform to one part in 2^31.
 _ONE_DRAW = 2**32
+# The blocks that multinomial looks into are at most one part in this many of a row.
+_ROW_SHARE = 16
+_WIDEST_BLOCK = 512
 
 
 @operator(literals=("seed",))
@@ -111,28 +117,57 @@ def multinomial(
 
 
 def _draw_by_sums(plan: Plan, input: Planned, shape: Shape, seed: Planned | None) -> Planned:
-    """The sums are of integers. Floats would lose small weights late in a long row, and the order
-    in which a device adds them could give a zero weight a share.
+    """A search of the running sums of blocks, and then of those within the block that it found.
+
+    The sums are of integers, so the blocks' width changes no result. Floats would lose small
+    weights late in a long row, and their order of addition could give a zero weight a share.
     """
-    scaled, sums = _scaled(plan, input), plan.empty(INT64, input.shape)
-    plan.emit("scan", scaled, sums, options=(-1,))
-    totals = _on_cpu(plan, sums.sliced(-1, input.shape[-1] - 1, 1))
+    root, rows, length = _root_of_scale(plan, input), shape[:-1], input.shape[-1]
+    width = larger(smaller(length // (_ROW_SHARE * shape[-1]), _WIDEST_BLOCK), 1)
+
+    def tickets(weights: Planned, count: int, width: int) -> Planned:
+        *outer, step = weights.strides
+        blocks = weights._replace(shape=(*rows, count, width), strides=(*outer, width * step, step))
+        return plan.copy(_scaled(plan, blocks, root.unsqueezed(len(rows))), INT64)
+
+    count, left = length // width, length - length // width * width
+    parts = [tickets(input, count, width), tickets(input.sliced(-1, length - left, left), 1, left)]
+    sums = [Lines(plan, part, -1).fold("sum", part, INT64, False) for part in parts]
+    zero = plan.cast(scalar(plan, 0, INT64), INT64).broadcast((*rows, 1))
+    starts = cumsum(plan, cat(plan, [zero, *sums], -1), -1)
+    totals = _on_cpu(plan, starts.sliced(-1, count + 1, 1))
     plan.require(totals, 1, INT64_MAX, "input has a row of zeros; each needs a positive weight")
 
-    key = _key(plan, seed)
-    picked = plan.empty(INT64, shape)
-    shares = by_position(
-        plan, shape, FLOAT64, lambda at: _uniform(plan, _bits(plan, key, at), FLOAT64)
-    )
-    # A share is below 1, so however this rounds, it is below the total.
-    targets = compute(plan, "mul", FLOAT64, shares, plan.copy(totals, FLOAT64))
-    plan.emit("search", sums, plan.cast(targets, INT64), picked, options=(True,))
-    return picked
+    # A share is below 1, so however the product rounds, it is below the total.
+    shares = rand(plan, shape, FLOAT64, seed)
+    drawn = plan.cast(compute(plan, "mul", FLOAT64, shares, plan.copy(totals, FLOAT64)), INT64)
+    block = _first_above(plan, starts.sliced(-1, 1, count + 1), drawn)
+    drawn = compute(plan, "sub", INT64, drawn, _gathered(plan, starts, block))
+
+    # Places past the end of the row repeat its last weight, where no draw reaches.
+    first = _with(plan, "mul", block, width)
+    places = compute(plan, "add", INT64, first.unsqueezed(len(shape)), positions(plan, width))
+    weights = _gathered(plan, input, flatten(plan, places, -2))
+    within = cumsum(plan, tickets(weights, shape[-1], width), -1)
+    place = _first_above(plan, within, drawn.unsqueezed(len(shape)))
+    return compute(plan, "add", INT64, first, place.selected(len(shape), 0))
+
+
+def _first_above(plan: Plan, sums: Planned, values: Planned) -> Planned:
+    found = plan.empty(INT64, values.shape)
+    plan.emit("search", sums, values, found, options=(True,))
+    return found
+
+
+def _gathered(plan: Plan, source: Planned, index: Planned) -> Planned:
+    found = plan.empty(source.dtype, index.shape)
+    plan.emit("gather", source, index, found, options=(-1,))
+    return found
 
 
 def _draw_by_race(plan: Plan, input: Planned, shape: Shape, seed: Planned | None) -> Planned:
     """Each position waits for an exponential time over its weight, and the first to arrive win."""
-    scaled = _scaled(plan, input)
+    scaled = _scaled(plan, input, _root_of_scale(plan, input))
     dtype, zero = scaled.dtype, scalar(plan, 0, input.dtype)
     counted = plan.copy(compute(plan, "gt", BOOL, input, zero), INT64)
     plan.require(
@@ -160,8 +195,8 @@ def _draw_by_race(plan: Plan, input: Planned, shape: Shape, seed: Planned | None
     return picked
 
 
-def _scaled(plan: Plan, input: Planned) -> Planned:
-    """The weights, checked, and as large as they can be for a row's sum to fit an int64."""
+def _root_of_scale(plan: Plan, input: Planned) -> Planned:
+    """Checks the weights. The scale makes each row's as large as lets their sum fit an int64."""
     rows = Lines(plan, input, -1)
     least, most = (
         converted(plan, _on_cpu(plan, rows.fold(op, input, input.dtype)), FLOAT64)
@@ -173,15 +208,17 @@ def _scaled(plan: Plan, input: Planned) -> Planned:
     ]:
         plan.require(valid, 1, 1, f"input has {what}; weights must be finite, and 0 or more")
 
-    # The whole factor may overflow, so they are multiplied twice by its root. Every device rounds
-    # a product alike, which a quotient wouldn't be.
     dtype = working_dtype(input.dtype)
     most = _with(plan, "maximum", most, float(np.finfo(dtype).smallest_subnormal))
     room = compute(plan, "sqrt", FLOAT64, scalar(plan, 2**62 // input.shape[-1], FLOAT64))
     root = compute(plan, "div", FLOAT64, room, compute(plan, "sqrt", FLOAT64, most))
-    root = plan.cast(root, dtype)
-    once = compute(plan, "mul", dtype, converted(plan, input, dtype), root)
-    return compute(plan, "mul", dtype, once, root)
+    return plan.cast(root, dtype)
+
+
+def _scaled(plan: Plan, weights: Planned, root: Planned) -> Planned:
+    """The scale itself may overflow. Every device rounds a product alike, but not a quotient."""
+    once = compute(plan, "mul", root.dtype, converted(plan, weights, root.dtype), root)
+    return compute(plan, "mul", root.dtype, once, root)
 
 
 def _on_cpu(plan: Plan, view: Planned) -> Planned:
