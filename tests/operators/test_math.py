@@ -32,6 +32,11 @@ def seeded(name):
     return np.random.default_rng(list(name.encode()))
 
 
+def dtypes_for(ops, rng, dtypes, repeats=1):
+    """`local` tries them all. Elsewhere a few will do, since each may cost a shader."""
+    return dtypes * repeats if ops is local else ["float32", *rng.choice(dtypes, 2 * repeats)]
+
+
 def operand(rng, shape, dtype):
     array = random_array(rng, shape, dtype)
     if dtype in FLOATS and rng.random() < 0.6:
@@ -68,7 +73,7 @@ def check(ops, name, *arguments, exact=True, **options):
 @pytest.mark.parametrize("name", [*EXACT.split(), *ROUNDED.split()])
 def test_unary(ops, name):
     rng = seeded(name)
-    for dtype in ALL:
+    for dtype in dtypes_for(ops, rng, ALL):
         x = operand(rng, random_shape(rng) if dtype in FLOATS else (3, 5), dtype)
         check(ops, name, x, exact=name in EXACT.split())
 
@@ -91,7 +96,7 @@ def is_comparable(name, *arguments):
 @pytest.mark.parametrize("name", WITH_SCALARS + OF_TENSORS)
 def test_binary(ops, name):
     rng = seeded(name)
-    for dtype in COMMON * 3:
+    for dtype in dtypes_for(ops, rng, COMMON, 3):
         shape = random_shape(rng)
         a = operand(rng, broadcastable(rng, shape), dtype)
         b = operand(rng, broadcastable(rng, shape), pick(rng, [dtype, pick(rng, COMMON)]))
@@ -102,7 +107,7 @@ def test_binary(ops, name):
 @pytest.mark.parametrize("name", WITH_SCALARS)
 def test_a_python_number_adapts(ops, name):
     rng = seeded(name)
-    for dtype in COMMON * 4:
+    for dtype in dtypes_for(ops, rng, COMMON, 4):
         x, number = operand(rng, (37,), dtype), pick(rng, SCALARS)
         arguments = (x, number) if rng.random() < 0.7 else (number, x)
         # Only for float16 does PyTorch take these powers by pow, whose special values differ.
@@ -121,7 +126,7 @@ def test_wide_unsigned_dtypes_have_bitwise_operators(ops, dtype):
 
 def test_clamp(ops):
     rng = seeded("clamp")
-    for dtype in COMMON[1:] * 6:
+    for dtype in dtypes_for(ops, rng, COMMON[1:], 6):
         shape = random_shape(rng)
         if rng.random() < 0.5:
             bounds = [pick(rng, SCALARS) for _ in "ab"]
@@ -136,7 +141,7 @@ def test_clamp(ops):
 
 def test_masked_fill(ops):
     rng = seeded("masked_fill")
-    for dtype in COMMON * 4:
+    for dtype in dtypes_for(ops, rng, COMMON, 4):
         shape = random_shape(rng)
         x, mask = (operand(rng, broadcastable(rng, shape), each) for each in (dtype, "bool"))
         check(ops, "masked_fill", x, mask, pick(rng, [*SCALARS, np.array(2.5), np.array(3)]))
