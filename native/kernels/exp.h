@@ -59,20 +59,26 @@ struct Exponential {
   }
 
   // (exp(r) - 1 - r) / r²
-  KW_INLINE P curve() const { return polynomial_of<kExpShort, kExpLong>(r); }
+  KW_INLINE P curve(Float factor = 1) const {
+    return polynomial_of<kExpShort, kExpLong>(r, factor);
+  }
 
   // value * 2^n, rounded once, for a value near 1.
   KW_INLINE P scale(P value) const {
 #if defined(__AVX512F__)
     if constexpr (sizeof(value.at[0]) == kScaledBytes) return P::apply(kScale, value, n);
 #endif
-    const auto both = rounded.bits() << P::kFraction;
-    if constexpr (kNonpositive) return value * Float{0x1p-64} * P(both);
     const auto half = rounded.bits() >> 1 << P::kFraction;
-    return value * P(half) * P(both - half);
+    return value * P(half) * P((rounded.bits() << P::kFraction) - half);
   }
 
-  KW_INLINE P value() const { return scale(fma(fma(curve(), r, 1), r, 1)); }
+  KW_INLINE P value() const {
+    // Without positive powers, one factor can be a constant that the polynomial carries.
+    constexpr bool kCarries = kNonpositive && sizeof(r.at[0]) != kScaledBytes;
+    constexpr Float kOne = kCarries ? 0x1p-64 : 1;
+    const P series = fma(fma(curve(kOne), r, kOne), r, kOne);
+    return kCarries ? series * P(rounded.bits() << P::kFraction) : scale(series);
+  }
 };
 
 template <bool kNonpositive = false, class P>

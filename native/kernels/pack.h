@@ -109,22 +109,22 @@ using Pack = decltype(pack_of<V>(std::make_integer_sequence<int, kCount>()));
 
 // The terms go from the constant upwards.
 template <const auto& kTerms, size_t kFirst = 0, class P>
-KW_INLINE P polynomial(P x) {
-  const P term = static_cast<typename P::Lane>(kTerms[kFirst]);
+KW_INLINE P polynomial(P x, double factor) {
+  const P term = static_cast<typename P::Lane>(kTerms[kFirst] * factor);
   if constexpr (kFirst + 1 == sizeof kTerms / sizeof kTerms[0]) {
     return term;
   } else {
-    return fma(polynomial<kTerms, kFirst + 1>(x), x, term);
+    return fma(polynomial<kTerms, kFirst + 1>(x, factor), x, term);
   }
 }
 
-// The first polynomial for float32, and the second for float64.
+// The first polynomial for float32, and the second for float64. A constant factor is free.
 template <const auto& kShort, const auto& kLong, class P>
-KW_INLINE P polynomial_of(P x) {
+KW_INLINE P polynomial_of(P x, double factor = 1) {
   if constexpr (P::kSingle) {
-    return polynomial<kShort>(x);
+    return polynomial<kShort>(x, factor);
   } else {
-    return polynomial<kLong>(x);
+    return polynomial<kLong>(x, factor);
   }
 }
 

@@ -78,7 +78,11 @@ KW_INLINE P normal_tail(P x) {
   const P a = at_most(abs(x), kFarthest);
   const P ratio = polynomial_of<kTailAboveShort, kTailAboveLong>(a) /
                   polynomial_of<kTailBelowShort, kTailBelowLong>(a);
-  return Split(a * -0.5 * a).value() * ratio;
+  const P exponent = a * -0.5 * a;
+  Split split(exponent);
+  // The square has been rounded, so one step of reduction is as good as two.
+  if constexpr (kHasFma) split.r = fma(split.n, -std::numbers::ln2_v<typename P::Lane>, exponent);
+  return split.value() * ratio;
 }
 
 template <class P>
