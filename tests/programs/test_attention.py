@@ -21,7 +21,7 @@ def check_attention(actual, *arrays, **options):
 def test_a_cache_that_grows_compiles_nothing(own, compilations, rng, masked):
     def step(p, q):
         keys, values = (p["cache"][:, i].permute(1, 0, 2) for i in range(2))
-        mask = p["cache"][None, None, :, 0, 0, 0] < 99 if masked else None
+        mask = p["cache"][:, 0, 0, 0] < 99 if masked else None
         return p.scaled_dot_product_attention(q, keys, values, mask, enable_gqa=True)
 
     cache, q = rng.standard_normal((30, 2, 2, 8), "f4"), rng.standard_normal((6, 1, 8), "f4")
