@@ -85,7 +85,7 @@ EXPRESSIONS = [
     "x[-x.shape[0], 1 + n]",
     "x[n : n + 2, :: 5 - n]",
     "x[10 // n // 2 - 10 % n]",
-    "x[abs(n - x.shape[0]), -7 // x.shape[1] : x.shape[0] % -3 + 6]",
+    "x[abs(2 - x.shape[0]) - abs(-x.shape[1]) % n, -7 // x.shape[1] : x.shape[0] % -3 + 6]",
     "x.to(torch.float64) * x.shape[1] ** -1.0 + x.shape[0] // 1.5",
     "x.to(torch.int16) % x.shape[0] + x.shape[1] ** 2 // n",
     "x.cumsum(n - 2)",
