@@ -1,4 +1,4 @@
-// `reduce` against a naive loop.
+// `reduce` and `normalize` against naive loops.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -42,6 +42,24 @@ void check_fold(Engine& engine, const Tensor& src, int count, Reduction op) {
   }
 }
 
+void check_normalize(Engine& engine, const Shape& shape, DType dtype, bool centred) {
+  const Tensor src = Tensor::random(dtype, shape, 100), weight = Tensor::random(dtype, shape, 3);
+  const Tensor bias(kFloat32, shape), eps(kFloat32, shape), dst(kFloat32, shape);
+  eps.set(0, 1);
+  engine.normalize(src, weight, bias, eps, dst, 1, centred, Cancel());
+  std::vector<double> row(shape.back());
+  for (int64_t first = 0, size = dst.size(); first < size; first += row.size()) {
+    for (size_t i = 0; i < row.size(); ++i) row[i] = src.get(first + i);
+    const double mean = centred ? naive(kSum, row) / row.size() : 0;
+    double squares = 0;
+    for (const double value : row) squares += (value - mean) * (value - mean);
+    for (size_t i = 0; i < row.size(); ++i) {
+      const double normal = (row[i] - mean) / std::sqrt(squares / row.size() + 1);
+      expect(std::abs(dst.get(first + i) - normal * weight.get(first + i)) < 1e-4);
+    }
+  }
+}
+
 void check_reduce(Engine& engine) {
   constexpr DType kDTypes[] = {kBool, kUInt8, kInt16, kInt64, kFloat16, kFloat32, kFloat64};
   for (int round = 0; round < 140; ++round) {
@@ -49,6 +67,10 @@ void check_reduce(Engine& engine) {
     const DType dtype = kDTypes[random_below(std::size(kDTypes))];
     const Tensor src = Tensor::random(dtype, random_shape(10'000), op == kProd ? 1 : 100);
     check_fold(engine, src, random_below(src.rank + 1), op);
+  }
+  for (int round = 0; round < 20; ++round) {
+    const Shape shape = round > 0 ? random_shape(5000) : Shape{40, 1100};
+    check_normalize(engine, shape, round % 3 ? kFloat32 : kFloat16, round % 2);
   }
   // Columns that are few and long enough for threads to share them, narrow and wide.
   for (const int64_t width : {1, 3, 1100}) {

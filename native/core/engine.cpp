@@ -138,6 +138,18 @@ void Engine::reduce(const Expression& expression, const View& dst, Reduction op,
   copy(filling, dst, cancel);
 }
 
+void Engine::normalize(const View& src, const View& weight, const View& bias, const View& eps,
+                       const View& dst, int count, bool centred, const Cancel& cancel) {
+  expect(same_shape(src, dst) && same_shape(weight, dst) && same_shape(bias, dst) &&
+             same_shape(eps, dst) && 0 <= count && count <= dst.rank,
+         "normalize: the views must have one shape, of at least `count` dimensions");
+  expect(is_float(dst.dtype) && dst.dtype != DType::kFloat64 && eps.dtype == DType::kFloat32,
+         "normalize: dst must be float32 or a 16-bit float, and eps float32");
+  expect(dst.is_contiguous(), "normalize: dst must be contiguous");
+  if (dst.size() == 0) return;
+  kernels_.normalize(Call(*this, cancel), src, weight, bias, eps, dst, count, centred);
+}
+
 void Engine::gemm(const View& a, const View& b, const View& dst, const Cancel& cancel) {
   const int rank = dst.rank, row = rank - 2, column = rank - 1;
   expect(rank >= 2 && a.rank == rank && b.rank == rank,

@@ -24,6 +24,8 @@ struct Kernels {
                  int count);
   void (*scan)(const Context&, const View& src, const View& dst, int axis);
   void (*softmax)(const Context&, const View& src, const View& dst, int axis);
+  void (*normalize)(const Context&, const View& src, const View& weight, const View& bias,
+                    const View& eps, const View& dst, int count, bool centred);
   void (*gemm)(const Context&, const View& a, const View& b, const View& dst);
   void (*attention)(const Context&, const View& q, const View& k, const View& v, const View& mask,
                     const View& scale, const View& dst, bool causal);

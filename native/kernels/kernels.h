@@ -14,6 +14,8 @@ void reduce(const Context& context, const Expression& expression, const View& ds
             int count);
 void scan(const Context& context, const View& src, const View& dst, int axis);
 void softmax(const Context& context, const View& src, const View& dst, int axis);
+void normalize(const Context& context, const View& src, const View& weight, const View& bias,
+               const View& eps, const View& dst, int count, bool centred);
 void gemm(const Context& context, const View& a, const View& b, const View& dst);
 void attention(const Context& context, const View& q, const View& k, const View& v,
                const View& mask, const View& scale, const View& dst, bool causal);

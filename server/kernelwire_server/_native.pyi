@@ -114,6 +114,22 @@ class Engine:
         values' dtype, or float32 for 16-bit floats. `max` and `min` keep it; `argmax` and `argmin`
         give the first such position as an int64. In those four NaN wins, and a line can't be empty.
         """
+    def normalize(
+        self,
+        src: HostView,
+        weight: HostView,
+        bias: HostView,
+        eps: HostView,
+        dst: HostView,
+        count: int,
+        centred: bool,
+        cancel: Cancel,
+    ) -> None:
+        """`layer_norm` if `centred`, else `rms_norm` plus `bias`, of the last `count` dimensions.
+
+        The views have one shape, and `eps` is the same throughout. It computes in float32, and
+        gives a row to one thread.
+        """
     def gemm(self, a: HostView, b: HostView, dst: HostView, cancel: Cancel) -> None:
         """`[..., m, k] @ [..., k, n]` with equal batch dimensions, each cast to `dst`'s dtype.
 

@@ -164,8 +164,8 @@ def test_the_dtype_of_a_softmax(ops, name):
 
 @pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
 def test_norms(ops, rng, name):
-    for dtype in FLOATS * 3:
-        x = random_array(rng, random_shape(rng, 1), dtype)
+    for number, dtype in enumerate(FLOATS * 4):
+        x = random_array(rng, random_shape(rng, 1) if number < 12 else (3, 7, 130), dtype)
         shape = x.shape[rng.integers(x.ndim) :]
         kind = pick(rng, [dtype, dtype if dtype == "float64" else "float32"])
         names = ["weight", "bias"][: 1 + (name == "layer_norm")]
@@ -209,8 +209,10 @@ def test_nan_infinities_and_signed_zeros(ops, dtype):
         expected = getattr(torch, name)(to_torch(x), 1)
         torch.testing.assert_close(to_torch(getattr(ops, name)(x, 1)), expected, equal_nan=True)
     for name in ("layer_norm", "rms_norm"):
-        expected = getattr(functional, name)(to_torch(x), (3,))
-        torch.testing.assert_close(to_torch(getattr(ops, name)(x, (3,))), expected, equal_nan=True)
+        for rows in (x, np.tile(x, 11)):
+            expected = getattr(functional, name)(to_torch(rows), rows.shape[1:])
+            actual = to_torch(getattr(ops, name)(rows, rows.shape[1:]))
+            torch.testing.assert_close(actual, expected, equal_nan=True)
     assert not np.signbit(ops.sum(x, 1)[-1])
 
 

@@ -1,14 +1,20 @@
-"""Normalisation over the last dimensions: a pass for each statistic, and one that applies them."""
+"""Normalisation over the last dimensions: a pass for each statistic, and one that applies them.
+
+The CPU has a kernel that makes one pass, for rows that fit in its cache.
+"""
 
 import numpy as np
 
-from kernelwire.dtypes import FLOATS, Shape
+from kernelwire.dtypes import FLOAT32, FLOATS, Shape
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.operators.checks import check_dtype
 from kernelwire_server.operators.expression import compute, scalar
 from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.reductions import Lines, working_dtype
 from kernelwire_server.operators.registry import operator
+
+# The kernel takes one row at a time, on one thread. `reduce` does better with other lengths.
+_SHORTEST_ROW, _LONGEST_ROW = 24, 16 << 10
 
 
 @operator()
@@ -21,19 +27,12 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Planned:
     lines = _last_dimensions(plan, input, normalized_shape, weight=weight, bias=bias)
-    dtype = working_dtype(input.dtype)
-    allowed = dict.fromkeys((input.dtype, dtype))
+    allowed = dict.fromkeys((input.dtype, working_dtype(input.dtype)))
     if weight is not None:
         check_dtype("weight", weight.dtype, allowed)
     if bias is not None:
         check_dtype("bias", bias.dtype, allowed if weight is None else (weight.dtype,))
-    input = plan.cast(input, input.dtype)
-    mean, variance = lines.average("sum", input), lines.average("deviations", input)
-    centred = compute(plan, "sub", dtype, plan.cast(input, dtype), mean)
-    out = _scaled(plan, centred, variance, eps, weight)
-    if bias is not None:
-        out = compute(plan, "add", dtype, out, plan.cast(bias, dtype))
-    return plan.cast(out, input.dtype)
+    return _normalized(plan, lines, input, weight, bias, eps, centred=True)
 
 
 @operator()
@@ -45,13 +44,9 @@ def rms_norm(
     eps: float | None = None,
 ) -> Planned:
     lines = _last_dimensions(plan, input, normalized_shape, weight=weight)
-    dtype = working_dtype(input.dtype)
     if eps is None:
-        eps = float(np.finfo(dtype).eps)
-    input = plan.cast(input, input.dtype)
-    values = plan.cast(input, dtype)
-    mean_square = lines.average("sum", compute(plan, "mul", dtype, values, values))
-    return plan.cast(_scaled(plan, plan.cast(input, dtype), mean_square, eps, weight), input.dtype)
+        eps = float(np.finfo(working_dtype(input.dtype)).eps)
+    return _normalized(plan, lines, input, weight, None, eps, centred=False)
 
 
 def _last_dimensions(
@@ -73,10 +68,38 @@ def _last_dimensions(
     return Lines(plan, input, tuple(range(-count, 0)))
 
 
-def _scaled(
-    plan: Plan, values: Planned, mean_square: Planned, eps: float, weight: Planned | None
+def _normalized(
+    plan: Plan,
+    lines: Lines,
+    input: Planned,
+    weight: Planned | None,
+    bias: Planned | None,
+    eps: float,
+    centred: bool,
 ) -> Planned:
-    dtype = values.dtype
-    padded = compute(plan, "add", dtype, mean_square, scalar(plan, eps, dtype))
-    out = compute(plan, "mul", dtype, values, compute(plan, "rsqrt", dtype, padded))
-    return out if weight is None else compute(plan, "mul", dtype, out, plan.cast(weight, dtype))
+    dtype = working_dtype(input.dtype)
+    padding = scalar(plan, eps, dtype)
+    if (
+        plan.device is plan.cpu
+        and dtype == FLOAT32
+        and _SHORTEST_ROW <= lines.length <= _LONGEST_ROW
+    ):
+        weight = scalar(plan, 1, dtype) if weight is None else weight
+        bias = scalar(plan, -0.0, dtype) if bias is None else bias
+        sources = [view.broadcast(input.shape) for view in (input, weight, bias, padding)]
+        out = plan.empty(input.dtype, input.shape)
+        plan.emit("normalize", *sources, out, options=(len(lines.axes), centred))
+        return out
+
+    input = plan.cast(input, input.dtype)
+    out = plan.cast(input, dtype)
+    if centred:
+        mean, spread = lines.average("sum", input), lines.average("deviations", input)
+        out = compute(plan, "sub", dtype, out, mean)
+    else:
+        spread = lines.average("sum", compute(plan, "mul", dtype, out, out))
+    scale = compute(plan, "rsqrt", dtype, compute(plan, "add", dtype, spread, padding))
+    for op, operand in (("mul", scale), ("mul", weight), ("add", bias)):
+        if operand is not None:
+            out = compute(plan, op, dtype, out, plan.cast(operand, dtype))
+    return plan.cast(out, input.dtype)
