@@ -13,7 +13,17 @@ from kernelwire_server import _native
 
 pytestmark = pytest.mark.slow
 
-KERNELS = ("copy", "elementwise", "transcendental", "scan", "softmax", "topk", "gemm", "attention")
+KERNELS = (
+    "copy",
+    "elementwise",
+    "transcendental",
+    "scan",
+    "softmax",
+    "topk",
+    "gemm",
+    "attention",
+    "normalize",
+)
 SHOW_ISA = """
 import numpy as np
 from kernelwire_server import _native

@@ -36,7 +36,7 @@ class Compiler:
                 return launch
 
         executable = Assembly(self.devices, graph, residents, arguments).compile(operands, keeps)
-        self.compilations += 1
+        self.compilations += bool(graph.block.steps)  # A call that only frees results has none.
         known = (executable, *known[: _VARIANTS - 1])
         key_bytes = len(graph.key[1]) + len(key) * STEP_BYTES // 4
         self.cache.programs.put(key, known, key_bytes + sum(each.nbytes for each in known))

@@ -15,7 +15,7 @@ from kernelwire.dtypes import FLOAT64, UINT8, DType, Shape
 from kernelwire.errors import DataLoss, FailedPrecondition, ResourceExhausted
 from kernelwire_server._native import Cancel, Job
 from kernelwire_server.devices.cpu import Cpu
-from kernelwire_server.devices.device import Legend, Storages
+from kernelwire_server.devices.device import Legend, Node, Storages
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.devices.vulkan import (
     attention,
@@ -273,14 +273,14 @@ class Vulkan:
 
 def _counter_key(name: str, views: Sequence[GpuView], first_option: Any) -> str:
     """As `select/float32` or `copy/int8/texture`."""
-    nodes = first_option if name in ("elementwise", "reduce") else ()
+    nodes: Sequence[Node] = first_option if name in ("elementwise", "reduce") else []
     if name == "copy" and views[0].dtype != views[1].dtype:
         name = "cast"
     elif name == "elementwise" and len(nodes) == 1:
         lone = {"where": "select", "cast": "cast"}
         name = lone.get(nodes[0].op, "binary" if nodes[0].b >= 0 else name)
     dtype = views[-1 if name in ("elementwise", "select", "scatter") else 0].dtype
-    if any(each.dtype == FLOAT64 for each in (*views, *nodes)):
+    if FLOAT64 in [view.dtype for view in views] + [node.dtype for node in nodes]:
         dtype = FLOAT64
     texture = "/texture" if any(view.storage.texture for view in views) else ""
     return f"{name}/{dtype.name}{texture}"
