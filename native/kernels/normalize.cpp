@@ -55,21 +55,24 @@ struct Moments {
 // Meanwhile it fetches `bytes_each` from `wanted` for each value.
 KW_INLINE Moments moments(const float* values, int64_t length, float origin,
                           const std::byte* wanted, int64_t bytes_each) {
-  V sums[kAbreast] = {}, squares[kAbreast] = {};
-  for (int64_t i = 0; i < length; i += kStep) {
-    prefetch(wanted, i * bytes_each, kStep * bytes_each);
+  constexpr int64_t kTerms = 16 * kStep;  // So few that summing them in turn loses little.
+  V sum{}, square{};
+  for (int64_t done = 0; done < length; done += kTerms) {
+    V sums[kAbreast] = {}, squares[kAbreast] = {};
+    for (int64_t i = done; i < std::min(done + kTerms, length); i += kStep) {
+      prefetch(wanted, i * bytes_each, kStep * bytes_each);
 #pragma GCC unroll 4
-    for (int v = 0; v < kAbreast; ++v) {
-      const V gap = load<V>(values + i + v * kWidth) - origin;
-      sums[v] += gap;
-      squares[v] = fma(gap, gap, squares[v]);
+      for (int v = 0; v < kAbreast; ++v) {
+        const V gap = load<V>(values + i + v * kWidth) - origin;
+        sums[v] += gap;
+        squares[v] = fma(gap, gap, squares[v]);
+      }
     }
+    sum += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    square += (squares[0] + squares[1]) + (squares[2] + squares[3]);
   }
-  const auto mean = [&](const V(&parts)[kAbreast]) {
-    const V all = (parts[0] + parts[1]) + (parts[2] + parts[3]);
-    return fold(all, [](V a, V b) { return a + b; })[0] / length;
-  };
-  return {mean(sums), mean(squares)};
+  const auto add = [](V a, V b) { return a + b; };
+  return {fold(sum, add)[0] / length, fold(square, add)[0] / length};
 }
 
 }  // namespace
