@@ -176,7 +176,7 @@ void Engine::attention(const View& q, const View& k, const View& v, const View& 
       is_float(dst.dtype) && q.dtype == dst.dtype && k.dtype == dst.dtype && v.dtype == dst.dtype,
       "attention: q, k, v and dst must have one float dtype");
   expect((mask.dtype == DType::kBool || is_float(mask.dtype)) &&
-             scale.dtype == std::max(dst.dtype, DType::kFloat32),
+             scale.dtype == (is_half(dst.dtype) ? DType::kFloat32 : dst.dtype),
          "attention: mask must be bool or a float, and scale float32, or float64 for float64");
   expect(dst.is_contiguous(), "attention: dst must be contiguous");
   if (dst.size() > 0) kernels_.attention(Call(*this, cancel), q, k, v, mask, scale, dst, causal);

@@ -29,6 +29,14 @@ View View::contiguous_at(std::byte* memory) const {
   return other;
 }
 
+View View::unbroadcast() const {
+  View stored = *this;
+  for (int d = 0; d < rank; ++d) {
+    if (strides[d] == 0) stored.shape[d] = 1;
+  }
+  return stored;
+}
+
 View View::with_axis_last(int axis) const {
   View moved = *this;
   std::rotate(moved.shape + axis, moved.shape + axis + 1, moved.shape + rank);

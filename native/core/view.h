@@ -25,6 +25,8 @@ struct View {
   bool is_contiguous() const;
   // A row-major view of the same dtype and shape on other memory.
   View contiguous_at(std::byte* memory) const;
+  // Each element once, however it is broadcast.
+  View unbroadcast() const;
   // The same elements with dimension `axis` moved to the end.
   View with_axis_last(int axis) const;
 };

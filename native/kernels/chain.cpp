@@ -107,14 +107,14 @@ void Chain::Steps::run_pieces(const std::byte* const* inputs, std::byte* out, in
 
 ChainReader::ChainReader(const Chain& chain) : chain_(chain) {
   for (int i = 0; i < chain.steps_.input_count; ++i) {
-    if (!chain.in_place_[i]) std::construct_at(&rooms_[i].reader, *chain.sources_[i]);
+    if (!chain.in_place_[i]) readers_[i] = std::make_unique<Reader>(*chain.sources_[i]);
   }
 }
 
 const std::byte* ChainReader::input(int source, int64_t first, int64_t count) {
   const std::byte* start = chain_.in_place_[source];
   return start ? start + first * chain_.steps_.input_sizes[source]
-               : rooms_[source].reader.read(first, count);
+               : readers_[source]->read(first, count);
 }
 
 const std::byte* ChainReader::read(int64_t first, int64_t count) {

@@ -70,11 +70,7 @@ class ChainReader {
 
   const Chain& chain_;
   alignas(kCacheLine) std::byte values_[kBlockBytes];
-  // GCC would clear all of a std::optional.
-  union Room {
-    Room() {}
-    Reader reader;
-  } rooms_[kMostSources];
+  std::unique_ptr<Reader> readers_[kMostSources];  // Twelve would take 192 KiB of stack.
 };
 
 }  // namespace kw::KW_ISA

@@ -26,8 +26,8 @@ constexpr auto at_most = [](auto a, auto b) { return a <= b; };
 constexpr auto blend = [](uint8_t condition, auto a, auto b) { return condition ? a : b; };
 
 // NaN wins, and of 0 and -0 the first.
-constexpr auto larger = [](auto a, auto b) { return (a < b) | (b != b) ? b : a; };
-constexpr auto smaller = [](auto a, auto b) { return (b < a) | (b != b) ? b : a; };
+constexpr auto maximum = [](auto a, auto b) { return (a < b) | (b != b) ? b : a; };
+constexpr auto minimum = [](auto a, auto b) { return (b < a) | (b != b) ? b : a; };
 constexpr auto rectify = []<class T>(T a) { return a < T{} ? T{} : a; };
 constexpr auto sign = []<class T>(T a) { return a > T{} ? T{1} : a < T{} ? T(-1) : T{}; };
 constexpr auto magnitude = []<class T>(T a) {
@@ -135,8 +135,8 @@ Loop typed_loop(Op op, DType right) {
   if constexpr (std::is_same_v<T, Bool>) {
     return bool_loop(op);
   } else {
-    if (op == Op::kMaximum) return make_loop<T, larger, T, T>();
-    if (op == Op::kMinimum) return make_loop<T, smaller, T, T>();
+    if (op == Op::kMaximum) return make_loop<T, maximum, T, T>();
+    if (op == Op::kMinimum) return make_loop<T, minimum, T, T>();
     if (op == Op::kRelu) return make_loop<T, rectify, T>();
     if (op == Op::kSign) return make_loop<T, sign, T>();
     if constexpr (Floating<T>) {

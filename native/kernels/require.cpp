@@ -8,10 +8,7 @@
 namespace kw::KW_ISA {
 
 void require(const Context& context, const View& values, int64_t low, int64_t high, int64_t tag) {
-  View stored = values;  // Each element once, however it is broadcast.
-  for (int d = 0; d < stored.rank; ++d) {
-    if (stored.strides[d] == 0) stored.shape[d] = 1;
-  }
+  const View stored = values.unbroadcast();
   const Source source(context, stored, DType::kInt64);
   const int64_t block = source.block();
   Split(context, stored.size(), source.cost(), block).run([&](int64_t begin, int64_t end, int) {

@@ -25,10 +25,7 @@ Source::Source(const Context& context, const View& view, std::optional<Loop> con
 // Gathering from a transposed view fetches a cache line for every element, so a copy is faster.
 View Source::untransposed(const Context& context, const View& view) {
   if (!is_transposed(view)) return view;
-  View stored = view;  // Each element once, however it is broadcast.
-  for (int d = 0; d < view.rank; ++d) {
-    if (view.strides[d] == 0) stored.shape[d] = 1;
-  }
+  const View stored = view.unbroadcast();
   try {
     copy_.emplace(context.memory(), stored.size() * view.item_size());
   } catch (const OverBudget&) {

@@ -111,3 +111,30 @@ def test_a_chain_in_a_map_uses_one_from_outside_it(rng):
         return p.map(lambda x: (x + scaled) * x, xs * 2) - 1
 
     assert np.array_equal(local.run(program, xs, bias), (xs * 2 + bias * 3 + 1) * xs * 2 - 1)
+
+
+def test_fusion_piles_up_no_sources(own):
+    def running_total(p, x):
+        total = x.cumsum(0)
+        for _ in range(30):
+            total = total + x.cumsum(0)
+        return total[-1:]
+
+    def tails(p, x):
+        return p.cat([x.cumsum(0)[-1:] * 2 for _ in range(30)])
+
+    x = np.ones(2 * MIB, np.int64)
+    assert own.run(running_total, x).tolist() == [31 * len(x)]
+    assert own.run(tails, x).tolist() == [2 * len(x)] * 30
+
+
+def test_a_table_too_large_to_cast_grows_without_compiling(own, compilations):
+    best = kw.function(lambda p, q: (p["table"].to("float32") @ q).argmax())
+    with own.session() as s:
+        s.put(np.zeros((40 * MIB // 64, 64), np.int8), "table")
+        counts = []
+        for value in range(1, 5):
+            index = s.copy_index("table", np.full(64, value, np.int8))
+            assert s.run(best, np.ones(64, "f4")).item() == index
+            counts.append(compilations())
+    assert len(set(counts)) == 1

@@ -1,7 +1,8 @@
 """Joins elementwise steps, so that what lies between them never reaches memory.
 
 The pass runs from the last instruction to the first. A step moves into the instructions that read
-its result, if they all can take it. Each node still rounds to its own dtype, so no bit changes.
+its result, if they all can take it. Each node still rounds to its own dtype, so a chain changes no
+bit. A product may sum in another order, since that depends on its operands' layouts.
 """
 
 import bisect
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from kernelwire_server.devices.device import MOST_NODES, Device, Expression, Node
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.plan import Instruction, Origin, Planned, Slot, Source
+from kernelwire_server.operators.sizes import current
 
 _ALLOCATED = (Source.HOST, Source.DEVICE)
 
@@ -120,54 +122,74 @@ class _Chain(_Reader):
 
 def fuse(instructions: list[Instruction], kept: Collection[Slot], cpu: Device) -> list[Instruction]:
     """`kept` are the slots that outlast the instructions."""
-    if len(instructions) < 2:
-        return instructions
-    writes: dict[Slot, list[int]] = defaultdict(list)
-    for position, (primitive, views, _, _) in enumerate(instructions):
-        if primitive not in ("require", "loop", "end"):
-            writes[views[-1].storage].append(position)
-    readers: dict[Slot, dict[_Reader, None]] = defaultdict(dict)
-    remaining: list[_Reader] = []
-    block_end = len(instructions)
+    return _Pass(instructions, kept).run(cpu) if len(instructions) > 1 else instructions
 
-    def moves(step: _Step, dst: Planned, position: int) -> bool:
+
+class _Pass:
+    def __init__(self, instructions: list[Instruction], kept: Collection[Slot]) -> None:
+        self._instructions = instructions
+        self._kept = kept
+        self._writes: dict[Slot, list[int]] = defaultdict(list)
+        for position, (primitive, views, _, _) in enumerate(instructions):
+            if primitive not in ("require", "loop", "end"):
+                self._writes[views[-1].storage].append(position)
+        self._readers: dict[Slot, dict[_Reader, None]] = defaultdict(dict)
+        self._block_end = len(instructions)
+        self._allocated = 0
+        """The bytes that the instructions after the current one allocate."""
+        self._remaining: dict[_Reader, int] = {}
+        """The instructions that stay, each with `_allocated` as it stood before it."""
+
+    def run(self, cpu: Device) -> list[Instruction]:
+        for position, instruction in reversed(list(enumerate(self._instructions))):
+            primitive, views, _, _ = instruction
+            step = _step_of(instruction, cpu)
+            if step and primitive != "reduce" and self._moves(step, views[-1], position):
+                continue
+            if primitive in ("loop", "end"):
+                self._block_end = position
+            elif self._writes[views[-1].storage][:1] == [position]:
+                self._allocated += _bytes_of(views[-1].storage)
+            kind = _Product if primitive == "gemm" else _Reader
+            reader = _Chain(instruction, position, step) if step else kind(instruction, position)
+            self._remaining[reader] = self._allocated
+            for view in reader.sources:
+                self._readers[view.storage][reader] = None
+        return [reader.fused() for reader in reversed(self._remaining)]
+
+    def _moves(self, step: _Step, dst: Planned, position: int) -> bool:
         slot = step.result
-        takers = readers[slot]
-        if slot in kept or slot.origin is not Origin.OWN or len(writes[slot]) > 1 or not takers:
+        takers = self._readers[slot]
+        if slot in self._kept or slot.origin is not Origin.OWN or len(self._writes[slot]) > 1:
             return False
         # Only a cast that widens is worth repeating: each reader then has less to read.
-        if len(takers) > 1 and not (_is_cast(step) and step.sources[0].nbytes <= dst.nbytes):
+        widens = _is_cast(step) and step.sources[0].dtype.itemsize <= dst.dtype.itemsize
+        if not (takers and _fills(dst)) or (len(takers) > 1 and not widens):
             return False
         offers = {}
         for taker in takers:
-            offer = taker.offer(step, dst, taker.position < block_end)
-            if not offer or any(_changes(writes[v.storage], position, taker) for v in step.sources):
+            offer = taker.offer(step, dst, taker.position < self._block_end)
+            if not offer or not self._can_wait(step, position, taker):
                 return False
             offers[taker] = offer
         for taker, offer in offers.items():
             taker.take(offer)
             for view in step.sources:
-                readers[view.storage][taker] = None
+                self._readers[view.storage][taker] = None
         return True
 
-    for position in reversed(range(len(instructions))):
-        primitive, views, _, _ = instruction = instructions[position]
-        step = _step_of(instruction, cpu)
-        if (
-            step
-            and primitive != "reduce"
-            and _fills(views[-1])
-            and moves(step, views[-1], position)
-        ):
-            continue
-        if primitive in ("loop", "end"):
-            block_end = position
-        kind = _Product if primitive == "gemm" else _Reader
-        reader = _Chain(instruction, position, step) if step else kind(instruction, position)
-        remaining.append(reader)
-        for view in reader.sources:
-            readers[view.storage][reader] = None
-    return [reader.fused() for reader in reversed(remaining)]
+    def _can_wait(self, step: _Step, position: int, taker: _Reader) -> bool:
+        """Whether its sources stay as they are until the taker, and don't pile up meanwhile."""
+        held = 0
+        for slot in {view.storage for view in step.sources}:
+            writes = self._writes[slot]
+            if bisect.bisect(writes, position) < bisect.bisect(writes, taker.position):
+                return False
+            last = next(iter(self._readers[slot]), None)
+            if slot not in self._kept and not (last and last.position >= taker.position):
+                held += _bytes_of(slot)
+        saved = _bytes_of(step.result)
+        return held < 2 * saved or self._allocated - self._remaining[taker] < saved
 
 
 def _step_of(instruction: Instruction, cpu: Device) -> _Step | None:
@@ -196,9 +218,8 @@ def _is_cast(step: _Step) -> bool:
     return len(step.nodes) == 1 and step.nodes[0].op == "cast"
 
 
-def _changes(writes: list[int], position: int, reader: _Reader) -> bool:
-    """Whether a write comes after `position`, and not after the reader."""
-    return bisect.bisect(writes, position) < bisect.bisect(writes, reader.position)
+def _bytes_of(slot: Slot) -> int:
+    return current(slot.nbytes) if slot.source in _ALLOCATED else 0
 
 
 def _with(views: list[Planned], more: Sequence[Planned]) -> list[Planned]:

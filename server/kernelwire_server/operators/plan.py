@@ -18,7 +18,7 @@ from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.devices.device import Device, Node, labelled
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.operators.checks import check_size
-from kernelwire_server.operators.sizes import Tape
+from kernelwire_server.operators.sizes import Tape, current
 
 # A larger constant is cast at each run, so that executables stay small.
 _FOLDED_BYTES = 256
@@ -170,7 +170,7 @@ class Plan:
         return key
 
     def emit(self, primitive: str, *views: Planned, options: tuple[Any, ...] = ()) -> None:
-        """Run a device's primitive. The last view is a destination."""
+        """Run a device's primitive. The last view, usually a destination, says in which loop."""
         self.scopes[views[-1].storage.depth].append((primitive, views, options, self.label))
 
     def check(self, view: Planned, check: Callable[[Array], None]) -> None:
@@ -220,7 +220,7 @@ class Plan:
             flag = "--memory-limit" if device is self.cpu else "--gpu-memory-limit"
             raise ResourceExhausted(
                 f"{what} is {slot.dtype} {show_shape(shape)} and needs "
-                f"{show_bytes(int(slot.nbytes))}, past the {device.name} memory limit of "
+                f"{show_bytes(current(slot.nbytes))}, past the {device.name} memory limit of "
                 f"{show_bytes(device.memory_limit)}; use smaller tensors or raise {flag}"
             )
         if slot.nbytes == 0:

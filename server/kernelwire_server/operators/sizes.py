@@ -116,6 +116,12 @@ class Size:
         return str(self.value)
 
 
+def current(size: Any) -> int:
+    """Its value in this call, with no guard: for a message, or a choice that changes no result."""
+    value: int = size.value if type(size) is Size else size
+    return value
+
+
 def smaller(a: Any, b: Any) -> int:
     """`min`, without a guard."""
     least: int = a.smaller(b) if type(a) is Size else b.smaller(a) if type(b) is Size else min(a, b)
