@@ -69,6 +69,17 @@ def test_a_growing_table_is_sampled_without_compiling(own, compilations):
             assert noise.shape == (count,) and len(np.unique(noise)) > count - 20
 
 
+def test_a_range_of_floats_follows_a_size_without_compiling(own, compilations):
+    steps = kw.function(lambda p, n: (p.arange(0.0, n), p.arange(n, 0.25, -1.5)))
+    own.run(steps, 5)
+    before = compilations()
+    for n in range(6, 12):
+        up, down = own.run(steps, n)
+        assert_same(up, np.arange(0, n, dtype=np.float32))
+        assert_same(down, np.arange(n, 0.25, -1.5, np.float32))
+    assert compilations() == before
+
+
 def test_a_refused_draw_changes_nothing(s):
     def program(p):
         p.copy_index("log", 2)

@@ -18,6 +18,8 @@ from kernelwire_server.operators.sizes import INT64_MAX, INT64_MIN
 
 # The positions within one block stay in L1.
 _BLOCK = 2048
+# Multiples of 1 / _FINEST below _LARGEST give the same count in integers as in float64.
+_FINEST, _LARGEST = 2**10, 2**40
 
 
 @operator(literals=("fill_value",))
@@ -129,16 +131,27 @@ def _truncated(value: float) -> int:
     return int(value)
 
 
-def _count(start: Any, end: Any, step: Any) -> int:
-    if in_floats := any(type(each) is float for each in (start, end, step)):
-        start, end, step = float(start), float(end), float(step)
-    if step == 0:
+def _count(start: float, end: float, step: float) -> int:
+    first, last, stride = _in_one_type(start, end, step)
+    if stride == 0:
         raise InvalidArgument("step is 0, or rounds to it; it must be positive or negative")
-    if (end < start) if step > 0 else (end > start):
+    if (last < first) if stride > 0 else (last > first):
         raise InvalidArgument(
             f"start is {start}, end is {end} and step is {step}; step must lead from start to end"
         )
-    count: int = (
-        math.ceil(min((end - start) / step, INT64_MAX)) if in_floats else -((start - end) // step)
-    )
+    if type(stride) is float:
+        return math.ceil(min((last - first) / stride, INT64_MAX))
+    count: int = -((first - last) // stride)
     return count
+
+
+def _in_one_type(*bounds: float) -> list[Any]:
+    """Integers in the same proportions if there are any, since a size can't become a float."""
+    floats = [each for each in bounds if type(each) is float]
+    if not floats:
+        return list(bounds)
+    if all((each * _FINEST).is_integer() for each in floats) and all(
+        -_LARGEST < each < _LARGEST for each in bounds
+    ):
+        return [int(each * _FINEST) if type(each) is float else each * _FINEST for each in bounds]
+    return list(map(float, bounds))
