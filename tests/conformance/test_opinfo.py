@@ -20,7 +20,9 @@ from support.tensors import COMMON, to_numpy, to_torch
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
-OPERATORS = [name for name in dir(Operators) if not name.startswith("_") and name != "map"]
+OPERATORS = [
+    name for name in dir(Operators) if not name.startswith("_") and name not in ("map", "nonzero")
+]
 RANDOM = ["rand", "randn", "randint", "multinomial"]
 DTYPES = [getattr(torch, name) for name in COMMON]
 # Relative, and absolute.

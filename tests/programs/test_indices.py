@@ -49,12 +49,14 @@ def test_a_subscript_of_rank_0_is_an_integer(rng, dtype):
     x, ids, two = rng.random((3, 4, 5)), np.array([4, 0]), np.array([2], dtype)
     expected = to_torch(x)[2, :, to_torch(ids)]
     assert_same(local.run(lambda p, x, i, ids: x[i, :, ids], x, two.reshape(()), ids), expected)
-    assert_same(local.run(lambda p, x, i, ids: x[i[0], :, ids], x, two, ids), expected)
+    if dtype != "uint8":  # Unless it is a size, that is a mask.
+        assert_same(local.run(lambda p, x, i, ids: x[i[0], :, ids], x, two, ids), expected)
 
 
-def test_a_huge_unsigned_subscript_does_not_count_from_the_end():
+@pytest.mark.parametrize("which", [0, ...])
+def test_a_huge_unsigned_subscript_does_not_count_from_the_end(which):
     with pytest.raises(kw.InvalidArgument, match="out of range"):
-        local.run(lambda p, x, i: x[i[0]], np.ones(3), np.array([2**64 - 1], np.uint64))
+        local.run(lambda p, x, i: x[i[which]], np.ones(3), np.array([2**64 - 1], np.uint64))
 
 
 LOOKUPS = {
@@ -116,7 +118,7 @@ def test_a_computed_index_out_of_range_undoes_earlier_writes(s, in_map):
         ids = p["t"][0] + 1
         return p.map(lambda i: p["t"][i], ids) if in_map else p["t"][ids]
 
-    with pytest.raises(kw.InvalidArgument, match="index 41 is out of range.* -4 to 3"):
+    with pytest.raises(kw.InvalidArgument, match=r"index 41 is out of range.* -4 to 3"):
         s.run(program, np.array([2, 40]))
     assert_same(s["t"].numpy(), table)
     with pytest.raises(kw.NotFound):

@@ -21,7 +21,7 @@ from kernelwire_server.operators import OPERATORS
 from support.stubs import array_of, raw
 from support.tensors import to_numpy, to_torch
 
-NAMES = {name for name in dir(Operators) if not name.startswith("_")}
+NAMES = {name for name in dir(Operators) if not name.startswith("_")} - {"nonzero"}
 
 X = np.array([[0.5, 2.25, 1.5], [3.75, 0.25, 1.5]], np.float32)
 Y, ROW = X[::-1] - 1, np.array([0.5, 1.5, 3], np.float32)
@@ -55,6 +55,9 @@ CALLS = [
     *calls("sum mean prod amax amin max min argmax argmin logsumexp", X, 1, True),
     *calls("sum mean amax amin var std logsumexp", HEADS, dim=(1, -1)),
     *calls("sum mean prod cumsum softmax log_softmax", X, 0, dtype=torch.float64),
+    *calls("sum mean prod amax max argmax var logsumexp", X, axis=1, keepdims=True),
+    *calls("cumsum argsort squeeze unsqueeze", X, axis=1),
+    *calls("cat stack", [X, Y], axis=1),
     *calls("any all", INTS),
     *calls("any all", INTS, 1, keepdim=True),
     *calls("any all", INTS, dim=()),
@@ -73,7 +76,9 @@ CALLS = [
     *calls("index_add", X, 1, IDS[0], Y),
     *calls("index_add", X, 1, IDS[0], Y, alpha=-2),
     *calls("embedding", IDS, X.T),
+    *calls("embedding", IDS, X.T, padding_idx=0),
     *calls("topk", Y, 2, largest=False),
+    *calls("topk", Y, 2, 1, True, sorted=True),
     *calls("sort argsort", Y),
     *calls("sort argsort", X, dim=0, descending=True, stable=True),
     *calls("searchsorted", ROW, X),

@@ -33,10 +33,15 @@ HABITS = {
     "no rows": lambda t: t[[]],
     "a range": lambda t: t[:, range(2)],
     "an array": lambda t: t[..., np.array([[2], [0]], np.int32)],
+    "NumPy's integers": lambda t: t[[np.int16(1), np.int16(-2)]],
     "a torch tensor": lambda t: t[torch.tensor([1])],
     "two lists": lambda t: t[[0, 1], None, [2, 0]],
     "a list and an integer": lambda t: t[1, [2, 0]],
 }
+for name in ("half", "bfloat16", "float", "double", "bool", "int", "long"):
+    HABITS[name] = operator.methodcaller(name)
+for name in ("int8", "int16", "uint16", "uint32", "uint64"):
+    HABITS[f"{name} subscripts"] = lambda t, name=name: t[:, np.array([2, 0], name)]
 for name in ("floordiv", "mod", "and_", "or_", "xor"):
     HABITS[name] = lambda t, name=name: getattr(operator, name)(t, 3)
     HABITS[f"reflected {name}"] = lambda t, name=name: getattr(operator, name)(-20, t)
@@ -78,9 +83,19 @@ def test_a_subscript_may_be_resident_or_computed(s):
     assert_same(s.run(lambda p, i: t[i, ids], 1), T[1, [2, 0]])
 
 
-def test_a_computed_mask_points_to_where():
+@pytest.mark.parametrize(
+    "steps", [lambda p, t: t[t > 0], lambda p, t: t.nonzero(), lambda p, t: p.nonzero(t)]
+)
+def test_a_shape_that_depends_on_values_points_to_where(steps):
     with pytest.raises(kw.InvalidArgument, match="where"):
-        local.run(lambda p, t: t[t > 0], T)
+        local.run(steps, T)
+
+
+def test_a_handle_becomes_a_number_only_when_asked(s):
+    t = s.put(X)
+    assert (float(t.max()), int(t.max())) == (3.75, 3)
+    with pytest.raises(kw.InvalidArgument, match="end is of type RemoteTensor"):
+        s.arange(t.argmax())
 
 
 @pytest.mark.parametrize("key", [1.0, [0.5], "a", np.ones(1), {0}, [0, None]])

@@ -88,6 +88,12 @@ class RemoteTensor(Described, TensorSyntax["RemoteTensor", Indexed["RemoteTensor
         """Fetch the one element, as a Python number."""
         return self.numpy().item()
 
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 

@@ -71,7 +71,7 @@ def is_integer(value: Any) -> bool:
 
 
 def real(argument: str, value: Any) -> float:
-    if hasattr(value, "__float__"):
+    if hasattr(value, "__float__") and not isinstance(value, Elsewhere):
         with contextlib.suppress(TypeError, ValueError, RuntimeError, OverflowError):
             return float(value)
     raise InvalidArgument(

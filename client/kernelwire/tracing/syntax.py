@@ -1,8 +1,9 @@
 """Methods, Python's operators and indexing, for tensors whose elements are elsewhere."""
 
 import abc
+import builtins
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, NoReturn, ParamSpec
+from typing import Any, Concatenate, Generic, NoReturn
 
 import numpy as np
 
@@ -10,11 +11,7 @@ from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arguments import unpacked
 from kernelwire.tracing.array_like import call_numpy
 from kernelwire.tracing.operators import Integers, One, Operators, TensorLike, Two
-
-Rest = ParamSpec("Rest")
-
-# PyTorch's methods take these too.
-_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+from kernelwire.tracing.operators.base import Rest, with_numpy_keywords
 
 
 def _method(
@@ -23,9 +20,6 @@ def _method(
     """The operator, with the tensor as its first operand."""
 
     def method(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        for alias, name in _NUMPY_KEYWORDS.items() if keywords else ():
-            if alias in keywords and name not in keywords:
-                keywords[name] = keywords.pop(alias)
         return operator(self._operators, self, *arguments, **keywords)
 
     method.__name__, method.__doc__ = operator.__name__, operator.__doc__
@@ -42,6 +36,10 @@ def _reflected(
     operator: Callable[[Any, Any, Any], Any],
 ) -> "Callable[[TensorSyntax[One, Any], TensorLike], One]":
     return lambda self, other: operator(self._operators, other, self)
+
+
+def _cast(dtype: str) -> "Callable[[TensorSyntax[One, Any]], One]":
+    return lambda self: self._operators.to(self, dtype)
 
 
 class TensorSyntax(abc.ABC, Generic[One, Two]):
@@ -79,6 +77,9 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
     logical_not = _method(Operators.logical_not)
     bitwise_not = _method(Operators.bitwise_not)
     to = _method(Operators.to)
+    half, bfloat16 = _cast("float16"), _cast("bfloat16")
+    float, double = _cast("float32"), _cast("float64")
+    bool, int, long = _cast("bool"), _cast("int32"), _cast("int64")
 
     add = _method(Operators.add)
     sub = _method(Operators.sub)
@@ -127,6 +128,7 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
     scatter_add = _method(Operators.scatter_add)
     index_add = _method(Operators.index_add)
     argsort = _method(Operators.argsort)
+    nonzero = _method(Operators.nonzero)
 
     transpose = _method(Operators.transpose)
     flatten = _method(Operators.flatten)
@@ -181,6 +183,7 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
     def flip(self, *axes: Integers, dims: Integers | None = None) -> One:
         return self._operators.flip(self, unpacked("dims", axes, dims))
 
+    @with_numpy_keywords
     def squeeze(self, *dims: Integers, dim: Integers | None = None) -> One:
         return self._operators.squeeze(self, unpacked("dim", dims, dim) if dims else dim)
 
@@ -200,7 +203,7 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
     ) -> Any:
         return call_numpy(function, arguments, keywords)
 
-    def __hash__(self) -> int:
+    def __hash__(self) -> builtins.int:
         return id(self)
 
     def __bool__(self) -> NoReturn:

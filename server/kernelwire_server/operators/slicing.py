@@ -138,8 +138,8 @@ def _integers(tensors: Sequence[Planned], position: int) -> Planned:
 
 
 def _as_subscript(plan: Plan, tensor: Planned) -> Planned:
-    """One of rank 0 stands for an integer, so it may have any integer dtype."""
-    if tensor.shape or tensor.dtype.kind not in "iu" or tensor.dtype == INT32:
+    """It may have any integer dtype, as an array in PyTorch's brackets may."""
+    if tensor.dtype.kind not in "iu" or tensor.dtype == INT32:
         return as_index(plan, "a subscript", tensor)
     signed = plan.cast(tensor, INT64)
     if tensor.dtype == UINT64:

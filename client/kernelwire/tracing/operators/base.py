@@ -1,8 +1,10 @@
 """What every family of operators builds on."""
 
 import abc
+import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 TensorLike: TypeAlias = Any
 """An array, a CPU torch tensor, a DLPack object, nested lists, a number, or a Kernelwire tensor."""
@@ -12,6 +14,9 @@ Integers: TypeAlias = int | Sequence[int]
 
 One = TypeVar("One")
 Two = TypeVar("Two")
+Rest = ParamSpec("Rest")
+
+_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
 class Indexed(NamedTuple, Generic[One]):
@@ -21,7 +26,27 @@ class Indexed(NamedTuple, Generic[One]):
     indices: One
 
 
+def with_numpy_keywords(method: Callable[Rest, One]) -> Callable[Rest, One]:
+    """PyTorch takes `axis` and `keepdims` wherever it takes `dim` and `keepdim`."""
+
+    @functools.wraps(method)
+    def renaming(*arguments: Rest.args, **keywords: Rest.kwargs) -> One:
+        for alias, name in _NUMPY_KEYWORDS.items() if keywords else ():
+            if alias in keywords and name not in keywords:
+                keywords[name] = keywords.pop(alias)
+        return method(*arguments, **keywords)
+
+    return renaming
+
+
 class Family(abc.ABC, Generic[One, Two]):
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, method in list(vars(cls).items()):
+            is_public = inspect.isfunction(method) and not name.startswith("_")
+            if is_public and "dim" in inspect.getfullargspec(method).args:
+                setattr(cls, name, with_numpy_keywords(method))
+
     @abc.abstractmethod
     def _apply(
         self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any

@@ -1,6 +1,6 @@
 """Operators that take or give positions."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arguments import bound, integer
@@ -97,12 +97,23 @@ class Indexing(Family[One, Two]):
             operands["alpha"] = alpha
         return self._one("index_add", operands, dim=integer("dim", dim))
 
-    def embedding(self, input: TensorLike, weight: TensorLike) -> One:
-        """The rows of `weight` that `input` names."""
+    def embedding(
+        self, input: TensorLike, weight: TensorLike, padding_idx: int | None = None
+    ) -> One:
+        """The rows of `weight` that `input` names. `padding_idx` concerns only gradients."""
         return self._one("embedding", {"input": input, "weight": weight})
 
-    def topk(self, input: TensorLike, k: int, dim: int = -1, largest: bool = True) -> Two:
-        """The `k` best values, sorted, and their indices. NaN is the largest value."""
+    def nonzero(self, input: TensorLike, *, as_tuple: bool = False) -> NoReturn:
+        """Refused, since its shape would depend on the values."""
+        raise InvalidArgument(
+            "nonzero: the result's shape would depend on input's values; "
+            "use `where` to keep the shape"
+        )
+
+    def topk(
+        self, input: TensorLike, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+    ) -> Two:
+        """The `k` best values, always sorted, and their indices. NaN is the largest value."""
         k, dim = integer("k", k), integer("dim", dim)
         return self._two("topk", {"input": input}, k=k, dim=dim, largest=bool(largest))
 
