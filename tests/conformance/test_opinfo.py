@@ -7,6 +7,7 @@ operator, as every new shader takes a while.
 
 import functools
 import inspect
+import random
 
 import numpy as np
 import pytest
@@ -146,21 +147,28 @@ def check_sample(name, entry, sample, call):
             pytest.fail(f"{actual[~good][:4].tolist()} for {wanted[~good][:4].tolist()}")
 
 
+def generated(entry, dtype, generator=None):
+    """`entry.sample_inputs` would inspect the stack for each sample, which is slow."""
+    torch.manual_seed(0)
+    random.seed(0)
+    np.random.seed(0)
+    return list((generator or entry.sample_inputs_func)(entry, "cpu", dtype, False))
+
+
 def samples_of(entry, device):
     """One dtype gets the reference inputs, which add extreme values, layouts and mixed dtypes."""
     dtypes = [dtype for dtype in DTYPES if dtype in entry.supported_dtypes("cpu")]
     usual = torch.float32 if torch.float32 in dtypes else torch.int32
     if device == "vulkan":
-        return thinned(entry.sample_inputs("cpu", usual), SAMPLES_ON_VULKAN)
-    samples = list(entry.reference_inputs("cpu", usual))
+        return thinned(generated(entry, usual), SAMPLES_ON_VULKAN)
+    samples = generated(entry, usual, entry.reference_inputs_func)
     for turn, dtype in enumerate(dtypes):
         if dtype != usual:
-            samples += thinned(entry.sample_inputs("cpu", dtype), SAMPLES_PER_DTYPE, turn)
+            samples += thinned(generated(entry, dtype), SAMPLES_PER_DTYPE, turn)
     return samples
 
 
 def thinned(samples, most, turn=0):
-    samples = list(samples)
     step = len(samples) // (most + 1) + 1
     return samples[turn % step :: step]
 
@@ -205,7 +213,7 @@ def is_refused(call):
 def test_error_inputs(ops, op_db, name):
     failures = []
     for entry in entries_of(op_db, name):
-        for case in entry.error_inputs("cpu") if entry.error_inputs_func else ():
+        for case in entry.error_inputs_func(entry, "cpu") if entry.error_inputs_func else ():
             sample = case.sample_input
             if hasattr(entry, "supports_rhs_python_scalar") and not all(
                 map(torch.is_tensor, [sample.input, *sample.args])
@@ -221,7 +229,7 @@ def test_dtypes_that_pytorch_refuses(k, op_db, name):
     failures = []
     for entry in entries_of(op_db, name):
         for dtype in set(DTYPES) - entry.supported_dtypes("cpu"):
-            for sample in list(entry.sample_inputs("cpu", dtype))[:3]:
+            for sample in generated(entry, dtype)[:3]:
                 try:
                     results_of(entry, sample)
                 except (RuntimeError, TypeError):
