@@ -80,13 +80,19 @@ def test_a_step_too_large_to_hold_is_refused_if_it_stays_apart(own):
 
 
 def test_a_cast_before_a_product_copies_no_table(own, rng):
+    def search(p, query):
+        wide = p["table"].to("float32")
+        return query @ wide.T, wide[[7, -1]], wide[1:3]
+
     table = rng.integers(-3, 4, (40 * MIB // 512, 256), np.int8).astype("f2")
     query = rng.integers(-3, 4, 256).astype("f4")
     with own.session() as s:
         s.put(table, "table")
         s.put(np.zeros(40 * MIB, "u1"), "ballast")
-        scores = s.run(lambda p, q: q @ p["table"].to("float32").T, query)
-        assert np.array_equal(np.asarray(scores), table.astype("f4") @ query)
+        scores, picked, head = s.run(search, query)
+        assert np.array_equal(scores, table.astype("f4") @ query)
+        assert_same_values(picked, table[[7, -1]].astype("f4"))
+        assert_same_values(head, table[1:3].astype("f4"))
 
 
 def test_a_chain_sees_a_tensor_as_it_was_at_each_step(s):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kernelwire_server.devices.device import MOST_NODES, Device, Expression, Node
 from kernelwire_server.devices.view import View
-from kernelwire_server.operators.plan import Instruction, Origin, Planned, Slot, Source
+from kernelwire_server.operators.plan import Instruction, Origin, Plan, Planned, Slot, Source
 from kernelwire_server.operators.sizes import current
 
 _ALLOCATED = (Source.HOST, Source.DEVICE)
@@ -39,8 +39,8 @@ class _Reader:
     def take(self, step: _Step) -> None:
         raise NotImplementedError
 
-    def fused(self) -> Instruction:
-        return self.instruction
+    def fused(self, plan: Plan) -> list[Instruction]:
+        return [self.instruction]
 
     def _view_of(self, slot: Slot) -> Planned | None:
         """None if it reads the slot in more than one way."""
@@ -51,21 +51,37 @@ class _Reader:
 class _Product(_Reader):
     """It casts its operands as it packs them."""
 
-    def __init__(self, instruction: Instruction, position: int) -> None:
-        super().__init__(instruction, position)
-        self._dst = self.sources.pop()
-
     def offer(self, step: _Step, dst: Planned, same_block: bool) -> _Step | None:
         view = self._view_of(step.result)
-        if view and _is_cast(step) and view.dtype == self._dst.dtype:
+        if view and _is_cast(step) and view.dtype == self.sources[-1].dtype:
             return _seen_through(view, step, dst)
         return None
 
     def take(self, step: _Step) -> None:
         self.sources = [step.sources[0] if v.storage is step.result else v for v in self.sources]
 
-    def fused(self) -> Instruction:
-        return ("gemm", (*self.sources, self._dst), *self.instruction[2:])
+    def fused(self, plan: Plan) -> list[Instruction]:
+        primitive, _, options, label = self.instruction
+        return [(primitive, tuple(self.sources), options, label)]
+
+
+class _Gather(_Product):
+    """It casts the elements that it picks, in place of their table."""
+
+    def offer(self, step: _Step, dst: Planned, same_block: bool) -> _Step | None:
+        is_index = self.sources[1].storage is step.result
+        return None if is_index else super().offer(step, dst, same_block)
+
+    def fused(self, plan: Plan) -> list[Instruction]:
+        (table, index, picked), (_, _, options, label) = self.sources, self.instruction
+        if table.dtype == picked.dtype:
+            return super().fused(plan)
+        slot = picked.storage
+        uncast = plan.allocate(slot.device, table.dtype, picked.shape, slot.depth)
+        return [
+            ("gather", (table, index, uncast), options, label),
+            ("copy", (uncast, picked), (), label),
+        ]
 
 
 class _Chain(_Reader):
@@ -81,8 +97,8 @@ class _Chain(_Reader):
             return None
         if view != dst:
             # A broadcast would repeat the work, and only a reduction picks its own order.
-            in_order = self.instruction[0] == "reduce" or view.is_contiguous
-            if not in_order or view.size != dst.size:
+            is_reduction = self.instruction[0] == "reduce"
+            if not (_is_distinct(view) if is_reduction else view.is_contiguous):
                 return None
             if (seen := _seen_through(view, step, dst)) is None:
                 return None
@@ -94,9 +110,9 @@ class _Chain(_Reader):
         self._steps.append(step)
         self._nodes += len(step.nodes)
 
-    def fused(self) -> Instruction:
+    def fused(self, plan: Plan) -> list[Instruction]:
         if len(self._steps) == 1:
-            return self.instruction
+            return [self.instruction]
         primitive, views, options, label = self.instruction
         nodes: list[Node] = []
         computed: dict[Slot, int] = {}
@@ -110,19 +126,22 @@ class _Chain(_Reader):
                 values.append(len(self.sources) + len(nodes) - 1)
             computed[result] = values[-1]
         views = (*self.sources, views[-1])
-        if primitive == "reduce":
-            return primitive, views, (tuple(nodes), *options[1:]), label
-        return (
-            ("elementwise", views, (tuple(nodes),), label) if nodes else ("copy", views, (), label)
-        )
+        if primitive == "copy" and not nodes:
+            return [(primitive, views, (), label)]
+        primitive = "reduce" if primitive == "reduce" else "elementwise"
+        return [(primitive, views, (tuple(nodes), *options[1:]), label)]
 
     def _sources_with(self, step: _Step) -> list[Planned]:
         return _with([v for v in self.sources if v.storage is not step.result], step.sources)
 
 
-def fuse(instructions: list[Instruction], kept: Collection[Slot], cpu: Device) -> list[Instruction]:
-    """`kept` are the slots that outlast the instructions."""
-    return _Pass(instructions, kept).run(cpu) if len(instructions) > 1 else instructions
+_KINDS = {"gemm": _Product, "gather": _Gather}
+
+
+def fuse(plan: Plan, kept: Collection[Slot]) -> list[Instruction]:
+    """The plan's instructions. `kept` are the slots that outlast them."""
+    instructions = plan.scopes[0]
+    return _Pass(instructions, kept).run(plan) if len(instructions) > 1 else instructions
 
 
 class _Pass:
@@ -140,22 +159,22 @@ class _Pass:
         self._remaining: dict[_Reader, int] = {}
         """The instructions that stay, each with `_allocated` as it stood before it."""
 
-    def run(self, cpu: Device) -> list[Instruction]:
+    def run(self, plan: Plan) -> list[Instruction]:
         for position, instruction in reversed(list(enumerate(self._instructions))):
             primitive, views, _, _ = instruction
-            step = _step_of(instruction, cpu)
+            step = _step_of(instruction, plan.cpu)
             if step and primitive != "reduce" and self._moves(step, views[-1], position):
                 continue
             if primitive in ("loop", "end"):
                 self._block_end = position
             elif self._writes[views[-1].storage][:1] == [position]:
                 self._allocated += _bytes_of(views[-1].storage)
-            kind = _Product if primitive == "gemm" else _Reader
+            kind = _KINDS.get(primitive, _Reader)
             reader = _Chain(instruction, position, step) if step else kind(instruction, position)
             self._remaining[reader] = self._allocated
             for view in reader.sources:
                 self._readers[view.storage][reader] = None
-        return [reader.fused() for reader in reversed(self._remaining)]
+        return [each for reader in reversed(self._remaining) for each in reader.fused(plan)]
 
     def _moves(self, step: _Step, dst: Planned, position: int) -> bool:
         slot = step.result
@@ -212,6 +231,10 @@ def _fills(view: Planned) -> bool:
     """Whether it is all of a slot that the run allocates, in order."""
     slot = view.storage
     return slot.source in _ALLOCATED and view.shape == slot.shape and view.is_contiguous
+
+
+def _is_distinct(view: Planned) -> bool:
+    return all(stride or size == 1 for size, stride in zip(view.shape, view.strides, strict=True))
 
 
 def _is_cast(step: _Step) -> bool:
