@@ -193,7 +193,8 @@ def _evict_functions(k: kw.Client) -> None:
     info = k.info()
     with k.session() as s, contextlib.suppress(kw.ResourceExhausted):
         room = int(info.limits["memory_bytes"]) - info.memory_in_use
-        s.copy_index("all", np.uint8(0), room + info.memory_in_use // 2)
+        # This leaves enough for the call, and for no function. A greater need would evict none.
+        s.copy_index("all", np.uint8(0), room - 1536)
 
 
 def run(requests: int, seed: int) -> Report:
