@@ -186,4 +186,5 @@ def test_bad_arguments(ops):
     }.items():
         with pytest.raises(kw.InvalidArgument, match=message):
             call()
-    assert ops.multinomial(np.ones((0, 3), np.float32), 2).shape == (0, 2)
+    for replacement in False, True:
+        assert ops.multinomial(np.ones((0, 3), np.float32), 2, replacement).shape == (0, 2)

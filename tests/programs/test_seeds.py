@@ -104,3 +104,21 @@ def test_on_vulkan_only_the_search_falls_back(k, s, rng):
             assert s.multinomial(weights, count, replacement).device == "vulkan"
     used = {key for key, count in fallbacks().items() if count > before.get(key, 0)}
     assert used == {"search/int64"}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("replacement", [False, True])
+def test_a_map_samples_each_row_of_resident_weights(k, s, rng, device, replacement):
+    require_device(k, device)
+    weights = (rng.random((5, 700)) < 0.3).astype(np.float32)
+    s.put(weights, "weights", device)
+
+    def program(p):
+        def body(row):
+            return [p.multinomial(row, 6, replacement, seed=seed) for seed in (3, None)]
+
+        return p.map(body, p["weights"])
+
+    seeded, fresh = s.run(program, keep=False)
+    assert_same(seeded, np.stack([k.multinomial(row, 6, replacement, seed=3) for row in weights]))
+    assert np.take_along_axis(weights, fresh, 1).all() and distinct(fresh) == 5
