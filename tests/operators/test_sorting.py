@@ -31,7 +31,9 @@ def with_specials(rng, x):
 
 def check_sort(ops, x, dim, descending):
     # PyTorch can't sort a long vector of uint32, but it can a row.
-    expected = torch.argsort(to_torch(x)[None], dim=dim + (dim >= 0 and x.ndim > 0), descending=descending, stable=True)[0]
+    expected = torch.argsort(
+        to_torch(x)[None], dim=dim + (dim >= 0 and x.ndim > 0), descending=descending, stable=True
+    )[0]
     values, order = ops.sort(x, dim, descending)
     assert_same(order, expected)
     moved = np.take_along_axis(x, order, dim) if x.ndim else x
