@@ -14,7 +14,6 @@ namespace {
 // One panel's scores for a block stay in the L1 cache, and a task's panels in L2.
 constexpr int64_t kBlockKeys = 16 * kMostStripRows;
 constexpr int64_t kTaskBytes = 272 << 10;
-constexpr int64_t kPanelRowBytes = kMostPanelVectors * kVectorBytes;
 constexpr int64_t kTasksPerWorker = 4;
 
 // Where a task keeps what it packs, in bytes. The scores come first.

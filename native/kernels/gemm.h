@@ -69,6 +69,7 @@ decltype(auto) visit_factor(DType dtype, Visitor&& visitor) {
 // registers, which leaves room for the factors.
 inline constexpr int kMostStripRows = 6;
 inline constexpr int kMostPanelVectors = kVectorRegisters / 8;
+inline constexpr int64_t kPanelRowBytes = kMostPanelVectors * kVectorBytes;
 
 // How a dtype's elements move, in any layout, to and from scratch matrices of its sum type.
 struct Packing {

@@ -86,7 +86,6 @@ void multiply_blocked(const Context& context, const Part& part, std::byte* scrat
 
 Method blocked_method(const Types& types, const Product& product) {
   const Packing& packing = packing_of(types.c);
-  constexpr int64_t kPanelRowBytes = kMostPanelVectors * kVectorBytes;
   const int64_t panel_columns = kPanelRowBytes / packing.sum_size;
   // A shallow block may be wider, up to a point: a band of `c` must fit in the cache as well.
   const int64_t depth = std::clamp<int64_t>(product.depth(), 64, kBlockDepth);
