@@ -42,7 +42,7 @@ def test_arange(ops, rng):
         dtype = pick(rng, [None, None, "bool", "uint8", "int32", "int64", "float32", "float64"])
         try:
             expected = torch.arange(*bounds, dtype=dtype and getattr(torch, dtype))
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             with pytest.raises(kw.InvalidArgument, match=r"^arange: "):
                 ops.arange(*bounds, dtype=dtype)
         else:

@@ -59,7 +59,7 @@ def test_the_least_recently_used_go_first_across_sessions_and_no_more(k, s, unlo
 
 REFUSED = {
     "a result": lambda k, s: outer(k, 25),
-    "intermediates": lambda k, s: k.run(lambda p: (outer(p, 10) + outer(p, 10))[0]),
+    "intermediates": lambda k, s: k.run(lambda p: outer(p, 13).cumsum(0, "uint8")[0]),
     "an upload": lambda k, s: k.session().put(mib(25), "t"),
     "an upload and its result": lambda k, s: k.add(mib(13), 1),
     "an upload to a wrong step": lambda k, s: k.cumsum(mib(13), 7),
@@ -102,7 +102,7 @@ def test_a_tensor_that_a_result_views_stays(k, s, unloaded):
 def test_a_call_keeps_what_it_reads_and_displaces_the_rest(s, unloaded):
     for name in "abc":
         s.copy_index(name, np.uint8(1), 10 * MIB - 1)
-    assert s.run(lambda p, x: (x + p["a"])[-1], mib(10)) == 2
+    assert s.run(lambda p, x: x + p["a"], mib(10))[-1] == 2
     assert unloaded == ["b", "c"]
 
 

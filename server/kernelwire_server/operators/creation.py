@@ -58,9 +58,9 @@ def arange(
     if dtype is None:
         dtype = FLOAT32 if in_floats else INT64
     check_dtype("dtype", dtype, NUMBERS)
-    if in_floats and dtype == INT64:  # PyTorch counts after rounding for this dtype alone.
-        first, last, stride = map(_truncated, (first, last, stride))
     count = _count(first, last, stride)
+    if in_floats and dtype == INT64:  # PyTorch counts again after rounding, for this dtype alone.
+        count = _count(*map(_truncated, (first, last, stride)))
     if dtype not in FLOATS:
         first, stride = _truncated(first), _truncated(stride)
 
