@@ -37,6 +37,7 @@ examples: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/examples ## Run the example
 
 bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Run the benchmarks
 	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/kernels.py chains
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
 	$(call run-if,command -v haproxy,haproxy,$(BIN)/python benchmarks/proxy.py)
