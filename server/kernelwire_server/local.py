@@ -51,7 +51,7 @@ class _Local(Runner[Array, Indexed[Array]]):
         self, operator: str, operands: dict[str, TensorLike], results: int, options: dict[str, Any]
     ) -> Any:
         return self._replay(
-            (operator, *operands, *options.items()),
+            (operator, *operands, *options, *options.values()),
             (*operands.values(),),
             lambda: template(operator, tuple(operands), results, tuple(options.items())),
         )

@@ -61,7 +61,7 @@ def test_fusing_random_chains_changes_no_bit(rng, length):
                 values += (getattr(p, name)(*(values[at] for at in places), *rest),)
             return [values[at] for at in wanted]
 
-        for fused, at in zip(local.run(chain, *inputs), wanted, strict=True):
+        for fused, at in zip(local.run(kw.function(chain), *inputs), wanted, strict=True):
             # A copy may turn a true byte into 1.
             stepwise = values[at] != 0 if fused.dtype == bool else values[at]
             assert_same_values(fused != 0 if fused.dtype == bool else fused, np.asarray(stepwise))
@@ -96,6 +96,7 @@ def test_a_cast_before_a_product_copies_no_table(own, rng):
 
 
 def test_a_chain_sees_a_tensor_as_it_was_at_each_step(s):
+    @kw.function
     def swap(p):
         doubled = p["x"][0] * 2
         p.copy_index("x", p["x"][1] + 1, 0)

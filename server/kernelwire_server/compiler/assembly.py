@@ -115,7 +115,7 @@ class Assembly:
     def _executable(self, outputs: list[Planned], drafts: Drafts | None) -> Executable:
         plan, results, effects = self._plan, list(outputs), Effects()
         kept = {view.storage for view in outputs}
-        instructions, size_slots = fuse(plan, kept), []
+        instructions, size_slots = fuse(plan, kept, bool(self._graph.name)), []
         if drafts or plan.sizes or plan.oversized:
             used = {view.storage for _, views, _, _ in instructions for view in views}
             used.update(kept, [slot for slot, _, _ in plan.checks])

@@ -16,6 +16,7 @@ from kernelwire_server.operators.plan import Instruction, Origin, Plan, Planned,
 from kernelwire_server.operators.sizes import current
 
 _ALLOCATED = (Source.HOST, Source.DEVICE)
+_TINY_BYTES = 512
 
 
 class _Step(NamedTuple):
@@ -138,10 +139,15 @@ class _Chain(_Reader):
 _KINDS = {"gemm": _Product, "gather": _Gather}
 
 
-def fuse(plan: Plan, kept: Collection[Slot]) -> list[Instruction]:
+def fuse(plan: Plan, kept: Collection[Slot], is_function: bool) -> list[Instruction]:
     """The plan's instructions. `kept` are the slots that outlast them."""
     instructions = plan.scopes[0]
-    return _Pass(instructions, kept).run(plan) if len(instructions) > 1 else instructions
+    # Tiny steps gain under a microsecond each, which repays this pass only if no call traces them.
+    if len(instructions) < 2 or (
+        not is_function and all(_is_tiny(s, plan.cpu) for s in plan.slots)
+    ):
+        return instructions
+    return _Pass(instructions, kept).run(plan)
 
 
 class _Pass:
@@ -181,9 +187,7 @@ class _Pass:
         takers = self._readers[slot]
         if slot in self._kept or slot.origin is not Origin.OWN or len(self._writes[slot]) > 1:
             return False
-        # Only a cast that widens is worth repeating: each reader then has less to read.
-        widens = _is_cast(step) and step.sources[0].dtype.itemsize <= dst.dtype.itemsize
-        if not (takers and _fills(dst)) or (len(takers) > 1 and not widens):
+        if not takers or (len(takers) > 1 and not _widens(step, dst)) or not _fills(dst):
             return False
         offers = {}
         for taker in takers:
@@ -239,6 +243,15 @@ def _is_distinct(view: Planned) -> bool:
 
 def _is_cast(step: _Step) -> bool:
     return len(step.nodes) == 1 and step.nodes[0].op == "cast"
+
+
+def _widens(step: _Step, dst: Planned) -> bool:
+    """Only such a step is worth repeating: each reader then has less to read."""
+    return _is_cast(step) and step.sources[0].dtype.itemsize <= dst.dtype.itemsize
+
+
+def _is_tiny(slot: Slot, cpu: Device) -> bool:
+    return slot.device is cpu and type(slot.nbytes) is int and slot.nbytes <= _TINY_BYTES
 
 
 def _bytes_of(slot: Slot) -> int:

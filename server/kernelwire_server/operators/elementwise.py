@@ -101,9 +101,10 @@ def arithmetic(plan: Plan, op: str, dtype: DType, *operands: Planned) -> Planned
     cast = [plan.cast(view, dtype) for view in operands]
     out = compute(plan, op, dtype, *cast)
     out.storage.weak = weak
-    slots = tuple([view.storage for view in (operands if op in _MODULAR else cast)])
-    if rule and all(slot.formula for slot in slots):
-        out.storage.formula = Formula(rule, slots)
+    if rule:
+        slots = tuple([view.storage for view in (operands if op in _MODULAR else cast)])
+        if all(slot.formula for slot in slots):
+            out.storage.formula = Formula(rule, slots)
     return out
 
 
@@ -179,7 +180,8 @@ def _common_dtype(allowed: tuple[DType, ...], **operands: Planned) -> DType:
     """Of operands that must broadcast."""
     broadcast_shape(**{name: view.shape for name, view in operands.items()})
     dtype = result_type(*operands.values())
-    check_dtype(f"the common dtype of {' and '.join(operands)}", dtype, allowed)
+    if dtype not in allowed:
+        check_dtype(f"the common dtype of {' and '.join(operands)}", dtype, allowed)
     return dtype
 
 

@@ -15,12 +15,17 @@ def compute(plan: Plan, op: str, dtype: DType, *operands: Planned) -> Planned:
 
     It runs on the CPU if they are all there, and outside the loops that none of them varies with.
     """
-    shape = broadcast_shape(**{f"operand {at}": view.shape for at, view in enumerate(operands)})
-    slots = [view.storage for view in operands]
-    device = plan.device if any(slot.device is plan.device for slot in slots) else plan.cpu
+    shape, device, depth = operands[0].shape, plan.cpu, 0
+    for view in operands:
+        slot = view.storage
+        if view.shape and view.shape is not shape:
+            shape = broadcast_shape(input=shape, other=view.shape)
+        if slot.device is plan.device:
+            device = slot.device
+        if slot.depth > depth:
+            depth = slot.depth
     if device is not plan.cpu:
         operands = tuple(plan.cast(view, view.dtype) for view in operands)
-    depth = max([slot.depth for slot in slots])
     out = plan.allocate(device, dtype, shape, depth, plan.anchored and device is plan.device)
     emit_node(plan, op, operands, out)
     return out

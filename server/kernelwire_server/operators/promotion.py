@@ -34,9 +34,12 @@ def dtype_of(view: Planned) -> DType:
 
 def result_type(*views: Planned) -> DType:
     """Tensors outrank rank-0 tensors, which outrank scalars. The lower can only raise the kind."""
+    dtypes = [dtype_of(view) for view in views]
+    if dtypes.count(dtypes[0]) == len(dtypes):
+        return dtypes[0]
     common: dict[int, DType] = {}
-    for view in views:
-        standing, dtype = _standing(view), dtype_of(view)
+    for view, dtype in zip(views, dtypes, strict=True):
+        standing = _standing(view)
         common[standing] = _promote(common.get(standing, dtype), dtype)
     low, *higher = [common[standing] for standing in sorted(common)]
     for high in higher:
