@@ -4,7 +4,7 @@ import numpy as np
 
 from kernelwire.dtypes import INT64, DType
 from kernelwire_server.devices.cpu import view_of
-from kernelwire_server.devices.device import Node
+from kernelwire_server.devices.device import Device, Node
 from kernelwire_server.operators.checks import broadcast_shape
 from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.sizes import Size
@@ -15,7 +15,8 @@ def compute(plan: Plan, op: str, dtype: DType, *operands: Planned) -> Planned:
 
     It runs on the CPU if they are all there, and outside the loops that none of them varies with.
     """
-    shape, device, depth = operands[0].shape, plan.cpu, 0
+    shape, depth = operands[0].shape, 0
+    device: Device = plan.cpu
     for view in operands:
         slot = view.storage
         if view.shape and view.shape is not shape:
