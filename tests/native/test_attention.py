@@ -21,6 +21,8 @@ from native.arrays import (
 )
 from support.tensors import assert_within
 
+pytestmark = pytest.mark.slow
+
 # (heads, queries, keys, key width, value width)
 SHAPES = {
     "tiny": (37, 3, 5, 4, 2),

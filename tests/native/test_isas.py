@@ -23,6 +23,7 @@ KERNELS = (
     "gemm",
     "attention",
     "normalize",
+    "reduce",
 )
 SHOW_ISA = """
 import numpy as np

@@ -8,6 +8,8 @@ from torch.nn import functional
 from kernelwire_server import local
 from support.tensors import assert_same, assert_within
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 
 

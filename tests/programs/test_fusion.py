@@ -120,6 +120,7 @@ def test_a_chain_in_a_map_uses_one_from_outside_it(rng):
     assert np.array_equal(local.run(program, xs, bias), (xs * 2 + bias * 3 + 1) * xs * 2 - 1)
 
 
+@pytest.mark.slow
 def test_fusion_piles_up_no_sources(own):
     def running_total(p, x):
         total = x.cumsum(0)

@@ -8,6 +8,8 @@ import kernelwire as kw
 from kernelwire_server import local
 from support.tensors import assert_same, to_torch
 
+pytestmark = pytest.mark.slow
+
 # Each takes the operators, a [5, 5] matrix and three indices from 0 to 4.
 BODIES = {
     "index_select": lambda p, x, i: p.index_select(x, 1, i),

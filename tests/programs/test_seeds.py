@@ -7,6 +7,8 @@ import kernelwire as kw
 from support.tensors import assert_same
 from support.vulkan import require_device
 
+pytestmark = pytest.mark.slow
+
 DRAWS = {
     "rand": lambda p, seed: p.rand(8, seed=seed),
     "long randn": lambda p, seed: p.randn(2500, seed=seed),

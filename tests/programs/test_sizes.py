@@ -65,6 +65,7 @@ def test_a_typed_method_compiles_once(watched, own, compilations):
         assert_same(s["t"].numpy(), X[0] + np.arange(9, dtype=np.float32)[:, None])
 
 
+@pytest.mark.slow
 def test_the_cache_is_bounded_and_gives_way(own):
     def long(steps):
         return lambda p, x: [x := x + 1 for _ in range(steps)][-1]

@@ -21,6 +21,8 @@ from kernelwire_server.operators import OPERATORS
 from support.stubs import array_of, raw
 from support.tensors import to_numpy, to_torch
 
+pytestmark = pytest.mark.slow
+
 NAMES = {name for name in dir(Operators) if not name.startswith("_")} - {"nonzero"}
 
 X = np.array([[0.5, 2.25, 1.5], [3.75, 0.25, 1.5]], np.float32)

@@ -196,6 +196,7 @@ def test_repr_follows_a_named_tensor(s):
     assert repr(t.sum().to("bfloat16")).endswith(", bfloat16 [] on cpu>")
 
 
+@pytest.mark.slow
 def test_repr_neither_raises_nor_retries(monkeypatch):
     attempts, unary = [], connection._unary
     with ServerProcess() as server, kw.connect(server.address) as k:
