@@ -42,6 +42,20 @@ void check_fold(Engine& engine, const Tensor& src, int count, Reduction op) {
   }
 }
 
+// Small whole numbers, so that any order of the sum is exact.
+void check_squared_distance(Engine& engine, const Shape& shape) {
+  const Tensor a = Tensor::random(kFloat32, shape, 10), b = Tensor::random(kFloat32, shape, 10);
+  const Tensor dst(kFloat32, Shape(shape.begin(), shape.end() - 1));
+  const View sources[] = {a, b};
+  const Node nodes[] = {{Op::kSub, kFloat32, {0, 1}}, {Op::kMul, kFloat32, {2, 2}}};
+  engine.reduce({sources, nodes}, dst, kSum, 1, Cancel());
+  for (int64_t i = 0, size = dst.size(), length = shape.back(); i < size; ++i) {
+    double sum = 0;
+    for (int64_t j = i * length; j < (i + 1) * length; ++j) sum += std::pow(a.get(j) - b.get(j), 2);
+    expect(dst.get(i) == sum);
+  }
+}
+
 void check_normalize(Engine& engine, const Shape& shape, DType dtype, bool centred) {
   const Tensor src = Tensor::random(dtype, shape, 100), weight = Tensor::random(dtype, shape, 3);
   const Tensor bias(kFloat32, shape), eps(kFloat32, shape), dst(kFloat32, shape);
@@ -71,6 +85,7 @@ void check_reduce(Engine& engine) {
   for (int round = 0; round < 20; ++round) {
     const Shape shape = round > 0 ? random_shape(5000) : Shape{40, 1100};
     check_normalize(engine, shape, round % 3 ? kFloat32 : kFloat16, round % 2);
+    check_squared_distance(engine, shape);
   }
   // Columns that are few and long enough for threads to share them, narrow and wide.
   for (const int64_t width : {1, 3, 1100}) {

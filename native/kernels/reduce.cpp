@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "kernels/chain.h"
 #include "kernels/kernels.h"
 #include "kernels/reduce_fold.h"
+#include "kernels/reduce_terms.h"
 #include "kernels/split.h"
 
 namespace kw::KW_ISA {
@@ -33,6 +35,14 @@ class Room {
   static constexpr int64_t kPitch = kBytes + 2 * kCacheLine;
   alignas(kCacheLine) std::byte bytes_[kMostFields * kPitch];
 };
+
+// Zen 4 follows a plain run of loads by itself, and a prefetch only gets in its way.
+int64_t sequential_prefetch() {
+#if defined(__AVX512F__)
+  if (__builtin_cpu_is("amd")) return 0;
+#endif
+  return kBlockBytes;
+}
 
 int64_t power_of_two_from(int64_t count) { return std::bit_ceil<uint64_t>(count); }
 
@@ -91,13 +101,14 @@ struct Reducer {
         operands(expression.sources, dst, count),
         length(operands.length),
         width(operands.width),
-        fold(fold_for(op, expression.dtype(), length)),
-        chain(context, {{operands.sources, expression.sources.size()}, expression.nodes},
-              fold.dtype),
+        terms(terms_of({{operands.sources, expression.sources.size()}, expression.nodes}, op)),
+        fold(fold_for(op, terms.term, expression.dtype(), length)),
+        chain(context, terms.values, fold.dtype),
         results(operands.dst),
         size(size_of(fold.dtype)),
         strands(
             std::min(power_of_two_from(length), (length < kLongLine ? 1 : 2) * kCacheLine / size)) {
+    if (!terms.partners.sources.empty()) partners.emplace(context, terms.partners, fold.dtype);
     const int64_t chunk = kRun * strands, full_chunks = (length - 1) / chunk;
     const int64_t most_lines = kBlockBytes / size, row = strands * width * size;
     runs = full_chunks * strands + std::min(strands, length - full_chunks * chunk);
@@ -113,6 +124,11 @@ struct Reducer {
     }
     column_groups = ceil_div(width, columns_at_once);
   }
+
+  int64_t cost() const { return chain.cost() + (partners ? partners->cost() : 0); }
+
+  // If so, a read may ask for more than a block.
+  bool is_dense() const { return chain.dense() && (!partners || partners->dense()); }
 
   int64_t groups() const { return ceil_div(operands.planes, planes_at_once) * column_groups; }
 
@@ -159,8 +175,10 @@ struct Reducer {
   const Context& context;
   const Arrangement operands;
   const int64_t length, width;
+  const Terms terms;
   const Fold fold;
   const Chain chain;
+  std::optional<Chain> partners;
   const Strided results;
   const int64_t size;     // Of a value, and of a field.
   const int64_t strands;  // It and `runs` follow from the length and the dtype alone.
@@ -174,7 +192,9 @@ struct Reducer {
 // One task's buffers.
 class Task {
  public:
-  explicit Task(const Reducer& plan) : plan_(plan), reader_(plan.chain) {}
+  explicit Task(const Reducer& plan) : plan_(plan), reader_(plan.chain) {
+    if (plan.partners) partners_.emplace(*plan.partners);
+  }
 
   void fold(const Lines& lines, int64_t first, int64_t span, Partials to) {
     plan_.join_tree(lines, first, span, plan_.leaf_runs, to, [&](int64_t run, Partials leaf) {
@@ -185,13 +205,15 @@ class Task {
  private:
   // `first` counts the chain's values, and `row` those that each run has taken already.
   void take(Partials partials, int64_t first, int64_t groups, int64_t count, int64_t width,
-            int64_t row, int64_t ahead = kBlockBytes) {
+            int64_t row, int64_t ahead = sequential_prefetch()) {
     if ((unchecked_ += groups * count) >= kValuesBetweenChecks) {
       plan_.context.throw_if_stopped();
       unchecked_ = 0;
     }
     const std::byte* values = count > 0 ? reader_.read(first, groups * count) : partials.data;
-    plan_.fold.take(partials, {values, groups, count, width, row, plan_.strands, ahead});
+    const std::byte* partners =
+        count > 0 && partners_ ? partners_->read(first, groups * count) : values;
+    plan_.fold.take(partials, {values, partners, groups, count, width, row, plan_.strands, ahead});
   }
 
   void fold_run(const Lines& lines, int64_t run, Partials to) {
@@ -209,7 +231,8 @@ class Task {
     const int64_t plane = plan_.length * plan_.width, row = plan_.strands * plan_.width;
     const int64_t chunks = plan_.leaf_runs / plan_.strands, row_bytes = row * plan_.size;
     Partials tile = plan_.leaf_runs > 1 ? tile_ : to, spare = spare_;
-    if (const int64_t at_once = plan_.chain.block() / plane; at_once > 0 && chunks == 1) {
+    if (plane <= plan_.chain.block() && chunks == 1) {
+      const int64_t at_once = plan_.is_dense() ? lines.planes : plan_.chain.block() / plane;
       for (int64_t done = 0; done < lines.planes; done += at_once) {
         const int64_t planes = std::min(at_once, lines.planes - done);
         const int64_t merged = plane == row ? planes : 1;  // Nothing to pad, nothing to add.
@@ -250,6 +273,7 @@ class Task {
   const Reducer& plan_;
   int64_t unchecked_ = 0;
   ChainReader reader_;
+  std::optional<ChainReader> partners_;
   Room<kLargestTileBytes> tile_;
   Room<kLargestTileBytes / 2> spare_;
 };
@@ -258,7 +282,7 @@ void fold_lines(const Context& context, const Expression& expression, const View
                 int count) {
   const Reducer plan(context, expression, dst, op, count);
   const int64_t groups = plan.groups(), whole = power_of_two_from(plan.runs);
-  const double cost = 1.0 * dst.size() * plan.length * plan.chain.cost();
+  const double cost = 1.0 * dst.size() * plan.length * plan.cost();
 
   // With too few groups of lines to keep the threads evenly busy, each is cut into subtrees.
   const int workers = workers_for(context, cost);

@@ -121,7 +121,7 @@ KW_INLINE V load_end(const std::byte* from, int64_t bytes) {
   return load_first<V>(from, bytes / sizeof(LaneOf<V>));
 }
 
-template <class Rule>
+template <class Rule, Term kTerm>
 struct Loops {
   using V = typename Rule::V;
   using S = typename Rule::S;
@@ -163,22 +163,37 @@ struct Loops {
     return blend(kNumbers < static_cast<Lane>(count), state, rest);
   }
 
-  KW_INLINE static V load_before(const std::byte* end, const std::byte* from) {
-    return end - from >= kVectorBytes ? load<V>(from) : load_end<V>(from, end - from);
+  // The terms from number `at` on. Only the first `left` need exist.
+  KW_INLINE static V terms(const Rows& rows, int64_t at, int64_t left = kWidth) {
+    const auto from = [&](const std::byte* operand) KW_LAMBDA {
+      operand += at * kSize;
+      return left >= kWidth ? load<V>(operand) : load_end<V>(operand, left * kSize);
+    };
+    const V x = from(rows.values);
+    if constexpr (kTerm == Term::kProduct) return x * from(rows.partners);
+    if constexpr (kTerm == Term::kSquaredDifference) {
+      const V difference = x - from(rows.partners);
+      return difference * difference;
+    }
+    return x;
+  }
+
+  KW_INLINE static void fetch_ahead(const Rows& rows, int64_t at, int64_t bytes) {
+    if (rows.ahead == 0) return;
+    prefetch(rows.values, at * kSize + rows.ahead, bytes);
+    if (kTerm != Term::kValue) prefetch(rows.partners, at * kSize + rows.ahead, bytes);
   }
 
   // Takes kVectors of columns, which start with value `at` of a group and fill its first row.
   template <int kVectors>
-  KW_INLINE static void take_columns(Partials partials, const Rows& rows, int64_t at,
-                                     const std::byte* end) {
+  KW_INLINE static void take_columns(Partials partials, const Rows& rows, int64_t at, int64_t end) {
     const int64_t column = at;
     int64_t row = rows.first;
     S states[kVectors];
     const auto each = [&](auto body) KW_LAMBDA {
-      prefetch(rows.values + at * kSize, rows.ahead, kVectors * kVectorBytes);
-      unrolled<kVectors>([&](int v) KW_LAMBDA {
-        states[v] = body(v, load<V>(rows.values + (at + v * kWidth) * kSize));
-      });
+      fetch_ahead(rows, at, kVectors * kVectorBytes);
+      unrolled<kVectors>([&](int v)
+                             KW_LAMBDA { states[v] = body(v, terms(rows, at + v * kWidth)); });
       at += rows.width, ++row;
     };
     if (row == 0) {
@@ -191,7 +206,7 @@ struct Loops {
     }
     unrolled<kVectors>([&](int v) KW_LAMBDA {
       if (const int64_t left = rows.count - at - v * kWidth; left > 0) {
-        const V x = load_before(end, rows.values + (at + v * kWidth) * kSize);
+        const V x = terms(rows, at + v * kWidth, end - at - v * kWidth);
         const S taken = Rule::take(states[v], x, row, rows.spacing);
         states[v] = first_lanes(std::min(left, kWidth), taken, states[v]);
       }
@@ -200,9 +215,8 @@ struct Loops {
   }
 
   // Groups of one row, of at most one vector, which start and end their runs.
-  static void start_short(Partials partials, const Rows rows, const std::byte* end) {
-    const std::byte* from = rows.values;
-    int64_t group = 0;
+  static void start_short(Partials partials, const Rows rows, int64_t end) {
+    int64_t group = 0, at = 0;
 #if __has_builtin(__builtin_shuffle)
     if constexpr (kSize == 4 && kWidth >= 8) {  // One permutation spreads several groups.
       if (2 * rows.width <= kWidth && std::has_single_bit<uint64_t>(rows.width)) {
@@ -210,24 +224,24 @@ struct Loops {
         const Truths<T> columns = kNumbers & static_cast<Lane>(rows.width - 1);
         const Truths<T> picks = (kNumbers >> shift) * static_cast<Lane>(rows.count) + columns;
         const Truths<T> is_value = columns < static_cast<Lane>(rows.count);
-        for (; end - from >= kVectorBytes; group += at_once, from += at_once * rows.count * kSize) {
-          prefetch(from, rows.ahead, 1);
-          const S started = Rule::start(__builtin_shuffle(load<V>(from), picks));
+        for (; end - at >= kWidth; group += at_once, at += at_once * rows.count) {
+          fetch_ahead(rows, at, 1);
+          const S started = Rule::start(__builtin_shuffle(terms(rows, at), picks));
           write(partials, group * rows.width, blend(is_value, started, Rule::empty()));
         }
       }
     }
 #endif
-    for (; group < rows.groups; ++group, from += rows.count * kSize) {
-      prefetch(from, rows.ahead, 1);
-      const S started = Rule::start(load_before(end, from));
+    for (; group < rows.groups; ++group, at += rows.count) {
+      fetch_ahead(rows, at, 1);
+      const S started = Rule::start(terms(rows, at, end - at));
       write(partials, group * rows.width, first_lanes(rows.count, started, Rule::empty()));
     }
   }
 
   static void take(Partials partials, const Rows& given) {
     Rows rows = given;
-    const std::byte* end = rows.values + rows.groups * rows.count * kSize;
+    int64_t end = rows.groups * rows.count;
     if (rows.first == 0 && std::max(rows.count, rows.width) <= kWidth) {
       return start_short(partials, rows, end);
     }
@@ -241,7 +255,7 @@ struct Loops {
       for (; at < rows.width; at += kWidth) {
         S state = rows.first == 0 ? Rule::empty() : read(partials, at);
         if (at < filled) {
-          const V x = load_before(end, rows.values + at * kSize);
+          const V x = terms(rows, at, end - at);
           const S taken =
               rows.first == 0 ? Rule::start(x) : Rule::take(state, x, rows.first, rows.spacing);
           state = first_lanes(filled - at, taken, state);
@@ -249,6 +263,8 @@ struct Loops {
         write(partials, at, state);
       }
       rows.values += rows.count * kSize;
+      rows.partners += rows.count * kSize;
+      end -= rows.count;
       partials.data += rows.width * kSize;
     }
   }
@@ -280,9 +296,9 @@ struct Loops {
   }
 };
 
-template <class Rule>
+template <class Rule, Term kTerm = Term::kValue>
 Fold fold_of(DType dtype, std::optional<DType> answer = std::nullopt) {
-  using L = Loops<Rule>;
+  using L = Loops<Rule, kTerm>;
   return {dtype, answer.value_or(dtype), L::kFields, L::take, L::halve, L::join};
 }
 
@@ -317,7 +333,10 @@ Fold position(DType dtype, int64_t length) {
 
 }  // namespace
 
-Fold fold_for(Reduction op, DType dtype, int64_t length) {
+Fold fold_for(Reduction op, Term term, DType dtype, int64_t length) {
+  using enum Term;
+  if (term == kProduct) return fold_of<Total<float, false>, kProduct>(dtype);
+  if (term == kSquaredDifference) return fold_of<Total<float, false>, kSquaredDifference>(dtype);
   // clang-format off
   switch (op) {
     case Reduction::kSum: return total<false>(dtype);

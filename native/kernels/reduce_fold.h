@@ -20,14 +20,18 @@ struct Partials {
   Partials after(int64_t bytes) const { return {data + bytes, pitch}; }
 };
 
+// What a fold makes of its operands, in registers. Each step rounds as a chain's would.
+enum class Term { kValue, kProduct, kSquaredDifference };
+
 // `groups` adjoining ranges of `count` values, each laid out in rows of `width`. A group's last row
 // may be short. Only if the width is whole vectors may a group have more than one.
 struct Rows {
   const std::byte* values;
+  const std::byte* partners;  // The second operands of a term, laid out alike.
   int64_t groups, count, width;
   int64_t first;    // How many rows of the run came before. With none, the partials start empty.
   int64_t spacing;  // The positions in the line from a row to the next.
-  int64_t ahead;    // In bytes, to the values that are worth prefetching.
+  int64_t ahead;    // In bytes, to the values that are worth prefetching. Or 0.
 };
 
 struct Fold {
@@ -43,7 +47,7 @@ struct Fold {
   void (*join)(Partials earlier, Partials later, int64_t width, int64_t distance);
 };
 
-// The fold for lines of `length` values of this dtype.
-Fold fold_for(Reduction op, DType dtype, int64_t length);
+// The fold for lines of `length` values of this dtype. Only a float32 sum takes another term.
+Fold fold_for(Reduction op, Term term, DType dtype, int64_t length);
 
 }  // namespace kw::KW_ISA

@@ -1,5 +1,6 @@
 """Engine.reduce against NumPy in higher precision, and the order of its sums."""
 
+import functools
 import math
 
 import ml_dtypes
@@ -33,6 +34,7 @@ SHAPES = [
     (3001, 5, 3),
     (1, 70_001, 3),
     (2, 1030, 100),
+    (2, 1100, 40),
     (3, 7, 9001),
     (1, 1100, 300),
 ]
@@ -121,6 +123,44 @@ def test_a_chain_has_the_bits_of_its_stored_values(shape):
     chain = (Node("cast", FLOAT32, 1), Node("mul", FLOAT32, 0, 2))
     fused = run("reduce", [a, b], [(a.shape[:-1], FLOAT32)], chain, "sum", 1)
     assert_same_bits(fused, reduce("sum", a * b.astype(FLOAT32)))
+
+
+def check_sums_of_products(a, b):
+    def node(op, *operands):
+        return Node(op, FLOAT32, *operands)
+
+    two, one = (np.broadcast_to(np.float32(power), a.shape) for power in (2, 1))
+    difference = a - b
+    for chain, stored in [
+        ((node("mul", 0, 1),), a * b),
+        ((node("mul", 1, 1),), b * b),
+        ((node("pow_scalar", 0, 2),), a * a),
+        ((node("pow_scalar", 0, 3),), a),
+        ((node("sub", 0, 1), node("mul", 4, 4)), difference * difference),
+        ((node("sub", 1, 0), node("pow_scalar", 4, 2)), difference * difference),
+        ((node("sub", 0, 1), node("pow_scalar", 4, 3)), difference),
+        ((node("sub", 0, 1), node("mul", 4, 1)), difference * b),
+        ((node("add", 0, 1), node("mul", 4, 4)), (a + b) * (a + b)),
+    ]:
+        fused = run("reduce", [a, b, two, one], [(a.shape[:-1], FLOAT32)], chain, "sum", 1)
+        assert_same_bits(fused, reduce("sum", stored))
+
+
+@each("shape", SHAPES)
+def test_a_sum_of_products_has_the_bits_of_its_stored_values(shape):
+    rng = seeded("products", shape)
+    a, b = (columns(random_values(rng, shape, FLOAT32)) for _ in "ab")
+    check_sums_of_products(a, b)
+    check_sums_of_products(a, np.broadcast_to(b[0, 0], a.shape))
+
+
+def test_a_sum_of_products_in_any_layout():
+    rng = seeded("products")
+    draw = functools.partial(random_values, rng, dtype=FLOAT32)
+    for _ in range(40):
+        shape = (*random_shape(rng, 50), int(rng.integers(1, 300)))[-4:]
+        if 0 not in shape:
+            check_sums_of_products(*(broadcast_operand(rng, shape, draw) for _ in "ab"))
 
 
 @each("shape", [(70, 300), (5, 3, 17, 19), (3, 3000), (3000, 7)])
