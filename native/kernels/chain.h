@@ -28,7 +28,7 @@ class Chain {
   friend class ChainReader;
 
   // Each node runs over this much of its widest operand before the next does.
-  static constexpr int64_t kStripBytes = 1024;
+  static constexpr int64_t kStripBytes = kVectorBytes == 64 ? 2048 : 1024;
 
   // The nodes' loops as one Loop. An input of size 0 is a strip of one repeated element.
   struct Steps {

@@ -75,7 +75,7 @@ constexpr Loop make_loop(std::index_sequence<I...>) {
     const std::byte* in[] = {inputs[I]...};
     alignas(kCacheLine) std::byte staged[kPiece * sizeof(Out)];
     for (; pieces > 0; --pieces, out += sizeof staged, ((in[I] += kPiece * sizeof(In)), ...)) {
-      (prefetch(in[I], kPrefetchDistance, kPiece * sizeof(In)), ...);
+      (prefetch_input(in[I], kPiece * sizeof(In)), ...);
       if (!stream) prefetch(out, kPrefetchDistance, sizeof staged);
       compute_piece<Out, function, In...>(stream ? staged : out, InputPiece<In>{in[I]}...);
       if (!stream) continue;

@@ -18,11 +18,19 @@ KW_INLINE int64_t bytes_to_next_line(const void* address) {
 }
 
 // The range may lie outside any buffer: a prefetch never faults.
+template <int kCacheLevel = 1>
 KW_INLINE void prefetch(const void* base, int64_t offset, int64_t bytes) {
   const uintptr_t start = reinterpret_cast<uintptr_t>(base) + offset;
   for (int64_t i = 0; i < bytes; i += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(start + i));
+    __builtin_prefetch(reinterpret_cast<const void*>(start + i), 0, 4 - kCacheLevel);
   }
+}
+
+// For a loop that may read in bursts, as a step of a chain does. On Zen 4, bursts that are fetched
+// only as far as the second-level cache take up to a third less time.
+KW_INLINE void prefetch_input(const void* next, int64_t bytes) {
+  if (kVectorBytes == 64) return prefetch<2>(next, 2 * kPrefetchDistance, bytes);
+  prefetch(next, kPrefetchDistance, bytes);
 }
 
 // `to` is the start of a cache line. A task that streams must end with finish_streaming().
