@@ -84,8 +84,10 @@ int64_t last_level_cache_bytes(const std::string& root) {
 
 int64_t usable_cache_bytes() {
 #ifdef __x86_64__
-  // All the cores of the socket share it, and it is little faster than memory.
-  if (__builtin_cpu_is("intel")) return last_level_cache_bytes() / 2;
+  // On Intel and on Zen 4, stores that bypass it win from about two thirds of its size.
+  if (__builtin_cpu_is("intel") || __builtin_cpu_supports("avx512f")) {
+    return last_level_cache_bytes() / 2;
+  }
 #endif
   return last_level_cache_bytes();
 }

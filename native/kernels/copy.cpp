@@ -47,7 +47,6 @@ void copy_in_strands(std::byte* to, const std::byte* from, int64_t bytes) {
   copy_bytes(to, from, head);
   for (int64_t done = head; done < head + strand; done += kStep) {
     for (int i = 0; i < kStrands; ++i) {
-      prefetch(to, done + i * strand + kPrefetchDistance, kStep);
       for (int64_t j = 0; j < kStep; j += kVectorBytes) {
         store(to + done + i * strand + j, load<Bytes>(from + done + i * strand + j));
       }
