@@ -10,6 +10,7 @@ import itertools
 import mmap
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -54,6 +55,8 @@ class Segment:
 @dataclass(eq=False)
 class Arena:
     key: bytes
+    read_releases: Callable[["Arena"], None]
+    """Takes in those that the client has sent, which its next call may have overtaken."""
     segments: dict[int, Segment] = field(default_factory=dict)
     discarded: list[int] = field(default_factory=list)
     """Segments that the client should unmap."""
@@ -77,11 +80,16 @@ class Arenas:
             return sum(segment.size for segment in segments if segment.free)
 
     def give_up(self, nbytes: int) -> bool:
-        return self.sweep(0)
-
-    def open(self, key: bytes) -> Arena:
         with self.lock:
-            return self._arenas.setdefault(key, Arena(key))
+            before = self._total
+            for arena in self._arenas.values():
+                arena.read_releases(arena)
+            self.sweep(0)
+            return self._total < before
+
+    def open(self, key: bytes, read_releases: Callable[[Arena], None]) -> Arena:
+        with self.lock:
+            return self._arenas.setdefault(key, Arena(key, read_releases))
 
     def close(self, arena: Arena) -> None:
         with self.lock:
@@ -129,17 +137,15 @@ class Arenas:
             arena.discarded.append(segment.number)
         segment.file.close()
 
-    def sweep(self, idle_seconds: float) -> bool:
-        """Discard the segments that have been free this long. Says whether there were any."""
+    def sweep(self, idle_seconds: float) -> None:
+        """Discard the segments that have been free this long."""
         now = time.monotonic()
         with self.lock:
-            before = self._total
             for arena in self._arenas.values():
                 for segment in arena.segments.values():
                     if segment.offered_at and now - segment.offered_at > _OFFER_SECONDS:
                         segment.offered_at = None
                 self._discard_free(arena, now - idle_seconds)
-            return self._total < before
 
     def _has_room(self, arena: Arena, size: int) -> bool:
         return (
@@ -156,7 +162,7 @@ class Arenas:
 
 
 class Loan:
-    """The segments that one call uses, for the length of its `with` block."""
+    """The segments that one call uses, until `end` or the end of its `with` block."""
 
     def __init__(self, arenas: Arenas, arena: Arena | None) -> None:
         self._arenas = arenas
@@ -167,6 +173,9 @@ class Loan:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.end()
+
+    def end(self) -> None:
         if self._arena:
             with self._arenas.lock:
                 self._arena = None

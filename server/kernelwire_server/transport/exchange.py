@@ -68,10 +68,16 @@ class _Exchange:
 
     def replies(self, request: RunRequest, requests: Iterator[bytes]) -> Iterator[bytes]:
         # Only the outputs still to be chunked outlive `_run`, so the rest is freed by now.
-        result, chunked = yield from self._run(request, requests)
-        yield result
-        for output in chunked:
-            yield from self._chunks(output.view)
+        reply, chunked = yield from self._run(request, requests)
+        while chunked:
+            for chunk in self._chunks(chunked[0].view):
+                yield reply
+                reply = chunk
+            del chunked[0]  # Not sooner: an output keeps writers off the rows that it views.
+        # The last reply lets the client call again, perhaps on another stream, and want the memory.
+        self._segments.clear()
+        self._loan.end()
+        yield reply
 
     def _run(
         self, request: RunRequest, requests: Iterator[bytes]

@@ -1,6 +1,7 @@
 """The Unix socket over which clients get segments. `server.proto` describes its packets."""
 
 import contextlib
+import functools
 import logging
 import os
 import secrets
@@ -95,7 +96,11 @@ class SegmentSocket:
 
     def _attend(self, peer: socket.socket | None) -> None:
         try:
-            self._answer(peer) if peer else self._accept()
+            if peer:
+                with self._arenas.lock:
+                    self._answer(peer)
+            else:
+                self._accept()
         except Exception as error:
             self._drop(peer) if peer else time.sleep(_PAUSE_SECONDS)
             if not isinstance(error, OSError | DecodeError):
@@ -116,35 +121,49 @@ class SegmentSocket:
                 self._drop(peer)
 
     def _answer(self, peer: socket.socket) -> None:
-        request = SegmentRequest.FromString(peer.recv(wire.PACKET_BYTES))
+        try:
+            request = SegmentRequest.FromString(peer.recv(wire.PACKET_BYTES))
+        except BlockingIOError:  # A call that needed memory has read it.
+            return
         action, arena = request.WhichOneof("action"), self._clients.get(peer)
         if arena is None and self._tickets.pop(request.arena, 0) > 0:
             del self._strangers[peer]
-            self._clients[peer] = self._arenas.open(request.arena)
+            read_releases = functools.partial(self._read_releases, peer)
+            self._clients[peer] = self._arenas.open(request.arena, read_releases)
             peer.send(SegmentResponse(size=0).SerializeToString())
         elif arena is None or action in (None, "arena"):
             self._drop(peer)
+        elif action == "allocate":
+            _hand_over(peer, arena, self._arenas.acquire(arena, request.allocate))
+        elif action == "take":
+            segment = arena.segments.get(request.take)
+            _hand_over(peer, arena, segment if segment and segment.offered_at else None)
         else:
-            with self._arenas.lock:
-                if action == "allocate":
-                    _hand_over(peer, arena, self._arenas.acquire(arena, request.allocate))
-                elif action == "take":
-                    segment = arena.segments.get(request.take)
-                    _hand_over(peer, arena, segment if segment and segment.offered_at else None)
-                elif (
-                    segment := arena.segments.get(request.release or request.retire)
-                ) and segment.held:
-                    if request.retire:
-                        self._arenas.remove(arena, segment)
-                    segment.held, segment.used_at = False, time.monotonic()
+            self._release(arena, request)
+
+    def _read_releases(self, peer: socket.socket, arena: Arena) -> None:
+        """From any thread that has the arenas' lock. Other packets wait for the socket's own."""
+        with contextlib.suppress(OSError, DecodeError):
+            while True:
+                request = SegmentRequest.FromString(peer.recv(wire.PACKET_BYTES, socket.MSG_PEEK))
+                if request.WhichOneof("action") not in ("release", "retire"):
+                    return
+                peer.recv(wire.PACKET_BYTES)
+                self._release(arena, request)
+
+    def _release(self, arena: Arena, request: SegmentRequest) -> None:
+        if (segment := arena.segments.get(request.release or request.retire)) and segment.held:
+            if request.retire:
+                self._arenas.remove(arena, segment)
+            segment.held, segment.used_at = False, time.monotonic()
 
     def _drop(self, peer: socket.socket) -> None:
         self._strangers.pop(peer, None)
+        if arena := self._clients.pop(peer, None):
+            self._arenas.close(arena)
         with contextlib.suppress(KeyError):
             self._selector.unregister(peer)
         peer.close()
-        if arena := self._clients.pop(peer, None):
-            self._arenas.close(arena)
 
 
 def _hand_over(peer: socket.socket, arena: Arena, segment: Segment | None) -> None:
