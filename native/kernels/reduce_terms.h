@@ -12,6 +12,13 @@ struct Terms {
   Expression partners = {};  // It has no source if `values` serves as both operands.
 };
 
+// The node and its operands are float32.
+inline bool is_square(const Node& node, std::span<const View> sources) {
+  const size_t a = node.operands[0], b = node.operands[1];
+  if (node.op == Op::kMul) return a == b;
+  return node.op == Op::kPowScalar && b < sources.size() && load<float>(sources[b].data) == 2;
+}
+
 inline Terms terms_of(const Expression& expression, Reduction op) {
   const auto& [sources, nodes] = expression;
   const Terms chained = {Term::kValue, expression};
@@ -23,14 +30,12 @@ inline Terms terms_of(const Expression& expression, Reduction op) {
     return Terms{
         term, {expression.sources.subspan(a, 1), {}}, {expression.sources.subspan(b, a != b), {}}};
   };
-  const size_t a = nodes.back().operands[0], b = nodes.back().operands[1];
-  const bool multiplies = nodes.back().op == Op::kMul;
-  const bool squares = multiplies ? a == b
-                                  : nodes.back().op == Op::kPowScalar && b < sources.size() &&
-                                        load<float>(sources[b].data) == 2;
-  if (nodes.size() == 1 && (squares || multiplies))
-    return direct(Term::kProduct, a, squares ? a : b);
-  if (squares && a == sources.size() && nodes[0].op == Op::kSub) {
+  const Node& last = nodes.back();
+  const size_t a = last.operands[0], b = last.operands[1];
+  if (nodes.size() == 1 && last.op == Op::kMul) return direct(Term::kProduct, a, b);
+  if (!is_square(last, sources)) return chained;
+  if (nodes.size() == 1) return direct(Term::kProduct, a, a);
+  if (a == sources.size() && nodes[0].op == Op::kSub) {
     return direct(Term::kSquaredDifference, nodes[0].operands[0], nodes[0].operands[1]);
   }
   return chained;
