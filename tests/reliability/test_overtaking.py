@@ -5,22 +5,16 @@ import time
 import numpy as np
 import pytest
 
-import kernelwire as kw
 from kernelwire_server import serve
 from kernelwire_server.transport.exchange import _Exchange
 from kernelwire_server.transport.segment_socket import SegmentSocket
-
-MIB = 1 << 20
-
-
-def rows_of_twos(ops, mebibytes):
-    return ops.add(np.ones((mebibytes * 1024, 1), np.uint8), np.ones(1024, np.uint8))
+from support.mebibytes import MIB, mib, outer
 
 
 @pytest.fixture
-def k():
-    with serve(memory_limit=32 * MIB) as server, kw.connect(server.address) as k:
-        yield k
+def server():
+    with serve(memory_limit=32 * MIB) as server:
+        yield server
 
 
 @pytest.fixture
@@ -38,19 +32,19 @@ def lingering(monkeypatch):
 
 def test_a_shared_input_is_free_once_the_reply_has_arrived(k, lingering):
     s = k.session()
-    s.put(np.ones(6 * MIB, np.uint8), "t")
-    assert (rows_of_twos(k, 24) == 2).all()
+    s.put(mib(6), "t")
+    assert (outer(k, 24) == 2).all()
 
 
 def test_a_chunked_result_is_free_once_it_has_arrived(k, lingering):
     s = k.session()
     s.put(np.uint8(0), "opens the session's stream")
-    rows_of_twos(k, 10)
-    assert rows_of_twos(s, 24)[-1, -1].item() == 2
+    outer(k, 10)
+    assert outer(s, 24)[-1, -1].item() == 2
 
 
 def test_a_released_segment_is_free_before_the_socket_thread_hears_of_it(k, monkeypatch):
     s, attend = k.session(), SegmentSocket._attend
     monkeypatch.setattr(SegmentSocket, "_attend", lambda *a: (time.sleep(0.1), attend(*a)))
-    s.put(np.ones(6 * MIB, np.uint8), "t")
-    assert rows_of_twos(s, 24)[-1, -1].item() == 2
+    s.put(mib(6), "t")
+    assert outer(s, 24)[-1, -1].item() == 2

@@ -11,19 +11,9 @@ import kernelwire as kw
 from kernelwire_server import serve
 from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.store import Store
+from support.mebibytes import MIB, mib, outer
 from support.processes import eventually
 from support.tensors import assert_same
-
-MIB = 1 << 20
-
-
-def mib(count):
-    return np.ones(int(count * MIB), np.uint8)
-
-
-def outer(ops, count):
-    """A result of this many MiB, from small inputs."""
-    return ops.add(np.ones((int(count * 1024), 1), np.uint8), np.ones(1024, np.uint8))
 
 
 @pytest.fixture
