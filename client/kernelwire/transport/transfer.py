@@ -146,8 +146,8 @@ class _Transfer:
     def _pieces(self, piece_bytes: int) -> Iterator[Array]:
         for array in self._chunked:
             for piece in pieces(array, piece_bytes):
+                self._advance(piece.size)  # First, or the reply could close the bar before it.
                 yield piece
-                self._advance(piece.size)
 
     def _output(self, tensor: Tensor) -> Array:
         dtype, shape = wire.dtype_numbered(tensor.dtype), tensor.shape[:]
