@@ -96,6 +96,10 @@ def socket_address(name: str) -> str:
     return "\0" + name[1:] if name.startswith("@") else name
 
 
+def suits(segment_bytes: int, nbytes: int) -> bool:
+    return nbytes <= segment_bytes <= 2 * nbytes
+
+
 def maps_too_deep() -> InvalidArgument:
     return InvalidArgument(f"maps nest past the limit of {MAP_DEPTH}; reshape to merge some loops")
 

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,7 +26,9 @@ from kernelwire_server.transport.addresses import Address
 from kernelwire_server.transport.arenas import Arenas
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Gateway
+from kernelwire_server.transport.lines import Lines
 from kernelwire_server.transport.metrics import Metrics
+from kernelwire_server.transport.rpcs import Rpcs
 from kernelwire_server.transport.segment_socket import SegmentSocket
 from kernelwire_server.transport.services import add_services
 from kernelwire_server.transport.workers import Workers
@@ -117,17 +119,21 @@ class Server:
         if config.metrics_listen:
             metrics = Metrics(Address.parse("--metrics-listen", config.metrics_listen))
             shutdown.callback(metrics.close)
-            metrics.watch(service)
             self.metrics_address = str(metrics.address)
 
         workers = Workers(2 * limits.streams)
         shutdown.callback(workers.shutdown)
-        gateway = Gateway(
-            access, limits, Admission(limits, cpu, metrics.record if metrics else None)
-        )
+        gateway = Gateway(limits, Admission(limits, cpu, metrics.record if metrics else None))
         server = grpc.server(workers, options=_GRPC_OPTIONS)  # type: ignore[arg-type]
         backend = Backend(service, arenas, segment_socket, workers)
-        health = add_services(server, gateway, backend)
+        lines: Sized = ()
+        if segment_socket:
+            lines = Lines(gateway, backend)
+            shutdown.callback(lines.close)
+            segment_socket.open_line = lines.open
+        if metrics:
+            metrics.watch(service, lines)
+        health = add_services(server, Rpcs(gateway, access), backend)
         bound = [address.bind(server, credentials) for address in listen]
         self.addresses, self.address = [str(address) for address in bound], bound[0].to_dial()
         server.start()

@@ -22,6 +22,7 @@ from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.trace import Trace
+from kernelwire.transport.call import Call
 from kernelwire.transport.channel import TlsOption
 from kernelwire.transport.connection import Connection
 from kernelwire.v1.program_pb2 import RunRequest
@@ -82,8 +83,8 @@ class Client(Runner[Array, Indexed[Array]]):
         nbytes = math.prod(shape) * dtype.itemsize
         # A small array travels inside the message, so a segment would gain it nothing.
         arena = self._connection.arena() if wire.INLINE_BYTES < nbytes < 2**63 else None
-        memory = arena.allocate(nbytes, self._connection.patience().remaining()) if arena else None
-        return np.empty(shape, dtype) if memory is None else memory.view(dtype).reshape(shape)
+        held = arena.allocate(nbytes, self._connection.patience().remaining()) if arena else None
+        return np.empty(shape, dtype) if held is None else np.ndarray(shape, dtype, held.memory)
 
     def session(
         self, id: str | None = None, ttl: float | None = None, durable: bool | None = None
@@ -128,8 +129,13 @@ class Client(Runner[Array, Indexed[Array]]):
     def _run_trace(self, trace: Trace) -> Any:
         if trace.residents:
             return trace.restructure(trace.residents[0].link.run(trace))
-        _, arrays = self._connection.run(RunRequest(), trace)
-        return trace.restructure(arrays)
+        return trace.restructure(Call(self._connection, RunRequest(), trace).run()[1])
+
+    def _plain_call(self, trace: Trace) -> Call | None:
+        if trace.residents:
+            link: Link = trace.residents[0].link
+            return link.plain_call(trace)
+        return Call(self._connection, RunRequest(), trace)
 
 
 def _session_id(id: str) -> str:

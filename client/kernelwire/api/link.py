@@ -15,13 +15,12 @@ from kernelwire.process import finalizers, forking, threads
 from kernelwire.process.janitor import Janitor
 from kernelwire.process.patience import Patience, timeout
 from kernelwire.tracing.trace import Trace
+from kernelwire.transport.call import BATCH, Call, batch_of
 from kernelwire.transport.connection import Connection
 from kernelwire.v1.program_pb2 import Program, RunRequest
 from kernelwire.v1.sessions_pb2 import DescribeRequest, HoldRequest, SessionInfo
 from kernelwire.v1.tensor_pb2 import TensorInfo
 
-# So many names, and as many ids, fit in a message that is too small for the server to charge.
-_BATCH = 256
 _GLANCE_SECONDS = 0.5
 _NO_STEPS = Trace(Program(), [], [], False, None)
 
@@ -67,37 +66,39 @@ class Link:
         method = connection.stubs.sessions.Describe
         return list(connection.call(method, request, self.info.id, patience).tensors)
 
-    @threads.shielded
+    def plain_call(self, trace: Trace) -> Call | None:
+        """For a program that keeps no results, unless some are waiting to be released."""
+        return None if self._released or finalizers.due() else self._call(trace, self._request())
+
     def run(
         self, trace: Trace, keep: bool = False, progress: bool = False
     ) -> list[Array] | list[Resident]:
-        for resident in trace.residents:
-            self._check_same_session(resident.link)
+        if not (keep or progress) and (call := self.plain_call(trace)):
+            return call.run()[1]
+        return self._run_and_tidy(trace, keep, progress)
+
+    @threads.shielded
+    def _run_and_tidy(
+        self, trace: Trace, keep: bool, progress: bool
+    ) -> list[Array] | list[Resident]:
         patience = self.connection.patience()
         finalizers.catch_up()
-        while len(self._released) > _BATCH:  # The call may need their memory.
+        while len(self._released) > BATCH:  # The call may need their memory.
             self._release_batch(patience)
-        request = RunRequest(**self.address)
-        if trace.writes:
-            request.request_id = secrets.token_hex(12)
-            request.settled.extend(_batch_of(self._settled))
+        call = self._call(trace, request := self._request(), patience, progress)
         if keep and trace.program.outputs:
             request.holder = self._holder
             request.keep.extend(f"~{secrets.token_hex(12)}" for _ in trace.program.outputs)
             self._results.update(request.keep)
             self._janitor.start()
-        request.release.extend(_batch_of(self._released))
+        request.release.extend(batch_of(self._released))
 
         try:
-            result, arrays = self.connection.run(request, trace, patience, progress)
+            result, arrays = call.run()
         except BaseException:
-            self._settled.extend(request.settled)
             for name in [*request.release, *request.keep]:
                 self.release(name)
             raise
-        # After a retry, the first attempt may still be on its way, so the server must remember.
-        if trace.writes and patience.attempts == 1:
-            self._settled.append(request.request_id)
         if not keep:
             return arrays
         residents = [Resident(self, info.name, info) for info in result.kept]
@@ -118,10 +119,25 @@ class Link:
         while self._released:
             self._release_batch(self.connection.patience())
 
+    def _request(self) -> RunRequest:
+        return RunRequest(**self.address)
+
+    def _call(
+        self,
+        trace: Trace,
+        request: RunRequest,
+        patience: Patience | None = None,
+        progress: bool = False,
+    ) -> Call:
+        for resident in trace.residents:
+            self._check_same_session(resident.link)
+        settled = self._settled if trace.writes else None
+        return Call(self.connection, request, trace, settled, patience, progress)
+
     def _release_batch(self, patience: Patience) -> None:
-        request = RunRequest(release=_batch_of(self._released), **self.address)
+        request = RunRequest(release=batch_of(self._released), **self.address)
         try:
-            self.connection.run(request, _NO_STEPS, patience)
+            self._call(_NO_STEPS, request, patience).run()
         except Error:
             self._released.extend(request.release)
             raise
@@ -165,11 +181,3 @@ class Link:
 def _settled_in(incarnation: int) -> collections.deque[str]:
     """Ids that the server may forget. They outlive a link, which may make only one write."""
     return collections.deque()
-
-
-def _batch_of(items: collections.deque[str]) -> list[str]:
-    batch: list[str] = []
-    while items and len(batch) < _BATCH:
-        with contextlib.suppress(IndexError):  # Another thread is taking some too.
-            batch.append(items.popleft())
-    return batch

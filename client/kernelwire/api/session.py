@@ -1,9 +1,12 @@
 """Sessions, and the tensors that stay in them."""
 
 import contextlib
+import functools
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Self
+
+import numpy as np
 
 from kernelwire import wire
 from kernelwire.api.link import Link, Resident
@@ -11,6 +14,7 @@ from kernelwire.dtypes import Array, DType, Shape, as_dtype
 from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
 from kernelwire.inputs.arguments import integers, optional_integer, text, texts
+from kernelwire.inputs.arrays import as_array
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program, recording
@@ -194,11 +198,14 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
         The first write fixes the rows' shape and dtype. Skipped rows read as zeros.
         """
-        return int(self._run(lambda p: p.copy_index(name, value, index)))
+        trace = _append("copy_index", name, value) if index is None else None
+        trace = trace or Program.trace(lambda p: p.copy_index(name, value, index), ())
+        return int(self._run_trace(trace, keep=False))
 
     def extend(self, name: str, value: TensorLike) -> int:
         """Append a block of rows, and return the index of the first."""
-        return int(self._run(lambda p: p.extend(name, value)))
+        trace = _append("extend", name, value) or Program.trace(lambda p: p.extend(name, value), ())
+        return int(self._run_trace(trace, keep=False))
 
     def drop(self, name: str) -> None:
         """Remove a named tensor, as `del session[name]` does."""
@@ -240,3 +247,16 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         return trace.restructure(
             [RemoteTensor(self, out) if isinstance(out, Resident) else out for out in outputs]
         )
+
+
+def _append(operator: str, name: str, value: TensorLike) -> Trace | None:
+    """A way that needs no tracing. None if these arguments do."""
+    if type(value) is not np.ndarray or type(name) is not str:
+        return None
+    trace = _append_template(operator, name)
+    return Trace(trace.program, [as_array(f"{operator}: value", value)], [], True, trace.returned)
+
+
+@functools.lru_cache(256)
+def _append_template(operator: str, name: str) -> Trace:
+    return Program.trace(lambda p: getattr(p, operator)(name, np.empty(0)), ())

@@ -19,11 +19,22 @@ _DELAY_SECONDS = 0.02
 
 _watched: dict[int, tuple[Callable[[], object], object, object]] = {}
 _dropped: collections.deque[object] = collections.deque()
+_later: set[Callable[[], object]] = set()
 
 
 def when_dropped(thing: object, action: Callable[[], object]) -> None:
     dropped = weakref.ref(thing, _dropped.append)
     _watched[id(dropped)] = action, dropped, weakref.ref(thing, _alarm().put)
+
+
+def later(action: Callable[[], object]) -> None:
+    """A moment from now, and not at the next call."""
+    _later.add(action)
+    _alarm().put(action)
+
+
+def due() -> bool:
+    return bool(_dropped)
 
 
 def catch_up() -> None:
@@ -46,6 +57,8 @@ def _work(alarm: "queue.SimpleQueue[object]") -> None:
         time.sleep(_DELAY_SECONDS)
         while not alarm.empty():
             alarm.get()
+        while _later:
+            _later.pop()()
         catch_up()
 
 

@@ -20,6 +20,7 @@ _RESTART_SECONDS = 10
 # The server remembers a write for ten minutes, so a later retry could apply it again.
 _RETRY_SECONDS = 540
 _LONGEST_PAUSE_SECONDS = 0.25
+_SLACK_SHARE, _MOST_SLACK_SECONDS = 0.05, 1
 _TRANSPORT_CODES = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
 
 
@@ -65,20 +66,28 @@ def check_timeout(seconds: float | None) -> float | None:
     return None if seconds is None or seconds > 1e8 else float(seconds)
 
 
+def slack(deadline: float) -> float:
+    """The server enforces a deadline. In case it hangs, the client gives up this much later."""
+    return min(max(deadline - time.monotonic(), 0) * _SLACK_SHARE, _MOST_SLACK_SECONDS)
+
+
 class Patience:
     """One call's time, across its attempts."""
 
     def __init__(self, default_timeout: float | None, retries: bool = True) -> None:
         (seconds,) = _timeouts.get() or (default_timeout,)
-        self.interrupt = current_interrupt.get()
+        interrupt = current_interrupt.get()
         # An awaited call may have queued for a thread, and that time counts.
-        began = self.interrupt.made_at if self.interrupt else time.monotonic()
+        began = interrupt.made_at if interrupt else time.monotonic()
         self.deadline = None if seconds is None else began + seconds
         self.attempts = 0
         self._retries = retries
 
     def remaining(self) -> float | None:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
+
+    def backstop(self) -> float | None:
+        return None if self.deadline is None else self.deadline + slack(self.deadline)
 
     def lock_timeout(self) -> float:
         """`remaining`, as a lock's `acquire` takes it."""
@@ -109,7 +118,7 @@ class Patience:
             time.sleep(pause)
 
     def _raise_if_interrupted(self) -> None:
-        if self.interrupt and self.interrupt.fired:
+        if (interrupt := current_interrupt.get()) and interrupt.fired:
             raise Cancelled("the call was cancelled")
 
 

@@ -17,7 +17,7 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from kernelwire.errors import FailedPrecondition
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 # A signal that another thread received doesn't end the main thread's wait.
 _WAKE_SECONDS = 0.1
-_MOST_IDLE_HELPERS = 2
+MOST_TOGETHER = _MOST_IDLE_HELPERS = 4
 
 
 class _Collecting(threading.local):
@@ -128,6 +128,19 @@ def shielded(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+def together(works: Sequence[Callable[[], object]]) -> None:
+    """Run one on this thread and the others on helpers, and wait for them all."""
+    jobs = [_Job(work) for work in works]
+    for job in [job for job in jobs[1:] if not _hand_over(job)] + jobs[:1]:
+        job.run()
+        job.done.release()
+    for job in jobs:
+        job.done.acquire()
+    for job in jobs:
+        if job.errors:
+            raise job.errors.pop()
+
+
 class _Job:
     def __init__(self, work: Callable[[], object]) -> None:
         self.results: list[Any] = []
@@ -165,10 +178,11 @@ _idle: "list[queue.SimpleQueue[_Job]]" = []
 
 
 def _hand_over(job: _Job) -> bool:
-    if _idle:
+    try:
         inbox = _idle.pop()
-    elif not start(functools.partial(_help, inbox := new_queue()), "helper"):
-        return False
+    except IndexError:
+        if not start(functools.partial(_help, inbox := new_queue()), "helper"):
+            return False
     inbox.put(job)
     return True
 

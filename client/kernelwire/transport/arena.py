@@ -18,61 +18,69 @@ from kernelwire.errors import Unavailable
 from kernelwire.inputs.arrays import address_of
 from kernelwire.process.finalizers import when_dropped
 from kernelwire.transport.mapping import map_segment
-from kernelwire.v1.server_pb2 import SegmentRequest, SegmentResponse
+from kernelwire.transport.spares import Held, Segment, Spares
+from kernelwire.v1.server_pb2 import OpenSharedMemoryResponse, SegmentRequest, SegmentResponse
 from kernelwire.v1.tensor_pb2 import SharedRange
 
 _ANSWER_SECONDS = 10
+
+_Answer = Held | socket.socket | None
 
 
 class Arena:
     """Hands out segments as arrays. One goes back to the server when its last view is dropped."""
 
     @classmethod
-    def attach(cls, socket_name: str, key: bytes, timeout: float | None) -> "Arena":
+    def attach(
+        cls, socket_name: str, offer: OpenSharedMemoryResponse, timeout: float | None
+    ) -> "Arena":
         """OSError if the server is on another host, out of this container's reach, or late."""
-        arena = cls(key)
+        arena = cls(offer)
         try:
             arena._socket.connect(wire.socket_address(socket_name))
-            arena._converse(SegmentRequest(arena=key), _deadline(timeout))
+            arena._converse(SegmentRequest(arena=offer.arena), _deadline(timeout))
         except OSError:
             arena.close()
             raise
         return arena
 
-    def __init__(self, key: bytes) -> None:
-        self.key = key
+    def __init__(self, offer: OpenSharedMemoryResponse) -> None:
+        self.key = offer.arena
         self.closed = False
+        self.spares = Spares()
+        self._has_lines = offer.lines
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.settimeout(_ANSWER_SECONDS)
         self._asking = threading.Lock()
         self._unanswered = 0
         self._mappings: dict[int, mmap.mmap] = {}
-        self._held: dict[int, range] = {}
-        """The addresses of each segment that an array uses."""
-        self._forked: set[int] = set()
+        self._held: dict[int, Segment] = {}
         when_dropped(self, self._socket.close)
         _arenas.add(self)
 
-    def allocate(self, nbytes: int, timeout: float | None) -> Array | None:
-        """Uninitialised bytes, or None past the quota or the timeout."""
-        memory = self._ask(SegmentRequest(allocate=nbytes), timeout)
-        return None if memory is None else memory[:nbytes]
+    def allocate(self, nbytes: int, timeout: float | None) -> Held | None:
+        """At least so many uninitialised bytes, or None past the quota or the timeout."""
+        held = self._ask(SegmentRequest(allocate=nbytes), timeout)
+        return held if isinstance(held, Held) else None
 
-    def take(self, where: SharedRange) -> Array:
-        """A result's bytes."""
-        memory = self._ask(SegmentRequest(take=where.segment), None)
-        if memory is None:
+    def take(self, where: SharedRange) -> Held:
+        """A result's segment."""
+        held = self._ask(SegmentRequest(take=where.segment), None)
+        if not isinstance(held, Held):
             raise Unavailable(wire.ARENA_GONE)
-        return memory[where.offset : where.offset + where.size]
+        return held
 
-    def locate(self, array: Array) -> SharedRange | None:
-        """Where the array is, if the server can read it in place."""
+    def open_line(self, timeout: float | None) -> socket.socket | None:
+        end = self._ask(SegmentRequest(line=True), timeout) if self._has_lines else None
+        return None if isinstance(end, Held) else end
+
+    def locate(self, array: Array) -> tuple[Segment, int] | None:
+        """The array's segment and offset, if the server can read it in place."""
         if array.flags.c_contiguous and array.dtype.isnative:
             address = address_of(array)
-            for number, addresses in self._held.copy().items():
-                if address in addresses:
-                    offset = address - addresses.start
-                    return SharedRange(segment=number, offset=offset, size=array.nbytes)
+            for segment in self._held.copy().values():
+                if address in segment.addresses:
+                    return segment, address - segment.addresses.start
         return None
 
     def close(self) -> None:
@@ -86,7 +94,7 @@ class Arena:
         if self._poll(select.POLLHUP, 0):
             self.close()
 
-    def _ask(self, request: SegmentRequest, timeout: float | None) -> Array | None:
+    def _ask(self, request: SegmentRequest, timeout: float | None) -> _Answer:
         deadline = _deadline(timeout)
         if not self._asking.acquire(timeout=max(deadline - time.monotonic(), 0)):
             return None
@@ -101,16 +109,18 @@ class Arena:
             self._asking.release()
         return None
 
-    def _converse(self, request: SegmentRequest, deadline: float) -> Array | None:
+    def _converse(self, request: SegmentRequest, deadline: float) -> _Answer:
         """Answers that came too late for their questions are read first, and given back."""
         self._socket.send(request.SerializeToString(), socket.MSG_NOSIGNAL)
         self._unanswered += 1
         while self._unanswered:
             if not self._poll(select.POLLIN, max(deadline - time.monotonic(), 0)):
                 raise TimeoutError
-            memory = self._read_answer()
+            answer = self._read_answer()
             self._unanswered -= 1
-        return memory
+            if self._unanswered and isinstance(answer, socket.socket):
+                answer.close()
+        return answer
 
     def _poll(self, events: int, seconds: float) -> bool:
         poll = select.poll()
@@ -120,11 +130,14 @@ class Arena:
             return True
         return bool(poll.poll(seconds * 1000))
 
-    def _read_answer(self) -> Array | None:
+    def _read_answer(self) -> _Answer:
         packet, descriptors, _, _ = socket.recv_fds(self._socket, wire.PACKET_BYTES, 1)
         if not packet:
             raise ConnectionResetError
         answer = SegmentResponse.FromString(packet)
+        if descriptors and not answer.segment:
+            os.set_inheritable(descriptors[0], False)
+            return socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, fileno=descriptors[0])
         for descriptor in descriptors:
             try:
                 self._mappings[answer.segment] = map_segment(descriptor, answer.size)
@@ -136,15 +149,14 @@ class Arena:
             return None
         # NumPy makes this array the base of all its views, so it outlives them.
         memory = np.frombuffer(self._mappings[answer.segment], np.uint8)
-        self._held[answer.segment] = range(start := address_of(memory), start + memory.size)
+        addresses = range(start := address_of(memory), start + memory.size)
+        self._held[answer.segment] = segment = Segment(answer.segment, addresses)
         when_dropped(memory, functools.partial(self._give_back, answer.segment))
-        return memory
+        return Held(segment, memory)
 
     def _give_back(self, number: int) -> None:
-        del self._held[number]
         request = SegmentRequest(release=number)
-        if number in self._forked:
-            self._forked.discard(number)
+        if self._held.pop(number).forked:
             self._mappings.pop(number, None)
             request = SegmentRequest(retire=number)
         with contextlib.suppress(OSError):
@@ -161,7 +173,8 @@ _arenas: "weakref.WeakSet[Arena]" = weakref.WeakSet()
 def _before_fork() -> None:
     """The child will see the arrays that exist now, so their segments can never be reused."""
     for arena in list(_arenas):
-        arena._forked.update(arena._held.copy())
+        for segment in arena._held.copy().values():
+            segment.forked = True
 
 
 def _in_child() -> None:

@@ -29,8 +29,9 @@ class Attachment:
         self._attaching = threading.Lock()
 
     @property
-    def attached(self) -> bool:
-        return self._arena is not None and not self._arena.closed
+    def current(self) -> Arena | None:
+        arena = self._arena
+        return None if arena is None or arena.closed else arena
 
     def arena(self, patience: Patience) -> Arena | None:
         if threads.alone():
@@ -41,7 +42,7 @@ class Attachment:
                     self._attach(patience)
             finally:
                 self._attaching.release()
-        return self._arena if self.attached else None
+        return self.current
 
     def doubt(self) -> None:
         """A call failed, perhaps because the server was started again."""
@@ -54,7 +55,7 @@ class Attachment:
             self._arena.close()
 
     def _due(self) -> bool:
-        return bool(self._option) and not self.attached and time.monotonic() >= self._ask_at
+        return bool(self._option) and not self.current and time.monotonic() >= self._ask_at
 
     def _attach(self, patience: Patience) -> None:
         offer = self._ask(OpenSharedMemoryRequest(), timeout=patience.remaining())
@@ -63,7 +64,7 @@ class Attachment:
             return
         socket = self._option if isinstance(self._option, str) else offer.socket
         try:
-            self._arena = Arena.attach(socket, offer.arena, patience.remaining())
+            self._arena = Arena.attach(socket, offer, patience.remaining())
         except (OSError, AttributeError):  # Windows has no such sockets.
             if patience.remaining() != 0:
                 self._ask_at = time.monotonic() + _UNREACHABLE_SECONDS

@@ -24,9 +24,9 @@ def send_trace(
 
     `send` takes a message that is its own, and the constants and inputs that are to go in it.
     """
-    if not trace.functions or all(address in each.sent_to for each in trace.functions):
+    if all_sent(trace, address):
         try:
-            return send(_message(request, trace), (), trace.inputs)
+            return send(by_name(request, trace), (), trace.inputs)
         except wire.FunctionMissing:
             pass
     constants = {d: c for f in trace.functions for d, c in zip(f.digests, f.constants, strict=True)}
@@ -35,7 +35,7 @@ def send_trace(
     lacking = set(constants if cheap else ())
     while True:
         try:
-            reply = send(*_carrying(_message(request, trace), trace, lacking), trace.inputs)
+            reply = send(*_carrying(by_name(request, trace), trace, lacking), trace.inputs)
         except wire.FunctionMissing as error:
             if lacking >= (wanted := set(error.digests or constants)):
                 raise NotFound("the server has lost a function that the call carried") from None
@@ -46,7 +46,16 @@ def send_trace(
             return reply
 
 
-def _message(request: RunRequest, trace: Trace) -> ExchangeRequest:
+def all_sent(trace: Trace, address: str) -> bool:
+    return not trace.functions or all(address in each.sent_to for each in trace.functions)
+
+
+def mark_lost(trace: Trace, address: str) -> None:
+    for function in trace.functions:
+        function.sent_to.discard(address)
+
+
+def by_name(request: RunRequest, trace: Trace) -> ExchangeRequest:
     message = ExchangeRequest(run=request)
     if trace.function:
         message.run.function = trace.function

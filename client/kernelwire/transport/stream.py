@@ -10,11 +10,10 @@ import grpc
 
 from kernelwire.errors import Unavailable
 from kernelwire.process import forking, threads
+from kernelwire.process.patience import slack
 
 # An open stream holds a thread on both sides, and a proxy balances only between streams.
 _REUSE_SECONDS = 1.0
-# A stream's own deadline backs up its calls' when the server hangs. It is late by this share.
-_DEADLINE_SLACK = 0.05
 
 
 class Stream:
@@ -24,7 +23,7 @@ class Stream:
         now = time.monotonic()
         self._window = _REUSE_SECONDS
         if deadline is not None:
-            self._window = min(self._window, max(deadline - now, 0) * _DEADLINE_SLACK)
+            self._window = min(self._window, slack(deadline))
             deadline += self._window
         self._deadline = deadline
         self._closes_at = now + self._window

@@ -9,9 +9,13 @@ import numpy as np
 
 from kernelwire import wire
 from kernelwire.dtypes import Array, DType
+from kernelwire.errors import from_status
 from kernelwire.inputs.arrays import Input, pieces
 from kernelwire.process.patience import Patience
 from kernelwire.transport.arena import Arena
+from kernelwire.transport.copying import copy
+from kernelwire.transport.line import Line, LineClosed
+from kernelwire.transport.spares import Held, Segment
 from kernelwire.transport.stream import Stream
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
@@ -22,64 +26,106 @@ from kernelwire.v1.tensor_pb2 import SharedRange, Tensor
 _STAGED_BYTES = 256 << 20
 _RING_SLOTS = 4
 _RING_SLOT_BYTES = 4 << 20
+# A socket's buffer takes this much without waiting for the server.
+_AT_ONCE_BYTES = 128 << 10
+
+
+Reply = tuple[RunResponse, list[Array]]
 
 
 def exchange(
-    stream: Stream,
+    stream: Stream | Line,
     arena: Arena | None,
     patience: Patience,
     progress: bool,
     message: ExchangeRequest,
     constants: Sequence[Input],
     inputs: Sequence[Input | str],
-) -> tuple[RunResponse, list[Array]]:
-    return _Transfer(arena, patience, progress).exchange(stream, message, constants, inputs)
+) -> Reply:
+    return Transfer(stream, arena, patience, progress).exchange(message, constants, inputs)
 
 
-class _Transfer:
-    def __init__(self, arena: Arena | None, patience: Patience, progress: bool) -> None:
+class Transfer:
+    had_spares = False
+    _hurried = False
+    _bar: Any = None
+    _response: ExchangeResponse | None = None
+    _inline_room = wire.INLINE_TOTAL_BYTES
+    _staging_room = _STAGED_BYTES
+
+    def __init__(
+        self, stream: Stream | Line, arena: Arena | None, patience: Patience, progress: bool = False
+    ) -> None:
+        self._stream = stream
         self._arena = arena
         self._patience = patience
         self._progress = progress
-        self._bar: Any = None
-        self._staged: list[Array] = []
+        self._spares: dict[int, Held] = {}
+        self._staged: list[Held] = []
+        self._read_in_place: list[Segment] = []
         self._chunked: list[Array] = []
-        self._inline_room = wire.INLINE_TOTAL_BYTES
-        self._staging_room = _STAGED_BYTES
 
     def exchange(
-        self,
-        stream: Stream,
-        message: ExchangeRequest,
-        constants: Sequence[Input],
-        inputs: Sequence[Input | str],
-    ) -> tuple[RunResponse, list[Array]]:
+        self, message: ExchangeRequest, constants: Sequence[Input], inputs: Sequence[Input | str]
+    ) -> Reply:
         try:
             if constants:
                 for constant, tensor in zip(constants, _awaited(message.run), strict=True):
                     self._place(constant, tensor)
                 # The server knows a retry by its inputs, so they go the same way in every attempt.
                 self._inline_room = wire.INLINE_TOTAL_BYTES
-            stream.send((self._header(message, inputs),))
+            self._stream.send((self._header(message, inputs),))
             if self._chunked:
-                self._upload(stream)
-            response = ExchangeResponse.FromString(stream.receive())
-            if response.HasField("missing"):
-                raise wire.FunctionMissing(digests=response.missing.digests[:])
-            result, arrays, pending = response.result, [], []
-            for tensor in result.outputs[:]:  # A list is faster to loop over than protobuf's own.
-                arrays.append(self._output(tensor))
-                if tensor.chunked:
-                    pending.append(arrays[-1])
-            if self._progress:
-                self._show_bar(sum(array.nbytes for array in arrays), pending)
-            for array in pending:
-                self._download(stream, array.reshape(-1).view(np.uint8))
-            return result, arrays
+                self._upload()
+            return self.finish()
         finally:
             self._staged.clear()
             if self._bar is not None:
                 self._bar.close()
+
+    def header_at_once(
+        self, message: ExchangeRequest, inputs: Sequence[Input | str]
+    ) -> bytes | None:
+        """The call's only message, if the segments at hand will do and a line can hold it."""
+        assert self._arena
+        self._hurried, self._spares = True, self._arena.spares.take()
+        self.had_spares = bool(self._spares)
+        header = self._header(message, inputs)
+        return None if self._chunked or len(header) > _AT_ONCE_BYTES else header
+
+    def finish_at_once(self, line: Line) -> Reply | None:
+        """If all of a good reply is here. Otherwise `finish` goes on from where this stops."""
+        try:
+            message = line.read()
+        except LineClosed:
+            return None
+        if message is None:
+            return None
+        self._response = response = ExchangeResponse.FromString(message)
+        if not response.HasField("result"):
+            return None
+        result = response.result
+        outputs = result.outputs[:]  # A list is faster to loop over than protobuf's own.
+        for tensor in outputs:
+            if not (tensor.HasField("data") or tensor.shared.segment in self._spares):
+                return None
+        return result, self._arrays(outputs)
+
+    def finish(self) -> Reply:
+        response = _checked(self._response or self._receive())
+        if response.HasField("missing"):
+            raise wire.FunctionMissing(digests=response.missing.digests[:])
+        outputs = response.result.outputs[:]
+        arrays = self._arrays(outputs)
+        pending = [array for array, tensor in zip(arrays, outputs, strict=True) if tensor.chunked]
+        if self._progress:
+            self._show_bar(sum(array.nbytes for array in arrays), pending)
+        for array in pending:
+            self._download(array.reshape(-1).view(np.uint8))
+        return response.result, arrays
+
+    def _receive(self) -> ExchangeResponse:
+        return ExchangeResponse.FromString(self._stream.receive())
 
     def _header(self, message: ExchangeRequest, inputs: Sequence[Input | str]) -> bytes:
         """The call's first message. A str among the inputs is a resident tensor's name."""
@@ -91,6 +137,8 @@ class _Transfer:
                 self._place(value, run.inputs.add())
         if self._arena:
             run.arena = self._arena.key
+        if self._spares:
+            run.spare_segments.extend(self._spares)
         if (remaining := self._patience.remaining()) is not None:
             run.timeout = remaining
         if self._progress:
@@ -104,44 +152,54 @@ class _Transfer:
         if array.nbytes <= min(wire.INLINE_BYTES, self._inline_room) or not array.ndim:
             self._inline_room -= array.nbytes
             tensor.data = array.astype(dtype, copy=False).tobytes()
-        elif self._arena and (where := self._share(self._arena, array, dtype)):
-            tensor.shared.CopyFrom(where)
+        elif self._arena and (place := self._share(self._arena, array, dtype)):
+            where = tensor.shared
+            where.segment, where.offset, where.size = place[0].number, place[1], array.nbytes
         else:
             tensor.chunked = True
             self._chunked.append(array)
 
-    def _share(self, arena: Arena, array: Array, dtype: DType) -> SharedRange | None:
-        if where := arena.locate(array):
-            return where
-        if not wire.INLINE_BYTES < array.nbytes <= self._staging_room:
+    def _share(self, arena: Arena, array: Array, dtype: DType) -> tuple[Segment, int] | None:
+        if place := arena.locate(array):
+            place[0].calls.append(None)
+            self._read_in_place.append(place[0])
+            return place
+        nbytes = array.nbytes
+        if not wire.INLINE_BYTES < nbytes <= self._staging_room:
             return None
-        memory = arena.allocate(array.nbytes, self._patience.remaining())
-        if memory is None:
+        if self._hurried:
+            suitable = (
+                n for n, each in self._spares.items() if wire.suits(each.memory.size, nbytes)
+            )
+            held = self._spares.pop(next(suitable, 0), None)
+        else:
+            held = arena.allocate(nbytes, self._patience.remaining())
+        if held is None:
             return None
-        self._staging_room -= array.nbytes
-        self._staged.append(memory)
-        np.copyto(memory.view(dtype).reshape(array.shape), array)
-        return arena.locate(memory)
+        self._staging_room -= nbytes
+        self._staged.append(held)
+        copy(np.ndarray(array.shape, dtype, held.memory), array)
+        return held.segment, 0
 
-    def _upload(self, stream: Stream) -> None:
-        ring = None
+    def _upload(self) -> None:
+        ring, stream = None, self._stream
         if self._arena and max(array.nbytes for array in self._chunked) > _RING_SLOT_BYTES:
             ring = self._arena.allocate(_RING_SLOTS * _RING_SLOT_BYTES, self._patience.remaining())
-        if ring is None or self._arena is None:
+        if ring is None:
             stream.send(map(wire.frame_chunk, self._pieces(wire.CHUNK_BYTES)))
             return
         in_flight = 0
-        slots = itertools.cycle(ring.reshape(_RING_SLOTS, -1))
-        for piece, slot in zip(self._pieces(_RING_SLOT_BYTES), slots, strict=False):
+        starts = itertools.cycle(range(0, _RING_SLOTS * _RING_SLOT_BYTES, _RING_SLOT_BYTES))
+        for piece, start in zip(self._pieces(_RING_SLOT_BYTES), starts, strict=False):
             if in_flight == _RING_SLOTS:
-                stream.receive()
+                _checked(self._receive())
                 in_flight -= 1
-            slot[: piece.size] = piece
-            where = self._arena.locate(slot[: piece.size])
+            copy(ring.memory[start : start + piece.size], piece)
+            where = SharedRange(segment=ring.segment.number, offset=start, size=piece.size)
             stream.send((ExchangeRequest(shared_chunk=where).SerializeToString(),))
             in_flight += 1
         for _ in range(in_flight):
-            stream.receive()
+            _checked(self._receive())
 
     def _pieces(self, piece_bytes: int) -> Iterator[Array]:
         for array in self._chunked:
@@ -149,21 +207,34 @@ class _Transfer:
                 self._advance(piece.size)  # First, or the reply could close the bar before it.
                 yield piece
 
-    def _output(self, tensor: Tensor) -> Array:
-        dtype, shape = wire.dtype_numbered(tensor.dtype), tensor.shape[:]
-        if tensor.chunked:
-            return np.empty(shape, dtype)
-        if self._arena and tensor.HasField("shared"):
-            return self._arena.take(tensor.shared).view(dtype).reshape(shape)
-        return _inline_array(tensor)
+    def _arrays(self, outputs: Sequence[Tensor]) -> list[Array]:
+        """Once the server has answered, and so is done with the call's segments."""
+        arrays = [self._output(tensor) for tensor in outputs]
+        for segment in self._read_in_place:
+            segment.calls.pop()
+        if self._arena and (self._staged or self._spares):
+            for held in (*self._staged, *self._spares.values()):
+                self._arena.spares.add(held)
+        return arrays
 
-    def _download(self, stream: Stream, memory: Array) -> None:
+    def _output(self, tensor: Tensor) -> Array:
+        if tensor.HasField("data"):
+            return _inline_array(tensor)
+        dtype, shape, where = wire.dtype_numbered(tensor.dtype), tensor.shape[:], tensor.shared
+        if tensor.chunked or self._arena is None:
+            return np.empty(shape, dtype)
+        held = self._spares.pop(where.segment, None) or self._arena.take(where)
+        return np.ndarray(shape, dtype, self._arena.spares.hand_out(held), where.offset)
+
+    def _download(self, memory: Array) -> None:
         filled = 0
         while filled < memory.size:
-            message = stream.receive()
+            message = self._stream.receive()
             chunk = wire.unframe_chunk(message)
             if chunk is None:  # A proxy may have encoded it anew.
-                chunk = np.frombuffer(ExchangeResponse.FromString(message).chunk, np.uint8)
+                chunk = np.frombuffer(
+                    _checked(ExchangeResponse.FromString(message)).chunk, np.uint8
+                )
             memory[filled : filled + chunk.size] = chunk
             filled += chunk.size
             self._advance(chunk.size)
@@ -187,7 +258,7 @@ def run_in_one_message(
     message: ExchangeRequest,
     constants: Sequence[Input],
     inputs: Sequence[Input | str],
-) -> tuple[RunResponse, list[Array]] | None:
+) -> Reply | None:
     """Through `Kernels.Run`, which takes no thread but the caller's. None if it is too large."""
     values = [*constants, *inputs]
     nbytes = sum(value.array.nbytes for value in values if isinstance(value, Input))
@@ -210,6 +281,12 @@ def run_in_one_message(
             raise wire.FunctionMissing from None
         raise
     return result, [_inline_array(tensor) for tensor in result.outputs]
+
+
+def _checked(response: ExchangeResponse) -> ExchangeResponse:
+    if response.HasField("failure"):
+        raise from_status(grpc.StatusCode[response.failure.code], response.failure.details)
+    return response
 
 
 def _awaited(request: RunRequest) -> list[Tensor]:

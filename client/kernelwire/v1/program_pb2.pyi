@@ -327,7 +327,7 @@ class RunFunctionRequest(_message.Message):
     def __init__(self, function: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("program", "function", "functions", "inputs", "keep", "holder", "release", "settled", "timeout", "arena", "session", "incarnation", "request_id", "raw")
+    __slots__ = ("program", "function", "functions", "inputs", "keep", "holder", "release", "settled", "timeout", "arena", "spare_segments", "session", "incarnation", "request_id", "raw")
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -338,6 +338,7 @@ class RunRequest(_message.Message):
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     ARENA_FIELD_NUMBER: _ClassVar[int]
+    SPARE_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -352,11 +353,12 @@ class RunRequest(_message.Message):
     settled: _containers.RepeatedScalarFieldContainer[str]
     timeout: float
     arena: bytes
+    spare_segments: _containers.RepeatedScalarFieldContainer[int]
     session: str
     incarnation: int
     request_id: str
     raw: bool
-    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., function: _Optional[str] = ..., functions: _Optional[_Iterable[_Union[Function, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[str]] = ..., holder: _Optional[str] = ..., release: _Optional[_Iterable[str]] = ..., settled: _Optional[_Iterable[str]] = ..., timeout: _Optional[float] = ..., arena: _Optional[bytes] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ..., raw: bool = ...) -> None: ...
+    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., function: _Optional[str] = ..., functions: _Optional[_Iterable[_Union[Function, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[str]] = ..., holder: _Optional[str] = ..., release: _Optional[_Iterable[str]] = ..., settled: _Optional[_Iterable[str]] = ..., timeout: _Optional[float] = ..., arena: _Optional[bytes] = ..., spare_segments: _Optional[_Iterable[int]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ..., raw: bool = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("outputs", "kept", "proxied", "functions")

@@ -96,26 +96,30 @@ class OpenSharedMemoryRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class OpenSharedMemoryResponse(_message.Message):
-    __slots__ = ("socket", "arena")
+    __slots__ = ("socket", "arena", "lines")
     SOCKET_FIELD_NUMBER: _ClassVar[int]
     ARENA_FIELD_NUMBER: _ClassVar[int]
+    LINES_FIELD_NUMBER: _ClassVar[int]
     socket: str
     arena: bytes
-    def __init__(self, socket: _Optional[str] = ..., arena: _Optional[bytes] = ...) -> None: ...
+    lines: bool
+    def __init__(self, socket: _Optional[str] = ..., arena: _Optional[bytes] = ..., lines: bool = ...) -> None: ...
 
 class SegmentRequest(_message.Message):
-    __slots__ = ("arena", "allocate", "take", "release", "retire")
+    __slots__ = ("arena", "allocate", "take", "release", "retire", "line")
     ARENA_FIELD_NUMBER: _ClassVar[int]
     ALLOCATE_FIELD_NUMBER: _ClassVar[int]
     TAKE_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     RETIRE_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
     arena: bytes
     allocate: int
     take: int
     release: int
     retire: int
-    def __init__(self, arena: _Optional[bytes] = ..., allocate: _Optional[int] = ..., take: _Optional[int] = ..., release: _Optional[int] = ..., retire: _Optional[int] = ...) -> None: ...
+    line: bool
+    def __init__(self, arena: _Optional[bytes] = ..., allocate: _Optional[int] = ..., take: _Optional[int] = ..., release: _Optional[int] = ..., retire: _Optional[int] = ..., line: bool = ...) -> None: ...
 
 class SegmentResponse(_message.Message):
     __slots__ = ("segment", "size", "discarded")

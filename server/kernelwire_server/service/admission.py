@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 _COPIES_OF_A_MESSAGE = 4
 # Smaller messages aren't charged, so that a full server still lists and deletes.
 _UNCHARGED_BYTES = 16 << 10
+# gRPC percent-encodes the details, and past 8 KiB replaces the status with its own.
+_DETAILS_BYTES = 2000
 
 
 class Status(NamedTuple):
@@ -142,7 +144,7 @@ class Admission:
 
 def _status_of(failure: Exception) -> Status:
     if isinstance(failure, Error):
-        return Status(failure.code, str(failure))
+        return Status(failure.code, str(failure).encode()[:_DETAILS_BYTES].decode(errors="ignore"))
     return Status(INTERNAL, "see the server's log")
 
 

@@ -10,7 +10,7 @@ import itertools
 import mmap
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -55,6 +55,7 @@ class Segment:
 @dataclass(eq=False)
 class Arena:
     key: bytes
+    owner: str
     read_releases: Callable[["Arena"], None]
     """Takes in those that the client has sent, which its next call may have overtaken."""
     segments: dict[int, Segment] = field(default_factory=dict)
@@ -87,9 +88,9 @@ class Arenas:
             self.sweep(0)
             return self._total < before
 
-    def open(self, key: bytes, read_releases: Callable[[Arena], None]) -> Arena:
+    def open(self, key: bytes, owner: str, read_releases: Callable[[Arena], None]) -> Arena:
         with self.lock:
-            return self._arenas.setdefault(key, Arena(key, read_releases))
+            return self._arenas.setdefault(key, Arena(key, owner, read_releases))
 
     def close(self, arena: Arena) -> None:
         with self.lock:
@@ -106,7 +107,7 @@ class Arenas:
 
     def acquire(self, arena: Arena, nbytes: int) -> Segment | None:
         """A free segment, or None past the quota. Hold `lock` until it is marked as used."""
-        fitting = [s for s in arena.segments.values() if s.free and nbytes <= s.size <= 2 * nbytes]
+        fitting = [s for s in arena.segments.values() if s.free and wire.suits(s.size, nbytes)]
         if fitting:
             return min(fitting, key=lambda segment: (segment.size, -segment.used_at))
         # Rounding up, by an eighth at most, lets nearly equal sizes share segments.
@@ -201,17 +202,22 @@ class Loan:
             self._use(segment)
         return segment.memory[where.offset : where.offset + where.size]
 
-    def claim(self, nbytes: int) -> Segment | None:
-        """A segment for an output, if the caller has an arena with room."""
+    def claim(self, nbytes: int, spare: Sequence[int]) -> Segment | None:
+        """A segment for an output, if the caller has one to spare or an arena with room."""
+        if not (arena := self._arena):
+            return None
         with self._arenas.lock:
-            segment = self._arenas.acquire(self._arena, nbytes) if self._arena else None
+            lent = filter(None, map(arena.segments.get, spare[:_SEGMENTS_PER_CLIENT]))
+            suitable = (s for s in lent if s.held and not s.calls and wire.suits(s.size, nbytes))
+            segment = next(suitable, None) or self._arenas.acquire(arena, nbytes)
             if segment:
                 self._use(segment)
             return segment
 
     def offer(self, segment: Segment) -> int:
-        """Keep a finished output for the client to take."""
-        segment.offered_at = time.monotonic()
+        """Keep a finished output for the client to take, unless it holds the segment already."""
+        if not segment.held:
+            segment.offered_at = time.monotonic()
         return segment.number
 
     def _use(self, segment: Segment) -> None:

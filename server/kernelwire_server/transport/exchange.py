@@ -5,7 +5,6 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-import grpc
 import numpy as np
 
 from kernelwire import wire
@@ -28,41 +27,42 @@ from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.transaction import Call
 from kernelwire_server.transport.arenas import Loan, Segment
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.gateway import Gateway, Rpc
+from kernelwire_server.transport.gateway import Peer
 from kernelwire_server.transport.upload import Upload
+
+METHOD = "Kernels/Exchange"
 
 _NOT_YET = np.empty(0, np.uint8)
 """The storage of an input whose chunks are still to come."""
 
 
-def exchange(
-    gateway: Gateway, backend: Backend, requests: Iterator[bytes], context: grpc.ServicerContext
+def replies(
+    backend: Backend, peer: Peer, message: bytes, requests: Iterator[bytes]
 ) -> Iterator[bytes]:
-    rpc = gateway.open("Kernels/Exchange", context)
-    for message in requests:
-        with gateway.call(rpc):
-            first = rpc.parse(ExchangeRequest, message)
-            if not first.HasField("run"):
-                raise InvalidArgument(
-                    "a call must start with `run`; a chunk here runs past the tensors declared"
-                )
-            run = first.run
-            with backend.arenas.loan(run.arena) as loan:
-                for reply in _Exchange(backend, rpc, loan).replies(run, requests):
-                    rpc.sent += len(reply)
-                    rpc.waiting_since = time.monotonic()
-                    yield reply
-                    rpc.waiting_since = None
+    """The call that `message` starts. Its chunks are read from `requests`."""
+    first = peer.parse(ExchangeRequest, message)
+    if not first.HasField("run"):
+        raise InvalidArgument(
+            "a call must start with `run`; a chunk here runs past the tensors declared"
+        )
+    run = first.run
+    with backend.arenas.loan(run.arena) as loan:
+        for reply in _Exchange(backend, peer, loan).replies(run, requests):
+            peer.sent += len(reply)
+            peer.waiting_since = time.monotonic()
+            yield reply
+            peer.waiting_since = None
 
 
 class _Exchange:
     """One call."""
 
-    def __init__(self, backend: Backend, rpc: Rpc, loan: Loan) -> None:
+    def __init__(self, backend: Backend, peer: Peer, loan: Loan) -> None:
         self._backend = backend
-        self._rpc = rpc
+        self._peer = peer
         self._loan = loan
         self._segments: list[Segment | None] = []
+        self._spare: Sequence[int] = ()
         self._awaited: dict[str, Inline] = {}
         """The tensors whose chunks are still to come, in order."""
 
@@ -82,13 +82,14 @@ class _Exchange:
     def _run(
         self, request: RunRequest, requests: Iterator[bytes]
     ) -> Generator[bytes, None, tuple[bytes, list[Output]]]:
-        service, rpc = self._backend.service, self._rpc
-        rpc.set_deadline(request.timeout if request.HasField("timeout") else None)
+        service, peer = self._backend.service, self._peer
+        peer.set_deadline(request.timeout if request.HasField("timeout") else None)
+        self._spare = request.spare_segments
         envelope, functions = Envelope(request.session, request.incarnation), []
         try:
             if request.functions:
                 functions = yield from self._define(request, requests)
-            graph = service.graph_of(rpc.owner, request.program, request.function, envelope)
+            graph = service.graph_of(peer.owner, request.program, request.function, envelope)
         except wire.FunctionMissing as error:
             # So that the stream stays in step.
             self._read(envelope, "inputs", request.inputs)
@@ -97,21 +98,21 @@ class _Exchange:
         graph.check_inputs(len(request.inputs))
         tensors = self._read(envelope, "inputs", request.inputs)
 
-        with service.session_of(rpc, envelope) as session:
+        with service.session_of(peer, envelope) as session:
             tidy(session, request)
             if self._awaited:
                 self._make_room(
-                    session, call_of(rpc, request, graph, [*tensors.values()], anywhere)
+                    session, call_of(peer, request, graph, [*tensors.values()], anywhere)
                 )
                 tensors |= yield from self._receive(requests)
-            call = call_of(rpc, request, graph, [*tensors.values()], self._destination)
+            call = call_of(peer, request, graph, [*tensors.values()], self._destination)
             service.run(session, call)
         return self._result(call, functions)
 
     def _define(
         self, request: RunRequest, requests: Iterator[bytes]
     ) -> Generator[bytes, None, list[Graph]]:
-        service, owner = self._backend.service, self._rpc.owner
+        service, owner = self._backend.service, self._peer.owner
         constants = Constants(service.functions, owner)
         carried = [
             (each.program, self._read(constants, f"functions[{at}].constants", each.constants))
@@ -129,7 +130,7 @@ class _Exchange:
         result = response.result
         for function in functions:
             result.functions.append(function.name)
-        result.proxied = self._rpc.proxied
+        result.proxied = self._peer.proxied
         for spec in call.kept:
             result.kept.append(codec.encode_spec(spec))
         chunked = []
@@ -140,7 +141,7 @@ class _Exchange:
             if segment:
                 codec.encode_layout(view, tensor)
                 tensor.shared.segment, tensor.shared.size = self._loan.offer(segment), nbytes
-                self._rpc.sent += nbytes
+                self._peer.sent += nbytes
             elif nbytes <= min(wire.INLINE_BYTES, room):
                 codec.encode(view, tensor, raw=True)
                 room -= nbytes
@@ -164,7 +165,7 @@ class _Exchange:
                 inputs[argument] = self._awaited[argument] = operand
             else:
                 view = codec.decode_raw(argument, tensor, self._loan.read(argument, tensor.shared))
-                self._rpc.received += view.nbytes
+                self._peer.received += view.nbytes
                 inputs[argument] = codec.inline(argument, tensor, view)
         return inputs
 
@@ -187,17 +188,17 @@ class _Exchange:
         sizes = {name: each.view.nbytes for name, each in self._awaited.items()}
         self._awaited = {}
         if sizes:
-            yield from Upload(self._backend, self._rpc, self._loan, requests).fill(sizes, buffers)
+            yield from Upload(self._backend, self._peer, self._loan, requests).fill(sizes, buffers)
 
     def _destination(self, outputs: Sequence[View[int]]) -> list[Any]:
-        sizes = [view.nbytes for view in outputs]
-        self._segments = [self._loan.claim(n) if n > wire.INLINE_BYTES else None for n in sizes]
+        claim, sizes = self._loan.claim, [view.nbytes for view in outputs]
+        self._segments = [claim(n, self._spare) if n > wire.INLINE_BYTES else None for n in sizes]
         return [segment and segment.memory for segment in self._segments]
 
     def _chunks(self, view: HostView) -> Iterator[bytes]:
         size, step = view.size, wire.CHUNK_BYTES // view.dtype.itemsize
         for start in range(0, size, step):
-            raise_if_stopped(self._rpc.cancel)
+            raise_if_stopped(self._peer.cancel)
             piece = View(
                 view.storage, view.dtype, (min(step, size - start),), (1,), view.offset + start
             )

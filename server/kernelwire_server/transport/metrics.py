@@ -1,6 +1,6 @@
 """Prometheus metrics. Labels come from fixed sets, never from a caller."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -41,8 +41,8 @@ class Metrics:
             ) from None
         self.address = address._replace(port=self._http.server_port)
 
-    def watch(self, service: Service) -> None:
-        self._registry.register(_OnScrape(lambda: _state(service)))
+    def watch(self, service: Service, lines: Sized) -> None:
+        self._registry.register(_OnScrape(lambda: _state(service, lines)))
 
     def record(self, method: str, code: str, seconds: float, received: int, sent: int) -> None:
         self._calls.labels(method, code).inc()
@@ -63,7 +63,7 @@ class _OnScrape(Collector):
         return self._read()
 
 
-def _state(service: Service) -> Iterator[Metric]:
+def _state(service: Service, lines: Sized) -> Iterator[Metric]:
     devices, sessions, compiler = service.devices, service.sessions, service.compiler
     in_use, pooled = devices.cpu.memory_use()
     memory = GaugeMetricFamily(
@@ -77,6 +77,7 @@ def _state(service: Service) -> Iterator[Metric]:
         memory.add_metric(["vulkan", "limit"], vulkan.memory_limit)
     yield memory
     yield GaugeMetricFamily("kernelwire_sessions", "Live sessions.", len(sessions))
+    yield GaugeMetricFamily("kernelwire_lines", "Open lines to clients on this host.", len(lines))
     yield CounterMetricFamily(
         "kernelwire_compilations", "Programs compiled.", compiler.compilations
     )

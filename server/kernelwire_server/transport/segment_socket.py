@@ -1,4 +1,4 @@
-"""The Unix socket over which clients get segments. `server.proto` describes its packets."""
+"""The Unix socket that hands out segments and lines. `server.proto` describes its packets."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -46,6 +47,7 @@ class SegmentSocket:
 
     def __init__(self, name: str, arenas: Arenas) -> None:
         self.name = name
+        self.open_line: Callable[[Arena], socket.socket | None] = lambda arena: None
         self._arenas = arenas
         self._path = None if name.startswith("@") else Path(name)
         if self._path and self._path.is_socket():
@@ -58,16 +60,17 @@ class SegmentSocket:
         self._listener.listen(_MOST_STRANGERS)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
-        self._tickets: dict[bytes, float] = {}
+        self._tickets: dict[bytes, tuple[str, float]] = {}
+        """The owner that each was issued to, and when."""
         self._strangers: dict[socket.socket, float] = {}
         self._clients: dict[socket.socket, Arena] = {}
         self._closing = False
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def issue_ticket(self) -> bytes:
+    def issue_ticket(self, owner: str) -> bytes:
         key = secrets.token_bytes(16)
-        self._tickets[key] = time.monotonic()
+        self._tickets[key] = owner, time.monotonic()
         return key
 
     def close(self) -> None:
@@ -113,7 +116,7 @@ class SegmentSocket:
         self._selector.register(peer, selectors.EVENT_READ, peer)
 
     def _expire(self, before: float) -> None:
-        for key, issued_at in self._tickets.copy().items():
+        for key, (_, issued_at) in self._tickets.copy().items():
             if issued_at < before:
                 del self._tickets[key]
         for peer, connected_at in list(self._strangers.items()):
@@ -126,10 +129,10 @@ class SegmentSocket:
         except BlockingIOError:  # A call that needed memory has read it.
             return
         action, arena = request.WhichOneof("action"), self._clients.get(peer)
-        if arena is None and self._tickets.pop(request.arena, 0) > 0:
+        if arena is None and (ticket := self._tickets.pop(request.arena, None)):
             del self._strangers[peer]
             read_releases = functools.partial(self._read_releases, peer)
-            self._clients[peer] = self._arenas.open(request.arena, read_releases)
+            self._clients[peer] = self._arenas.open(request.arena, ticket[0], read_releases)
             peer.send(SegmentResponse(size=0).SerializeToString())
         elif arena is None or action in (None, "arena"):
             self._drop(peer)
@@ -138,6 +141,10 @@ class SegmentSocket:
         elif action == "take":
             segment = arena.segments.get(request.take)
             _hand_over(peer, arena, segment if segment and segment.offered_at else None)
+        elif action == "line":
+            with self.open_line(arena) or contextlib.nullcontext() as end:
+                answer = SegmentResponse(size=0).SerializeToString()
+                socket.send_fds(peer, [answer], [end.fileno()] if end else [])
         else:
             self._release(arena, request)
 

@@ -6,7 +6,7 @@ from kernelwire import __version__
 from kernelwire.v1 import server_pb2 as pb
 from kernelwire_server._native import ISA
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.gateway import Rpc
+from kernelwire_server.transport.rpcs import Rpc
 
 
 def info(backend: Backend, rpc: Rpc, request: pb.InfoRequest) -> pb.InfoResponse:
@@ -36,4 +36,6 @@ def open_shared_memory(
     socket = backend.segment_socket
     if socket is None or rpc.proxied:
         return pb.OpenSharedMemoryResponse()
-    return pb.OpenSharedMemoryResponse(socket=socket.name, arena=socket.issue_ticket())
+    return pb.OpenSharedMemoryResponse(
+        socket=socket.name, arena=socket.issue_ticket(rpc.owner), lines=True
+    )

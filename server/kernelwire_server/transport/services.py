@@ -11,10 +11,9 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from kernelwire.v1 import kernels_pb2, program_pb2, server_pb2, sessions_pb2
-from kernelwire_server.transport import health, server_methods, session_methods, unary
+from kernelwire_server.transport import exchange, health, server_methods, session_methods, unary
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.exchange import exchange
-from kernelwire_server.transport.gateway import Gateway
+from kernelwire_server.transport.rpcs import Rpcs
 
 _SERVICES = [
     service
@@ -39,44 +38,53 @@ _STEP_OF_METHOD = {
 }
 
 
-def add_services(server: grpc.Server, gateway: Gateway, backend: Backend) -> health.Health:
+def add_services(server: grpc.Server, rpcs: Rpcs, backend: Backend) -> health.Health:
     checks = health.Health([service.full_name for service in _SERVICES])
     for service in _SERVICES:
-        handlers = {method.name: _handler(method, gateway, backend) for method in service.methods}
+        handlers = {method.name: _handler(method, rpcs, backend) for method in service.methods}
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]
         )
     server.add_generic_rpc_handlers([checks.handler()])
-    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(gateway), server)
+    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(rpcs), server)
     return checks
 
 
 def _handler(
-    method: MethodDescriptor, gateway: Gateway, backend: Backend
+    method: MethodDescriptor, rpcs: Rpcs, backend: Backend
 ) -> "grpc.RpcMethodHandler[bytes, bytes]":
     if method.name == "Exchange":
-        return grpc.stream_stream_rpc_method_handler(functools.partial(exchange, gateway, backend))
+        return grpc.stream_stream_rpc_method_handler(functools.partial(_exchange, rpcs, backend))
     if method.name == "Hold":
-        return session_methods.hold_handler(gateway, backend)
+        return session_methods.hold_handler(rpcs, backend)
     if method.name in _UNARY:
         handle = functools.partial(_UNARY[method.name], backend)
     else:
         step, response_type = _STEP_OF_METHOD[method.name], GetMessageClass(method.output_type)
         handle = functools.partial(unary.run_step, backend, step, response_type)
     label = f"{method.containing_service.name}/{method.name}"
-    return gateway.unary(label, GetMessageClass(method.input_type), handle)
+    return rpcs.unary(label, GetMessageClass(method.input_type), handle)
+
+
+def _exchange(
+    rpcs: Rpcs, backend: Backend, requests: Iterator[bytes], context: grpc.ServicerContext
+) -> Iterator[bytes]:
+    rpc = rpcs.open(exchange.METHOD, context)
+    for message in requests:
+        with rpcs.call(rpc):
+            yield from exchange.replies(backend, rpc, message, requests)
 
 
 class _Reflection:
     """The standard service, for callers who are let in."""
 
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, rpcs: Rpcs) -> None:
         names = [service.full_name for service in _SERVICES]
         self._standard = reflection.ReflectionServicer(
             [*names, health.SERVICE_NAME, reflection.SERVICE_NAME]
         )
-        self._gateway = gateway
+        self._rpcs = rpcs
 
     def ServerReflectionInfo(self, requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
-        self._gateway.open("Reflection", context)
+        self._rpcs.open("Reflection", context)
         return self._standard.ServerReflectionInfo(requests, context)

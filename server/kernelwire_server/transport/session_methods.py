@@ -11,7 +11,7 @@ from kernelwire_server.service.codec import encode_spec
 from kernelwire_server.sessions.records import SessionSpec
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.gateway import Gateway, Rpc
+from kernelwire_server.transport.rpcs import Rpc, Rpcs
 
 
 def create(backend: Backend, rpc: Rpc, request: pb.CreateRequest) -> pb.SessionInfo:
@@ -55,22 +55,22 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
     return pb.DescribeResponse(tensors=map(encode_spec, specs))
 
 
-def hold_handler(gateway: Gateway, backend: Backend) -> "grpc.RpcMethodHandler[bytes, bytes]":
+def hold_handler(rpcs: Rpcs, backend: Backend) -> "grpc.RpcMethodHandler[bytes, bytes]":
     def hold(
         requests: Iterator[bytes],
         context: grpc.ServicerContext,
         send: Callable[[bytes | None], None],
     ) -> None:
-        rpc = gateway.open("Sessions/Hold", context)
+        rpc = rpcs.open("Sessions/Hold", context)
         message = next(requests, b"")
-        with gateway.call(rpc):
+        with rpcs.call(rpc):
             request = rpc.parse(pb.HoldRequest, message)
             check_name("holder", request.holder)
             key = rpc.session_key(request.session, request.incarnation)
             session = backend.service.sessions.find(key)
-            gateway.check_room_to_park()
+            rpcs.gateway.check_room_to_park()
         send(pb.HoldResponse().SerializeToString())
-        gateway.park(rpc)
+        rpcs.gateway.park(rpc)
         let_go = session.results.hold(request.holder, lambda: send(None))
         if not context.add_callback(let_go):
             let_go()

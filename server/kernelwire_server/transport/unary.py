@@ -20,7 +20,7 @@ from kernelwire_server.service.functions import Constants
 from kernelwire_server.service.service import call_of, fingerprint, tidy
 from kernelwire_server.sessions.transaction import Call
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.gateway import Rpc
+from kernelwire_server.transport.rpcs import Rpc
 
 _TENSOR_HEADER_BYTES = 200
 

@@ -14,18 +14,18 @@ from kernelwire_server._native import Buffer
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.transport.arenas import Loan
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.gateway import Rpc
+from kernelwire_server.transport.gateway import Peer
 
 _COPIED = ExchangeResponse(copied=True).SerializeToString()
 _POLL_SECONDS = 0.05
 
 
 class Upload:
-    """gRPC's read has no timeout, so another thread reads while this one watches for a stall."""
+    """A stream's read has no timeout, so another thread reads while this one watches."""
 
-    def __init__(self, backend: Backend, rpc: Rpc, loan: Loan, requests: Iterator[bytes]) -> None:
+    def __init__(self, backend: Backend, peer: Peer, loan: Loan, requests: Iterator[bytes]) -> None:
         self._backend = backend
-        self._rpc = rpc
+        self._peer = peer
         self._loan = loan
         self._requests = requests
         self._replies: queue.SimpleQueue[bytes | Exception | None] = queue.SimpleQueue()
@@ -48,7 +48,7 @@ class Upload:
             try:
                 reply = self._replies.get(timeout=_POLL_SECONDS)
             except queue.Empty:
-                raise_if_stopped(self._rpc.cancel)
+                raise_if_stopped(self._peer.cancel)
                 if time.monotonic() - self._last_chunk_at > patience:
                     raise DeadlineExceeded(
                         f"the stream stalled for {patience:g} seconds {self._position}"
@@ -82,19 +82,19 @@ class Upload:
             if argument in self._buffers:
                 self._buffers[argument].array()[filled : filled + chunk.size] = chunk
             filled += chunk.size
-            self._rpc.received += chunk.size
+            self._peer.received += chunk.size
             self._last_chunk_at = time.monotonic()
             if shared:
                 self._replies.put(_COPIED)
 
     def _next_chunk(self, argument: str) -> tuple[Array, bool]:
         """The bytes, and whether they are in shared memory."""
-        message = self._rpc.receive(self._requests)
+        message = self._peer.receive(self._requests)
         if message is None:
             raise InvalidArgument(f"the stream ended {self._position}")
         if (chunk := wire.unframe_chunk(message)) is not None:
             return chunk, False
-        parsed = self._rpc.parse(ExchangeRequest, message)
+        parsed = self._peer.parse(ExchangeRequest, message)
         if parsed.HasField("shared_chunk"):
             return self._loan.read(argument, parsed.shared_chunk), True
         if parsed.HasField("chunk"):

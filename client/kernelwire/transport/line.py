@@ -1,0 +1,114 @@
+"""One end of a line: a Unix socket that carries Exchange's messages, each after its size."""
+
+import contextlib
+import select
+import socket
+import time
+from collections.abc import Iterable
+
+from kernelwire import wire
+from kernelwire.errors import DeadlineExceeded, ResourceExhausted, Unavailable, show_bytes
+from kernelwire.transport.spin import Spin
+
+_SIZE_BYTES = 4
+# A signal that another thread received doesn't end the main thread's wait.
+_WAKE_MILLISECONDS = 100
+
+
+class LineClosed(Unavailable):
+    def __init__(self, message: str = "the connection was closed") -> None:
+        super().__init__(message)
+
+
+class Line:
+    """It takes no lock, so an exception at any moment spoils only this line."""
+
+    def __init__(self, end: socket.socket) -> None:
+        """Close `end` once the line is dropped: until then some thread may be using it."""
+        end.setblocking(False)
+        self.descriptor = end.fileno()
+        self.deadline: float | None = None
+        """For the waits of `write` and `receive`."""
+        self._socket = end
+        self._readable = select.poll()
+        self._readable.register(end, select.POLLIN)
+        self._spin = Spin()
+        self._partial = bytearray()
+        self._missing, self._sized = _SIZE_BYTES, False
+
+    @property
+    def quiet(self) -> bool:
+        """Between calls, anything to read means that the other end has hung up."""
+        return not self._readable.poll(0)
+
+    def write(self, message: bytes) -> None:
+        rest: bytes | memoryview = len(message).to_bytes(_SIZE_BYTES, "little") + message
+        while True:
+            try:
+                if (count := self._socket.send(rest, socket.MSG_NOSIGNAL)) == len(rest):
+                    return
+                rest = memoryview(rest)[count:]
+            except BlockingIOError:
+                writable = select.poll()
+                writable.register(self.descriptor, select.POLLOUT)
+                self._wait(writable)
+            except OSError:
+                raise LineClosed from None
+
+    def send(self, messages: Iterable[bytes]) -> None:
+        """As a stream's. If the other end has hung up, `receive` tells why."""
+        with contextlib.suppress(LineClosed):
+            for message in messages:
+                self.write(message)
+
+    def read(self) -> bytes | None:
+        """The next message, or None if it has not all come yet."""
+        while True:
+            try:
+                piece = self._socket.recv(min(self._missing, wire.CHUNK_BYTES))
+            except BlockingIOError:
+                return None
+            except OSError:
+                piece = b""
+            if not piece:
+                raise LineClosed
+            self._missing -= len(piece)
+            if self._missing or self._partial:
+                self._partial += piece
+                if self._missing:
+                    continue
+                piece, self._partial = bytes(self._partial), bytearray()
+            if self._sized:
+                self._missing, self._sized = _SIZE_BYTES, False
+                return piece
+            self._missing, self._sized = int.from_bytes(piece, "little"), True
+            if self._missing > wire.MESSAGE_BYTES:
+                raise ResourceExhausted(
+                    f"a message has {show_bytes(self._missing)}, and the limit is "
+                    f"{show_bytes(wire.MESSAGE_BYTES)}"
+                )
+
+    def wait(self) -> None:
+        """Until there is something to read."""
+        if not self._spin.until(self._readable.poll):
+            self._wait(self._readable)
+
+    def receive(self) -> bytes:
+        while (message := self.read()) is None:
+            self._wait(self._readable)
+        return message
+
+    def cancel(self) -> None:
+        """From any thread. Both ends then find the line closed."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _wait(self, poll: "select.poll") -> None:
+        milliseconds: float = _WAKE_MILLISECONDS
+        while self._socket.fileno() >= 0:
+            if self.deadline is not None:
+                milliseconds = min(milliseconds, max(self.deadline - time.monotonic(), 0) * 1000)
+            if poll.poll(milliseconds):
+                return
+            if not milliseconds:
+                raise DeadlineExceeded("the deadline passed before the server answered")

@@ -1,0 +1,103 @@
+"""Exchange calls on lines, the sockets that clients on this host use in place of gRPC streams."""
+
+import contextlib
+import socket
+import time
+import weakref
+from collections.abc import Iterator
+
+from kernelwire.errors import Error, ResourceExhausted
+from kernelwire.transport.line import Line, LineClosed
+from kernelwire.v1.kernels_pb2 import ExchangeResponse, Failure
+from kernelwire_server.service.admission import Status
+from kernelwire_server.transport import exchange
+from kernelwire_server.transport.arenas import Arena
+from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.gateway import LEFT, Gateway, Peer
+from kernelwire_server.transport.switchboard import Attended, Switchboard
+
+_LINES_PER_CLIENT = 64
+
+
+class Lines:
+    def __init__(self, gateway: Gateway, backend: Backend) -> None:
+        self._gateway = gateway
+        self._backend = backend
+        self._switchboard: Switchboard[_LinePeer] = Switchboard(backend.workers)
+
+    def __len__(self) -> int:
+        return len(self._switchboard.sockets)
+
+    def open(self, arena: Arena) -> socket.socket | None:
+        """The client's end of a new line, or None past a limit. It then calls through gRPC."""
+        held = sum(peer.arena is arena for peer in self._switchboard.sockets)
+        if held >= _LINES_PER_CLIENT or self._gateway.admission.draining:
+            return None
+        try:
+            ours, theirs = socket.socketpair()
+        except OSError:
+            return None
+        weakref.finalize(line := Line(ours), ours.close)
+        peer = _LinePeer(self._gateway, self._backend, arena, line)
+        try:
+            self._gateway.open(peer, self._gateway.limits.streams // 2)
+        except ResourceExhausted:
+            theirs.close()
+            return None
+        self._switchboard.add(peer)
+        return theirs
+
+    def close(self) -> None:
+        self._switchboard.close()
+
+
+class _LinePeer(Peer, Attended):
+    def __init__(self, gateway: Gateway, backend: Backend, arena: Arena, line: Line) -> None:
+        super().__init__(exchange.METHOD, arena.owner, gateway.admission.budget)
+        self.arena = arena
+        self.descriptor = line.descriptor
+        self._gateway = gateway
+        self._backend = backend
+        self._line = line
+        self._requests = _messages(line)
+
+    def attend(self) -> bool:
+        status = None
+        try:
+            message = self._line.read()
+            if message is None or not (status := self._call(message)):
+                return True
+        except LineClosed:
+            pass
+        except Error as error:
+            status = self._gateway.admission.refuse(self.method, error)
+        if status:
+            with contextlib.suppress(LineClosed):
+                failure = Failure(code=status.code.name, details=status.details)
+                self._line.write(ExchangeResponse(failure=failure).SerializeToString())
+        self.cut()
+        self._gateway.close(self)
+        return False
+
+    def cut(self, reason: Error | None = None) -> None:
+        """The client tries again through gRPC, which can give it the reason."""
+        self._line.cancel()
+
+    def _call(self, message: bytes) -> Status | None:
+        failure: Exception | None = None
+        try:
+            self._gateway.begin(self)
+            for reply in exchange.replies(self._backend, self, message, self._requests):
+                self.call_seconds = time.monotonic() - self.began
+                self._line.write(reply)
+        except LineClosed:
+            failure = LEFT
+        except Exception as error:
+            failure = error
+        status, failure = self._gateway.end(self, failure), None
+        return status
+
+
+def _messages(line: Line) -> Iterator[bytes]:
+    while True:
+        yield line.receive()

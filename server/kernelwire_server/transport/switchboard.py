@@ -1,0 +1,142 @@
+"""Serves many sockets on one thread, and starts another in its place when a call is slow.
+
+With a thread for each socket, busy clients get half as many calls through: the threads spend their
+time passing the interpreter's lock around.
+"""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Collection
+from typing import Generic, TypeVar
+
+from kernelwire.transport.spin import Spin
+from kernelwire_server.transport.workers import Workers
+
+# A call that is slow without warning holds up the others for one or two of these.
+_WATCH_SECONDS = 0.001
+_WATCH_ON_SECONDS = 0.02
+# About what it costs to change threads.
+_SLOW_SECONDS = 0.0002
+_WARY_CALLS = 4
+
+
+class Attended:
+    """What the switchboard needs of a socket's owner."""
+
+    descriptor: int
+    call_seconds = 0.0
+    """How long its last call worked before it replied."""
+    away = False
+    """A thread that has left the switchboard is serving it."""
+    wary_calls = 0
+
+    def attend(self) -> bool:
+        """Read what has come and serve it, however long that takes. Says whether it stays open."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """The other end hung up during `attend`."""
+        raise NotImplementedError
+
+
+A = TypeVar("A", bound=Attended)
+
+
+class Switchboard(Generic[A]):
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._sockets: dict[int, A] = {}
+        self._epoll = select.epoll()
+        self._spin = Spin()
+        self._lock = threading.Lock()
+        self._serving: A | None = None
+        self._last_served: int | None = None
+        self._since = 0.0
+        self._active = threading.Event()
+        self._closing = False
+        self._left = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+        workers.submit(self._operate)
+
+    @property
+    def sockets(self) -> Collection[A]:
+        return self._sockets.copy().values()
+
+    def add(self, socket: A) -> None:
+        self._sockets[socket.descriptor] = socket
+        self._epoll.register(socket.descriptor, select.EPOLLIN)
+
+    def close(self) -> None:
+        """Once no call is in progress."""
+        self._closing = True
+        self._active.set()
+        self._watcher.join()
+        reader, writer = os.pipe()
+        self._epoll.register(writer, select.EPOLLOUT)  # It is ready at once, and wakes the thread.
+        self._left.wait()
+        with self._lock:
+            self._sockets.clear()
+            self._epoll.close()
+        os.close(reader)
+        os.close(writer)
+
+    def _operate(self) -> None:
+        while not self._closing:
+            for descriptor, _ in self._spin.until(self._epoll.poll) or self._epoll.poll():
+                if not self._attend(descriptor):
+                    return
+        self._left.set()
+
+    def _attend(self, descriptor: int) -> bool:
+        """Says whether this thread still runs the switchboard."""
+        if (socket := self._sockets.get(descriptor)) is None:
+            return True
+        if socket.away:
+            socket.close()
+            return True
+        self._since, self._serving = time.monotonic(), socket
+        alone, self._last_served = self._last_served == descriptor, descriptor
+        if socket.wary_calls and not alone:
+            self._leave_with(socket)
+        elif not self._active.is_set():
+            self._active.set()
+
+        stays = socket.attend()
+
+        if socket.call_seconds > _SLOW_SECONDS:
+            socket.wary_calls = _WARY_CALLS
+        elif socket.wary_calls:
+            socket.wary_calls -= 1
+        with self._lock:
+            if operates := not socket.away:
+                self._serving = None
+            if not stays:
+                if self._sockets.pop(descriptor, None):
+                    self._epoll.unregister(descriptor)
+            elif not operates and descriptor in self._sockets:
+                socket.away = False
+                self._epoll.modify(descriptor, select.EPOLLIN)
+        return operates
+
+    def _leave_with(self, socket: A) -> None:
+        """Its thread goes on with the call, and another takes over."""
+        with self._lock:
+            if self._serving is not socket:
+                return
+            self._serving, socket.away = None, True
+            self._epoll.modify(socket.descriptor, select.EPOLLONESHOT)  # Only a hang-up, once.
+        self._workers.submit(self._operate)
+
+    def _watch(self) -> None:
+        """It sleeps for good while no calls come."""
+        while not self._closing and self._active.wait():
+            time.sleep(_WATCH_SECONDS)
+            if time.monotonic() - self._since > _WATCH_ON_SECONDS:
+                self._active.clear()
+            if socket := self._serving:
+                self._active.set()  # It may have begun just as the flag was cleared.
+                if time.monotonic() - self._since > _WATCH_SECONDS:
+                    self._leave_with(socket)
