@@ -1,15 +1,19 @@
 """The SDK with `await`.
 
-Each call runs the blocking client on a worker thread, so large copies never hold up the event
-loop. Cancelling the task cancels the call on the server.
+A small call on a line stays on the event loop. Any other runs the blocking client on a worker
+thread, so large copies never hold up the loop. Cancelling the task cancels the call on the server.
 """
 
 import asyncio
 import contextvars
+import functools
 import os
+import time
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
+
+import numpy as np
 
 from kernelwire.api import client as blocking
 from kernelwire.api import session as blocking_session
@@ -21,10 +25,12 @@ from kernelwire.process.patience import Interrupt, current_interrupt
 from kernelwire.tracing.nesting import leaves
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program
-from kernelwire.tracing.runner import Runner
+from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax
 from kernelwire.tracing.trace import Trace
+from kernelwire.transport.call import Call
 from kernelwire.transport.channel import TlsOption
+from kernelwire.transport.line import Line
 
 T = TypeVar("T")
 Later: TypeAlias = Coroutine[Any, Any, T]
@@ -89,7 +95,21 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
         return await self._offload(self._client.info)
 
     async def _run_trace(self, trace: Trace) -> Any:
+        if call := self._client._plain_call(trace):
+            return trace.restructure(await self._make(call))
         return await self._offload(self._client._run_trace, trace)
+
+    async def _make(self, call: Call) -> list[Array]:
+        """As `Call.run`."""
+        try:
+            if line := call.begin():
+                await _readable(line)
+                if (arrays := call.end_at_once()) is not None:
+                    return arrays
+            return (await self._offload(call.finish))[1]
+        except BaseException:
+            call.abandon()
+            raise
 
     async def _offload(self, function: Callable[..., T], *arguments: Any) -> T:
         self._client._connection.check_usable()
@@ -101,6 +121,20 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
         except asyncio.CancelledError:
             threads.cancel(interrupt)
             raise
+
+
+async def _readable(line: Line) -> None:
+    """Or until the line's deadline."""
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
+    timer = line.deadline and loop.call_later(line.deadline - time.monotonic(), ready.set)
+    loop.add_reader(line.descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(line.descriptor)
+        if timer:
+            timer.cancel()
 
 
 class Opening:
@@ -142,10 +176,13 @@ class RemoteTensor(
         return self._session
 
     async def numpy(self, progress: bool = False) -> Array:
-        return await self._session._offload(self._tensor.numpy, progress)
+        if progress:
+            return await self._session._offload(self._tensor.numpy, progress)
+        array: Array = await self._session.run(lambda p: self)
+        return array
 
     async def item(self) -> Any:
-        return await self._session._offload(self._tensor.item)
+        return (await self.numpy()).item()
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InvalidArgument("this tensor's values aren't here; use `await tensor.numpy()`")
@@ -157,7 +194,7 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
     """`kernelwire.Session`, with awaitable methods."""
 
     def __init__(self, client: Client, session: blocking_session.Session) -> None:
-        self._offload = client._offload
+        self._offload, self._make = client._offload, client._make
         self._session = session
         self.id, self.durable, self.ttl = session.id, session.durable, session.ttl
 
@@ -204,10 +241,10 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
         return RemoteTensor(self, await self._offload(self._session.accumulator, *arguments))
 
     async def copy_index(self, name: str, value: TensorLike, index: int | None = None) -> int:
-        return await self._offload(self._session.copy_index, name, value, index)
+        return await self._write_rows("copy_index", name, value, index)
 
     async def extend(self, name: str, value: TensorLike) -> int:
-        return await self._offload(self._session.extend, name, value)
+        return await self._write_rows("extend", name, value)
 
     async def drop(self, name: str) -> None:
         await self._offload(self._session.drop, name)
@@ -218,7 +255,17 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
     async def delete(self) -> None:
         await self._offload(self._session.delete)
 
+    async def _write_rows(
+        self, operator: str, name: str, value: TensorLike, index: int | None = None
+    ) -> int:
+        trace = functools.partial(writing_rows, operator, name, value, index)
+        # Anything else may take long to convert.
+        at_hand = isinstance(value, np.ndarray | np.generic | int | float)
+        return int(await self._run_trace(trace() if at_hand else await self._offload(trace), False))
+
     async def _run_trace(self, trace: Trace, keep: bool = True) -> Any:
+        if not keep and (call := self._session._plain_call(trace)):
+            return trace.restructure(await self._make(call))
         outputs = await self._offload(self._session._run_trace, trace, keep)
         if not keep:
             return outputs

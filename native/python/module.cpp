@@ -64,6 +64,10 @@ void bind_memory(py::module_& module) {
   py::class_<Buffer>(module, "Buffer")
       .def_property_readonly("nbytes", &Buffer::size)
       .def("array", array_on)
+      .def("tobytes",
+           [](const Buffer& buffer) {
+             return py::bytes(reinterpret_cast<const char*>(buffer.data()), buffer.size());
+           })
       .def(
           "resize",
           [](Buffer& buffer, py::handle bytes) { return buffer.resize(saturated(bytes)); },

@@ -53,6 +53,7 @@ class Buffer:
     def nbytes(self) -> int: ...
     def array(self) -> Array:
         """The bytes as a writable uint8 array, which keeps the block alive and in place."""
+    def tobytes(self) -> bytes: ...
     def resize(self, nbytes: int) -> bool:
         """Keep the first bytes and read as zeros after them, in amortised constant time.
 

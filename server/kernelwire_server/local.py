@@ -95,7 +95,7 @@ def _graph_of(service: Service, trace: Trace) -> Graph:
     functions = [_function_of(service, definition) for definition in trace.functions]
     if trace.function:
         return functions[-1]
-    return service.graph_of("", trace.program, "", Envelope())
+    return service.graph_of("", trace.program.SerializeToString(), "", Envelope())
 
 
 def _function_of(service: Service, definition: Definition) -> Graph:

@@ -25,7 +25,6 @@ from kernelwire.tracing.trace import Trace
 from kernelwire.transport.call import Call
 from kernelwire.transport.channel import TlsOption
 from kernelwire.transport.connection import Connection
-from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.server_pb2 import InfoRequest
 from kernelwire.v1.sessions_pb2 import CreateRequest, ListRequest
 
@@ -127,15 +126,14 @@ class Client(Runner[Array, Indexed[Array]]):
         return Session(Link(self._connection, self._janitor, info), temporary)
 
     def _run_trace(self, trace: Trace) -> Any:
-        if trace.residents:
-            return trace.restructure(trace.residents[0].link.run(trace))
-        return trace.restructure(Call(self._connection, RunRequest(), trace).run()[1])
+        call = self._plain_call(trace)
+        return trace.restructure(call.run() if call else trace.residents[0].link.run(trace))
 
     def _plain_call(self, trace: Trace) -> Call | None:
         if trace.residents:
             link: Link = trace.residents[0].link
             return link.plain_call(trace)
-        return Call(self._connection, RunRequest(), trace)
+        return Call(self._connection, trace)
 
 
 def _session_id(id: str) -> str:

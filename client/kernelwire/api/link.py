@@ -17,7 +17,7 @@ from kernelwire.process.patience import Patience, timeout
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport.call import BATCH, Call, batch_of
 from kernelwire.transport.connection import Connection
-from kernelwire.v1.program_pb2 import Program, RunRequest
+from kernelwire.v1.program_pb2 import Program
 from kernelwire.v1.sessions_pb2 import DescribeRequest, HoldRequest, SessionInfo
 from kernelwire.v1.tensor_pb2 import TensorInfo
 
@@ -53,6 +53,7 @@ class Link:
         self.connection = connection
         self.info = info
         self.address: dict[str, Any] = {"session": info.id, "incarnation": info.incarnation}
+        self._session = info.id, info.incarnation
         self._janitor = janitor
         self._holder = secrets.token_hex(12)
         self._hold: Any = None
@@ -68,35 +69,29 @@ class Link:
 
     def plain_call(self, trace: Trace) -> Call | None:
         """For a program that keeps no results, unless some are waiting to be released."""
-        return None if self._released or finalizers.due() else self._call(trace, self._request())
-
-    def run(
-        self, trace: Trace, keep: bool = False, progress: bool = False
-    ) -> list[Array] | list[Resident]:
-        if not (keep or progress) and (call := self.plain_call(trace)):
-            return call.run()[1]
-        return self._run_and_tidy(trace, keep, progress)
+        return None if self._released or finalizers.due() else self._call(trace)
 
     @threads.shielded
-    def _run_and_tidy(
-        self, trace: Trace, keep: bool, progress: bool
+    def run(
+        self, trace: Trace, keep: bool = False, progress: bool = False
     ) -> list[Array] | list[Resident]:
         patience = self.connection.patience()
         finalizers.catch_up()
         while len(self._released) > BATCH:  # The call may need their memory.
             self._release_batch(patience)
-        call = self._call(trace, request := self._request(), patience, progress)
+        call, holder, names = self._call(trace, patience), "", []
         if keep and trace.program.outputs:
-            request.holder = self._holder
-            request.keep.extend(f"~{secrets.token_hex(12)}" for _ in trace.program.outputs)
-            self._results.update(request.keep)
+            holder = self._holder
+            names = [f"~{secrets.token_hex(12)}" for _ in trace.program.outputs]
+            self._results.update(names)
             self._janitor.start()
-        request.release.extend(batch_of(self._released))
+        released = batch_of(self._released)
 
         try:
-            result, arrays = call.run()
+            result, arrays = call.finish(progress, keep=names, holder=holder, release=released)
         except BaseException:
-            for name in [*request.release, *request.keep]:
+            call.abandon()
+            for name in [*released, *names]:
                 self.release(name)
             raise
         if not keep:
@@ -119,27 +114,18 @@ class Link:
         while self._released:
             self._release_batch(self.connection.patience())
 
-    def _request(self) -> RunRequest:
-        return RunRequest(**self.address)
-
-    def _call(
-        self,
-        trace: Trace,
-        request: RunRequest,
-        patience: Patience | None = None,
-        progress: bool = False,
-    ) -> Call:
+    def _call(self, trace: Trace, patience: Patience | None = None) -> Call:
         for resident in trace.residents:
             self._check_same_session(resident.link)
         settled = self._settled if trace.writes else None
-        return Call(self.connection, request, trace, settled, patience, progress)
+        return Call(self.connection, trace, self._session, settled, patience)
 
     def _release_batch(self, patience: Patience) -> None:
-        request = RunRequest(release=batch_of(self._released), **self.address)
+        released = batch_of(self._released)
         try:
-            self._call(_NO_STEPS, request, patience).run()
+            self._call(_NO_STEPS, patience).finish(release=released)
         except Error:
-            self._released.extend(request.release)
+            self._released.extend(released)
             raise
 
     def _tend_hold(self) -> None:

@@ -1,12 +1,9 @@
 """Sessions, and the tensors that stay in them."""
 
 import contextlib
-import functools
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Self
-
-import numpy as np
 
 from kernelwire import wire
 from kernelwire.api.link import Link, Resident
@@ -14,13 +11,13 @@ from kernelwire.dtypes import Array, DType, Shape, as_dtype
 from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
 from kernelwire.inputs.arguments import integers, optional_integer, text, texts
-from kernelwire.inputs.arrays import as_array
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program, recording
-from kernelwire.tracing.runner import Runner
+from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax
 from kernelwire.tracing.trace import Handle, Trace
+from kernelwire.transport.call import Call
 from kernelwire.v1.sessions_pb2 import DeleteRequest
 from kernelwire.v1.tensor_pb2 import DType as DTypeNumber
 
@@ -198,14 +195,11 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
         The first write fixes the rows' shape and dtype. Skipped rows read as zeros.
         """
-        trace = _append("copy_index", name, value) if index is None else None
-        trace = trace or Program.trace(lambda p: p.copy_index(name, value, index), ())
-        return int(self._run_trace(trace, keep=False))
+        return int(self._run_trace(writing_rows("copy_index", name, value, index), keep=False))
 
     def extend(self, name: str, value: TensorLike) -> int:
         """Append a block of rows, and return the index of the first."""
-        trace = _append("extend", name, value) or Program.trace(lambda p: p.extend(name, value), ())
-        return int(self._run_trace(trace, keep=False))
+        return int(self._run_trace(writing_rows("extend", name, value), keep=False))
 
     def drop(self, name: str) -> None:
         """Remove a named tensor, as `del session[name]` does."""
@@ -238,25 +232,22 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         return self._run_trace(Program.trace(fn, ()), keep, progress)
 
     def _run_trace(self, trace: Trace, keep: bool = True, progress: bool = False) -> Any:
-        if trace.writes and recording():
-            raise InvalidArgument(
-                "a session was written to inside a traced function, where the write would not be "
-                "part of the program; use p.put, p.copy_index or p.extend"
-            )
+        if not (keep or progress) and (call := self._plain_call(trace)):
+            return trace.restructure(call.run())
+        _check_untraced(trace)
         outputs = self._link.run(trace, keep, progress)
         return trace.restructure(
             [RemoteTensor(self, out) if isinstance(out, Resident) else out for out in outputs]
         )
 
-
-def _append(operator: str, name: str, value: TensorLike) -> Trace | None:
-    """A way that needs no tracing. None if these arguments do."""
-    if type(value) is not np.ndarray or type(name) is not str:
-        return None
-    trace = _append_template(operator, name)
-    return Trace(trace.program, [as_array(f"{operator}: value", value)], [], True, trace.returned)
+    def _plain_call(self, trace: Trace) -> Call | None:
+        _check_untraced(trace)
+        return self._link.plain_call(trace)
 
 
-@functools.lru_cache(256)
-def _append_template(operator: str, name: str) -> Trace:
-    return Program.trace(lambda p: getattr(p, operator)(name, np.empty(0)), ())
+def _check_untraced(trace: Trace) -> None:
+    if trace.writes and recording():
+        raise InvalidArgument(
+            "a session was written to inside a traced function, where the write would not be "
+            "part of the program; use p.put, p.copy_index or p.extend"
+        )

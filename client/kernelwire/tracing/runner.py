@@ -80,3 +80,18 @@ def template(
     """A call on arrays has the same program whatever they hold."""
     placeholders = {name: np.empty(0) for name in operands}
     return Program.trace(lambda p: p._apply(operator, placeholders, results, **dict(options)), ())
+
+
+def writing_rows(operator: str, name: str, value: TensorLike, index: int | None = None) -> Trace:
+    """A call of `copy_index` or `extend`. Appending an array needs no tracing."""
+    if type(value) is np.ndarray and type(name) is str and index is None:
+        trace = _append_template(operator, name)
+        inputs: list[Input | str] = [as_array(f"{operator}: value", value)]
+        return Trace(trace.program, inputs, [], True, trace.returned)
+    options = () if index is None else (index,)
+    return Program.trace(lambda p: getattr(p, operator)(name, value, *options), ())
+
+
+@functools.lru_cache(256)
+def _append_template(operator: str, name: str) -> Trace:
+    return Program.trace(lambda p: getattr(p, operator)(name, np.empty(0)), ())

@@ -37,6 +37,9 @@ class Spares:
         self._recent: collections.deque[tuple[Held, weakref.ref[Array] | None]]
         self._recent = collections.deque(maxlen=_MOST)
 
+    def __bool__(self) -> bool:
+        return bool(self._recent)
+
     def add(self, held: Held, reader: "weakref.ref[Array] | None" = None) -> None:
         if held.memory.size <= _LARGEST_BYTES:
             self._recent.append((held, reader))

@@ -8,13 +8,13 @@ import grpc
 import numpy as np
 
 from kernelwire import wire
-from kernelwire.dtypes import Array, DType
+from kernelwire.dtypes import Array, DType, Shape
 from kernelwire.errors import from_status
 from kernelwire.inputs.arrays import Input, pieces
 from kernelwire.process.patience import Patience
 from kernelwire.transport.arena import Arena
 from kernelwire.transport.copying import copy
-from kernelwire.transport.line import Line, LineClosed
+from kernelwire.transport.line import Line
 from kernelwire.transport.spares import Held, Segment
 from kernelwire.transport.stream import Stream
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
@@ -46,10 +46,8 @@ def exchange(
 
 
 class Transfer:
-    had_spares = False
     _hurried = False
     _bar: Any = None
-    _response: ExchangeResponse | None = None
     _inline_room = wire.INLINE_TOTAL_BYTES
     _staging_room = _STAGED_BYTES
 
@@ -77,7 +75,7 @@ class Transfer:
             self._stream.send((self._header(message, inputs),))
             if self._chunked:
                 self._upload()
-            return self.finish()
+            return self.finish(self._receive())
         finally:
             self._staged.clear()
             if self._bar is not None:
@@ -89,32 +87,18 @@ class Transfer:
         """The call's only message, if the segments at hand will do and a line can hold it."""
         assert self._arena
         self._hurried, self._spares = True, self._arena.spares.take()
-        self.had_spares = bool(self._spares)
         header = self._header(message, inputs)
         return None if self._chunked or len(header) > _AT_ONCE_BYTES else header
 
-    def finish_at_once(self, line: Line) -> Reply | None:
-        """If all of a good reply is here. Otherwise `finish` goes on from where this stops."""
-        try:
-            message = line.read()
-        except LineClosed:
-            return None
-        if message is None:
-            return None
-        self._response = response = ExchangeResponse.FromString(message)
-        if not response.HasField("result"):
-            return None
-        result = response.result
+    def finish_at_once(self, result: RunResponse) -> list[Array] | None:
+        """If the outputs are all at hand."""
         outputs = result.outputs[:]  # A list is faster to loop over than protobuf's own.
         for tensor in outputs:
             if not (tensor.HasField("data") or tensor.shared.segment in self._spares):
                 return None
-        return result, self._arrays(outputs)
+        return self._arrays(outputs)
 
-    def finish(self) -> Reply:
-        response = _checked(self._response or self._receive())
-        if response.HasField("missing"):
-            raise wire.FunctionMissing(digests=response.missing.digests[:])
+    def finish(self, response: ExchangeResponse) -> Reply:
         outputs = response.result.outputs[:]
         arrays = self._arrays(outputs)
         pending = [array for array, tensor in zip(arrays, outputs, strict=True) if tensor.chunked]
@@ -125,7 +109,7 @@ class Transfer:
         return response.result, arrays
 
     def _receive(self) -> ExchangeResponse:
-        return ExchangeResponse.FromString(self._stream.receive())
+        return checked(ExchangeResponse.FromString(self._stream.receive()))
 
     def _header(self, message: ExchangeRequest, inputs: Sequence[Input | str]) -> bytes:
         """The call's first message. A str among the inputs is a resident tensor's name."""
@@ -192,14 +176,14 @@ class Transfer:
         starts = itertools.cycle(range(0, _RING_SLOTS * _RING_SLOT_BYTES, _RING_SLOT_BYTES))
         for piece, start in zip(self._pieces(_RING_SLOT_BYTES), starts, strict=False):
             if in_flight == _RING_SLOTS:
-                _checked(self._receive())
+                self._receive()
                 in_flight -= 1
             copy(ring.memory[start : start + piece.size], piece)
             where = SharedRange(segment=ring.segment.number, offset=start, size=piece.size)
             stream.send((ExchangeRequest(shared_chunk=where).SerializeToString(),))
             in_flight += 1
         for _ in range(in_flight):
-            _checked(self._receive())
+            self._receive()
 
     def _pieces(self, piece_bytes: int) -> Iterator[Array]:
         for array in self._chunked:
@@ -232,9 +216,7 @@ class Transfer:
             message = self._stream.receive()
             chunk = wire.unframe_chunk(message)
             if chunk is None:  # A proxy may have encoded it anew.
-                chunk = np.frombuffer(
-                    _checked(ExchangeResponse.FromString(message)).chunk, np.uint8
-                )
+                chunk = np.frombuffer(checked(ExchangeResponse.FromString(message)).chunk, np.uint8)
             memory[filled : filled + chunk.size] = chunk
             filled += chunk.size
             self._advance(chunk.size)
@@ -283,7 +265,9 @@ def run_in_one_message(
     return result, [_inline_array(tensor) for tensor in result.outputs]
 
 
-def _checked(response: ExchangeResponse) -> ExchangeResponse:
+def checked(response: ExchangeResponse) -> ExchangeResponse:
+    if response.HasField("missing"):
+        raise wire.FunctionMissing(digests=response.missing.digests[:])
     if response.HasField("failure"):
         raise from_status(grpc.StatusCode[response.failure.code], response.failure.details)
     return response
@@ -300,12 +284,18 @@ def describe(value: Input, tensor: Tensor) -> DType:
     """Fill in all but the elements. Gives their dtype on the wire."""
     array = value.array
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    tensor.dtype, tensor.weak = wire.dtype_number(dtype), value.weak
-    tensor.shape.extend(array.shape)
-    if value.counts_as is not None:
-        # An older server, which knows only `weak`, then keeps every digit.
-        tensor.weak, tensor.counts_as = False, wire.dtype_number(value.counts_as)
+    describe_form(tensor, dtype, array.shape, value.weak, value.counts_as)
     return dtype
+
+
+def describe_form(
+    tensor: Tensor, dtype: DType, shape: Shape, weak: bool, counts_as: DType | None
+) -> None:
+    tensor.dtype, tensor.weak = wire.dtype_number(dtype), weak
+    tensor.shape.extend(shape)
+    if counts_as is not None:
+        # An older server, which knows only `weak`, then keeps every digit.
+        tensor.weak, tensor.counts_as = False, wire.dtype_number(counts_as)
 
 
 def _inline_array(tensor: Tensor) -> Array:

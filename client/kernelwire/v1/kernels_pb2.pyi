@@ -15,28 +15,48 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ExchangeRequest(_message.Message):
-    __slots__ = ("run", "shared_chunk", "chunk")
+    __slots__ = ("run", "shared_chunk", "brief", "chunk")
     RUN_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
+    BRIEF_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     run: _program_pb2.RunRequest
     shared_chunk: _tensor_pb2.SharedRange
+    brief: Brief
     chunk: bytes
-    def __init__(self, run: _Optional[_Union[_program_pb2.RunRequest, _Mapping]] = ..., shared_chunk: _Optional[_Union[_tensor_pb2.SharedRange, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, run: _Optional[_Union[_program_pb2.RunRequest, _Mapping]] = ..., shared_chunk: _Optional[_Union[_tensor_pb2.SharedRange, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
-    __slots__ = ("result", "copied", "missing", "failure", "chunk")
+    __slots__ = ("result", "copied", "missing", "failure", "brief", "too_large", "chunk")
     RESULT_FIELD_NUMBER: _ClassVar[int]
     COPIED_FIELD_NUMBER: _ClassVar[int]
     MISSING_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    BRIEF_FIELD_NUMBER: _ClassVar[int]
+    TOO_LARGE_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     result: _program_pb2.RunResponse
     copied: bool
     missing: Missing
     failure: Failure
+    brief: Brief
+    too_large: bool
     chunk: bytes
-    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., too_large: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class Brief(_message.Message):
+    __slots__ = ("form", "data", "timeout", "request_id", "settled")
+    FORM_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    form: bytes
+    data: _containers.RepeatedScalarFieldContainer[bytes]
+    timeout: float
+    request_id: str
+    settled: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, form: _Optional[bytes] = ..., data: _Optional[_Iterable[bytes]] = ..., timeout: _Optional[float] = ..., request_id: _Optional[str] = ..., settled: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("code", "details")

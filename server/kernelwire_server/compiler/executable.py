@@ -82,7 +82,7 @@ class Sized(NamedTuple):
         if (job := code.job(arguments)) is None:
             return None
         results = [tuple.__new__(View, fields) for fields in job.results()]
-        return cls(job, job.exports(), results, job.peak({})[0])
+        return tuple.__new__(cls, (job, job.exports(), results, job.peak({})[0]))
 
 
 class Executable(NamedTuple):
@@ -130,7 +130,9 @@ class Launch:
     ) -> None:
         self.executable = executable
         self.job, self.sizes, self.results, self._most_bytes = sized
-        self.storages: Storages = {s: operands[at].view.storage for at, s in executable.inputs}
+        self.storages: Storages = {}
+        for at, slot in executable.inputs:
+            self.storages[slot] = operands[at].view.storage
         for slot, size in executable.size_slots:
             self.storages[slot] = np.array(self.sizes[size], INT64)
         for slot in executable.seeds:
@@ -162,7 +164,9 @@ class Launch:
 
     def make_room(self, cancel: Cancel, claims: Sequence[tuple[int, str]] = ()) -> None:
         """If memory is short, unload for the run's peak and these claims at once, or refuse it."""
-        claimed = sum([nbytes for nbytes, _ in claims]) if claims else 0
+        claimed = 0
+        for nbytes, _ in claims:
+            claimed += nbytes
         if self._most_bytes + claimed <= self._cpu.room:
             return
         peak, position = self.job.peak(self.storages)
@@ -182,7 +186,9 @@ class Launch:
             label, message = executable.refusals[tag]
             refusal = InvalidArgument(message.format(value=value, low=low, high=high))
             raise labelled(label, refusal) from None
-        outputs = [view.on(storages[view.storage]) for view in self.results[: executable.outputs]]
+        outputs = []
+        for view in self.results[: executable.outputs]:
+            outputs.append(view.on(storages[view.storage]))
         for position, target in self._moves:
             view = outputs[position]
             outputs[position] = moved = contiguous(target, view.dtype, view.shape)

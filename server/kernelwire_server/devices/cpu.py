@@ -147,5 +147,5 @@ def bytes_of(view: HostView) -> bytes:
     """Of a contiguous view."""
     storage = view.storage
     if isinstance(storage, Buffer) and storage.nbytes == view.nbytes:
-        return storage.array().tobytes()
+        return storage.tobytes()
     return array_of(view).tobytes()

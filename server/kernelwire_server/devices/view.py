@@ -44,7 +44,8 @@ class View(NamedTuple, Generic[S]):
 
     def on(self, storage: T) -> "View[T]":
         """The same window on other storage. This skips the constructor, at half its cost."""
-        return tuple.__new__(View, (storage, *self[1:]))
+        _, dtype, shape, strides, offset = self
+        return tuple.__new__(View, (storage, dtype, shape, strides, offset))
 
     def sliced(self, axis: int, start: int, length: int, step: int = 1) -> "View[S]":
         shape, strides = list(self.shape), list(self.strides)

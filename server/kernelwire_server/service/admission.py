@@ -46,7 +46,7 @@ class Caller:
     def __init__(self, method: str, owner: str, budget: MessageBudget) -> None:
         self.method = method
         self.owner = owner
-        self.cancel = Cancel()
+        self.cancel = self._untimed = Cancel()
         self.closed = False
         self.began = 0.0
         self.received = self.sent = 0
@@ -76,7 +76,7 @@ class Caller:
     def set_deadline(self, timeout: float | None = None) -> None:
         if timeout is not None and math.isnan(timeout):
             raise InvalidArgument("timeout is NaN; it must be a number of seconds")
-        self.cancel = Cancel(timeout)
+        self.cancel = self._untimed if timeout is None else Cancel(timeout)
         if self.closed:
             self.cancel.cancel()
 
@@ -112,7 +112,8 @@ class Admission:
         with self._lock:
             self.calls -= 1
         caller.held.clear()
-        self._record(caller.method, caller, failure)
+        if failure or self._meter or _log.isEnabledFor(logging.DEBUG):
+            self._record(caller.method, caller, failure)
         caller.received = caller.sent = 0
         if failure is None:
             return None
@@ -126,8 +127,6 @@ class Admission:
         return _status_of(error)
 
     def _record(self, method: str, caller: Caller | None, failure: Exception | None) -> None:
-        if not (failure or self._meter or _log.isEnabledFor(logging.DEBUG)):
-            return
         status = failure and _status_of(failure)
         code, details = (status.code.name, status.details) if status else ("OK", "")
         seconds = time.monotonic() - caller.began if caller else 0

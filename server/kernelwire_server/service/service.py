@@ -55,10 +55,10 @@ class Service:
                 )
         return functions
 
-    def graph_of(self, owner: str, program: Program, function: str, envelope: Envelope) -> Graph:
+    def graph_of(self, owner: str, encoded: bytes, function: str, envelope: Envelope) -> Graph:
+        """Of the function, if one is named, or else of the program with these bytes."""
         if function:
             return self.functions.find(owner, function)
-        encoded = program.SerializeToString()
         programs = self.compiler.cache.programs
         known: tuple[Graph, Envelope] | None = programs.get((owner, encoded))
         if known is None:
@@ -95,7 +95,7 @@ class Service:
             launch.check_values()
             launch.aim(call.destination)
             launch.make_room(call.cancel)
-            call.outputs = [Output(view) for view in launch.execute(call.cancel)]
+            call.outputs = list(map(Output, launch.execute(call.cancel)))
 
     def rehearse(self, session: LiveSession | None, call: Call, input_bytes: int) -> None:
         """Check a call whose inputs are still to come, and make room for it and them."""
@@ -117,12 +117,12 @@ class Service:
         return Decoder(owner, functools.partial(self.functions.find, owner), lifts=True)
 
 
-def tidy(session: LiveSession | None, request: RunRequest) -> None:
+def tidy(session: LiveSession | None, release: Sequence[str], settled: Sequence[str]) -> None:
     """Free what the caller is done with, before the call needs the memory."""
-    if session and request.release:
-        session.results.release(request.release)
-    if session and request.settled:
-        session.receipts.forget(session.spec, request.settled)
+    if session and release:
+        session.results.release(release)
+    if session and settled:
+        session.receipts.forget(session.spec, settled)
 
 
 def call_of(
@@ -136,12 +136,18 @@ def call_of(
     if request.request_id:
         # A retry may send its large inputs another way, so only their layout counts.
         call.request_id = request.request_id
-        call.fingerprint = fingerprint(request.program, zlib.crc32(request.function.encode()))
+        call.fingerprint = program_fingerprint(
+            request.program.SerializeToString(), request.function
+        )
         for tensor in request.inputs[:]:
             bulk = tensor.chunked or tensor.HasField("shared")
             same = Tensor(dtype=tensor.dtype, shape=tensor.shape) if bulk else tensor
             call.fingerprint = fingerprint(same, call.fingerprint)
     return call
+
+
+def program_fingerprint(program: bytes, function: str) -> int:
+    return zlib.crc32(program, zlib.crc32(function.encode()))
 
 
 def fingerprint(message: Message, so_far: int = 0) -> int:

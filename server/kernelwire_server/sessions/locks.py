@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.02
 
 
 def _acquire(lock: "threading.Lock | threading.Semaphore", cancel: Cancel) -> None:
-    while not lock.acquire(timeout=_POLL_SECONDS):
+    while not lock.acquire(True, _POLL_SECONDS):
         raise_if_stopped(cancel)
 
 
@@ -29,38 +29,54 @@ def holding(lock: "threading.Lock | threading.Semaphore", cancel: Cancel) -> Ite
         lock.release()
 
 
+class Held:
+    """A lock that was taken, for a `with` block to release. A generator would be slower."""
+
+    __slots__ = ("_release",)
+
+    def __init__(self, release: Callable[[], None]) -> None:
+        self._release = release
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        self._release()
+
+
 class ReadWriteLock:
     """Readers share it. New readers queue behind a waiting writer, so neither side starves."""
 
     def __init__(self) -> None:
         self._turnstile = threading.Lock()
-        self._drained = threading.Condition(threading.Lock())
-        self._readers = 0
+        self._readers: list[None] = []
+        """A count that needs no lock."""
+        self._drained = threading.Lock()
+        """Released to make a waiting writer look again."""
+        self._write = Held(self._turnstile.release)
 
-    @contextlib.contextmanager
-    def reading(self, cancel: Cancel) -> Iterator[None]:
+    def reading(self, cancel: Cancel) -> Held:
         _acquire(self._turnstile, cancel)
-        with self._drained:
-            self._readers += 1
+        self._readers.append(None)
         self._turnstile.release()
-        try:
-            yield
-        finally:
-            with self._drained:
-                self._readers -= 1
-                self._drained.notify()
+        return Held(self._end_reading)
 
-    @contextlib.contextmanager
-    def writing(self, cancel: Cancel) -> Iterator[None]:
+    def writing(self, cancel: Cancel) -> Held:
         _acquire(self._turnstile, cancel)
         try:
-            with self._drained:
-                while self._readers:
-                    raise_if_stopped(cancel)
-                    self._drained.wait(_POLL_SECONDS)
-            yield
-        finally:
+            while self._readers:
+                raise_if_stopped(cancel)
+                self._drained.acquire(True, _POLL_SECONDS)
+        except BaseException:
             self._turnstile.release()
+            raise
+        return self._write
+
+    def _end_reading(self) -> None:
+        self._readers.pop()
+        if self._turnstile.locked():
+            with contextlib.suppress(RuntimeError):  # The writer has yet to notice the last one.
+                self._drained.release()
 
 
 @dataclass(eq=False)

@@ -35,11 +35,10 @@ class Preparation:
         self._launch = launch
         self._names = names
         self._effects = effects = launch.executable.effects
-        tensors, results = session.tensors, session.results
-        self._held: dict[int, Any] = {
-            slot: tensors.get(names[at]) or results.get(names[at]) for at, slot in effects.reads
-        }
+        self._held: dict[int, Any] = {}
         """The `Named` or `Result` on each slot."""
+        for at, slot in effects.reads:
+            self._held[slot] = session.tensors.get(names[at]) or session.results.get(names[at])
         self._charges: dict[int, Reservation | None] = {}
         for write in effects.writes:
             if write.result is not None:
@@ -51,15 +50,16 @@ class Preparation:
 
     def make_room(self, cancel: Cancel, input_bytes: int = 0, load: bool = True) -> None:
         """For the whole call at once. Then load what it reads from the disk."""
-        sizes, cpu, writes = self._launch.sizes, self._session.devices.cpu, self._effects.writes
-        claims = [
-            (sizes[write.new_bytes] - sizes[write.old_bytes], write.label)
-            for write in writes
-            if write.given and write.device is cpu
-        ]
-        claims += [self._extra_claim(w) for w in writes if w.overwrites or w.result is not None]
+        sizes, cpu, claims, cold = self._launch.sizes, self._session.devices.cpu, [], {}
+        for write in self._effects.writes:
+            if write.given and write.device is cpu:
+                claims.append((sizes[write.new_bytes] - sizes[write.old_bytes], write.label))
+            if write.overwrites or write.result is not None:
+                claims.append(self._extra_claim(write))
         claims.append((input_bytes, ""))
-        cold = {slot: held.spec.name for slot, held in self._held.items() if held.storage is None}
+        for slot, held in self._held.items():
+            if held.storage is None:
+                cold[slot] = held.spec.name
         if not cold:
             return self._launch.make_room(cancel, claims)
         session = self._session
@@ -91,7 +91,9 @@ class Preparation:
     def versions(self) -> dict[str, Named | None]:
         """The new version of each name that was written, once the run is over."""
         launch, names, held = self._launch, self._names, self._held
-        versions: dict[str, Named | None] = {names[at]: None for at in self._effects.drops}
+        versions: dict[str, Named | None] = {}
+        for at in self._effects.drops:
+            versions[names[at]] = None
         for write in self._effects.writes:
             slot = write.slot
             if write.result is None:

@@ -133,7 +133,6 @@ class Sessions:
             self._remember("delete", key, request_id, session.spec)
 
     def find(self, key: SessionKey) -> LiveSession:
-        check_name("session", key.id)
         session = self._sessions.get((key.owner, key.id))
         if (
             session is None
@@ -143,18 +142,12 @@ class Sessions:
             raise missing_session(key.id)
         return session
 
-    @contextlib.contextmanager
-    def using(self, key: SessionKey) -> Iterator[LiveSession]:
-        """The session, which doesn't expire meanwhile."""
+    def using(self, key: SessionKey) -> AbstractContextManager[LiveSession]:
+        """The session, which doesn't expire until the `with` block ends."""
         with self._lock:
             session = self.find(key)
-            session.calls += 1
-        try:
-            yield session
-        finally:
-            with self._lock:
-                session.last_used = time.monotonic()
-                session.calls -= 1
+            session.calls.append(None)
+        return session
 
     def run(self, session: LiveSession, call: Call) -> None:
         if not call.writes:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from kernelwire.errors import NotFound, ResourceExhausted, show_name
 from kernelwire_server._native import Cancel
@@ -42,13 +42,21 @@ class LiveSession:
         self.tensors: dict[str, Named] = {}
         self.results = Results(spec.id)
         self.closed = False
-        self.calls = 0
+        self.calls: list[None] = []
+        """A count that needs no lock to fall. `Sessions.using` raises it, and `with` lowers it."""
         self.last_used = time.monotonic()
         self._limits = commons.limits
         self._unloader = commons.unloader
         self._table_lock = threading.RLock()
         """Guards changes to `tensors`, which unloading makes too."""
         self._users: Counter[str] = Counter()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.last_used = time.monotonic()
+        self.calls.pop()
 
     def check_open(self) -> None:
         if self.closed:
@@ -73,9 +81,12 @@ class LiveSession:
         with self._table_lock:
             return [named.spec for _, named in sorted(self.tensors.items())]
 
-    def assign(self, versions: Mapping[str, Named | None]) -> None:
+    def assign(self, versions: Mapping[str, Named | None]) -> dict[str, Named | None]:
+        """Gives the versions that they replace."""
+        previous = {}
         with self._table_lock:
             for name, named in versions.items():
+                previous[name] = self.tensors.get(name)
                 if named:
                     self.tensors[name] = named
                 else:
@@ -83,6 +94,7 @@ class LiveSession:
                 if self.store:
                     loaded = named and named.storage is not None and named.spec.device == "cpu"
                     self._unloader.note(self, name, named.spec.nbytes if named and loaded else 0)
+        return previous
 
     def borrow(self, name: str) -> None:
         """Count it as just used, and keep it from being unloaded until it is given back."""

@@ -15,7 +15,7 @@ from kernelwire.errors import (
     show_bytes,
     show_name,
 )
-from kernelwire_server._native import Cancel
+from kernelwire_server._native import Cancel, Reservation
 from kernelwire_server.compiler.assembly import Residents
 from kernelwire_server.compiler.executable import Destination, Launch, anywhere
 from kernelwire_server.compiler.graph import Graph, Input, Stored
@@ -38,7 +38,7 @@ from kernelwire_server.sessions.records import (
 from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.store import Commit
 
-_HARMLESS = (Effect.NONE, Effect.READS)
+_HARMLESS, _FREES = (Effect.NONE, Effect.READS), Effect.FREES
 
 
 @dataclass(slots=True)
@@ -62,12 +62,8 @@ class Call:
         return self.graph.effect not in _HARMLESS
 
     @property
-    def remembered(self) -> bool:
-        return bool(self.request_id) and self.writes
-
-    @property
     def only_frees(self) -> bool:
-        return self.graph.effect is Effect.FREES
+        return self.graph.effect is _FREES
 
 
 def transact(session: LiveSession, calls: list[Call]) -> None:
@@ -82,7 +78,8 @@ def transact(session: LiveSession, calls: list[Call]) -> None:
         transaction.roll_back()
         raise
     finally:
-        session.give_back(transaction.borrowed)
+        if transaction.borrowed:
+            session.give_back(transaction.borrowed)
 
 
 def rehearse(session: LiveSession, call: Call, input_bytes: int) -> None:
@@ -90,7 +87,7 @@ def rehearse(session: LiveSession, call: Call, input_bytes: int) -> None:
     session.check_open()
     transaction = _Transaction(session)
     try:
-        if transaction.earlier(call):
+        if call.request_id and call.writes and transaction.earlier(call):
             session.devices.cpu.make_room(input_bytes, call.cancel)
         else:
             _, preparation = transaction.prepare(call)
@@ -110,22 +107,24 @@ class _Transaction:
         self._undo: UndoLog = []
 
     def earlier(self, call: Call) -> Receipt | None:
-        """The receipt of a write that this one repeats."""
-        if not call.remembered:
-            return None
-        check_name("request_id", call.request_id)
+        """The receipt of a write that this one repeats. Otherwise there is room for a new one."""
         session, request_id = self._session, call.request_id
-        return self._receipts.get(request_id) or session.receipts.get(session.spec, request_id)
+        check_name("request_id", request_id)
+        receipt = self._receipts.get(request_id) or session.receipts.get(session.spec, request_id)
+        if not (receipt or call.only_frees):
+            session.receipts.check_room(session.spec)
+        return receipt
 
     def prepare(self, call: Call) -> tuple[Launch, Preparation]:
         """Check the call, all but its values."""
-        session = self._session
-        if call.remembered and not call.only_frees:
-            session.receipts.check_room(session.spec)
-        mentioned = call.graph.names + [each.name for each in call.inputs if type(each) is Stored]
+        session, held = self._session, {}
         tensors, results = session.tensors, session.results
-        held = {name: tensors.get(name) or results.find(name) for name in mentioned}
-        residents, names = Residents(session.spec.id, held), list(held)
+        for name in call.graph.names:
+            held[name] = tensors.get(name) or results.find(name)
+        for each in call.inputs:
+            if type(each) is Stored:
+                held[each.name] = tensors.get(each.name) or results.find(each.name)
+        residents, names = tuple.__new__(Residents, (session.spec.id, held)), list(held)
         launch = session.compiler.launch(call.graph, call.inputs, residents, bool(call.keep))
         if session.store:
             self._borrow([names[at] for at, _ in launch.executable.effects.reads])
@@ -134,27 +133,28 @@ class _Transaction:
         return launch, Preparation(session, launch, names)
 
     def run(self, call: Call) -> None:
-        if earlier := self.earlier(call):
+        remembered, cancel = call.request_id and call.writes, call.cancel
+        if remembered and (earlier := self.earlier(call)):
             return _replay(earlier, call)
         launch, preparation = self.prepare(call)
         launch.check_values()
         if not call.keep:
             launch.aim(call.destination)
-        preparation.make_room(call.cancel)
-        preparation.apply(self._undo, call.cancel)
-        views = launch.execute(call.cancel)
-        raise_if_stopped(call.cancel)
+        preparation.make_room(cancel)
+        preparation.apply(self._undo, cancel)
+        views = launch.execute(cancel)
+        raise_if_stopped(cancel)
 
-        versions = preparation.versions()
-        outputs = [
-            Output(view, preparation.pin(slot) if view.storage is launch.storages[slot] else None)
-            for view, (slot, *_) in zip(views, launch.results, strict=False)
-        ]
+        versions, outputs = preparation.versions(), []
+        for position, view in enumerate(views):
+            slot = launch.results[position].storage
+            pin = preparation.pin(slot) if view.storage is launch.storages[slot] else None
+            outputs.append(Output(view, pin))
         if call.keep:
             self._keep(call, outputs, launch)
         else:
             call.outputs = outputs
-        if call.remembered:
+        if remembered:
             self._receipts[call.request_id] = self._receipt(call)
         if versions:
             self._publish(versions, preparation)
@@ -165,7 +165,8 @@ class _Transaction:
             tensors = {name: session.tensors.get(name) for name in self._changes}
             commit = Commit(session.spec, tensors, self._changes, self._receipts, session.devices)
             session.store.commit(commit)
-        session.receipts.add(session.spec, self._receipts.items())
+        if self._receipts:
+            session.receipts.add(session.spec, self._receipts.items())
         for result in self._results:
             session.results.add(result)
 
@@ -189,9 +190,7 @@ class _Transaction:
                     self._changes[name] = change
                 else:
                     self._changes[name].byte_ranges += change.byte_ranges
-        previous = {name: session.tensors.get(name) for name in versions}
-        self._undo.append((session.assign, (previous,)))
-        session.assign(versions)
+        self._undo.append((session.assign, (session.assign(versions),)))
 
     def _check_keep(self, call: Call, launch: Launch, names: Sequence[str]) -> None:
         outputs, effects = launch.executable.outputs, launch.executable.effects
@@ -221,19 +220,24 @@ class _Transaction:
     def _receipt(self, call: Call) -> Receipt:
         # Dropping must work when memory is full, and can't happen more often than names are made.
         charge = None if call.only_frees else self._cpu.reserve(ENTRY_BYTES)
-        bare = Receipt(call.fingerprint, None, time.monotonic(), charge)
-        views = [output.view for output in call.outputs]
-        nbytes = reply_bytes([0] * len(call.kept) + [view.nbytes for view in views])
+        outputs, reply_charge = self._reply(call)
+        return Receipt(call.fingerprint, outputs, time.monotonic(), charge, reply_charge)
+
+    def _reply(
+        self, call: Call
+    ) -> tuple[list[tuple[TensorSpec, bytes]] | None, Reservation | None]:
+        """A copy of the outputs and its charge, if there is room for them."""
+        nbytes = reply_bytes([0] * len(call.kept) + [view.nbytes for view, _ in call.outputs])
         if nbytes > REPLY_BYTES:
-            return bare
+            return None, None
         try:
-            reply_charge = self._cpu.reserve(nbytes) if nbytes else None
+            charge = self._cpu.reserve(nbytes) if nbytes else None
         except ResourceExhausted:
-            return bare
-        outputs = [(spec, b"") for spec in call.kept] + [
-            (TensorSpec("", view.dtype, view.shape, "cpu"), bytes_of(view)) for view in views
-        ]
-        return bare._replace(outputs=outputs, reply_charge=reply_charge)
+            return None, None
+        outputs = [(spec, b"") for spec in call.kept] if call.kept else []
+        for view, _ in call.outputs:
+            outputs.append((TensorSpec("", view.dtype, view.shape, "cpu"), bytes_of(view)))
+        return outputs, charge
 
 
 def _replay(receipt: Receipt, call: Call) -> None:

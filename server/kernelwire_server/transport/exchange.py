@@ -1,8 +1,7 @@
 """`Kernels.Exchange`: calls on an open stream, with tensors in chunks or in shared memory."""
 
 import itertools
-import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from kernelwire_server.service.service import call_of, tidy
 from kernelwire_server.sessions.records import Output
 from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.transaction import Call
+from kernelwire_server.transport import brief
 from kernelwire_server.transport.arenas import Loan, Segment
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Peer
@@ -38,18 +38,26 @@ _NOT_YET = np.empty(0, np.uint8)
 
 def replies(
     backend: Backend, peer: Peer, message: bytes, requests: Iterator[bytes]
-) -> Iterator[bytes]:
+) -> Iterable[bytes]:
     """The call that `message` starts. Its chunks are read from `requests`."""
     first = peer.parse(ExchangeRequest, message)
+    if first.HasField("brief"):
+        reply = brief.run(backend.service, peer, first.brief)
+        peer.note_reply(reply)
+        return (reply,)
     if not first.HasField("run"):
         raise InvalidArgument(
             "a call must start with `run`; a chunk here runs past the tensors declared"
         )
-    run = first.run
+    return _replies(backend, peer, first.run, requests)
+
+
+def _replies(
+    backend: Backend, peer: Peer, run: RunRequest, requests: Iterator[bytes]
+) -> Iterator[bytes]:
     with backend.arenas.loan(run.arena) as loan:
         for reply in _Exchange(backend, peer, loan).replies(run, requests):
-            peer.sent += len(reply)
-            peer.waiting_since = time.monotonic()
+            peer.note_reply(reply)
             yield reply
             peer.waiting_since = None
 
@@ -89,7 +97,8 @@ class _Exchange:
         try:
             if request.functions:
                 functions = yield from self._define(request, requests)
-            graph = service.graph_of(peer.owner, request.program, request.function, envelope)
+            program = request.program.SerializeToString()
+            graph = service.graph_of(peer.owner, program, request.function, envelope)
         except wire.FunctionMissing as error:
             # So that the stream stays in step.
             self._read(envelope, "inputs", request.inputs)
@@ -99,7 +108,7 @@ class _Exchange:
         tensors = self._read(envelope, "inputs", request.inputs)
 
         with service.session_of(peer, envelope) as session:
-            tidy(session, request)
+            tidy(session, request.release, request.settled)
             if self._awaited:
                 self._make_room(
                     session, call_of(peer, request, graph, [*tensors.values()], anywhere)

@@ -44,6 +44,11 @@ class Peer(Caller):
         finally:
             self._uploading = False
 
+    def note_reply(self, reply: bytes) -> None:
+        """Before it is sent."""
+        self.sent += len(reply)
+        self.waiting_since = time.monotonic()
+
     def cut(self, reason: Error | None = None) -> None:
         """End the stream, from any thread."""
         raise NotImplementedError

@@ -17,6 +17,9 @@ from kernelwire_server.transport.gateway import LEFT, Gateway, Peer
 from kernelwire_server.transport.switchboard import Attended, Switchboard
 
 _LINES_PER_CLIENT = 64
+# A few times what it costs to change threads.
+_SLOW_SECONDS = 0.0003
+_MOST_SLOW_SIZES = 64
 
 
 class Lines:
@@ -38,7 +41,7 @@ class Lines:
         except OSError:
             return None
         weakref.finalize(line := Line(ours), ours.close)
-        peer = _LinePeer(self._gateway, self._backend, arena, line)
+        peer = _LinePeer(self._gateway, self._backend, self._switchboard, arena, line)
         try:
             self._gateway.open(peer, self._gateway.limits.streams // 2)
         except ResourceExhausted:
@@ -52,13 +55,23 @@ class Lines:
 
 
 class _LinePeer(Peer, Attended):
-    def __init__(self, gateway: Gateway, backend: Backend, arena: Arena, line: Line) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        backend: Backend,
+        switchboard: "Switchboard[_LinePeer]",
+        arena: Arena,
+        line: Line,
+    ) -> None:
         super().__init__(exchange.METHOD, arena.owner, gateway.admission.budget)
         self.arena = arena
         self.descriptor = line.descriptor
         self._gateway = gateway
         self._backend = backend
+        self._switchboard = switchboard
         self._line = line
+        self._slow_sizes: set[int] = set()
+        """A message's size is a cheap sign of what kind of call it is."""
         self._requests = _messages(line)
 
     def attend(self) -> bool:
@@ -85,10 +98,14 @@ class _LinePeer(Peer, Attended):
 
     def _call(self, message: bytes) -> Status | None:
         failure: Exception | None = None
+        if (size := len(message)) in self._slow_sizes:
+            self._slow_sizes.remove(size)
+            self._switchboard.expect_slow(self)
         try:
             self._gateway.begin(self)
             for reply in exchange.replies(self._backend, self, message, self._requests):
-                self.call_seconds = time.monotonic() - self.began
+                if time.monotonic() - self.began > _SLOW_SECONDS:
+                    self._note_slow(size)
                 self._line.write(reply)
         except LineClosed:
             failure = LEFT
@@ -96,6 +113,11 @@ class _LinePeer(Peer, Attended):
             failure = error
         status, failure = self._gateway.end(self, failure), None
         return status
+
+    def _note_slow(self, size: int) -> None:
+        if len(self._slow_sizes) == _MOST_SLOW_SIZES:
+            self._slow_sizes.pop()
+        self._slow_sizes.add(size)
 
 
 def _messages(line: Line) -> Iterator[bytes]:

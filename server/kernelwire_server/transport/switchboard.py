@@ -14,23 +14,18 @@ from typing import Generic, TypeVar
 from kernelwire.transport.spin import Spin
 from kernelwire_server.transport.workers import Workers
 
-# A call that is slow without warning holds up the others for one or two of these.
-_WATCH_SECONDS = 0.001
+# A call that is slow without warning holds up the others for one or two of these. Looking more
+# often slows every call down.
+_WATCH_SECONDS = 0.003
 _WATCH_ON_SECONDS = 0.02
-# About what it costs to change threads.
-_SLOW_SECONDS = 0.0002
-_WARY_CALLS = 4
 
 
 class Attended:
     """What the switchboard needs of a socket's owner."""
 
     descriptor: int
-    call_seconds = 0.0
-    """How long its last call worked before it replied."""
     away = False
     """A thread that has left the switchboard is serving it."""
-    wary_calls = 0
 
     def attend(self) -> bool:
         """Read what has come and serve it, however long that takes. Says whether it stays open."""
@@ -69,6 +64,11 @@ class Switchboard(Generic[A]):
         self._sockets[socket.descriptor] = socket
         self._epoll.register(socket.descriptor, select.EPOLLIN)
 
+    def expect_slow(self, socket: A) -> None:
+        """From its `attend`. A socket that has the server to itself needs no other thread yet."""
+        if self._last_served != socket.descriptor:
+            self._leave_with(socket)
+
     def close(self) -> None:
         """Once no call is in progress."""
         self._closing = True
@@ -98,21 +98,12 @@ class Switchboard(Generic[A]):
             socket.close()
             return True
         self._since, self._serving = time.monotonic(), socket
-        alone, self._last_served = self._last_served == descriptor, descriptor
-        if socket.wary_calls and not alone:
-            self._leave_with(socket)
-        elif not self._active.is_set():
+        if not self._active.is_set():
             self._active.set()
-
         stays = socket.attend()
-
-        if socket.call_seconds > _SLOW_SECONDS:
-            socket.wary_calls = _WARY_CALLS
-        elif socket.wary_calls:
-            socket.wary_calls -= 1
         with self._lock:
             if operates := not socket.away:
-                self._serving = None
+                self._serving, self._last_served = None, descriptor
             if not stays:
                 if self._sockets.pop(descriptor, None):
                     self._epoll.unregister(descriptor)
@@ -126,7 +117,7 @@ class Switchboard(Generic[A]):
         with self._lock:
             if self._serving is not socket:
                 return
-            self._serving, socket.away = None, True
+            self._serving, self._last_served, socket.away = None, socket.descriptor, True
             self._epoll.modify(socket.descriptor, select.EPOLLONESHOT)  # Only a hang-up, once.
         self._workers.submit(self._operate)
 

@@ -37,12 +37,13 @@ def run(backend: Backend, rpc: Rpc, request: RunRequest) -> RunResponse:
     ]
     constants.check_found()
     functions = service.define(rpc.owner, carried)
-    graph = service.graph_of(rpc.owner, request.program, request.function, envelope)
+    program = request.program.SerializeToString()
+    graph = service.graph_of(rpc.owner, program, request.function, envelope)
     inputs = _read(envelope, "inputs", request.inputs)
     raw = request.raw or envelope.saw_raw
     call = call_of(rpc, request, graph, inputs, functools.partial(_one_message, rpc, raw))
     with service.session_of(rpc, envelope) as session:
-        tidy(session, request)
+        tidy(session, request.release, request.settled)
         service.run(session, call)
     response = RunResponse(
         kept=map(codec.encode_spec, call.kept), functions=[each.name for each in functions]
