@@ -40,6 +40,7 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Run the benchmarks
 	$(BIN)/python benchmarks/kernels.py chains
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
+	$(call run-if,command -v redis-server,redis-server,$(BIN)/python benchmarks/calls.py)
 	$(call run-if,command -v haproxy,haproxy,$(BIN)/python benchmarks/proxy.py)
 
 check: lint ## Run lint and the quick tests

@@ -186,7 +186,7 @@ class Launch:
             label, message = executable.refusals[tag]
             refusal = InvalidArgument(message.format(value=value, low=low, high=high))
             raise labelled(label, refusal) from None
-        outputs = []
+        outputs: list[View[Any]] = []
         for view in self.results[: executable.outputs]:
             outputs.append(view.on(storages[view.storage]))
         for position, target in self._moves:
