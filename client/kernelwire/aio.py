@@ -36,6 +36,7 @@ T = TypeVar("T")
 Later: TypeAlias = Coroutine[Any, Any, T]
 
 _CALLS_AT_ONCE = 64
+_TURNS_BEFORE_WAITING = 10
 
 
 def connect(
@@ -125,12 +126,22 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
 
 async def _readable(line: Line) -> None:
     """Or until the line's deadline."""
+    # Most replies come sooner than the loop could register a socket and remove it again.
+    for _ in range(_TURNS_BEFORE_WAITING):
+        await asyncio.sleep(0)
+        if not line.quiet:
+            return
     loop = asyncio.get_running_loop()
-    ready = asyncio.Event()
-    timer = line.deadline and loop.call_later(line.deadline - time.monotonic(), ready.set)
-    loop.add_reader(line.descriptor, ready.set)
+    ready = loop.create_future()
+
+    def wake() -> None:
+        if not ready.done():
+            ready.set_result(None)
+
+    timer = line.deadline and loop.call_later(line.deadline - time.monotonic(), wake)
+    loop.add_reader(line.descriptor, wake)
     try:
-        await ready.wait()
+        await ready
     finally:
         loop.remove_reader(line.descriptor)
         if timer:

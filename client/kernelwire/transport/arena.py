@@ -76,7 +76,7 @@ class Arena:
 
     def locate(self, array: Array) -> tuple[Segment, int] | None:
         """The array's segment and offset, if the server can read it in place."""
-        if array.flags.c_contiguous and array.dtype.isnative:
+        if array.base is not None and array.flags.c_contiguous and array.dtype.isnative:
             address = address_of(array)
             for segment in self._held.copy().values():
                 if address in segment.addresses:

@@ -13,12 +13,13 @@ from kernelwire.inputs.arrays import Input
 from kernelwire.process import threads
 from kernelwire.process.patience import Patience, current_interrupt
 from kernelwire.tracing.trace import Trace
+from kernelwire.transport import brief
 from kernelwire.transport.arena import Arena
 from kernelwire.transport.connection import Connection
-from kernelwire.transport.functions import send_trace
+from kernelwire.transport.functions import all_sent, mark_lost, send_trace
 from kernelwire.transport.line import Line
 from kernelwire.transport.stream import Stream
-from kernelwire.transport.transfer import Reply, exchange, run_in_one_message
+from kernelwire.transport.transfer import Reply, exchange, receive, run_in_one_message
 from kernelwire.v1.program_pb2 import RunRequest
 
 Begun = tuple[Arena, Callable[[], Reply | None]]
@@ -81,8 +82,7 @@ class Attempts:
         if stream is None:
             return self._attempt_alone()
         with cancelled_on_failure(stream):
-            send = functools.partial(exchange, stream, arena, patience, self._progress)
-            result, arrays = send_trace(send, self._request, self._trace, connection.address)
+            result, arrays = self._briefly(stream) or self._in_full(stream, arena)
         interrupt = current_interrupt.get()
         if isinstance(stream, Line):
             assert arena
@@ -90,8 +90,30 @@ class Attempts:
         elif result.proxied or (interrupt and interrupt.fired):
             stream.close()
         else:
+            stream.takes_briefs |= result.takes_briefs
             connection.streams.give_back(session_id, stream)
         return result, arrays
+
+    def _briefly(self, stream: Stream | Line) -> Reply | None:
+        request, trace, address = self._request, self._trace, self._connection.address
+        if not stream.takes_briefs or request.keep or request.release or self._progress:
+            return None
+        small = all_sent(trace, address) and brief.split(
+            trace, request.session, request.incarnation
+        )
+        if not small:
+            return None
+        timeout = self._patience.remaining()
+        stream.send((brief.encode(*small, request.request_id, request.settled, timeout),))
+        try:
+            return brief.finish(small[0], receive(stream))
+        except wire.FunctionMissing:
+            mark_lost(trace, address)
+            return None
+
+    def _in_full(self, stream: Stream | Line, arena: Arena | None) -> Reply:
+        send = functools.partial(exchange, stream, arena, self._patience, self._progress)
+        return send_trace(send, self._request, self._trace, self._connection.address)
 
     def _attempt_alone(self) -> Reply:
         """In one message if that will do, and else on a channel and threads of its own."""
@@ -109,8 +131,7 @@ class Attempts:
             )
         with connection.open_channel() as channel:
             stream = Stream(channel, metadata, patience.deadline)
-            streamed = functools.partial(exchange, stream, None, patience, False)
-            return send_trace(streamed, request, self._trace, connection.address)
+            return self._in_full(stream, None)
 
 
 @contextlib.contextmanager

@@ -10,8 +10,8 @@ import numpy as np
 from kernelwire import wire
 from kernelwire.dtypes import Array, DType
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport.transfer import describe_form
-from kernelwire.v1.kernels_pb2 import Brief
+from kernelwire.transport.transfer import Reply, describe_form
+from kernelwire.v1.kernels_pb2 import Brief, ExchangeRequest, ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 
 
@@ -40,6 +40,29 @@ def split(trace: Trace, session_id: str, incarnation: int) -> tuple[Form, list[b
         data.append(array.tobytes())
     form = _form(session_id, incarnation, program, *layouts)
     return (form, data) if form.works else None
+
+
+def encode(
+    form: Form, data: list[bytes], request_id: str, settled: Sequence[str], timeout: float | None
+) -> bytes:
+    message = ExchangeRequest()
+    brief = message.brief
+    brief.form = form.encoded
+    brief.data.extend(data)
+    if request_id:
+        brief.request_id = request_id
+        brief.settled.extend(settled)
+    if timeout is not None:
+        brief.timeout = timeout
+    return message.SerializeToString()
+
+
+def finish(form: Form, response: ExchangeResponse) -> Reply | None:
+    """None if nothing has run, and it must go as a `run`."""
+    if response.too_large:
+        form.works = False
+        return None
+    return response.result, arrays_of(response.brief)
 
 
 def arrays_of(reply: Brief) -> list[Array]:

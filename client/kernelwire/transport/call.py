@@ -17,8 +17,8 @@ from kernelwire.transport.attempts import Attempts, cancelled_on_failure
 from kernelwire.transport.connection import Connection
 from kernelwire.transport.functions import all_sent, by_name, mark_lost
 from kernelwire.transport.line import Line, LineClosed
-from kernelwire.transport.transfer import Reply, Transfer, checked
-from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
+from kernelwire.transport.transfer import Reply, Transfer, checked, receive
+from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest
 
 # So many names, and as many ids, fit in a message that is too small for the server to charge.
@@ -80,7 +80,8 @@ class Call:
         way: brief.Form | Transfer
         message: bytes | None
         if small := brief.split(trace, *self._session):
-            way, message = small[0], self._brief(*small)
+            way, timeout = small[0], self.patience.remaining()
+            message = brief.encode(*small, self._request_id, self._settling, timeout)
         else:
             way = Transfer(line, arena, self.patience)
             if not (message := way.header_at_once(by_name(self._request(), trace), trace.inputs)):
@@ -138,18 +139,6 @@ class Call:
             fields.update(request_id=self._request_id, settled=self._settling)
         return RunRequest(session=self._session[0], incarnation=self._session[1], **fields)
 
-    def _brief(self, form: brief.Form, data: list[bytes]) -> bytes:
-        message = ExchangeRequest()
-        fields = message.brief
-        fields.form = form.encoded
-        fields.data.extend(data)
-        if self._request_id:
-            fields.request_id = self._request_id
-            fields.settled.extend(self._settling)
-        if self.patience.deadline is not None:
-            fields.timeout = self.patience.remaining() or 0
-        return message.SerializeToString()
-
     def _resume(self) -> Reply | None:
         """The rest of what `begin` sent. None if nothing has run, and the whole way may do."""
         begun, self._begun = self._begun, None
@@ -158,13 +147,12 @@ class Call:
         (arena, line, way), reply = begun, None
         try:
             with cancelled_on_failure(line):
-                response = checked(self._response or ExchangeResponse.FromString(line.receive()))
-                if isinstance(way, Transfer):
-                    reply = way.finish(response)
-                elif response.too_large:
-                    way.works = False
-                else:
-                    reply = response.result, brief.arrays_of(response.brief)
+                response = checked(self._response) if self._response else receive(line)
+                reply = (
+                    brief.finish(way, response)
+                    if isinstance(way, brief.Form)
+                    else way.finish(response)
+                )
         except wire.FunctionMissing:
             mark_lost(self._trace, self._connection.address)
         except ResourceExhausted:

@@ -11,6 +11,7 @@ from kernelwire.errors import DeadlineExceeded, ResourceExhausted, Unavailable, 
 from kernelwire.transport.spin import Spin
 
 _SIZE_BYTES = 4
+_READ_BYTES = 96 << 10
 # A signal that another thread received doesn't end the main thread's wait.
 _WAKE_MILLISECONDS = 100
 
@@ -23,23 +24,25 @@ class LineClosed(Unavailable):
 class Line:
     """It takes no lock, so an exception at any moment spoils only this line."""
 
+    takes_briefs = True
+
     def __init__(self, end: socket.socket) -> None:
         """Close `end` once the line is dropped: until then some thread may be using it."""
         end.setblocking(False)
         self.descriptor = end.fileno()
         self.deadline: float | None = None
         """For the waits of `write` and `receive`."""
+        self.unread = bytearray()
+        """What has come of the next messages."""
         self._socket = end
         self._readable = select.poll()
         self._readable.register(end, select.POLLIN)
         self._spin = Spin()
-        self._partial = bytearray()
-        self._missing, self._sized = _SIZE_BYTES, False
 
     @property
     def quiet(self) -> bool:
         """Between calls, anything to read means that the other end has hung up."""
-        return not self._readable.poll(0)
+        return not (self.unread or self._readable.poll(0))
 
     def write(self, message: bytes) -> None:
         rest: bytes | memoryview = len(message).to_bytes(_SIZE_BYTES, "little") + message
@@ -63,30 +66,22 @@ class Line:
 
     def read(self) -> bytes | None:
         """The next message, or None if it has not all come yet."""
-        while True:
+        unread = self.unread
+        while len(unread) < (end := _end_of_message(unread) if unread else _SIZE_BYTES):
             try:
-                piece = self._socket.recv(min(self._missing, wire.CHUNK_BYTES))
+                piece = self._socket.recv(_READ_BYTES)
             except BlockingIOError:
                 return None
             except OSError:
                 piece = b""
             if not piece:
                 raise LineClosed
-            self._missing -= len(piece)
-            if self._missing or self._partial:
-                self._partial += piece
-                if self._missing:
-                    continue
-                piece, self._partial = bytes(self._partial), bytearray()
-            if self._sized:
-                self._missing, self._sized = _SIZE_BYTES, False
-                return piece
-            self._missing, self._sized = int.from_bytes(piece, "little"), True
-            if self._missing > wire.MESSAGE_BYTES:
-                raise ResourceExhausted(
-                    f"a message has {show_bytes(self._missing)}, and the limit is "
-                    f"{show_bytes(wire.MESSAGE_BYTES)}"
-                )
+            if not unread and len(piece) == _end_of_message(piece):  # As nearly always.
+                return piece[_SIZE_BYTES:]
+            unread += piece
+        message = bytes(memoryview(unread)[_SIZE_BYTES:end])
+        del unread[:end]
+        return message
 
     def wait(self) -> None:
         """Until there is something to read."""
@@ -112,3 +107,13 @@ class Line:
                 return
             if not milliseconds:
                 raise DeadlineExceeded("the deadline passed before the server answered")
+
+
+def _end_of_message(start: bytes | bytearray) -> int:
+    """Past the end of `start`, if that is too short to tell."""
+    size = int.from_bytes(start[:_SIZE_BYTES], "little")
+    if size > wire.MESSAGE_BYTES:
+        raise ResourceExhausted(
+            f"a message has {show_bytes(size)}, and the limit is {show_bytes(wire.MESSAGE_BYTES)}"
+        )
+    return _SIZE_BYTES + size

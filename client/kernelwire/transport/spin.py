@@ -7,7 +7,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_SPIN_SECONDS = 0.0002
+_SPIN_SECONDS = 0.0005
 _MOST_SKIPPED = 64
 
 

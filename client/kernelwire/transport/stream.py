@@ -19,6 +19,8 @@ _REUSE_SECONDS = 1.0
 class Stream:
     """Carries one call at a time. It starts out claimed by its creator."""
 
+    takes_briefs = False
+
     def __init__(self, channel: grpc.Channel, metadata: Any, deadline: float | None) -> None:
         now = time.monotonic()
         self._window = _REUSE_SECONDS

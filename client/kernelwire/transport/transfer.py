@@ -75,7 +75,7 @@ class Transfer:
             self._stream.send((self._header(message, inputs),))
             if self._chunked:
                 self._upload()
-            return self.finish(self._receive())
+            return self.finish(receive(self._stream))
         finally:
             self._staged.clear()
             if self._bar is not None:
@@ -107,9 +107,6 @@ class Transfer:
         for array in pending:
             self._download(array.reshape(-1).view(np.uint8))
         return response.result, arrays
-
-    def _receive(self) -> ExchangeResponse:
-        return checked(ExchangeResponse.FromString(self._stream.receive()))
 
     def _header(self, message: ExchangeRequest, inputs: Sequence[Input | str]) -> bytes:
         """The call's first message. A str among the inputs is a resident tensor's name."""
@@ -176,14 +173,14 @@ class Transfer:
         starts = itertools.cycle(range(0, _RING_SLOTS * _RING_SLOT_BYTES, _RING_SLOT_BYTES))
         for piece, start in zip(self._pieces(_RING_SLOT_BYTES), starts, strict=False):
             if in_flight == _RING_SLOTS:
-                self._receive()
+                receive(self._stream)
                 in_flight -= 1
             copy(ring.memory[start : start + piece.size], piece)
             where = SharedRange(segment=ring.segment.number, offset=start, size=piece.size)
             stream.send((ExchangeRequest(shared_chunk=where).SerializeToString(),))
             in_flight += 1
         for _ in range(in_flight):
-            self._receive()
+            receive(self._stream)
 
     def _pieces(self, piece_bytes: int) -> Iterator[Array]:
         for array in self._chunked:
@@ -263,6 +260,10 @@ def run_in_one_message(
             raise wire.FunctionMissing from None
         raise
     return result, [_inline_array(tensor) for tensor in result.outputs]
+
+
+def receive(stream: Stream | Line) -> ExchangeResponse:
+    return checked(ExchangeResponse.FromString(stream.receive()))
 
 
 def checked(response: ExchangeResponse) -> ExchangeResponse:

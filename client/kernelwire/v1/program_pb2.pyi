@@ -361,13 +361,15 @@ class RunRequest(_message.Message):
     def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., function: _Optional[str] = ..., functions: _Optional[_Iterable[_Union[Function, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[str]] = ..., holder: _Optional[str] = ..., release: _Optional[_Iterable[str]] = ..., settled: _Optional[_Iterable[str]] = ..., timeout: _Optional[float] = ..., arena: _Optional[bytes] = ..., spare_segments: _Optional[_Iterable[int]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ..., raw: bool = ...) -> None: ...
 
 class RunResponse(_message.Message):
-    __slots__ = ("outputs", "kept", "proxied", "functions")
+    __slots__ = ("outputs", "kept", "proxied", "functions", "takes_briefs")
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
     PROXIED_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_BRIEFS_FIELD_NUMBER: _ClassVar[int]
     outputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     kept: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorInfo]
     proxied: bool
     functions: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[_tensor_pb2.TensorInfo, _Mapping]]] = ..., proxied: bool = ..., functions: _Optional[_Iterable[str]] = ...) -> None: ...
+    takes_briefs: bool
+    def __init__(self, outputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[_tensor_pb2.TensorInfo, _Mapping]]] = ..., proxied: bool = ..., functions: _Optional[_Iterable[str]] = ..., takes_briefs: bool = ...) -> None: ...

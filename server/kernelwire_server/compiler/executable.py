@@ -186,9 +186,9 @@ class Launch:
             label, message = executable.refusals[tag]
             refusal = InvalidArgument(message.format(value=value, low=low, high=high))
             raise labelled(label, refusal) from None
-        outputs: list[View[Any]] = []
-        for view in self.results[: executable.outputs]:
-            outputs.append(view.on(storages[view.storage]))
+        outputs = []
+        for planned in self.results[: executable.outputs]:
+            outputs.append(planned.on(storages[planned.storage]))
         for position, target in self._moves:
             view = outputs[position]
             outputs[position] = moved = contiguous(target, view.dtype, view.shape)

@@ -139,7 +139,7 @@ class _Exchange:
         result = response.result
         for function in functions:
             result.functions.append(function.name)
-        result.proxied = self._peer.proxied
+        result.proxied, result.takes_briefs = self._peer.proxied, True
         for spec in call.kept:
             result.kept.append(codec.encode_spec(spec))
         chunked = []

@@ -77,9 +77,11 @@ class _LinePeer(Peer, Attended):
     def attend(self) -> bool:
         status = None
         try:
-            message = self._line.read()
-            if message is None or not (status := self._call(message)):
-                return True
+            while not status:
+                if (message := self._line.read()) is None:
+                    return True
+                if not (status := self._call(message)) and not self._line.unread:
+                    return True
         except LineClosed:
             pass
         except Error as error:
