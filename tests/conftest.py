@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 import kernelwire as kw
+from kernelwire.transport.arena import Arena
 from support.processes import ServerProcess, eventually
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -19,8 +20,16 @@ def server():
         assert '"level": "error"' not in process.log()
 
 
+@pytest.fixture(params=["line", "grpc"])
+def way(request, monkeypatch):
+    """How this process's calls reach a server. Without lines, it is as a released client."""
+    if request.param == "grpc":
+        monkeypatch.setattr(Arena, "open_line", lambda arena, timeout: None)
+    return request.param
+
+
 @pytest.fixture
-def k(server):
+def k(server, way):
     with kw.connect(server.address) as client:
         yield client
 

@@ -1,6 +1,7 @@
 """Sends generated and mutated requests to a server of its own, and watches how they end."""
 
 import contextlib
+import itertools
 import os
 import random
 import socket
@@ -18,13 +19,14 @@ from google.protobuf.message_factory import GetMessageClass
 import kernelwire as kw
 from kernelwire import wire
 from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2
-from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
+from kernelwire.v1.kernels_pb2 import Brief, ExchangeRequest, ExchangeResponse, Failure
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 from kernelwire.v1.server_pb2 import OpenSharedMemoryResponse, SegmentRequest, SegmentResponse
-from kernelwire.v1.tensor_pb2 import SharedRange
+from kernelwire.v1.tensor_pb2 import SharedRange, Tensor
 from reliability_suite.messages import SESSIONS, Messages
 from reliability_suite.process import faults_in
 from support.processes import ServerProcess, eventually
+from support.same_host import RawLine, framed
 
 THREADS = 4
 HANG_SECONDS = 60
@@ -59,13 +61,13 @@ class Fuzzer:
         self._arena, self._segment = b"", 0
 
     def run(self, requests: int) -> Report:
-        ways = [self._unary, self._exchange, self._packet]
+        ways = [self._unary, self._exchange, self._on_a_line, self._packet]
         for count in range(requests):
             if count % _REQUESTS_PER_SESSION == 0:
                 self._renew_sessions()
             if not self._arena:
                 self._open_arena()
-            self._random.choices(ways, [6, 3, 1])[0]()
+            self._random.choices(ways, [6, 3, 3, 1])[0]()
         self._socket.close()
         return self.report
 
@@ -74,6 +76,42 @@ class Fuzzer:
         self._call("unary", method, [self._mutated(self._messages.request(_METHODS[method]))])
 
     def _exchange(self) -> None:
+        self._call("exchange", _EXCHANGE, self._stream())
+
+    def _on_a_line(self) -> None:
+        """The bytes come in pieces of any size, and some with their framing spoiled."""
+        data = b"".join(map(framed, self._stream()))
+        if self._random.random() < 0.2:
+            data = self._messages.corrupt(data[:6]) + data[6:]
+        self._socket.send(SegmentRequest(line=True).SerializeToString())
+        _, (descriptor,), _, _ = socket.recv_fds(self._socket, wire.PACKET_BYTES, 1)
+        with RawLine(descriptor) as line:
+            with contextlib.suppress(ConnectionError):
+                cuts = sorted(self._random.choices(range(len(data) + 1), k=3))
+                for start, end in itertools.pairwise([0, *cuts, len(data)]):
+                    line.sendall(data[start:end])
+                line.shutdown(socket.SHUT_WR)
+            failure = [Failure(code="OK"), *(r.failure for r in iter(line.reply, None))][-1]
+        code = failure.code or "OK"
+        # The end of the bytes may leave a call waiting for its chunks.
+        expected = code in ("CANCELLED", "DEADLINE_EXCEEDED")
+        self._note("line", code, failure.details, expected, [data])
+
+    def _brief(self) -> bytes:
+        run = self._messages.request(RunRequest)
+        form = RunRequest(program=run.program, function=run.function, session=run.session)
+        brief = Brief(request_id=run.request_id)
+        for tensor in run.inputs:
+            if not tensor.HasField("ref"):
+                brief.data.append(tensor.data)
+                tensor = Tensor(dtype=tensor.dtype, shape=tensor.shape, weak=tensor.weak)
+            form.inputs.append(tensor)
+        brief.form = self._mutated(form)
+        return self._mutated(ExchangeRequest(brief=brief))
+
+    def _stream(self) -> list[bytes]:
+        if self._random.random() < 0.3:
+            return [self._brief()] * self._random.choice([1, 2])
         run, parts = self._messages.request(RunRequest), []
         for tensor in [*(each for f in run.functions for each in f.constants), *run.inputs]:
             if data := tensor.data:
@@ -91,7 +129,7 @@ class Fuzzer:
             stream[at : at + 1] = self._random.choice(
                 [[], [part, part], [part, b""], [part, b"\x7a\x00"], [self._messages.corrupt(part)]]
             )
-        self._call("exchange", _EXCHANGE, stream * self._random.choice([1, 1, 1, 2]))
+        return stream * self._random.choice([1, 1, 1, 2])
 
     def _chunks(self, data: bytes) -> Iterator[bytes]:
         while data:
@@ -118,10 +156,8 @@ class Fuzzer:
             self._socket.send(packet)
             self._socket.send(SegmentRequest(take=0).SerializeToString())
             self._read_packet()
-            if SegmentRequest.FromString(packet[: wire.PACKET_BYTES]).WhichOneof("action") in (
-                "allocate",
-                "take",
-            ):
+            action = SegmentRequest.FromString(packet[: wire.PACKET_BYTES]).WhichOneof("action")
+            if action in ("allocate", "take", "line"):
                 self._read_packet()
             outcome = "OK"
         except ConnectionError:
@@ -151,12 +187,18 @@ class Fuzzer:
                     break
         except grpc.RpcError as error:
             code, details = error.code().name, error.details()
-        self.report.outcomes[way, code] += 1
-        # A mutation may set the request's own timeout, or spoil its arena's key.
+        # A mutation may set the request's own timeout.
         timed_out = code == "DEADLINE_EXCEEDED" and call.time_remaining() > 1
-        if code not in _ANSWERS and not timed_out and details != wire.ARENA_GONE:
-            sent = " ".join(message[:1000].hex() for message in stream)
-            self.report.failures.append(f"{method}: {code} ({details}) for {sent}")
+        self._note(way, code, details, timed_out, stream, method)
+
+    def _note(
+        self, way: str, code: str, details: str, expected: bool, sent: list[bytes], method: str = ""
+    ) -> None:
+        self.report.outcomes[way, code] += 1
+        # A mutation may spoil the arena's key.
+        if code not in _ANSWERS and not expected and details != wire.ARENA_GONE:
+            shown = " ".join(message[:1000].hex() for message in sent)
+            self.report.failures.append(f"{method or way}: {code} ({details}) for {shown}")
 
     def _renew_sessions(self) -> None:
         """Start over now and then, under the other threads' calls."""

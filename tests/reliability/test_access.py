@@ -153,7 +153,7 @@ def test_a_certificate_serves_or_is_refused_at_once(tmp_path, key, serves):
             start()
 
 
-def test_a_session_is_its_owners_alone_whatever_their_token(token_file, state):
+def test_a_session_is_its_owners_alone_whatever_their_token(token_file, state, way):
     with serve(token_file=token_file, state_dir=state) as server:
         alice = kw.connect(server.address, token="first-secret")
         alice.session("job", durable=True).put([1], "x")
@@ -201,7 +201,7 @@ def test_tls(pems, health):
 
 
 @pytest.mark.slow
-def test_mutual_tls_makes_the_subject_the_owner(pems):
+def test_mutual_tls_makes_the_subject_the_owner(pems, way):
     with ServerProcess(*tls_flags(pems), "--tls-client-ca", pems / "ca.pem") as server:
 
         def client(name):
@@ -211,9 +211,10 @@ def test_mutual_tls_makes_the_subject_the_owner(pems):
         with client("alice") as alice, client("renewed") as renewed, client("bob") as bob:
             alice.session("job")
             assert (renewed.sessions(), bob.sessions()) == (["job"], [])
+            assert [c.session("job").copy_index("t", 1) for c in (alice, renewed, bob)] == [0, 1, 0]
         for outsider in (client("stranger"), kw.connect(server.address, tls=pems / "ca.pem")):
             with outsider, pytest.raises(kw.Unavailable):
-                outsider.sessions()
+                outsider.add(1, 2)
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def written(tmp_path_factory):
     return folders
 
 
-def test_every_kind_of_write_survives_a_kill(restartable, rng):
+def test_every_kind_of_write_survives_a_kill(restartable, rng, way):
     tensors = {dtype: random_array(rng, (3, 4099), dtype) for dtype in ALL}
     tensors |= {"scalar": np.array(2.5), "empty": np.zeros((0, 3), "int8"), "é\0/ 😀": ROWS}
     with ServerProcess(*restartable) as server, kw.connect(server.address) as k:

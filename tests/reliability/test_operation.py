@@ -237,7 +237,7 @@ def test_a_signal_turns_health_and_lets_calls_in_flight_finish(health, number):
         assert server.process.wait(60) == 0
 
 
-def test_a_result_in_shared_memory_can_be_taken_during_a_shutdown(monkeypatch):
+def test_a_result_in_shared_memory_can_be_taken_during_a_shutdown(monkeypatch, way):
     x, take = np.arange(MIB), Arena.take
 
     def take_late(arena, where):
@@ -252,7 +252,7 @@ def test_a_result_in_shared_memory_can_be_taken_during_a_shutdown(monkeypatch):
         assert server.process.wait(60) == 0
 
 
-def test_calls_that_outlast_the_grace_are_stopped():
+def test_calls_that_outlast_the_grace_are_stopped(way):
     with (
         ServerProcess("--shutdown-grace", 0.2) as server,
         kw.connect(server.address, timeout=4) as k,

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kernelwire as kw
+from kernelwire.transport.line import Line, LineClosed
 from kernelwire.transport.stream import Stream
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import CopyIndexRequest, CreateRequest, DropRequest, PutRequest
@@ -17,6 +18,29 @@ from support.stubs import raw, refused
 from support.tensors import assert_same
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def lose_a_reply(way, monkeypatch):
+    """The next reply of a call that has run never arrives. Gives the list that it ends up in."""
+    kind, name = (Line, "read") if way == "line" else (Stream, "receive")
+    read, lost = getattr(kind, name), []
+
+    def start(then=lambda: None):
+        def losing(stream):
+            message = read(stream)
+            part = message and ExchangeResponse.FromString(message).WhichOneof("part")
+            if lost or part not in ("result", "brief"):
+                return message
+            lost.append(part)
+            stream.cancel()
+            then()
+            raise LineClosed
+
+        monkeypatch.setattr(kind, name, losing)
+        return lost
+
+    return start
 
 
 def test_repeats_after_a_kill_get_their_first_replies(restartable):
@@ -42,17 +66,9 @@ def test_repeats_after_a_kill_get_their_first_replies(restartable):
 
 
 @pytest.mark.parametrize("width", [4, 1 << 18], ids=["inline", "shared"])
-def test_a_write_whose_reply_a_kill_swallowed_is_applied_once(restartable, monkeypatch, width):
+def test_a_write_whose_reply_a_kill_swallowed_is_applied_once(restartable, lose_a_reply, width):
     rows = np.arange(2 * width, dtype=np.int32).reshape(2, width)
-    killed, receive = threading.Event(), Stream.receive
-
-    def lose_the_reply(stream):
-        receive(stream)
-        monkeypatch.undo()
-        first.kill()
-        killed.set()
-        raise kw.Unavailable("the reply was lost")
-
+    killed = threading.Event()
     with (
         ServerProcess(*restartable) as first,
         kw.connect(first.address, timeout=120) as k,
@@ -62,7 +78,7 @@ def test_a_write_whose_reply_a_kill_swallowed_is_applied_once(restartable, monke
         s.copy_index("rows", rows[0])
         shared = k.empty(width, "int32")
         shared[:] = rows[1]
-        monkeypatch.setattr(Stream, "receive", lose_the_reply)
+        lose_a_reply(then=lambda: (first.kill(), killed.set()))
         write = pool.submit(s.copy_index, "rows", shared)
         assert killed.wait(60)
         with ServerProcess(*restartable):
@@ -74,7 +90,7 @@ def test_a_write_whose_reply_a_kill_swallowed_is_applied_once(restartable, monke
                 plain.copy_index("rows", [1])
 
 
-def test_a_server_that_stays_down_is_unavailable_at_the_timeout():
+def test_a_server_that_stays_down_is_unavailable_at_the_timeout(way):
     with ServerProcess() as server, kw.connect(server.address) as k:
         k.add(1, 2)
         server.kill()
@@ -82,18 +98,31 @@ def test_a_server_that_stays_down_is_unavailable_at_the_timeout():
             k.add(1, 2)
 
 
-def test_a_retry_is_known_whether_or_not_it_carries_its_function(k, s, monkeypatch, rng):
+def test_a_retry_is_known_whether_or_not_it_carries_its_function(s, lose_a_reply, rng):
     parts = [rng.integers(0, 9, 1 << 15) for _ in range(8)]  # As much as may go inline.
     append = kw.function(lambda p, x: p.copy_index("t", sum(parts, x)[:2]))
-    receive, lost = Stream.receive, []
-
-    def lose_the_first_result(stream):
-        message = receive(stream)
-        if ExchangeResponse.FromString(message).HasField("result") and not lost:
-            lost.append(message)
-            raise kw.Unavailable("the reply was lost")
-        return message
-
-    monkeypatch.setattr(Stream, "receive", lose_the_first_result)
+    lost = lose_a_reply()
     assert s.run(append, np.zeros(1, np.int64)) == 0
-    assert (len(lost), len(s["t"])) == (1, 1)
+    assert (lost, len(s["t"])) == (["result"], 1)
+
+
+APPEND = kw.function(lambda p, row, other: p.copy_index("t", row + other))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda s: s.copy_index("t", np.arange(6.0)[::2]),
+        lambda s: s.copy_index("t", np.zeros(0, np.int8)),
+        lambda s: s.copy_index("t", [1, np.float16(2)]),
+        lambda s: s.copy_index("t", 1),
+        lambda s: s.run(APPEND, np.ones(3), s["other"]),
+    ],
+    ids=["strided", "empty", "mixed list", "number", "function"],
+)
+def test_a_brief_write_is_known_when_it_comes_again_in_full(s, lose_a_reply, write):
+    s.put(1.0, "other")
+    assert write(s) == 0
+    lost = lose_a_reply()
+    assert write(s) == 1
+    assert (lost, len(s["t"])) == (["brief"], 2)

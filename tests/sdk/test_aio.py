@@ -1,9 +1,12 @@
 import asyncio
+import os
+import signal
 
 import numpy as np
 import pytest
 
 import kernelwire as kw
+from support.processes import ServerProcess
 from support.tensors import assert_same
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -15,7 +18,7 @@ def test_it_has_the_blocking_sdk_s_methods(kind):
     assert public <= set(dir(getattr(kw.aio, kind)))
 
 
-def test_operators_sessions_and_programs(server):
+def test_operators_sessions_and_programs(server, way):
     async def main():
         async with kw.aio.connect(server.address) as k:
             assert_same(await k.cumsum(X, dim=1), X.cumsum(1))
@@ -38,7 +41,7 @@ def test_operators_sessions_and_programs(server):
     asyncio.run(main())
 
 
-def test_tasks_share_a_session(server):
+def test_tasks_share_a_session(server, way):
     async def main():
         k = await kw.aio.connect(server.address)
         async with k, await k.session() as s:
@@ -48,7 +51,7 @@ def test_tasks_share_a_session(server):
     asyncio.run(main())
 
 
-def test_cancelling_a_task_stops_and_undoes_its_call(server):
+def test_cancelling_a_task_stops_and_undoes_its_call(server, way):
     square = np.ones((1000, 1000), np.float32)
 
     def endless(p, xs):
@@ -62,3 +65,44 @@ def test_cancelling_a_task_stops_and_undoes_its_call(server):
             assert (await s["t"].numpy()).tolist() == [1]
 
     asyncio.run(main())
+
+
+def test_small_calls_take_no_worker_thread(server, monkeypatch):
+    double = kw.function(lambda p, x: x * 2 + p["t"][0])
+
+    async def calls(k, s):
+        assert_same(await k.cumsum(X, 1), X.cumsum(1))
+        assert_same((await k.topk(X, 1)).values, X[:, 3:])
+        assert await s.copy_index("t", X[0]) + 1 == await s.extend("t", X)
+        assert_same(await s.run(double, X), X * 2 + X[0])
+        assert_same((await s["t"].numpy())[-3:], X)
+
+    async def main():
+        async with kw.aio.connect(server.address) as k, k.session() as s:
+            await calls(k, s)
+            with monkeypatch.context() as patch:
+                # A call that finds something to free does take one.
+                patch.setattr("kernelwire.process.finalizers.due", lambda: False)
+                patch.setattr(k, "_threads", "none to be had")
+                await calls(k, s)
+
+    asyncio.run(main())
+
+
+def test_the_loop_goes_on_while_a_call_waits_for_a_server_that_hangs(way):
+    async def main():
+        async with kw.aio.connect(server.address) as k:
+            await k.add(X, X)
+            server.process.send_signal(signal.SIGSTOP)
+            os.waitpid(server.pid, os.WUNTRACED)
+            with kw.timeout(0.5):
+                call = asyncio.ensure_future(k.add(X, X))
+            await asyncio.sleep(0.01)
+            assert not call.done()
+            with pytest.raises(kw.DeadlineExceeded):
+                await call
+            server.process.send_signal(signal.SIGCONT)
+            assert_same(await k.add(X, 1), X + 1)
+
+    with ServerProcess() as server:
+        asyncio.run(main())

@@ -45,7 +45,7 @@ def test_a_deadline_belongs_to_one_call(k):
 
 
 @pytest.mark.slow
-def test_a_deadline_holds_when_the_server_hangs():
+def test_a_deadline_holds_when_the_server_hangs(way):
     with ServerProcess() as server, kw.connect(server.address) as k:
         k.add(1, 1)
         server.process.send_signal(signal.SIGSTOP)

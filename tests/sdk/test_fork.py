@@ -116,3 +116,26 @@ while not rows:
 print(rows == list(range(50)))
 """
     assert run_script(script, server.address) == ["True"]
+
+
+def test_a_child_holds_none_of_its_parent_s_lines(server):
+    script = """
+        import os, sys, kernelwire as kw
+        from kernelwire.transport.line import Line
+
+        def is_open(descriptor):
+            return os.path.exists(f"/proc/self/fd/{descriptor}")
+
+        lines, write = [], Line.write
+        Line.write = lambda line, message: (lines.append(line), write(line, message))
+        k = kw.connect(sys.argv[1])
+        k.add(1, 2)
+        descriptor = lines[0].descriptor
+        if (child := os.fork()) == 0:
+            print(is_open(descriptor), flush=True)
+            k.close()
+            os._exit(0)
+        os.waitpid(child, 0)
+        print(k.add(1, 2), len(set(lines)), os.get_inheritable(descriptor))
+    """
+    assert run_script(script, server.address) == ["False", "3 1 False"]

@@ -43,6 +43,7 @@ CTRL_C = """
         ("k.add(1, 2)", True),
         ("k.add(large, 1)", True),
         ("k.add(large, 1)", False),
+        ("s.copy_index('rows', large[:9]), k.neg(k.neg(large))", True),
         ("t + large", True),
         ("t.shape, s.copy_index('rows', 1)", True),
     ],

@@ -11,27 +11,19 @@ import numpy as np
 import pytest
 
 import kernelwire as kw
-from kernelwire.v1.kernels_pb2 import ExchangeRequest
-from kernelwire.v1.kernels_pb2_grpc import KernelsStub
-from kernelwire.v1.server_pb2 import OpenSharedMemoryRequest, SegmentRequest, SegmentResponse
-from kernelwire.v1.server_pb2_grpc import ServerStub
-from kernelwire.wire import socket_address
+from kernelwire.v1.server_pb2 import SegmentRequest, SegmentResponse
 from kernelwire_server import serve
 from kernelwire_server.transport import arenas
 from kernelwire_server.transport.segment_socket import SegmentSocket
 from support.processes import ServerProcess, eventually
-from support.stubs import raw, refused
+from support.same_host import RawClient, is_shared
+from support.stubs import refused
 from support.tensors import assert_same
 
 MIB = 1 << 20
 X = np.arange(MIB, dtype=np.int32)
 
-
-def is_shared(array):
-    address = array.__array_interface__["data"][0]
-    with open("/proc/self/maps") as maps:
-        spans = [line.split()[0].split("-") for line in maps if "memfd:kernelwire" in line]
-    return any(int(start, 16) <= address < int(end, 16) for start, end in spans)
+pytestmark = pytest.mark.usefixtures("way")
 
 
 def test_results_are_ordinary_arrays_that_are_never_overwritten(server):
@@ -194,36 +186,6 @@ def test_a_python_without_memfd_and_a_kernel_without_madv_remove_will_do(tmp_pat
                 eventually(lambda: k.info().memory_in_use == 0)
                 s.copy_index("takes every segment's room", np.uint8(1), 62 * MIB)
         assert '"level": "error"' not in server.log()
-
-
-class RawClient:
-    """The protocol of `server.proto`, without the SDK."""
-
-    def __init__(self, channel):
-        self.channel = channel
-        offer = ServerStub(channel).OpenSharedMemory(OpenSharedMemoryRequest())
-        self.key, self.path = offer.arena, socket_address(offer.socket)
-        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.socket.connect(self.path)
-        self.ask(arena=self.key)
-
-    def close(self):
-        self.socket.close()
-
-    def ask(self, **action):
-        self.socket.send(SegmentRequest(**action).SerializeToString())
-        packet, descriptors, _, _ = socket.recv_fds(self.socket, 4096, 1)
-        return SegmentResponse.FromString(packet), descriptors
-
-    def echo(self, **where):
-        tensor = raw(np.empty(where["size"], np.uint8), shared=where)
-        run = {
-            "program": {"parameters": ["x"], "outputs": ["x"]},
-            "inputs": [tensor],
-            "arena": self.key,
-        }
-        (reply,) = KernelsStub(self.channel).Exchange(iter([ExchangeRequest(run=run)]))
-        return reply.result.outputs[0].data
 
 
 @pytest.fixture

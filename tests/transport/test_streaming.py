@@ -126,7 +126,7 @@ def test_a_header_past_the_memory_limit_is_refused_before_its_bytes(counted):
 
 
 @pytest.mark.parametrize("shared_memory", [False, True])
-def test_every_dtype_and_layout_travels(server, rng, shared_memory):
+def test_every_dtype_and_layout_travels(server, rng, shared_memory, way):
     with kw.connect(server.address, shared_memory=shared_memory) as k:
         for dtype in ALL * 2:
             x = random_array(rng, (3, int(rng.integers(20, 400)), 1009), dtype)

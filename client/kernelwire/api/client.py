@@ -122,7 +122,11 @@ class Client(Runner[Array, Indexed[Array]]):
         return Info.of(reply, shared_memory=self._connection.arena() is not None)
 
     def _open(self, request: CreateRequest, temporary: bool) -> Session:
+        if arena := self._connection.attachment.current:
+            request.arena = arena.key
         info = self._connection.call(self._connection.stubs.sessions.Create, request, request.id)
+        if arena and info.arena_unknown:  # The address has come to mean another server.
+            arena.close()
         return Session(Link(self._connection, self._janitor, info), temporary)
 
     def _run_trace(self, trace: Trace) -> Any:

@@ -35,7 +35,8 @@ class Call:
     _request_id = ""
     _settling: Sequence[str] = ()
     # What `begin` sent, and how far the reply has come.
-    _begun: tuple[Arena, Line, brief.Form | Transfer] | None = None
+    _arena: Arena | None = None
+    _begun: tuple[Line, brief.Form | Transfer] | None = None
     _response: ExchangeResponse | None = None
     _had_spares = False
 
@@ -87,15 +88,15 @@ class Call:
             if not (message := way.header_at_once(by_name(self._request(), trace), trace.inputs)):
                 connection.lines.give_back(arena, line)
                 return None
-        self._begun = arena, line, way
+        self._arena, self._begun = arena, (line, way)
         line.deadline = self.patience.backstop()
         line.send((message,))
         return line
 
     def end_at_once(self) -> list[Array] | None:
         """The outputs, if all of a good reply is here."""
-        assert self._begun
-        arena, line, way = self._begun
+        assert self._arena and self._begun
+        line, way = self._begun
         try:
             message = line.read()
         except LineClosed:
@@ -110,7 +111,7 @@ class Call:
             arrays = way.finish_at_once(response.result)
         if arrays is not None:
             self._begun = None
-            self._connection.lines.give_back(arena, line)
+            self._connection.lines.give_back(self._arena, line)
             self._settle()
         return arrays
 
@@ -120,8 +121,7 @@ class Call:
         attempts = Attempts(
             self._connection, self._request(**fields), self._trace, self.patience, progress
         )
-        begun = self._begun
-        reply = attempts.make(begun and (begun[0], self._resume))
+        reply = attempts.make(self._arena and (self._arena, self._resume))
         # After a retry, the first attempt may still be on its way, so the server must remember.
         if self.patience.attempts == 1:
             self._settle()
@@ -130,7 +130,7 @@ class Call:
     def abandon(self) -> None:
         begun, self._begun = self._begun, None
         if begun:
-            begun[1].cancel()
+            begun[0].cancel()
         if self._settled is not None:
             self._settled.extend(self._settling)
 
@@ -142,9 +142,9 @@ class Call:
     def _resume(self) -> Reply | None:
         """The rest of what `begin` sent. None if nothing has run, and the whole way may do."""
         begun, self._begun = self._begun, None
-        if begun is None:
+        if not (self._arena and begun):
             return None
-        (arena, line, way), reply = begun, None
+        (line, way), reply = begun, None
         try:
             with cancelled_on_failure(line):
                 response = checked(self._response) if self._response else receive(line)
@@ -159,7 +159,7 @@ class Call:
             if not self._had_spares:
                 raise
         else:
-            self._connection.lines.give_back(arena, line)
+            self._connection.lines.give_back(self._arena, line)
         return reply
 
     def _settle(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from kernelwire.dtypes import Array
 from kernelwire.process import finalizers
 
-_LARGEST_BYTES = 8 << 20
+_LARGEST_BYTES = 4 << 20
 _MOST = 8
 
 

@@ -7,32 +7,36 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class CreateRequest(_message.Message):
-    __slots__ = ("id", "ttl", "durable", "generated", "join_only", "request_id")
+    __slots__ = ("id", "ttl", "durable", "generated", "join_only", "arena", "request_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     TTL_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     GENERATED_FIELD_NUMBER: _ClassVar[int]
     JOIN_ONLY_FIELD_NUMBER: _ClassVar[int]
+    ARENA_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     ttl: float
     durable: bool
     generated: bool
     join_only: bool
+    arena: bytes
     request_id: str
-    def __init__(self, id: _Optional[str] = ..., ttl: _Optional[float] = ..., durable: bool = ..., generated: bool = ..., join_only: bool = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., ttl: _Optional[float] = ..., durable: bool = ..., generated: bool = ..., join_only: bool = ..., arena: _Optional[bytes] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class SessionInfo(_message.Message):
-    __slots__ = ("id", "incarnation", "ttl", "durable")
+    __slots__ = ("id", "incarnation", "ttl", "durable", "arena_unknown")
     ID_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     TTL_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
+    ARENA_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     id: str
     incarnation: int
     ttl: float
     durable: bool
-    def __init__(self, id: _Optional[str] = ..., incarnation: _Optional[int] = ..., ttl: _Optional[float] = ..., durable: bool = ...) -> None: ...
+    arena_unknown: bool
+    def __init__(self, id: _Optional[str] = ..., incarnation: _Optional[int] = ..., ttl: _Optional[float] = ..., durable: bool = ..., arena_unknown: bool = ...) -> None: ...
 
 class DeleteRequest(_message.Message):
     __slots__ = ("id", "session", "incarnation", "request_id")

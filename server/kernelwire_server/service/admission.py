@@ -121,7 +121,7 @@ class Admission:
         traceback.clear_frames(failure.__traceback__)
         return _status_of(failure)
 
-    def refuse(self, method: str, error: Error) -> Status:
+    def refuse(self, method: str, error: Exception) -> Status:
         """For a call that never began."""
         self._record(method, None, error)
         return _status_of(error)

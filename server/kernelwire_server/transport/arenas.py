@@ -74,6 +74,9 @@ class Arenas:
         self._total = 0
         cpu.pooled.insert(0, self)
 
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._arenas
+
     @property
     def spare_bytes(self) -> int:
         with self.lock:

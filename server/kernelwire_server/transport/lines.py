@@ -84,7 +84,7 @@ class _LinePeer(Peer, Attended):
                     return True
         except LineClosed:
             pass
-        except Error as error:
+        except Exception as error:
             status = self._gateway.admission.refuse(self.method, error)
         if status:
             with contextlib.suppress(LineClosed):

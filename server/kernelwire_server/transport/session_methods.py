@@ -27,9 +27,12 @@ def create(backend: Backend, rpc: Rpc, request: pb.CreateRequest) -> pb.SessionI
     ttl = request.ttl if request.HasField("ttl") else None
     durable = request.durable if request.HasField("durable") else None
     if request.join_only:
-        return _info(backend.service.sessions.join(key, ttl, durable))
-    options = (ttl, durable, request.generated, _request_id(request))
-    return _info(backend.service.sessions.create(key, *options, rpc.cancel))
+        info = _info(backend.service.sessions.join(key, ttl, durable))
+    else:
+        options = (ttl, durable, request.generated, _request_id(request))
+        info = _info(backend.service.sessions.create(key, *options, rpc.cancel))
+    info.arena_unknown = bool(request.arena) and request.arena not in backend.arenas
+    return info
 
 
 def delete(backend: Backend, rpc: Rpc, request: pb.DeleteRequest) -> pb.DeleteResponse:

@@ -17,6 +17,8 @@ from kernelwire_server.transport.workers import Workers
 # A call that is slow without warning holds up the others for one or two of these. Looking more
 # often slows every call down.
 _WATCH_SECONDS = 0.003
+# The calls behind a slow one may all be about to wait for the same lock.
+_WATCH_AGAIN_SECONDS = 0.0003
 _WATCH_ON_SECONDS = 0.02
 
 
@@ -32,7 +34,7 @@ class Attended:
         raise NotImplementedError
 
     def close(self) -> None:
-        """The other end hung up during `attend`."""
+        """The other end has hung up, so its call should stop, or never run."""
         raise NotImplementedError
 
 
@@ -85,17 +87,18 @@ class Switchboard(Generic[A]):
 
     def _operate(self) -> None:
         while not self._closing:
-            for descriptor, _ in self._spin.until(self._epoll.poll) or self._epoll.poll():
-                if not self._attend(descriptor):
+            for descriptor, events in self._spin.until(self._epoll.poll) or self._epoll.poll():
+                if not self._attend(descriptor, events):
                     return
         self._left.set()
 
-    def _attend(self, descriptor: int) -> bool:
+    def _attend(self, descriptor: int, events: int) -> bool:
         """Says whether this thread still runs the switchboard."""
         if (socket := self._sockets.get(descriptor)) is None:
             return True
-        if socket.away:
+        if events & select.EPOLLHUP:
             socket.close()
+        if socket.away:
             return True
         self._since, self._serving = time.monotonic(), socket
         if not self._active.is_set():
@@ -123,11 +126,18 @@ class Switchboard(Generic[A]):
 
     def _watch(self) -> None:
         """It sleeps for good while no calls come."""
+        patience = _WATCH_SECONDS
         while not self._closing and self._active.wait():
-            time.sleep(_WATCH_SECONDS)
-            if time.monotonic() - self._since > _WATCH_ON_SECONDS:
-                self._active.clear()
-            if socket := self._serving:
-                self._active.set()  # It may have begun just as the flag was cleared.
-                if time.monotonic() - self._since > _WATCH_SECONDS:
-                    self._leave_with(socket)
+            time.sleep(patience)
+            patience = _WATCH_AGAIN_SECONDS if self._relieve(patience) else _WATCH_SECONDS
+
+    def _relieve(self, patience: float) -> bool:
+        """Says whether a call had taken too long."""
+        if time.monotonic() - self._since > _WATCH_ON_SECONDS:
+            self._active.clear()
+        if (socket := self._serving) is None:
+            return False
+        self._active.set()  # It may have begun just as the flag was cleared.
+        if late := time.monotonic() - self._since > patience / 2:
+            self._leave_with(socket)
+        return late
