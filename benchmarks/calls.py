@@ -5,6 +5,7 @@ import asyncio
 import os
 import statistics
 import time
+from pathlib import Path
 
 import numpy as np
 import redis
@@ -20,6 +21,7 @@ from timing import Call, medians, seconds
 
 CROWDS = [1, 2, 4, 8, 16, 64]
 ROUNDS = 7
+IDLE_SECONDS = 10
 
 
 def microseconds(duration: float) -> str:
@@ -92,26 +94,43 @@ def rates(crowd: Crowd, entries: list[tuple[str, int]]) -> list[float]:
 
 def together(crowd: Crowd) -> list[Figure]:
     ours, theirs = rates(crowd, [("append", 8), ("XADD", 8)])
-    by_size = dict(zip(CROWDS, rates(crowd, [("cumsum", size) for size in CROWDS]), strict=True))
-    best, most = max(CROWDS[:-1], key=by_size.__getitem__), CROWDS[-1]
+    title, against = "append from 8 processes", f"`XADD`, {theirs:,.0f}"
     return [
-        Figure(
-            "append from 8 processes",
-            f"{ours:,.0f} a second",
-            f"`XADD`, {theirs:,.0f}",
-            ours / theirs,
-            "as many",
-            at_least=1,
-        ),
-        Figure(
-            f"`cumsum` of 16 elements from {most} processes",
-            f"{by_size[most]:,.0f} a second",
-            f"from {best}, the best count, {by_size[best]:,.0f}",
-            by_size[most] / by_size[best],
-            "as many",
-            at_least=0.9,
-        ),
+        Figure(title, f"{ours:,.0f} a second", against, ours / theirs, "as many", at_least=1),
+        crowded(crowd),
     ]
+
+
+def crowded(crowd: Crowd) -> Figure:
+    """Redis's own fall shows how much of it is the clients' switching on too few cores."""
+    both = rates(crowd, [(call, size) for size in CROWDS for call in ("cumsum", "GET")])
+    ours, theirs = both[::2], both[1::2]
+    best = max(ours[:-1])
+    return Figure(
+        f"`cumsum` of 16 elements from {CROWDS[-1]} processes",
+        f"{ours[-1]:,.0f} a second",
+        f"from {CROWDS[ours.index(best)]}, {best:,.0f}",
+        ours[-1] / best,
+        f"as many (`GET`: {theirs[-1] / max(theirs[:-1]):.2f}×)",
+        at_least=0.9,
+    )
+
+
+def idle(server: int, call: Call) -> Figure:
+    """From a tenth of a second after the last call, with the line still open."""
+
+    def used() -> np.ndarray:
+        tasks = Path(f"/proc/{server}/task").glob("*/schedstat")
+        nanoseconds = sum(int(task.read_text().split()[0]) for task in tasks)
+        return np.array([nanoseconds / 1e9, time.process_time()])
+
+    call()
+    time.sleep(0.1)
+    before = used()
+    time.sleep(IDLE_SECONDS)
+    on_server, on_client = (used() - before) / IDLE_SECONDS
+    ours = f"server {on_server:.1%}, client {on_client:.1%}"
+    return Figure("CPU while idle", ours, "one core", on_server + on_client, "the time", None, 0.01)
 
 
 def under_load(k: kw.Client, crowd: Crowd, call: Call) -> Figure:
@@ -122,12 +141,12 @@ def under_load(k: kw.Client, crowd: Crowd, call: Call) -> Figure:
         return statistics.median(times)
 
     k.session("calls").put(np.ones((1024, 1024), np.float32), "square")
-    idle, busy = [], []
+    quiet, busy = [], []
     for _ in range(ROUNDS):
-        idle.append(median_time())
+        quiet.append(median_time())
         with crowd.calling("product", min(2 * len(os.sched_getaffinity(0)), CROWDS[-1]), 0.5):
             busy.append(median_time())
-    ours, theirs = statistics.median(busy), statistics.median(idle)
+    ours, theirs = statistics.median(busy), statistics.median(quiet)
     title = "the same from one, while products fill every core"
     against = f"its idle time, {microseconds(theirs)}"
     return Figure(title, microseconds(ours), against, ours / theirs, "the time", at_most=20)
@@ -141,11 +160,12 @@ def main() -> None:
 
     with kernelwire_server() as server, redis_server() as path, kw.connect(server.address) as k:
         calls = work.calls(k, redis.Redis(unix_socket_path=path))
+        at_rest = idle(server.pid, calls["cumsum"])
         figures = [*alone(k, calls), awaited(server.address, path), over_tcp(server.address)]
         with Crowd(CROWDS[-1], server.address, path) as crowd:
             figures += [*together(crowd), under_load(k, crowd, calls["cumsum"])]
         assert k.session("calls").run(lambda p: (p["rows"] == work.ROW).all())
-    report("calls", figures, options.publish)
+    report("calls", [*figures, at_rest], options.publish)
 
 
 if __name__ == "__main__":

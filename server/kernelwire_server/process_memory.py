@@ -18,6 +18,10 @@ _HEADROOM_BYTES = 192 << 20
 # This far below the ceiling, what is merely unreleased goes first, so that no call pays for it.
 _MARGIN_BYTES = 96 << 20
 _GROWTH_BYTES = 8 << 20
+# Loopback delivers a few tens of megabytes in the shorter time. Far from the ceiling, the watch can
+# pause for longer, so that an idle server stays idle.
+SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
+_FASTEST_BYTES_A_SECOND = 16 << 30
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _ARENAS = 4
@@ -45,7 +49,8 @@ class MemoryWatch:
         self._last_acted_at = self._resident_bytes()
         self._ceiling = self._last_acted_at + limit + _HEADROOM_BYTES
 
-    def check(self) -> None:
+    def check(self) -> float:
+        """Gives the seconds until it should check again."""
         resident, ceiling = self._resident_bytes(), self._ceiling
         if resident > max(ceiling - _MARGIN_BYTES, self._last_acted_at + _GROWTH_BYTES):
             if resident > ceiling:
@@ -53,6 +58,8 @@ class MemoryWatch:
             self.release()
             self._last_acted_at = resident
         self._last_acted_at = min(self._last_acted_at, resident)
+        soonest = (ceiling - _MARGIN_BYTES - resident) / _FASTEST_BYTES_A_SECOND
+        return min(max(soonest, SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
     def release(self) -> None:
         """Give the system what is no longer used. gRPC leaves cancelled calls in cycles."""

@@ -17,7 +17,11 @@ from kernelwire_server.config import Config, parse_size
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.limits import Limits, default_memory_limit
-from kernelwire_server.process_memory import MemoryWatch, keep_chunk_buffers_warm
+from kernelwire_server.process_memory import (
+    SHORTEST_PAUSE_SECONDS,
+    MemoryWatch,
+    keep_chunk_buffers_warm,
+)
 from kernelwire_server.service.admission import Admission
 from kernelwire_server.service.service import Service
 from kernelwire_server.sessions.store import Store
@@ -37,8 +41,6 @@ _log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 0.25
 _WARM_BUFFER_SECONDS = 10
-# Loopback delivers a few tens of megabytes in this time.
-_MEMORY_WATCH_SECONDS = 0.02
 
 _GRPC_OPTIONS = [
     *wire.TRANSPORT_OPTIONS,
@@ -144,7 +146,7 @@ class Server:
 
         def shed() -> None:
             gateway.shed()
-            health.drop_waiting(_MEMORY_WATCH_SECONDS)
+            health.drop_waiting(SHORTEST_PAUSE_SECONDS)
 
         chores = [
             self._every(_SWEEP_SECONDS, gateway.sweep, health.drop_waiting, trim),
@@ -154,7 +156,7 @@ class Server:
         ]
         if self._owns_process and sys.platform == "linux":
             watch = MemoryWatch(limits.memory_bytes, shed)
-            chores.append(self._every(_MEMORY_WATCH_SECONDS, watch.check))
+            chores.append(self._every(SHORTEST_PAUSE_SECONDS, watch.check))
             chores.append(self._every(_WARM_BUFFER_SECONDS, watch.release))
 
         def stop_serving() -> None:
@@ -171,12 +173,15 @@ class Server:
         fields = {"addresses": self.addresses, "isa": ISA, "threads": cpu.engine.threads}
         _log.info("serving", extra={"fields": fields | {"memory_limit": limits.memory_bytes}})
 
-    def _every(self, seconds: float, *chores: Callable[[], None]) -> threading.Thread:
+    def _every(self, seconds: float, *chores: Callable[[], float | None]) -> threading.Thread:
+        """A chore may give the length of the next pause."""
+
         def repeat() -> None:
-            while not self._stopped.wait(seconds):
+            pause = seconds
+            while not self._stopped.wait(pause):
                 for chore in chores:
                     try:
-                        chore()
+                        pause = chore() or seconds
                     except Exception:
                         _log.exception("a background chore failed")
 

@@ -121,7 +121,7 @@ class Call:
         attempts = Attempts(
             self._connection, self._request(**fields), self._trace, self.patience, progress
         )
-        reply = attempts.make(self._arena and (self._arena, self._resume))
+        reply = attempts.make((self._arena, self._resume) if self._arena else None)
         # After a retry, the first attempt may still be on its way, so the server must remember.
         if self.patience.attempts == 1:
             self._settle()
