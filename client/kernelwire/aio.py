@@ -61,6 +61,7 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     def __init__(self, client: blocking.Client) -> None:
         self._client = client
         self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "kernelwire-aio")
+        self._turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
@@ -103,18 +104,33 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     async def _make(self, call: Call) -> list[Array]:
         """As `Call.run`."""
         try:
-            if line := call.begin():
-                await _readable(line)
-                if (arrays := call.end_at_once()) is not None:
-                    return arrays
-            return (await self._offload(call.finish))[1]
+            async with self._turn():
+                if line := call.begin():
+                    await _readable(line)
+                    if (arrays := call.end_at_once()) is not None:
+                        return arrays
+                return (await self._on_a_thread(Interrupt(), call.finish))[1]
         except BaseException:
             call.abandon()
             raise
 
     async def _offload(self, function: Callable[..., T], *arguments: Any) -> T:
+        interrupt = Interrupt()  # The wait for a turn counts against the call's timeout.
+        async with self._turn():
+            return await self._on_a_thread(interrupt, function, *arguments)
+
+    def _turn(self) -> asyncio.Semaphore:
+        """A semaphore serves only one loop, and a client may outlive that."""
+        turns, loop = self._turns, asyncio.get_running_loop()
+        if turns is None or turns[0] is not loop:
+            self._turns = turns = loop, asyncio.Semaphore(_CALLS_AT_ONCE)
+        return turns[1]
+
+    async def _on_a_thread(
+        self, interrupt: Interrupt, function: Callable[..., T], *arguments: Any
+    ) -> T:
         self._client._connection.check_usable()
-        interrupt, context = Interrupt(), contextvars.copy_context()
+        context = contextvars.copy_context()
         context.run(current_interrupt.set, interrupt)
         loop = asyncio.get_running_loop()
         try:

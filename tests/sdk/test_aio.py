@@ -1,11 +1,14 @@
 import asyncio
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
 
 import kernelwire as kw
+from kernelwire_server import serve
+from kernelwire_server.service.service import Service
 from support.processes import ServerProcess
 from support.tensors import assert_same
 
@@ -106,3 +109,25 @@ def test_the_loop_goes_on_while_a_call_waits_for_a_server_that_hangs(way):
 
     with ServerProcess() as server:
         asyncio.run(main())
+
+
+def test_a_client_has_at_most_64_calls_in_progress_in_any_loop(monkeypatch, way):
+    run, running, most = Service.run, [], []
+
+    def slowly(*arguments):
+        running.append(None)
+        most.append(len(running))
+        time.sleep(0.2)
+        running.pop()
+        run(*arguments)
+
+    async def burst():
+        assert await asyncio.gather(*(k.neg(i) for i in range(150))) == [-i for i in range(150)]
+
+    monkeypatch.setattr(Service, "run", slowly)
+    with serve() as server:
+        k = kw.aio.connect(server.address)
+        for _ in range(2):
+            asyncio.run(burst())
+        asyncio.run(k.close())
+    assert 1 < max(most) <= 64

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import struct
@@ -21,6 +22,7 @@ from kernelwire.v1.server_pb2 import SegmentRequest
 from kernelwire_server import serve
 from kernelwire_server.limits import Limits
 from kernelwire_server.service.service import Service
+from kernelwire_server.transport.switchboard import Switchboard
 from support.metrics import scrape
 from support.processes import ServerProcess, eventually
 from support.same_host import RawClient, framed
@@ -148,6 +150,13 @@ def test_calls_that_wait_hold_up_no_others(monkeypatch):
             assert_same(k.cumsum(X, 0), X.cumsum())
             go_on.set()
             assert sorted(write.result() for write in writes) == [*range(first, first + 8)]
+
+
+def test_a_hang_up_of_an_earlier_line_with_the_same_descriptor_cancels_nothing(monkeypatch):
+    attend = Switchboard._attend
+    monkeypatch.setattr(Switchboard, "_attend", lambda s, d, e: attend(s, d, e | select.EPOLLHUP))
+    with serve() as server, kw.connect(server.address) as k, k.session() as s:
+        assert [s.copy_index("t", X) for _ in range(3)] == [0, 1, 2]
 
 
 def test_lines_are_bounded_and_then_grpc_serves(monkeypatch, ways):

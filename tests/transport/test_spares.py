@@ -9,6 +9,7 @@ import pytest
 import kernelwire as kw
 from kernelwire.transport.arena import Arena
 from kernelwire_server import serve
+from kernelwire_server._native import Cancel
 from kernelwire_server.service.service import Service
 from support.mebibytes import MIB, mib, outer
 from support.same_host import is_shared
@@ -98,3 +99,28 @@ def test_a_large_input_is_copied_on_several_threads(server, monkeypatch, layout)
     with kw.connect(server.address) as k:
         assert_same(k.neg(x), -x.astype(np.int32))
     assert len(copiers) > 1
+
+
+def test_a_call_that_was_given_up_writes_to_no_segment_that_it_was_lent(unhurried, monkeypatch):
+    run, go_on, done = Service.run, threading.Event(), threading.Event()
+
+    def runs_late(service, session, call):
+        go_on.wait(60)
+        call.cancel = Cancel()  # It has yet to hear that its caller left.
+        run(service, session, call)
+        done.set()
+
+    with serve() as server, kw.connect(server.address) as k:
+        t = k.session().put(X, "t")
+        for _ in range(3):
+            assert_same(t.numpy(), X)
+        monkeypatch.setattr(Service, "run", runs_late)
+        with kw.timeout(0.2), pytest.raises(kw.DeadlineExceeded):
+            t.numpy()
+        gc.collect()
+        arrays = [k.empty(X.shape, X.dtype) for _ in range(3)]
+        for array in arrays:
+            array.fill(5)
+        go_on.set()
+        assert done.wait(60)
+        assert all((array == 5).all() for array in arrays)

@@ -156,7 +156,7 @@ class Arena:
 
     def _give_back(self, number: int) -> None:
         request = SegmentRequest(release=number)
-        if self._held.pop(number).forked:
+        if self._held.pop(number).users:
             self._mappings.pop(number, None)
             request = SegmentRequest(retire=number)
         with contextlib.suppress(OSError):
@@ -174,7 +174,7 @@ def _before_fork() -> None:
     """The child will see the arrays that exist now, so their segments can never be reused."""
     for arena in list(_arenas):
         for segment in arena._held.copy().values():
-            segment.forked = True
+            segment.users.append(None)
 
 
 def _in_child() -> None:

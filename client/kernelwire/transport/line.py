@@ -44,6 +44,13 @@ class Line:
         """Between calls, anything to read means that the other end has hung up."""
         return not (self.unread or self._readable.poll(0))
 
+    @property
+    def hung_up(self) -> bool:
+        """From any thread, and even with something left to read."""
+        poll = select.poll()
+        poll.register(self.descriptor, select.POLLHUP)
+        return bool(poll.poll(0))
+
     def write(self, message: bytes) -> None:
         rest: bytes | memoryview = len(message).to_bytes(_SIZE_BYTES, "little") + message
         while True:

@@ -18,10 +18,9 @@ _MOST = 8
 class Segment:
     number: int
     addresses: range
-    calls: list[object] = field(default_factory=list)
-    """Those that the server may be reading it for. One that failed stays here."""
-    forked: bool = False
-    """A child maps it, so it can never be written again."""
+    users: list[None] = field(default_factory=list)
+    """One for each call that names it, until the reply. A call that failed may still be running,
+    and a forked child maps it too, so those count for good: it can never be used again."""
 
 
 class Held(NamedTuple):
@@ -61,6 +60,6 @@ class Spares:
                 break
             if reader and reader() is not None:
                 self.add(held, reader)
-            elif not (held.segment.calls or held.segment.forked):
+            elif not held.segment.users:
                 found[held.segment.number] = held
         return found

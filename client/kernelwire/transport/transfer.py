@@ -28,6 +28,8 @@ _RING_SLOTS = 4
 _RING_SLOT_BYTES = 4 << 20
 # A socket's buffer takes this much without waiting for the server.
 _AT_ONCE_BYTES = 128 << 10
+# An event loop can spare the time to copy this much.
+_STAGED_AT_ONCE_BYTES = 4 << 20
 
 
 Reply = tuple[RunResponse, list[Array]]
@@ -60,7 +62,8 @@ class Transfer:
         self._progress = progress
         self._spares: dict[int, Held] = {}
         self._staged: list[Held] = []
-        self._read_in_place: list[Segment] = []
+        self._named: list[Segment] = []
+        """Every segment that the call's first message names."""
         self._chunked: list[Array] = []
 
     def exchange(
@@ -72,7 +75,9 @@ class Transfer:
                     self._place(constant, tensor)
                 # The server knows a retry by its inputs, so they go the same way in every attempt.
                 self._inline_room = wire.INLINE_TOTAL_BYTES
-            self._stream.send((self._header(message, inputs),))
+            header = self._header(message, inputs)
+            self._entrust()
+            self._stream.send((header,))
             if self._chunked:
                 self._upload()
             return self.finish(receive(self._stream))
@@ -87,8 +92,13 @@ class Transfer:
         """The call's only message, if the segments at hand will do and a line can hold it."""
         assert self._arena
         self._hurried, self._spares = True, self._arena.spares.take()
+        self._staging_room = _STAGED_AT_ONCE_BYTES
         header = self._header(message, inputs)
-        return None if self._chunked or len(header) > _AT_ONCE_BYTES else header
+        if self._chunked or len(header) > _AT_ONCE_BYTES:
+            return None
+        self._named += [held.segment for held in self._spares.values()]
+        self._entrust()
+        return header
 
     def finish_at_once(self, result: RunResponse) -> list[Array] | None:
         """If the outputs are all at hand."""
@@ -107,6 +117,10 @@ class Transfer:
         for array in pending:
             self._download(array.reshape(-1).view(np.uint8))
         return response.result, arrays
+
+    def _entrust(self) -> None:
+        for segment in self._named:
+            segment.users.append(None)
 
     def _header(self, message: ExchangeRequest, inputs: Sequence[Input | str]) -> bytes:
         """The call's first message. A str among the inputs is a resident tensor's name."""
@@ -134,6 +148,7 @@ class Transfer:
             self._inline_room -= array.nbytes
             tensor.data = array.astype(dtype, copy=False).tobytes()
         elif self._arena and (place := self._share(self._arena, array, dtype)):
+            self._named.append(place[0])
             where = tensor.shared
             where.segment, where.offset, where.size = place[0].number, place[1], array.nbytes
         else:
@@ -142,8 +157,6 @@ class Transfer:
 
     def _share(self, arena: Arena, array: Array, dtype: DType) -> tuple[Segment, int] | None:
         if place := arena.locate(array):
-            place[0].calls.append(None)
-            self._read_in_place.append(place[0])
             return place
         nbytes = array.nbytes
         if not wire.INLINE_BYTES < nbytes <= self._staging_room:
@@ -159,7 +172,8 @@ class Transfer:
             return None
         self._staging_room -= nbytes
         self._staged.append(held)
-        copy(np.ndarray(array.shape, dtype, held.memory), array)
+        target = np.ndarray(array.shape, dtype, held.memory)
+        np.copyto(target, array) if self._hurried else copy(target, array)
         return held.segment, 0
 
     def _upload(self) -> None:
@@ -191,8 +205,8 @@ class Transfer:
     def _arrays(self, outputs: Sequence[Tensor]) -> list[Array]:
         """Once the server has answered, and so is done with the call's segments."""
         arrays = [self._output(tensor) for tensor in outputs]
-        for segment in self._read_in_place:
-            segment.calls.pop()
+        for segment in self._named:
+            segment.users.pop()
         if self._arena and (self._staged or self._spares):
             for held in (*self._staged, *self._spares.values()):
                 self._arena.spares.add(held)

@@ -94,6 +94,10 @@ class _LinePeer(Peer, Attended):
         self._gateway.close(self)
         return False
 
+    def notice_hang_up(self) -> None:
+        if self._line.hung_up:
+            self.close()  # Its call stops, or never runs.
+
     def cut(self, reason: Error | None = None) -> None:
         """The client tries again through gRPC, which can give it the reason."""
         self._line.cancel()

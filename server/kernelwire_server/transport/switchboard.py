@@ -33,8 +33,8 @@ class Attended:
         """Read what has come and serve it, however long that takes. Says whether it stays open."""
         raise NotImplementedError
 
-    def close(self) -> None:
-        """The other end has hung up, so its call should stop, or never run."""
+    def notice_hang_up(self) -> None:
+        """It may have been an earlier socket's, which had the same descriptor."""
         raise NotImplementedError
 
 
@@ -97,7 +97,7 @@ class Switchboard(Generic[A]):
         if (socket := self._sockets.get(descriptor)) is None:
             return True
         if events & select.EPOLLHUP:
-            socket.close()
+            socket.notice_hang_up()
         if socket.away:
             return True
         self._since, self._serving = time.monotonic(), socket
