@@ -50,6 +50,8 @@ class Caller:
         self.closed = False
         self.began = 0.0
         self.received = self.sent = 0
+        self.answered = True
+        """Cleared if nothing ran, and the call will come again. It then counts only once."""
         self.held: list[object] = []
         """Kept until the current call ends."""
         self._budget = budget
@@ -112,9 +114,9 @@ class Admission:
         with self._lock:
             self.calls -= 1
         caller.held.clear()
-        if failure or self._meter or _log.isEnabledFor(logging.DEBUG):
+        if failure or (caller.answered and (self._meter or _log.isEnabledFor(logging.DEBUG))):
             self._record(caller.method, caller, failure)
-        caller.received = caller.sent = 0
+        caller.received, caller.sent, caller.answered = 0, 0, True
         if failure is None:
             return None
         # The frames hold the call's tensors, in cycles that could wait long for collection.

@@ -60,6 +60,7 @@ def run(service: Service, caller: Caller, brief: Brief) -> bytes:
             tidy(session, (), brief.settled[:])
             service.run(session, call)
     except _TooLarge:
+        caller.answered = False
         return _TOO_LARGE
 
     response, layouts = ExchangeResponse(), []
