@@ -34,6 +34,7 @@ examples: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/examples ## Run the example
 	$(BIN)/python examples/search.py
 	$(BIN)/python examples/generate.py
 	$(BIN)/python examples/rolling_mean.py
+	$(BIN)/python examples/cartpole.py
 
 bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Run the benchmarks
 	$(BIN)/python benchmarks/kernels.py
@@ -41,6 +42,7 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Run the benchmarks
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
 	$(call run-if,command -v redis-server,redis-server,$(BIN)/python benchmarks/calls.py)
+	$(call run-if,command -v redis-server,redis-server,$(BIN)/python benchmarks/rings.py)
 	$(call run-if,command -v haproxy,haproxy,$(BIN)/python benchmarks/proxy.py)
 
 check: lint ## Run lint and the quick tests

@@ -17,15 +17,11 @@ from call_suite import work
 from call_suite.processes import Crowd, redis_server
 from harness import MIB, Figure, kernelwire_server, report, started
 from remote_suite import peers
-from timing import Call, medians, seconds
+from timing import Call, medians, microseconds, seconds
 
 CROWDS = [1, 2, 4, 8, 16, 64]
 ROUNDS = 7
 IDLE_SECONDS = 10
-
-
-def microseconds(duration: float) -> str:
-    return f"{duration * 1e6:,.0f} µs"
 
 
 def race(title: str, ours: Call, peer: str, theirs: Call, calls_each: int = 1) -> Figure:

@@ -31,8 +31,9 @@ def started(*arguments: str | Path) -> Iterator[Process]:
             process.terminate()
 
 
-def kernelwire_server() -> contextlib.AbstractContextManager[Process]:
-    return started("-m", "kernelwire_server", "--listen", "127.0.0.1:0", "--log-level", "error")
+def kernelwire_server(*flags: str) -> contextlib.AbstractContextManager[Process]:
+    flags = ("--listen", "127.0.0.1:0", "--log-level", "error", *flags)
+    return started("-m", "kernelwire_server", *flags)
 
 
 def memory(pid: int, field: str = "VmRSS") -> int:

@@ -31,7 +31,8 @@ def run_kills(count: int, seed: int) -> None:
     report = kills.run(count, seed)
     figures = {name.replace("_", " "): f"{value:,}" for name, value in vars(report).items()}
     click.echo(table(list(figures), [list(figures.values())], text_columns=0))
-    sys.exit(bool(report.lost or report.torn or report.doubled or report.server_faults))
+    faults = report.lost, report.torn, report.doubled, report.ring_mismatches, report.server_faults
+    sys.exit(any(faults))
 
 
 @main.command("fuzz")

@@ -65,6 +65,10 @@ def milliseconds(duration: float) -> str:
     return f"{ms:,.0f}" if ms >= 100 else f"{ms:#.3g}".rstrip(".")
 
 
+def microseconds(duration: float) -> str:
+    return f"{duration * 1e6:,.0f} µs"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
     """A Markdown table that also lines up in a terminal. Figures follow the text columns."""
     lines = [header, *rows]

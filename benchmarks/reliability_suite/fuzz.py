@@ -23,7 +23,7 @@ from kernelwire.v1.kernels_pb2 import Brief, ExchangeRequest, ExchangeResponse, 
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 from kernelwire.v1.server_pb2 import OpenSharedMemoryResponse, SegmentRequest, SegmentResponse
 from kernelwire.v1.tensor_pb2 import SharedRange, Tensor
-from reliability_suite.messages import SESSIONS, Messages
+from reliability_suite.messages import RINGS, SESSIONS, Messages
 from reliability_suite.process import faults_in
 from support.processes import ServerProcess, eventually
 from support.same_host import RawLine, framed
@@ -110,6 +110,9 @@ class Fuzzer:
         return self._mutated(ExchangeRequest(brief=brief))
 
     def _stream(self) -> list[bytes]:
+        if self._random.random() < 0.05:
+            follow = self._messages.request(sessions_pb2.FollowRequest)
+            return [self._mutated(ExchangeRequest(follow=follow))] * self._random.choice([1, 2])
         if self._random.random() < 0.3:
             return [self._brief()] * self._random.choice([1, 2])
         run, parts = self._messages.request(RunRequest), []
@@ -182,7 +185,7 @@ class Fuzzer:
                     self._messages.functions += ExchangeResponse.FromString(reply).result.functions
                 elif method == _RUN:
                     self._messages.functions += RunResponse.FromString(reply).functions
-                elif method.endswith("Hold"):
+                elif method.endswith(("Hold", "Follow")):
                     call.cancel()
                     break
         except grpc.RpcError as error:
@@ -205,7 +208,15 @@ class Fuzzer:
         for session in SESSIONS:
             delete = sessions_pb2.DeleteRequest(id=session)
             create = sessions_pb2.CreateRequest(id=session, durable=session == "durable")
-            for name, request in (("Delete", delete), ("Create", create)):
+            requests: list[tuple[str, Message]] = [("Delete", delete), ("Create", create)]
+            for name, dtype in zip(RINGS, ("FLOAT32", "INT64"), strict=True):
+                ring = {"session": session, "name": name}
+                declare = sessions_pb2.AccumulatorRequest(dtype=dtype, keep_last=3, **ring)
+                fill = sessions_pb2.ExtendRequest(
+                    value=Tensor(dtype=dtype, shape=[3], ints=[0, 1, 2]), **ring
+                )
+                requests += [("Accumulator", declare), ("Extend", fill)]
+            for name, request in requests:
                 with contextlib.suppress(grpc.RpcError):
                     method = self._channel.unary_unary(f"/kernelwire.v1.Sessions/{name}")
                     method(request.SerializeToString(), timeout=HANG_SECONDS)

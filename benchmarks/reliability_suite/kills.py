@@ -1,5 +1,6 @@
 """Kills a server at random moments under concurrent writers, and audits every row afterwards."""
 
+import contextlib
 import random
 import tempfile
 import threading
@@ -13,10 +14,12 @@ import numpy as np
 import kernelwire as kw
 from reliability_suite.process import faults_in
 from support.processes import ServerProcess
+from support.ring_model import Model, Refused, random_step
 
 WRITERS = 8
 # A row is not a whole number of the store's pages, or a whole part of one.
 ROW_WORDS = 375
+RING_ROWS = 20
 
 
 @dataclass
@@ -26,6 +29,8 @@ class Report:
     lost: int = 0
     torn: int = 0
     doubled: int = 0
+    ring_steps: int = 0
+    ring_mismatches: int = 0
     server_faults: int = 0
 
 
@@ -67,13 +72,41 @@ class Writer:
         self.acknowledged.update({first_tag + i: int(index) + i for i in range(count)})
 
 
+class RingWriter:
+    """Turns, truncates and updates a ring of its own, which must always equal a plain model."""
+
+    def __init__(self, address: str, seed: int) -> None:
+        self.steps = self.mismatches = 0
+        self._address = address
+        self._rng = np.random.default_rng(seed)
+        self._model = Model((ROW_WORDS,), "int64", RING_ROWS)
+
+    def run(self, stop: threading.Event) -> None:
+        with kw.connect(self._address, timeout=120) as k:
+            session = k.session("ring", durable=True)
+            session.accumulator("rows", ROW_WORDS, "int64", keep_last=RING_ROWS)
+            while not stop.is_set():
+                method, arguments = random_step(self._rng, self._model)
+                with contextlib.suppress(Refused, kw.InvalidArgument):
+                    getattr(session, method)("rows", *arguments)
+                    getattr(self._model, method)(*arguments)
+                self.steps += 1
+                self.compare(session)
+
+    def compare(self, session: kw.Session) -> None:
+        first, rows = session.run(lambda p: (p.first_index("rows"), p["rows"]))
+        same = first == self._model.first_index and np.array_equal(rows, self._model.array())
+        self.mismatches += not same
+
+
 def run(kills: int, seed: int) -> Report:
     moments, stop, report = random.Random(seed), threading.Event(), Report()
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(WRITERS) as pool:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(WRITERS + 1) as pool:
         # Another program could take a port while the server is down, but not this path.
         address = f"unix:{folder}/socket"
         writers = [Writer(address, number, seed) for number in range(WRITERS)]
-        running = [pool.submit(writer.run, stop) for writer in writers]
+        ring = RingWriter(address, seed)
+        running = [pool.submit(writer.run, stop) for writer in (*writers, ring)]
 
         def written() -> int:
             return sum(len(writer.acknowledged) for writer in writers)
@@ -98,6 +131,8 @@ def run(kills: int, seed: int) -> Report:
             for session_id in {writer.session_id for writer in writers}:
                 promised = [w.acknowledged for w in writers if w.session_id == session_id]
                 audit(k.attach(session_id)["rows"].numpy(), promised, report)
+            ring.compare(k.attach("ring"))
+    report.ring_steps, report.ring_mismatches = ring.steps, ring.mismatches
     return report
 
 

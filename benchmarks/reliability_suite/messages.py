@@ -14,12 +14,14 @@ from kernelwire.v1.tensor_pb2 import BOOL, FLOAT32, INT64, Tensor
 
 SESSIONS = ["plain", "durable"]
 NAMES = ["a", "b", "c", "d"]
+RINGS = NAMES[:2]
+"""Each session starts with these, whose rows are single float32s and int64s."""
 STEPS = [field.name for field in Step.DESCRIPTOR.oneofs[0].fields if field.name != "sized"]
 
-_RESULTS = {"topk": 2, "sort": 2, "put": 0, "accumulator": 0, "drop": 0}
+_RESULTS = {"topk": 2, "sort": 2, "put": 0, "accumulator": 0, "drop": 0, "truncate": 0, "update": 0}
 _MASKS = ("condition", "mask")
 _SCALARS = ("fill_value", "alpha", "seed")
-_OPTIONAL = ("bias", "min", "max", "attn_mask", "alpha", "seed", "dtype")
+_OPTIONAL = ("bias", "min", "max", "attn_mask", "alpha", "seed", "dtype", "keep_last")
 _SMALL = ("dim", "dim0", "dim1", "start_dim", "end_dim", "index", "start", "length", "k")
 _SMALL += ("diagonal", "decimals", "low", "correction", "scale", "eps")
 _INTEGERS = [0, 1, -1, 2, -2, 3, 16, 17, 255, 65_536, 2**31 - 1, 2**31, 2**32, 2**40, 2**62]
@@ -131,7 +133,7 @@ class Messages:
             if self._random.random() < 0.2:
                 self._add_size(step, arguments)
             step.results.extend(self._define(count))
-            if operator in ("size", "copy_index", "extend"):
+            if operator in ("size", "first_index", "copy_index", "extend"):
                 self._sizes.update(step.results)
         program.outputs.extend(self._variables[-self._random.randint(1, 2) :])
         del self._variables[outside:]
@@ -193,7 +195,7 @@ class Messages:
                 setattr(message, name, pick(NAMES))
             elif name in _SMALL:
                 setattr(message, name, pick([0, 0, 0, 1, 1, -1]))
-            elif name in ("high", "num_samples", "end"):
+            elif name in ("high", "num_samples", "end", "keep_last"):
                 setattr(message, name, pick([1, 2, 3000]))
             elif field.type == Field.TYPE_BOOL and name != "durable":
                 setattr(message, name, self._random.random() < 0.3)
@@ -202,12 +204,14 @@ class Messages:
         kind, dtype, shape = message.DESCRIPTOR.name, None, None
         if name in _MASKS:
             dtype = BOOL
-        elif name in ("index", "seed") or (kind, name) == ("EmbeddingRequest", "input"):
+        elif name in ("index", "indices", "seed") or (kind, name) == ("EmbeddingRequest", "input"):
             dtype = INT64
         if name in _SCALARS or (name == "value" and kind in ("PadRequest", "MaskedFillRequest")):
             shape = []
         elif name == "bias" or (name == "weight" and kind.endswith("NormRequest")):
             shape = self._shape[-1:]
+        elif name == "indices":
+            shape = self._random.choice([[], self._shape[:1]])
         elif name == "index":  # Half of the operators that share these messages take a vector.
             shape = self._random.choice([self._shape, self._shape[:1]])
         self._fill_tensor(tensor, dtype, shape)

@@ -82,7 +82,7 @@ def run(seconds: float, clients: int, seed: int) -> Report:
             exit_codes = [client.wait() for client in running]
 
         for session_id in k.sessions():
-            if session_id.startswith(("gather", "durable")):
+            if session_id.startswith(("gather", "durable", "replay")):
                 k.attach(session_id).delete()
         _settle(server.pid, allowed, k)
         outcomes.seek(0)

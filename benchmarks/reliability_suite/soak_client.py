@@ -23,8 +23,8 @@ class Work:
 
     def step(self) -> None:
         kinds = [self.small, self.product, self.program, self.large, self.results, self.gather]
-        kinds += [self.durable, self.greedy, self.impatient, self.mistaken]
-        kinds[self._rng.choice(len(kinds), p=np.array([8, 2, 2, 2, 2, 3, 3, 1, 1, 1]) / 25)]()
+        kinds += [self.durable, self.greedy, self.impatient, self.mistaken, self.replay]
+        kinds[self._rng.choice(len(kinds), p=np.array([8, 2, 2, 2, 2, 3, 3, 1, 1, 1, 3]) / 28)]()
 
     def small(self) -> None:
         x = self._integers(7, 33)
@@ -54,6 +54,20 @@ class Work:
 
     def durable(self) -> None:
         self._append(self._k.session(f"durable-{self._slot % 4}", durable=True), 1024)
+
+    def replay(self) -> None:
+        """A table that others write too, so each row tells its own number."""
+        s = self._k.session(f"replay-{self._slot % 4}", durable=self._slot % 4 < 2)
+        table = s.table("t", {"row": (4096, "int32"), "number": ((), "int32")}, capacity=200)
+        with s.follow("t/row") as follower:
+            with table.writer() as w:
+                for number in self._integers(int(self._rng.integers(1, 40))):
+                    w.append({"row": np.full(4096, number), "number": number})
+            _, rows = next(follower)
+        _expect(rows, rows[:, :1].repeat(4096, 1))
+        keys, _, drawn = table.sample(16, prioritized=True)
+        _expect(drawn["row"], drawn["number"][:, None].repeat(4096, 1))
+        table.update_priorities(keys, self._rng.uniform(0.1, 1, 16))
 
     def greedy(self) -> None:
         """Together, these go past the memory limit."""

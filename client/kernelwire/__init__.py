@@ -8,8 +8,11 @@ with kw.connect("127.0.0.1:50051") as k:
 
 from kernelwire import aio
 from kernelwire.api.client import Client, connect
+from kernelwire.api.follower import Follower
 from kernelwire.api.info import DeviceInfo, Info
 from kernelwire.api.session import RemoteTensor, Session
+from kernelwire.api.table import Batch, Table, TableWriter
+from kernelwire.api.writer import Writer
 from kernelwire.errors import (
     Cancelled,
     DataLoss,
@@ -32,6 +35,7 @@ from kernelwire.transport.channel import Tls
 __version__ = "0.1.0"
 
 __all__ = [
+    "Batch",
     "Cancelled",
     "Client",
     "DataLoss",
@@ -39,6 +43,7 @@ __all__ = [
     "DeviceInfo",
     "Error",
     "FailedPrecondition",
+    "Follower",
     "Function",
     "Indexed",
     "Info",
@@ -48,10 +53,13 @@ __all__ = [
     "RemoteTensor",
     "ResourceExhausted",
     "Session",
+    "Table",
+    "TableWriter",
     "Tls",
     "Traced",
     "Unauthenticated",
     "Unavailable",
+    "Writer",
     "aio",
     "connect",
     "function",

@@ -17,7 +17,9 @@ import numpy as np
 
 from kernelwire.api import client as blocking
 from kernelwire.api import session as blocking_session
+from kernelwire.api.awaitable import Follower, Table, Writer
 from kernelwire.api.info import Info
+from kernelwire.api.schema import Columns
 from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
 from kernelwire.process import threads
@@ -36,6 +38,7 @@ T = TypeVar("T")
 Later: TypeAlias = Coroutine[Any, Any, T]
 
 _CALLS_AT_ONCE = 64
+_WAITS_AT_ONCE = 10_000
 _TURNS_BEFORE_WAITING = 10
 
 
@@ -61,6 +64,7 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     def __init__(self, client: blocking.Client) -> None:
         self._client = client
         self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "kernelwire-aio")
+        self._waiters = ThreadPoolExecutor(_WAITS_AT_ONCE, "kernelwire-aio-waiter")
         self._turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -75,6 +79,7 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     async def close(self) -> None:
         await asyncio.to_thread(self._client.close)
         self._threads.shutdown(wait=False)
+        self._waiters.shutdown(wait=False)
 
     async def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
         return await self._run_trace(Program.trace(fn, tensors))
@@ -109,7 +114,7 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
                     await _readable(line)
                     if (arrays := call.end_at_once()) is not None:
                         return arrays
-                return (await self._on_a_thread(Interrupt(), call.finish))[1]
+                return (await self._on_a_thread(self._threads, Interrupt(), call.finish))[1]
         except BaseException:
             call.abandon()
             raise
@@ -117,7 +122,11 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     async def _offload(self, function: Callable[..., T], *arguments: Any) -> T:
         interrupt = Interrupt()  # The wait for a turn counts against the call's timeout.
         async with self._turn():
-            return await self._on_a_thread(interrupt, function, *arguments)
+            return await self._on_a_thread(self._threads, interrupt, function, *arguments)
+
+    async def _wait(self, function: Callable[..., T], *arguments: Any) -> T:
+        """For what may wait on other calls, and so must not take their turns."""
+        return await self._on_a_thread(self._waiters, Interrupt(), function, *arguments)
 
     def _turn(self) -> asyncio.Semaphore:
         """A semaphore serves only one loop, and a client may outlive that."""
@@ -127,14 +136,18 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
         return turns[1]
 
     async def _on_a_thread(
-        self, interrupt: Interrupt, function: Callable[..., T], *arguments: Any
+        self,
+        pool: ThreadPoolExecutor,
+        interrupt: Interrupt,
+        function: Callable[..., T],
+        *arguments: Any,
     ) -> T:
         self._client._connection.check_usable()
         context = contextvars.copy_context()
         context.run(current_interrupt.set, interrupt)
         loop = asyncio.get_running_loop()
         try:
-            return await loop.run_in_executor(self._threads, context.run, function, *arguments)
+            return await loop.run_in_executor(pool, context.run, function, *arguments)
         except asyncio.CancelledError:
             threads.cancel(interrupt)
             raise
@@ -190,7 +203,7 @@ class RemoteTensor(
 ):
     """`kernelwire.RemoteTensor`, with awaitable operators: `await (a @ b)`.
 
-    On a named tensor, `shape`, `dtype` and `device` block for one small call.
+    On a named tensor, `shape` and its other properties block for one small call.
     """
 
     def __init__(self, session: "Session", tensor: blocking_session.RemoteTensor) -> None:
@@ -221,7 +234,7 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
     """`kernelwire.Session`, with awaitable methods."""
 
     def __init__(self, client: Client, session: blocking_session.Session) -> None:
-        self._offload, self._make = client._offload, client._make
+        self._offload, self._wait, self._make = client._offload, client._wait, client._make
         self._session = session
         self.id, self.durable, self.ttl = session.id, session.durable, session.ttl
 
@@ -263,8 +276,9 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
         dtype: DTypeLike,
         max_rows: int | None = None,
         device: str = "cpu",
+        keep_last: int | None = None,
     ) -> RemoteTensor:
-        arguments = (name, row_shape, dtype, max_rows, device)
+        arguments = (name, row_shape, dtype, max_rows, device, keep_last)
         return RemoteTensor(self, await self._offload(self._session.accumulator, *arguments))
 
     async def copy_index(self, name: str, value: TensorLike, index: int | None = None) -> int:
@@ -272,6 +286,27 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
 
     async def extend(self, name: str, value: TensorLike) -> int:
         return await self._write_rows("extend", name, value)
+
+    async def truncate(self, name: str, index: int) -> None:
+        await self._offload(self._session.truncate, name, index)
+
+    async def update(self, name: str, indices: TensorLike, rows: TensorLike) -> None:
+        await self._offload(self._session.update, name, indices, rows)
+
+    def writer(self, name: str) -> Writer:
+        return Writer(self._wait, self._session.writer(name))
+
+    def follow(self, name: str, start: int | None = None) -> Follower:
+        """Without `start`, it blocks for one small call, to find the end as it is now."""
+        feed = self._session._link.feed(name, start)
+        if start is None:
+            feed.open()
+        return Follower(self._wait, feed)
+
+    async def table(
+        self, name: str, columns: Columns | None = None, capacity: int | None = None
+    ) -> Table:
+        return Table(self._wait, await self._offload(self._session.table, name, columns, capacity))
 
     async def drop(self, name: str) -> None:
         await self._offload(self._session.drop, name)

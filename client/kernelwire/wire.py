@@ -25,6 +25,7 @@ REPLICA_HEADER = "kernelwire-replica"
 REFUSAL_HEADER = "kernelwire-refusal-bin"
 ARENA_GONE = "the client's shared memory is gone; open it again"
 FUNCTION_GONE = "is not on this server; send it whole in `functions`"
+NO_WEIGHT = "input has a row of zeros; each needs a positive weight"
 REPLY_TOO_LARGE = "the limit for one message is"
 
 MAP_DEPTH = FUNCTION_DEPTH = 8

@@ -32,6 +32,7 @@ from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Gateway
 from kernelwire_server.transport.lines import Lines
 from kernelwire_server.transport.metrics import Metrics
+from kernelwire_server.transport.relay import Relay
 from kernelwire_server.transport.rpcs import Rpcs
 from kernelwire_server.transport.segment_socket import SegmentSocket
 from kernelwire_server.transport.services import add_services
@@ -127,7 +128,12 @@ class Server:
         shutdown.callback(workers.shutdown)
         gateway = Gateway(limits, Admission(limits, cpu, metrics.record if metrics else None))
         server = grpc.server(workers, options=_GRPC_OPTIONS)  # type: ignore[arg-type]
-        backend = Backend(service, arenas, segment_socket, workers)
+        # A follower that stops reading holds a thread until it is cut off.
+        relay_workers = Workers(limits.streams)
+        shutdown.callback(relay_workers.shutdown)
+        relay = Relay(relay_workers)
+        shutdown.callback(relay.close)
+        backend = Backend(service, arenas, segment_socket, workers, relay)
         lines: Sized = ()
         if segment_socket:
             lines = Lines(gateway, backend)

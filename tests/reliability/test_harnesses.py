@@ -10,8 +10,8 @@ pytestmark = pytest.mark.slow
 
 def test_kills_lose_nothing():
     report = kills.run(kills=4, seed=1)
-    assert report.acknowledged > 0
-    assert report == kills.Report(kills=4, acknowledged=report.acknowledged)
+    done = {"acknowledged": report.acknowledged, "ring_steps": report.ring_steps}
+    assert all(done.values()) and report == kills.Report(kills=4, **done)
 
 
 def test_the_audit_sees_each_kind_of_loss():

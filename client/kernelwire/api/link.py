@@ -11,14 +11,16 @@ from grpc import StatusCode
 
 from kernelwire.dtypes import Array
 from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
+from kernelwire.inputs.arguments import optional_integer, text
 from kernelwire.process import finalizers, forking, threads
 from kernelwire.process.janitor import Janitor
 from kernelwire.process.patience import Patience, timeout
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport.call import BATCH, Call, batch_of
 from kernelwire.transport.connection import Connection
+from kernelwire.transport.feed import Feed
 from kernelwire.v1.program_pb2 import Program
-from kernelwire.v1.sessions_pb2 import DescribeRequest, HoldRequest, SessionInfo
+from kernelwire.v1.sessions_pb2 import DescribeRequest, FollowRequest, HoldRequest, SessionInfo
 from kernelwire.v1.tensor_pb2 import TensorInfo
 
 _GLANCE_SECONDS = 0.5
@@ -66,6 +68,12 @@ class Link:
         request, connection = DescribeRequest(**which, **self.address), self.connection
         method = connection.stubs.sessions.Describe
         return list(connection.call(method, request, self.info.id, patience).tensors)
+
+    def feed(self, name: str, start: int | None) -> Feed:
+        name, start = text("name", name), optional_integer("start", start)
+        return Feed(
+            self.connection, FollowRequest(name=name, start=start, raw=True, **self.address)
+        )
 
     def plain_call(self, trace: Trace) -> Call | None:
         """For a program that keeps no results, unless some are waiting to be released."""

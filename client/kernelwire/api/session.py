@@ -1,16 +1,21 @@
 """Sessions, and the tensors that stay in them."""
 
 import contextlib
+import functools
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Self
 
 from kernelwire import wire
+from kernelwire.api.follower import Follower
 from kernelwire.api.link import Link, Resident
-from kernelwire.dtypes import Array, DType, Shape, as_dtype
+from kernelwire.api.schema import Columns
+from kernelwire.api.table import Table
+from kernelwire.api.writer import Writer
+from kernelwire.dtypes import Array, DType, Shape
 from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
-from kernelwire.inputs.arguments import integers, optional_integer, text, texts
+from kernelwire.inputs.arguments import text, texts
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program, recording
@@ -50,6 +55,11 @@ class Described(Handle):
     @property
     def storage(self) -> str:
         return self._resident.describe().storage
+
+    @property
+    def first_index(self) -> int:
+        """The index of its oldest row, which is 0 until a ring has forgotten some."""
+        return self._resident.describe().first_index
 
     def __len__(self) -> int:
         if not (shape := self.shape):
@@ -179,15 +189,13 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         dtype: DTypeLike,
         max_rows: int | None = None,
         device: str = "cpu",
+        keep_last: int | None = None,
     ) -> RemoteTensor:
-        """Declare an accumulator ahead of its first write. Declaring it again alike is harmless."""
-        options = {
-            "row_shape": integers("row_shape", row_shape),
-            "dtype": as_dtype(dtype),
-            "max_rows": optional_integer("max_rows", max_rows),
-            "device": text("device", device),
-        }
-        self._run(lambda p: p._write("accumulator", name, {}, 0, **options))
+        """Declare an accumulator ahead of its first write. Declaring it again alike is harmless.
+
+        With `keep_last` it is a ring, which forgets all but its last so many rows.
+        """
+        self._run(lambda p: p.accumulator(name, row_shape, dtype, max_rows, device, keep_last))
         return self[name]
 
     def copy_index(self, name: str, value: TensorLike, index: int | None = None) -> int:
@@ -200,6 +208,33 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
     def extend(self, name: str, value: TensorLike) -> int:
         """Append a block of rows, and return the index of the first."""
         return int(self._run_trace(writing_rows("extend", name, value), keep=False))
+
+    def truncate(self, name: str, index: int) -> None:
+        """Drop the rows from `index` on. A ring's `first_index` stays as it is."""
+        self._run(lambda p: p.truncate(name, index))
+
+    def update(self, name: str, indices: TensorLike, rows: TensorLike) -> None:
+        """Replace rows that exist. If an index repeats, its last row counts."""
+        self._run(lambda p: p.update(name, indices, rows))
+
+    def writer(self, name: str) -> Writer:
+        """Appends rows in batches, in the background. Use it in a `with` block."""
+        return Writer(self._link.connection, functools.partial(self.extend, text("name", name)))
+
+    def follow(self, name: str, start: int | None = None) -> Follower:
+        """Blocks of committed rows, each after its index, from `start` or else from the end."""
+        feed = self._link.feed(name, start)
+        feed.open()
+        return Follower(feed)
+
+    def table(
+        self, name: str, columns: Columns | None = None, capacity: int | None = None
+    ) -> Table:
+        """Declare a table of up to `capacity` rows or, with only a name, join one.
+
+        `columns` gives each column's row shape and dtype.
+        """
+        return Table(self, name, columns, capacity)
 
     def drop(self, name: str) -> None:
         """Remove a named tensor, as `del session[name]` does."""

@@ -33,6 +33,8 @@ def as_array(argument: str, value: Any) -> Input:
             converted = Input(value)
         elif type(value) in _PYTHON_NUMBERS:
             converted = Input(np.asarray(value), weak=True)
+        elif type(value) is Input:
+            converted = value
         elif _is_nest(value):
             converted = _from_nest(value)
         else:

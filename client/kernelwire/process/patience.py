@@ -60,6 +60,11 @@ def timeout(seconds: float | None) -> Iterator[None]:
         _timeouts.reset(token)
 
 
+def block_deadline() -> float | None:
+    """By the enclosing `timeout` block, for a wait that a client's own timeout doesn't bound."""
+    return Patience(None).deadline
+
+
 def check_timeout(seconds: float | None) -> float | None:
     if seconds is not None and not (isinstance(seconds, numbers.Real) and seconds > 0):
         raise InvalidArgument(f"timeout is {seconds!r}; it must be a positive number of seconds")

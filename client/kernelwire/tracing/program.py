@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from kernelwire import wire
-from kernelwire.inputs.arguments import optional_integer, text, texts
+from kernelwire.dtypes import as_dtype
+from kernelwire.inputs.arguments import integer, integers, optional_integer, text, texts
 from kernelwire.inputs.arrays import as_array
 from kernelwire.inputs.subscripts import TensorAt
 from kernelwire.process import threads
 from kernelwire.tracing.nesting import leaves, refilled
-from kernelwire.tracing.operators import Indexed, Operators, TensorLike
+from kernelwire.tracing.operators import DTypeLike, Indexed, Operators, TensorLike
 from kernelwire.tracing.parameters import Parameters
 from kernelwire.tracing.trace import Definition, Handle, Resident, Trace
 from kernelwire.tracing.traced import Traced, outside
@@ -62,6 +63,29 @@ class Program(Operators[Traced, Indexed[Traced]]):
         """A session's named tensor, as it stands at this step."""
         return self._one("get", {}, name=text("name", name))
 
+    def first_index(self, name: str) -> Traced:
+        """The index of a named tensor's oldest row, as a size."""
+        return self._one("first_index", {}, name=text("name", name))
+
+    def accumulator(
+        self,
+        name: str,
+        row_shape: int | Sequence[int],
+        dtype: DTypeLike,
+        max_rows: int | None = None,
+        device: str = "cpu",
+        keep_last: int | None = None,
+    ) -> None:
+        """As `Session.accumulator`."""
+        options = {
+            "row_shape": integers("row_shape", row_shape),
+            "dtype": as_dtype(dtype),
+            "max_rows": optional_integer("max_rows", max_rows),
+            "device": text("device", device),
+            "keep_last": optional_integer("keep_last", keep_last),
+        }
+        self._write("accumulator", name, {}, 0, **options)
+
     def copy_index(self, name: str, value: TensorLike, index: int | Traced | None = None) -> Traced:
         """As `Session.copy_index`. Gives the index as a rank-0 tensor."""
         at: Traced = self._write(
@@ -73,6 +97,14 @@ class Program(Operators[Traced, Indexed[Traced]]):
         """As `Session.extend`. Gives the first index as a rank-0 tensor."""
         at: Traced = self._write("extend", name, {"value": value}, 1)
         return at
+
+    def truncate(self, name: str, index: int | Traced) -> None:
+        """As `Session.truncate`."""
+        self._write("truncate", name, {}, 0, index=integer("index", index))
+
+    def update(self, name: str, indices: TensorLike, rows: TensorLike) -> None:
+        """As `Session.update`. The indices may be computed."""
+        self._write("update", name, {"indices": indices, "rows": rows}, 0)
 
     def put(
         self, value: TensorLike, name: str, device: str | None = None, storage: str | None = None

@@ -84,7 +84,7 @@ def template(
 
 def writing_rows(operator: str, name: str, value: TensorLike, index: int | None = None) -> Trace:
     """A call of `copy_index` or `extend`. Appending an array needs no tracing."""
-    if type(value) is np.ndarray and type(name) is str and index is None:
+    if type(value) in (np.ndarray, Input) and type(name) is str and index is None:
         trace = _append_template(operator, name)
         inputs: list[Input | str] = [as_array(f"{operator}: value", value)]
         return Trace(trace.program, inputs, [], True, trace.returned)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import traceback
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import grpc
 
@@ -134,8 +135,12 @@ class Attempts:
             return self._in_full(stream, None)
 
 
+class Cancellable(Protocol):
+    def cancel(self) -> None: ...
+
+
 @contextlib.contextmanager
-def cancelled_on_failure(stream: Stream | Line) -> Iterator[None]:
+def cancelled_on_failure(stream: Cancellable) -> Iterator[None]:
     """An interrupt cancels it too."""
     interrupt = current_interrupt.get()
     try:

@@ -214,7 +214,7 @@ class Transfer:
 
     def _output(self, tensor: Tensor) -> Array:
         if tensor.HasField("data"):
-            return _inline_array(tensor)
+            return inline_array(tensor)
         dtype, shape, where = wire.dtype_numbered(tensor.dtype), tensor.shape[:], tensor.shared
         if tensor.chunked or self._arena is None:
             return np.empty(shape, dtype)
@@ -273,7 +273,7 @@ def run_in_one_message(
         if wire.FUNCTION_GONE in str(error):
             raise wire.FunctionMissing from None
         raise
-    return result, [_inline_array(tensor) for tensor in result.outputs]
+    return result, [inline_array(tensor) for tensor in result.outputs]
 
 
 def receive(stream: Stream | Line) -> ExchangeResponse:
@@ -313,5 +313,5 @@ def describe_form(
         tensor.weak, tensor.counts_as = False, wire.dtype_number(counts_as)
 
 
-def _inline_array(tensor: Tensor) -> Array:
+def inline_array(tensor: Tensor) -> Array:
     return np.ndarray(tensor.shape[:], wire.dtype_numbered(tensor.dtype), tensor.data).copy()

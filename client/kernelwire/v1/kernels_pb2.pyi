@@ -6,6 +6,7 @@ from kernelwire.v1 import layout_pb2 as _layout_pb2
 from kernelwire.v1 import operators_pb2 as _operators_pb2
 from kernelwire.v1 import program_pb2 as _program_pb2
 from kernelwire.v1 import reductions_pb2 as _reductions_pb2
+from kernelwire.v1 import sessions_pb2 as _sessions_pb2
 from kernelwire.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -15,25 +16,29 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ExchangeRequest(_message.Message):
-    __slots__ = ("run", "shared_chunk", "brief", "chunk")
+    __slots__ = ("run", "shared_chunk", "brief", "follow", "chunk")
     RUN_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     run: _program_pb2.RunRequest
     shared_chunk: _tensor_pb2.SharedRange
     brief: Brief
+    follow: _sessions_pb2.FollowRequest
     chunk: bytes
-    def __init__(self, run: _Optional[_Union[_program_pb2.RunRequest, _Mapping]] = ..., shared_chunk: _Optional[_Union[_tensor_pb2.SharedRange, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, run: _Optional[_Union[_program_pb2.RunRequest, _Mapping]] = ..., shared_chunk: _Optional[_Union[_tensor_pb2.SharedRange, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., follow: _Optional[_Union[_sessions_pb2.FollowRequest, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
-    __slots__ = ("result", "copied", "missing", "failure", "brief", "too_large", "chunk")
+    __slots__ = ("result", "copied", "missing", "failure", "brief", "too_large", "followed", "declined", "chunk")
     RESULT_FIELD_NUMBER: _ClassVar[int]
     COPIED_FIELD_NUMBER: _ClassVar[int]
     MISSING_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
     TOO_LARGE_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWED_FIELD_NUMBER: _ClassVar[int]
+    DECLINED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     result: _program_pb2.RunResponse
     copied: bool
@@ -41,8 +46,10 @@ class ExchangeResponse(_message.Message):
     failure: Failure
     brief: Brief
     too_large: bool
+    followed: _sessions_pb2.FollowResponse
+    declined: bool
     chunk: bytes
-    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., too_large: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., too_large: bool = ..., followed: _Optional[_Union[_sessions_pb2.FollowResponse, _Mapping]] = ..., declined: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Brief(_message.Message):
     __slots__ = ("form", "data", "timeout", "request_id", "settled")

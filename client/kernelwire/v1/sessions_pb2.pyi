@@ -149,12 +149,13 @@ class IndexResponse(_message.Message):
     def __init__(self, index: _Optional[int] = ...) -> None: ...
 
 class AccumulatorRequest(_message.Message):
-    __slots__ = ("name", "row_shape", "dtype", "max_rows", "device", "session", "incarnation", "request_id")
+    __slots__ = ("name", "row_shape", "dtype", "max_rows", "device", "keep_last", "session", "incarnation", "request_id")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROW_SHAPE_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    KEEP_LAST_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -163,10 +164,51 @@ class AccumulatorRequest(_message.Message):
     dtype: _tensor_pb2.DType
     max_rows: int
     device: str
+    keep_last: int
     session: str
     incarnation: int
     request_id: str
-    def __init__(self, name: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., max_rows: _Optional[int] = ..., device: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., max_rows: _Optional[int] = ..., device: _Optional[str] = ..., keep_last: _Optional[int] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class TruncateRequest(_message.Message):
+    __slots__ = ("name", "index", "session", "incarnation", "request_id")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    index: int
+    session: str
+    incarnation: int
+    request_id: str
+    def __init__(self, name: _Optional[str] = ..., index: _Optional[int] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class UpdateRequest(_message.Message):
+    __slots__ = ("name", "indices", "rows", "session", "incarnation", "request_id")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INDICES_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    indices: _tensor_pb2.Tensor
+    rows: _tensor_pb2.Tensor
+    session: str
+    incarnation: int
+    request_id: str
+    def __init__(self, name: _Optional[str] = ..., indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class FirstIndexRequest(_message.Message):
+    __slots__ = ("name", "session", "incarnation")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    session: str
+    incarnation: int
+    def __init__(self, name: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
 class DropRequest(_message.Message):
     __slots__ = ("name", "session", "incarnation", "request_id")
@@ -183,6 +225,40 @@ class DropRequest(_message.Message):
 class WriteResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class FollowRequest(_message.Message):
+    __slots__ = ("name", "start", "history", "session", "incarnation", "raw")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    RAW_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    start: int
+    history: History
+    session: str
+    incarnation: int
+    raw: bool
+    def __init__(self, name: _Optional[str] = ..., start: _Optional[int] = ..., history: _Optional[_Union[History, _Mapping]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., raw: bool = ...) -> None: ...
+
+class FollowResponse(_message.Message):
+    __slots__ = ("index", "rows", "history")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    rows: _tensor_pb2.Tensor
+    history: History
+    def __init__(self, index: _Optional[int] = ..., rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., history: _Optional[_Union[History, _Mapping]] = ...) -> None: ...
+
+class History(_message.Message):
+    __slots__ = ("tensor", "truncations")
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATIONS_FIELD_NUMBER: _ClassVar[int]
+    tensor: int
+    truncations: int
+    def __init__(self, tensor: _Optional[int] = ..., truncations: _Optional[int] = ...) -> None: ...
 
 class HoldRequest(_message.Message):
     __slots__ = ("holder", "session", "incarnation")

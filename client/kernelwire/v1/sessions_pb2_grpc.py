@@ -77,10 +77,30 @@ class SessionsStub(object):
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.AccumulatorRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
                 )
+        self.Truncate = channel.unary_unary(
+                '/kernelwire.v1.Sessions/Truncate',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.TruncateRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
+                )
+        self.Update = channel.unary_unary(
+                '/kernelwire.v1.Sessions/Update',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.UpdateRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
+                )
+        self.FirstIndex = channel.unary_unary(
+                '/kernelwire.v1.Sessions/FirstIndex',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.FirstIndexRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.IndexResponse.FromString,
+                )
         self.Drop = channel.unary_unary(
                 '/kernelwire.v1.Sessions/Drop',
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.DropRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
+                )
+        self.Follow = channel.unary_stream(
+                '/kernelwire.v1.Sessions/Follow',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.FollowRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.FollowResponse.FromString,
                 )
         self.Hold = channel.unary_stream(
                 '/kernelwire.v1.Sessions/Hold',
@@ -172,8 +192,38 @@ class SessionsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Truncate(self, request, context):
+        """Drops the rows from an index on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Update(self, request, context):
+        """Replaces rows that exist.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FirstIndex(self, request, context):
+        """The index of the oldest row, which is 0 until a ring has forgotten some.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Drop(self, request, context):
         """Removes a named tensor.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Follow(self, request, context):
+        """Sends a named tensor's rows as they are committed. The first message comes at once, perhaps
+        with no rows. The stream ends with NOT_FOUND when the tensor is dropped or replaced, or the
+        session ends. Following doesn't count as using the session.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -236,10 +286,30 @@ def add_SessionsServicer_to_server(servicer, server):
                     request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.AccumulatorRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.SerializeToString,
             ),
+            'Truncate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Truncate,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.TruncateRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.SerializeToString,
+            ),
+            'Update': grpc.unary_unary_rpc_method_handler(
+                    servicer.Update,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.UpdateRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.SerializeToString,
+            ),
+            'FirstIndex': grpc.unary_unary_rpc_method_handler(
+                    servicer.FirstIndex,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.FirstIndexRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_sessions__pb2.IndexResponse.SerializeToString,
+            ),
             'Drop': grpc.unary_unary_rpc_method_handler(
                     servicer.Drop,
                     request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.DropRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.SerializeToString,
+            ),
+            'Follow': grpc.unary_stream_rpc_method_handler(
+                    servicer.Follow,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.FollowRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_sessions__pb2.FollowResponse.SerializeToString,
             ),
             'Hold': grpc.unary_stream_rpc_method_handler(
                     servicer.Hold,
@@ -427,6 +497,57 @@ class Sessions(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def Truncate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/Truncate',
+            kernelwire_dot_v1_dot_sessions__pb2.TruncateRequest.SerializeToString,
+            kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Update(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/Update',
+            kernelwire_dot_v1_dot_sessions__pb2.UpdateRequest.SerializeToString,
+            kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FirstIndex(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/FirstIndex',
+            kernelwire_dot_v1_dot_sessions__pb2.FirstIndexRequest.SerializeToString,
+            kernelwire_dot_v1_dot_sessions__pb2.IndexResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def Drop(request,
             target,
             options=(),
@@ -440,6 +561,23 @@ class Sessions(object):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/Drop',
             kernelwire_dot_v1_dot_sessions__pb2.DropRequest.SerializeToString,
             kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Follow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/kernelwire.v1.Sessions/Follow',
+            kernelwire_dot_v1_dot_sessions__pb2.FollowRequest.SerializeToString,
+            kernelwire_dot_v1_dot_sessions__pb2.FollowResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

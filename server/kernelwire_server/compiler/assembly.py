@@ -1,6 +1,7 @@
 """Turns a graph and one call's operands into an executable."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from kernelwire_server.compiler.executable import (
     Export,
     Result,
     Sized,
+    Update,
     Write,
     values_of,
 )
@@ -23,7 +25,7 @@ from kernelwire_server.compiler.lowering import Lowering
 from kernelwire_server.compiler.outputs import for_caller, for_session
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import Device, Legend
-from kernelwire_server.operators.drafts import Drafts, Held
+from kernelwire_server.operators.drafts import Drafts, Held, Journal, run_time_sizes
 from kernelwire_server.operators.plan import (
     Formula,
     Instruction,
@@ -53,7 +55,7 @@ class Assembly:
     def __init__(
         self, devices: Devices, graph: Graph, residents: Residents | None, arguments: Sequence[int]
     ) -> None:
-        """`arguments` has a length for each of the names, and then the graph's positions."""
+        """`arguments` has the run-time sizes of each name, and then the graph's positions."""
         self._plan = Plan(devices.cpu)
         self._graph = graph
         self._arguments = arguments
@@ -66,11 +68,18 @@ class Assembly:
 
     def compile(self, operands: Sequence[Input], keeps: bool) -> Executable:
         """`operands` are the call's inputs, and then the graph's literals."""
-        plan, graph, names = self._plan, self._graph, len(self._places)
-        drafts = self._residents and Drafts(
-            plan, self._devices, *self._residents, lambda name: self._argument(self._places[name])
+        plan, graph, residents, numbers = (
+            self._plan,
+            self._graph,
+            self._residents,
+            itertools.count(),
         )
-        positions = [self._argument(names + at) for at in range(len(graph.positions))]
+        sizes = {
+            name: [self._argument(next(numbers)) for _ in run_time_sizes(held)]
+            for name, held in (residents.held.items() if residents else ())
+        }
+        drafts = residents and Drafts(plan, self._devices, *residents, sizes.__getitem__)
+        positions = [self._argument(next(numbers)) for _ in graph.positions]
         lowering = Lowering(plan, drafts, positions)
         try:
             if drafts:
@@ -164,9 +173,9 @@ class Assembly:
         for draft in drafts.versions:
             view, place = draft.view, self._places[draft.name]
             slot, lasts = view.storage, drafts.current[draft.name] is draft
-            if not draft.created and slot in used:
+            given = draft.prepared or bool(draft.writes or draft.journals) or draft.cut is not None
+            if not draft.created and (given or slot in used):
                 reads.append((place, slot.number))
-            given = draft.prepared or bool(draft.writes)
             if not (given or (draft.created and lasts)):
                 continue
             if draft.created:
@@ -178,13 +187,19 @@ class Assembly:
                 dtype=view.dtype,
                 result=len(results) - 1 if draft.created else None,
                 max_rows=draft.max_rows,
+                keep_last=draft.keep_last,
                 length=export(view.shape[0] if given else 0),
+                ring=(export(draft.first_index), export(draft.skipped))
+                if draft.keep_last
+                else None,
+                cut=None if draft.cut is None else export(draft.cut),
                 old_bytes=export(
                     0 if draft.created else math.prod(slot.shape) * view.dtype.itemsize
                 ),
                 new_bytes=export(slot.nbytes),
                 given=given,
-                ranges=[(export(first), export(count)) for first, count in draft.writes],
+                ranges=[tuple(map(export, sizes)) for sizes in draft.writes],
+                updates=list(map(self._update, draft.journals)),
                 overwrites=draft.overwrites,
                 lasts=lasts,
                 label=draft.label,
@@ -192,6 +207,12 @@ class Assembly:
             writes.append(write)
         drops = [self._places[name] for name, draft in drafts.current.items() if draft is None]
         return Effects(reads, writes, drops, drafts.added_names, drafts.most_added_names)
+
+    def _update(self, journal: Journal) -> Update:
+        places, rows, filled, shift = journal
+        sizes = places.shape[0], math.prod(rows.shape[1:]), shift
+        slots = places.storage.number, rows.storage.number, filled.storage.number
+        return Update(*slots, *map(self._export, sizes))
 
     def _call(self, instruction: Instruction) -> tuple[Callable[..., None] | None, tuple[Any, ...]]:
         primitive, views, options, _ = instruction

@@ -8,7 +8,7 @@ from kernelwire_server.compiler.cache import STEP_BYTES, Cache
 from kernelwire_server.compiler.executable import Executable, Launch, Sized
 from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.devices.catalog import Devices
-from kernelwire_server.operators.drafts import grows
+from kernelwire_server.operators.drafts import run_time_sizes
 
 # For one program and layout, with different guards: an accumulator that is empty, say.
 _VARIANTS = 8
@@ -66,16 +66,14 @@ def _key(
         else:
             places = places or {name: at for at, name in enumerate(names)}
             key.append(places.get(operand.name))
-    lengths = []
+    arguments: list[int] = []
     for held in names.values():
         if held is None:
             key.append(None)
-            lengths.append(0)
-        elif grows(held):
-            _, dtype, shape, device, _, max_rows = held.spec
-            key.append((dtype, shape[1:], device, max_rows))
-            lengths.append(shape[0])
+        elif sizes := run_time_sizes(held):
+            _, dtype, shape, device, _, max_rows, keep_last, _ = held.spec
+            key.append((dtype, shape[1:], device, max_rows, keep_last))
+            arguments += sizes
         else:
             key.append((held.spec[1:], held.strides))
-            lengths.append(0)
-    return tuple(key), lengths + graph.positions
+    return tuple(key), arguments + graph.positions

@@ -31,8 +31,19 @@ class Result(NamedTuple):
     """It is all of a block that the run allocates, and nothing else keeps."""
 
 
+class Update(NamedTuple):
+    """The slots and sizes of a `Journal`. The session provides its memory."""
+
+    places: int
+    rows: int
+    filled: int
+    length: Export
+    row_size: Export
+    shift: Export
+
+
 class Write(NamedTuple):
-    """A named tensor that the program creates or writes rows to."""
+    """A named tensor that the program creates, or whose rows it changes."""
 
     name: int
     """Its place among the call's names."""
@@ -42,13 +53,18 @@ class Write(NamedTuple):
     result: int | None
     """If the program creates it, its place among the results."""
     max_rows: int | None
+    keep_last: int | None
     length: Export
+    ring: tuple[Export, Export] | None
+    """Its new first index and skipped rows."""
+    cut: Export | None
     old_bytes: Export
     new_bytes: Export
     given: bool
     """The session provides its memory, at the new size, before the run."""
-    ranges: Sequence[tuple[Export, Export]]
-    """The first element of each write, and their count."""
+    ranges: Sequence[tuple[Export, ...]]
+    """As `Draft.writes`."""
+    updates: Sequence[Update]
     overwrites: bool
     lasts: bool
     """No later step replaces or drops it."""

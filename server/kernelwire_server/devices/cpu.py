@@ -35,6 +35,7 @@ class Cpu:
         self.pool = _native.BufferPool(memory_limit)
         self.engine = _native.Engine(threads, self.pool)
         self.copy = self.upload = self.download = self.engine.copy
+        self.scatter = self.engine.scatter
         # When memory is short, these three give way in turn.
         self.pooled: list[Spare] = []
         """What costs next to nothing to lose."""

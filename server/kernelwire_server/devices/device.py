@@ -74,6 +74,16 @@ class Device(Protocol):
 
     def copy(self, src: View[Any], dst: View[Any], cancel: Cancel) -> None: ...
 
+    def scatter(
+        self,
+        index: View[Any],
+        src: View[Any],
+        dst: View[Any],
+        axis: int,
+        adds: bool,
+        cancel: Cancel,
+    ) -> None: ...
+
     def execute(self, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
         """Run a job on the given storages, and add those of its results."""
 

@@ -1,19 +1,25 @@
-"""The steps that write rows. They go straight into memory that the session grows before the run."""
+"""The steps that change rows. They go straight into memory that the session grows before the run.
+
+A ring's rows are a window that slides along its memory, so they are contiguous, and a write that
+forgets rows changes none. The session moves the window back between calls.
+"""
 
 import functools
 import math
 
-from kernelwire.dtypes import FLOATS, DType, Shape
+from kernelwire.dtypes import BOOL, FLOATS, INT64, DType, Shape
 from kernelwire.errors import InvalidArgument, show_name, show_shape
 from kernelwire_server.devices.device import Device
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import check_rank, check_size, two_devices
-from kernelwire_server.operators.drafts import Draft, Drafts
-from kernelwire_server.operators.plan import Plan, Planned, is_literal
+from kernelwire_server.operators.drafts import Draft, Drafts, Journal
+from kernelwire_server.operators.expression import compute, scalar
+from kernelwire_server.operators.indexing import as_index, spread
+from kernelwire_server.operators.plan import Origin, Plan, Planned, Source, is_literal
 from kernelwire_server.operators.promotion import check_holds, dtype_of
 from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.shapes import tensor_of
-from kernelwire_server.operators.sizes import larger
+from kernelwire_server.operators.sizes import INT64_MAX, larger, smaller
 
 
 @operator(effect=Effect.WRITES)
@@ -24,30 +30,38 @@ def accumulator(
     dtype: DType,
     max_rows: int | None = None,
     device: str = "cpu",
+    keep_last: int | None = None,
 ) -> tuple[()]:
     check_rank("a tensor of row_shape's rows", len(row_shape) + 1)
     check_size("row_shape", dtype, row_shape)
     if max_rows is not None and (max_rows := int(max_rows)) < 0:
         raise InvalidArgument(f"max_rows is {max_rows}; it can't be negative")
+    if keep_last is not None and (keep_last := int(keep_last)) < 1:
+        raise InvalidArgument(f"keep_last is {keep_last}; it must be at least 1")
+    if keep_last and max_rows is not None:
+        raise InvalidArgument("max_rows refuses rows and keep_last forgets them; give only one")
     target = drafts.devices.get(device or "cpu")
     draft = drafts.find_named(name)
     if draft is None:
-        _create(drafts, name, target, dtype, (0, *row_shape), max_rows)
+        draft = _create(drafts, name, target, dtype, (0, *row_shape))
+        draft.max_rows, draft.keep_last = max_rows, keep_last
         return ()
     view = draft.view
     same_rows = bool(view.shape) and (view.dtype, view.shape[1:]) == (dtype, row_shape)
-    if not (same_rows and draft.max_rows == max_rows and view.storage.device is target):
+    same_limits = (draft.max_rows, draft.keep_last) == (max_rows, keep_last)
+    if not (same_rows and same_limits and view.storage.device is target):
         raise InvalidArgument(
             f"name {show_name(name)} is already {view.dtype} {show_shape(view.shape)} on "
-            f"{view.storage.device.name} with max_rows={draft.max_rows}; drop it to declare another"
+            f"{view.storage.device.name} with max_rows={draft.max_rows} and "
+            f"keep_last={draft.keep_last}; drop it to declare another"
         )
     return ()
 
 
 @operator(effect=Effect.WRITES, literals=("value",), positions=("index",))
 def copy_index(drafts: Drafts, name: str, value: Planned, index: int | None = None) -> Planned:
-    if index is not None and index < 0:
-        raise InvalidArgument(f"index is {index}; it can't be negative")
+    if index is not None:
+        _check_index(index)
     return _write(drafts, name, value.unsqueezed(0), index)
 
 
@@ -55,72 +69,190 @@ def copy_index(drafts: Drafts, name: str, value: Planned, index: int | None = No
 def extend(drafts: Drafts, name: str, value: Planned) -> Planned:
     if not value.shape:
         raise InvalidArgument("value has rank 0; it must hold rows along its first dimension")
-    if value.storage.weak and value.shape == (0,) and (draft := drafts.find_named(name)):
-        value = contiguous(value.storage, value.dtype, (0, *draft.view.shape[1:]))  # `[]` fits any.
-    return _write(drafts, name, value, None)
+    return _write(drafts, name, _fitted_if_empty(value, drafts.find_named(name)), None)
+
+
+@operator(effect=Effect.SHRINKS, positions=("index",))
+def truncate(drafts: Drafts, name: str, index: int) -> tuple[()]:
+    _check_index(index)
+    draft = _writable(drafts, _existing(drafts, name))
+    length = smaller(larger(index - draft.first_index, 0), draft.view.shape[0])
+    draft.set_window(draft.skipped, length)
+    draft.cut = draft.end if draft.cut is None else smaller(draft.cut, draft.end)
+    return ()
+
+
+@operator(effect=Effect.WRITES, literals=("indices", "rows"))
+def update(drafts: Drafts, name: str, indices: Planned, rows: Planned) -> tuple[()]:
+    plan, draft = drafts.plan, _writable(drafts, _existing(drafts, name))
+    slot, dtype, (length, *row_shape), _, _ = draft.view
+    rows = _fitted_if_empty(rows, draft)
+    if len(indices.shape) > 1 or rows.shape[: len(indices.shape)] != indices.shape:
+        raise InvalidArgument(
+            f"indices is {show_shape(indices.shape)} and rows is {show_shape(rows.shape)}; "
+            "they must be a list of indices with a row for each, or one index with one row"
+        )
+    if not indices.shape:
+        indices, rows = indices.unsqueezed(0), rows.unsqueezed(0)
+    _check_rows_fit(plan, "rows", name, rows, draft.view)
+
+    plan.device = plan.cpu
+    indices = plan.cast(as_index(plan, "indices", indices), INT64)
+    message = "index {value} names no row; the tensor has those from {low} to {high}"
+    plan.require(indices, draft.first_index, draft.end - 1, message)
+    shift = draft.first_index - draft.skipped
+    journal = Journal(
+        _provided(plan, plan.cpu, INT64, indices.shape),
+        _provided(plan, slot.device, dtype, (indices.shape[0], *row_shape)),
+        _provided(plan, plan.cpu, BOOL, ()),
+        shift,
+    )
+    places = compute(plan, "sub", INT64, indices, scalar(plan, shift, INT64))
+    plan.emit("copy", places, journal.places)
+
+    plan.device = slot.device
+    rows = _apart(plan, plan.cast(rows, dtype), draft)
+    drafts.protect(draft.view)
+    memory = contiguous(slot, dtype, (draft.skipped + length, *row_shape))
+    index, axis = spread(plan.cast(journal.places, INT64), rows.shape, 0), -len(rows.shape)
+    plan.emit("gather", memory, index, journal.rows, options=(axis,))
+    plan.emit("copy", scalar(plan, True, BOOL), journal.filled)
+    plan.emit("scatter", index, rows, memory, options=(axis, False))
+    draft.journals.append(journal)
+    return ()
+
+
+@operator(effect=Effect.READS)
+def first_index(drafts: Drafts, name: str) -> Planned:
+    if (draft := drafts.find(name)) is None:
+        raise drafts.missing(name)
+    return tensor_of(drafts.plan, draft.first_index, weak=True)
 
 
 def _write(drafts: Drafts, name: str, rows: Planned, index: int | None) -> Planned:
     plan = drafts.plan
     check_rank("a tensor of value's rows", len(rows.shape))
     draft = drafts.find_named(name) or _create(
-        drafts, name, rows.storage.device, dtype_of(rows), (0, *rows.shape[1:]), None
+        drafts, name, rows.storage.device, dtype_of(rows), (0, *rows.shape[1:])
     )
-    _check_rows_fit(plan, name, rows, draft.view)
-    if draft.created and not draft.prepared:
-        put = draft.view  # The run makes a tensor that was put, too late for it to be grown.
-        draft = _create(drafts, name, put.storage.device, put.dtype, put.shape, None)
-        plan.emit("copy", put, draft.view)
-        draft.writes.append((0, put.size))
-    slot, dtype, (length, *row_shape), _, _ = draft.view
-    count, start = rows.shape[0], length if index is None else index
-    end = start + count
-    if draft.max_rows is not None and end > draft.max_rows:
-        raise InvalidArgument(
-            f"index {end - 1} is past the max_rows ({draft.max_rows}) of {show_name(name)}"
-        )
-    shape = (end if index is None else larger(length, end), *row_shape)
-    slot.nbytes = math.prod(shape) * dtype.itemsize
-    plan.check_fits(f"{show_name(name)}, grown to index {end - 1},", slot, shape)
-    draft.view, draft.label = draft.view._replace(shape=shape), plan.label
+    draft = _writable(drafts, draft)
+    _check_rows_fit(plan, "value", name, rows, draft.view)
+    count, old_end = rows.shape[0], draft.end
+    start = old_end if index is None else index
+    _check_place(draft, start, start + count)
+    _grow(plan, draft, count if index is None else larger(start + count - old_end, 0))
 
-    plan.device = slot.device
-    rows, window = plan.cast(rows, dtype), draft.view.sliced(0, start, count)
-    if index is not None:
-        draft.overwrites = True
-        if rows.storage is slot:
-            rows = plan.copy(rows)
-        drafts.protect(window)
-    plan.emit("copy", rows, window)
-    draft.writes.append((window.offset, window.size))
+    plan.device = draft.view.storage.device
+    rows, first = plan.cast(rows, draft.view.dtype), start
+    if draft.keep_last and (surplus := count - draft.keep_last) > 0:
+        rows, first = rows.sliced(0, surplus, draft.keep_last), start + surplus
+    if index is not None or draft.cut is not None:
+        draft.overwrites, rows = True, _apart(plan, rows, draft)
+    if index is not None and draft.cut is not None:  # Skipped rows may lie on truncated ones.
+        gap = smaller(larger(old_end, draft.first_index), start)
+        zero = plan.cast(scalar(plan, 0, rows.dtype), rows.dtype)
+        _store(drafts, draft, zero.broadcast((start - gap, *rows.shape[1:])), gap)
+    _store(drafts, draft, rows, first)
     return tensor_of(plan, start, weak=False)
 
 
-def _create(
-    drafts: Drafts, name: str, device: Device, dtype: DType, shape: Shape, max_rows: int | None
-) -> Draft:
-    view = contiguous(drafts.given(device, dtype, shape), dtype, shape)
-    draft = drafts.create(name, view, max_rows)
+def _grow(plan: Plan, draft: Draft, count: int) -> None:
+    slot, dtype, (length, *row_shape), _, _ = draft.view
+    end, top = draft.end + count, draft.skipped + length
+    if draft.keep_last:
+        top += smaller(count, draft.keep_last)  # Rows that are forgotten at once take no memory.
+        length = smaller(length + count, draft.keep_last)
+        draft.first_index = end - length
+        draft.set_window(top - length, length)
+    else:
+        draft.set_window(0, top := top + count)
+    nbytes = top * math.prod(row_shape) * dtype.itemsize
+    slot.nbytes = nbytes if draft.cut is None else larger(slot.nbytes, nbytes)
+    plan.check_fits(f"{show_name(draft.name)}, grown to index {end - 1},", slot, draft.view.shape)
+
+
+def _store(drafts: Drafts, draft: Draft, rows: Planned, index: int) -> None:
+    window = draft.view.sliced(0, index - draft.first_index, rows.shape[0])
+    if draft.overwrites:
+        drafts.protect(window)
+    drafts.plan.emit("copy", rows, window)
+    draft.writes.append((window.offset, window.size, index * math.prod(rows.shape[1:])))
+
+
+def _apart(plan: Plan, rows: Planned, draft: Draft) -> Planned:
+    return plan.copy(rows) if rows.storage is draft.view.storage else rows
+
+
+def _existing(drafts: Drafts, name: str) -> Draft:
+    if draft := drafts.find_named(name):
+        return draft
+    raise drafts.unchanging(name) if drafts.find(name) else drafts.missing(name)
+
+
+def _writable(drafts: Drafts, draft: Draft) -> Draft:
+    view = draft.view
+    if not view.shape or view.storage.texture:
+        what = "a texture" if view.storage.texture else "of rank 0"
+        raise InvalidArgument(f"name {show_name(draft.name)} is {what}, so it can't take rows")
+    if draft.created and not draft.prepared:
+        # The run makes a tensor that was put, too late for it to be grown.
+        draft = _create(drafts, draft.name, view.storage.device, view.dtype, view.shape)
+        _store(drafts, draft, view, 0)
+    draft.label = drafts.plan.label
+    return draft
+
+
+def _create(drafts: Drafts, name: str, device: Device, dtype: DType, shape: Shape) -> Draft:
+    draft = drafts.create(name, contiguous(drafts.given(device, dtype, shape), dtype, shape))
     draft.prepared = True
     return draft
 
 
-def _check_rows_fit(plan: Plan, name: str, rows: Planned, target: Planned) -> None:
+def _provided(plan: Plan, device: Device, dtype: DType, shape: Shape) -> Planned:
+    return contiguous(plan.slot(device, dtype, shape, Source.GIVEN, Origin.BORROWED), dtype, shape)
+
+
+def _fitted_if_empty(rows: Planned, draft: Draft | None) -> Planned:
+    """`[]` fits rows of any shape."""
+    if draft and rows.storage.weak and rows.shape == (0,):
+        return contiguous(rows.storage, rows.dtype, (0, *draft.view.shape[1:]))
+    return rows
+
+
+def _check_index(index: int) -> None:
+    if index < 0:
+        raise InvalidArgument(f"index is {index}; it can't be negative")
+
+
+def _check_place(draft: Draft, start: int, end: int) -> None:
+    name = show_name(draft.name)
+    if draft.max_rows is not None and end > draft.max_rows:
+        raise InvalidArgument(f"index {end - 1} is past the max_rows ({draft.max_rows}) of {name}")
+    if not draft.keep_last:
+        return
+    if start < draft.first_index:
+        raise InvalidArgument(
+            f"index {start} is forgotten: {name} keeps its rows from {draft.first_index} on"
+        )
+    # The store counts a ring's bytes from its first row ever.
+    most = INT64_MAX // larger(math.prod(draft.view.shape[1:]) * draft.view.dtype.itemsize, 1)
+    if end > most:
+        raise InvalidArgument(f"index {end - 1} is past {most - 1}, the last that {name} can have")
+
+
+def _check_rows_fit(plan: Plan, argument: str, name: str, rows: Planned, target: Planned) -> None:
     source, device = rows.storage, target.storage.device
-    if not target.shape or target.storage.texture:
-        what = "a texture" if target.storage.texture else "of rank 0"
-        raise InvalidArgument(f"name {show_name(name)} is {what}, so it can't take rows")
     if rows.shape[1:] != target.shape[1:]:
         raise InvalidArgument(
-            f"value has rows of shape {show_shape(rows.shape[1:])} and {show_name(name)} has rows "
-            f"of shape {show_shape(target.shape[1:])}; they must be equal"
+            f"{argument} has rows of shape {show_shape(rows.shape[1:])} and {show_name(name)} has "
+            f"rows of shape {show_shape(target.shape[1:])}; they must be equal"
         )
     if rows.dtype != target.dtype and not (source.weak and target.dtype in FLOATS):
         if not is_literal(rows):
             raise InvalidArgument(
-                f"value is {rows.dtype} and {show_name(name)} is {target.dtype}; "
+                f"{argument} is {rows.dtype} and {show_name(name)} is {target.dtype}; "
                 "they must have one dtype"
             )
-        plan.check(rows, functools.partial(check_holds, "value", dtype=target.dtype))
+        plan.check(rows, functools.partial(check_holds, argument, dtype=target.dtype))
     if source.anchored and source.device is not device:
-        raise two_devices("value", source.device.name, show_name(name), device.name)
+        raise two_devices(argument, source.device.name, show_name(name), device.name)

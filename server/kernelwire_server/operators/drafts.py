@@ -1,7 +1,7 @@
 """A session's tensors as one program sees them, step by step. Nothing here touches their memory."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -22,10 +22,25 @@ class TensorSpec(NamedTuple):
     device: str
     texture: bool = False
     max_rows: int | None = None
+    keep_last: int | None = None
+    first_index: int = 0
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def end(self) -> int:
+        """The index of the next row."""
+        return self.first_index + self.shape[0]
+
+    @property
+    def row_size(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def row_bytes(self) -> int:
+        return self.row_size * self.dtype.itemsize
 
 
 class Held(Protocol):
@@ -38,6 +53,22 @@ class Held(Protocol):
     def strides(self) -> Shape | None:
         """A result's. A named tensor has none, since it is contiguous."""
 
+    @property
+    def skipped(self) -> int:
+        """The forgotten rows that still lie before a ring's in its memory."""
+
+
+class Journal(NamedTuple):
+    """Where an `update` notes what it replaces, since only the run knows its indices."""
+
+    places: Planned
+    """The rows' numbers in the tensor's memory, on the CPU."""
+    rows: Planned
+    filled: Planned
+    """A bool on the CPU, set before the tensor changes."""
+    shift: int
+    """What a place lacks to be an index."""
+
 
 @dataclass(eq=False)
 class Draft:
@@ -45,16 +76,32 @@ class Draft:
 
     name: str
     view: Planned
-    max_rows: int | None
     created: bool
     label: str
     """The step that made it, or that last wrote to it."""
-    writes: list[tuple[int, int]] = field(default_factory=list)
-    """The first element of each, and their count."""
+    max_rows: int | None = None
+    keep_last: int | None = None
+    first_index: int = 0
+    skipped: int = 0
+    writes: list[tuple[int, int, int]] = field(default_factory=list)
+    """Each one's first element in memory, their count, and the same element counted by index."""
+    journals: list[Journal] = field(default_factory=list)
+    cut: int | None = None
+    """The lowest end that a truncation has left."""
     prepared: bool = False
     """It is new, and the session provides its memory, in zeros."""
     overwrites: bool = False
     """Whether a write may replace rows."""
+
+    @property
+    def end(self) -> int:
+        """The index of the next row."""
+        return self.first_index + self.view.shape[0]
+
+    def set_window(self, skipped: int, length: int) -> None:
+        slot, dtype, (_, *row_shape), _, _ = self.view
+        self.skipped = skipped
+        self.view = contiguous(slot, dtype, (length, *row_shape), skipped * math.prod(row_shape))
 
 
 class Drafts:
@@ -64,7 +111,7 @@ class Drafts:
         devices: Devices,
         session_id: str,
         held: Mapping[str, Held | None],
-        length_of: Callable[[str], int],
+        sizes_of: Callable[[str], Sequence[int]],
     ) -> None:
         self.plan = plan
         self.devices = devices
@@ -76,21 +123,25 @@ class Drafts:
         """Copies the windows that later steps read, if the given rows are about to change them."""
         self._session_id = session_id
         self._held = held
-        self._length_of = length_of
+        self._sizes_of = sizes_of
+        """What `run_time_sizes` gives for a name, each as a `Size`."""
 
     def find(self, name: str) -> Draft | None:
         """A named tensor or a result."""
         if name not in self.current and (held := self._held[name]):
-            _, dtype, shape, device, texture, max_rows = held.spec
+            _, dtype, shape, device, texture, max_rows, keep_last, _ = held.spec
+            length, first_index, skipped = (*self._sizes_of(name), 0, 0, 0)[:3]
             if grows(held):
-                shape = (self._length_of(name), *shape[1:])
+                shape = (skipped + length, *shape[1:])
             slot = self.given(self.devices.get(device), dtype, shape)
             slot.texture = texture
             if held.strides is None:
                 view = contiguous(slot, dtype, shape)
             else:
                 view = View(slot, dtype, shape, held.strides)
-            self._track(Draft(name, view, max_rows, False, ""))
+            draft = self._track(Draft(name, view, False, "", max_rows, keep_last, first_index))
+            if keep_last:
+                draft.set_window(skipped, length)
         return self.current.get(name)
 
     def find_named(self, name: str) -> Draft | None:
@@ -100,13 +151,13 @@ class Drafts:
         """Memory that the session provides before the run."""
         return self.plan.slot(device, dtype, shape, Source.GIVEN, Origin.RESIDENT)
 
-    def create(self, name: str, view: Planned, max_rows: int | None = None) -> Draft:
+    def create(self, name: str, view: Planned) -> Draft:
         if self._is_result(name):
-            raise InvalidArgument(f"name {show_name(name)} is a result, which never changes")
+            raise self.unchanging(name)
         if not self._exists(name):
             self.added_names += 1
             self.most_added_names = max(self.most_added_names, self.added_names)
-        return self._track(Draft(name, view, max_rows, True, self.plan.label))
+        return self._track(Draft(name, view, True, self.plan.label))
 
     def drop(self, name: str) -> None:
         if not self._exists(name):
@@ -116,6 +167,9 @@ class Drafts:
 
     def missing(self, name: str) -> NotFound:
         return missing_tensor(self._session_id, name)
+
+    def unchanging(self, name: str) -> InvalidArgument:
+        return InvalidArgument(f"name {show_name(name)} is a result, which never changes")
 
     def _exists(self, name: str) -> bool:
         return not self._is_result(name) and self.current.get(name, self._held[name]) is not None
@@ -135,6 +189,14 @@ class Drafts:
 def grows(held: Held) -> bool:
     """Whether it can take rows, so that its length is left to run time."""
     return held.strides is None and bool(held.spec.shape) and not held.spec.texture
+
+
+def run_time_sizes(held: Held | None) -> tuple[int, ...]:
+    """Its length if it grows and, for a ring, its first index and skipped rows too."""
+    if held is None or not grows(held):
+        return ()
+    spec = held.spec
+    return (spec.shape[0], spec.first_index, held.skipped) if spec.keep_last else spec.shape[:1]
 
 
 def missing_tensor(session_id: str, name: str) -> NotFound:

@@ -91,7 +91,7 @@ def index_add(
             plan, "mul", input.dtype, source, filler(plan, "alpha", alpha, input.dtype)
         )
     _require_within(plan, index, ranked(input), axis)
-    return _scattered(plan, input, axis, _spread(index, shape, axis), ranked(source), adds=True)
+    return _scattered(plan, input, axis, spread(index, shape, axis), ranked(source), adds=True)
 
 
 def as_index(plan: Plan, argument: str, index: Planned) -> Planned:
@@ -153,7 +153,7 @@ def _take(plan: Plan, table: Planned, axis: int, index: Planned) -> Planned:
             f"{show_shape(index.shape)} indices into {show_shape(table.shape)} are too many"
         )
     plan.emit(
-        "gather", src, _spread(index, out.shape, axis), out, options=(axis - len(table.shape),)
+        "gather", src, spread(index, out.shape, axis), out, options=(axis - len(table.shape),)
     )
     return out
 
@@ -225,7 +225,7 @@ def _vector(index: Planned) -> Planned:
     return ranked(index)
 
 
-def _spread(index: Planned, shape: Shape, axis: int) -> Planned:
+def spread(index: Planned, shape: Shape, axis: int) -> Planned:
     """`index` from the axis on, and broadcast around it. Unlike `broadcast`, this adds no guard."""
     after = len(shape) - axis - len(index.shape)
     return index._replace(shape=shape, strides=(*[0] * axis, *index.strides, *[0] * after))

@@ -17,6 +17,7 @@ class Effect(enum.Flag):
     READS = enum.auto()
     WRITES = enum.auto()
     FREES = enum.auto()
+    SHRINKS = enum.auto()
 
 
 class TensorSubscript(NamedTuple):

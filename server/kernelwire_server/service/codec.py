@@ -133,4 +133,6 @@ def encode_spec(spec: TensorSpec) -> TensorInfo:
         device=spec.device,
         storage="texture" if spec.texture else "buffer",
         max_rows=spec.max_rows,
+        keep_last=spec.keep_last,
+        first_index=spec.first_index,
     )

@@ -11,7 +11,7 @@ from kernelwire.errors import DataLoss, FailedPrecondition
 from kernelwire_server.sessions.wal import loses_commits
 
 FILE_NAME = "sessions.db"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = 0x4B574952  # "KWIR"
 _MAGIC = b"SQLite format 3\0"
 
@@ -88,6 +88,10 @@ def open_database(folder: Path) -> sqlite3.Connection:
             )
         database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         database.executescript(_SETTINGS)
+        if database.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION:
+            # Format 2 only adds fields to a tensor's JSON, each with a default, so this one atomic
+            # write is the whole migration. It keeps older servers from misreading rings.
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     except sqlite3.Error as error:
         raise FailedPrecondition(
             f"can't open {path} ({error}); check the folder's permissions and free space"
@@ -150,7 +154,7 @@ def _check_contents(database: sqlite3.Connection, path: Path) -> str | None:
         )
     with contextlib.closing(sqlite3.connect(":memory:")) as fresh:
         fresh.executescript(_SCHEMA)
-        if version != FORMAT_VERSION or not _definitions(fresh) <= _definitions(database):
+        if version < 1 or not _definitions(fresh) <= _definitions(database):
             return "its tables are not those of its format version"
     if (verdict := database.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
         return str(verdict)

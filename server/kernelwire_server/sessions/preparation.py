@@ -3,18 +3,24 @@
 The run then writes straight into them. Nothing is loaded or charged until there is room for all.
 """
 
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from kernelwire.dtypes import BOOL, INT64, Array
 from kernelwire.errors import Error
 from kernelwire_server._native import Cancel, Reservation
-from kernelwire_server.compiler.executable import Launch, Write
+from kernelwire_server.compiler.executable import Launch, Update, Write
 from kernelwire_server.devices.device import Device, labelled
 from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.limits import check_name
+from kernelwire_server.sessions.compaction import clone
 from kernelwire_server.sessions.locks import holding
 from kernelwire_server.sessions.records import (
     ENTRY_BYTES,
+    History,
     Named,
     Pin,
     Readers,
@@ -54,8 +60,8 @@ class Preparation:
         for write in self._effects.writes:
             if write.given and write.device is cpu:
                 claims.append((sizes[write.new_bytes] - sizes[write.old_bytes], write.label))
-            if write.overwrites or write.result is not None:
-                claims.append(self._extra_claim(write))
+            if write.overwrites or write.updates or write.result is not None:
+                claims.append((self._extra_bytes(write), write.label))
         claims.append((input_bytes, ""))
         for slot, held in self._held.items():
             if held.storage is None:
@@ -69,41 +75,41 @@ class Preparation:
                 self._held.update({slot: session.load(name, cancel) for slot, name in cold.items()})
 
     def apply(self, undo: UndoLog, cancel: Cancel) -> None:
-        storages, sizes = self._launch.storages, self._launch.sizes
+        storages = self._launch.storages
         for slot, held in self._held.items():
             storages[slot] = held.storage
         try:
             for write in self._effects.writes:
                 if write.result is not None:
                     self._create(write)
-                    continue
-                if write.overwrites:
-                    self._save_replaced(write, undo, cancel)
-                old_bytes, new_bytes = sizes[write.old_bytes], sizes[write.new_bytes]
-                if new_bytes > old_bytes:
-                    resize, old = write.device.resize, storages[write.slot]
-                    storages[write.slot] = grown = resize(old, new_bytes)
-                    if grown is old:
-                        undo.append((resize, (old, old_bytes)))
+                else:
+                    self._open(write, undo, cancel)
+                for update in write.updates:
+                    self._provide_journal(write, update, undo)
         except Error as error:
             raise labelled(write.label, error) from None
 
     def versions(self) -> dict[str, Named | None]:
         """The new version of each name that was written, once the run is over."""
-        launch, names, held = self._launch, self._names, self._held
+        launch, names, held, sizes = self._launch, self._names, self._held, self._launch.sizes
         versions: dict[str, Named | None] = {}
         for at in self._effects.drops:
             versions[names[at]] = None
         for write in self._effects.writes:
-            slot = write.slot
+            slot, ring = write.slot, write.ring
+            first, skipped = (sizes[ring[0]], sizes[ring[1]]) if ring else (0, 0)
             if write.result is None:
-                named = held[slot].grown(launch.sizes[write.length], launch.storages[slot])
+                old = held[slot]
+                named = old.resized(launch.storages[slot], sizes[write.length], first, skipped)
+                if write.cut is not None and sizes[write.cut] < old.spec.end:
+                    named = named._replace(history=old.history.truncated(sizes[write.cut]))
             else:
                 dtype, shape = launch.results[write.result][1:3]
                 device, texture, _ = launch.executable.results[write.result]
-                name, charge = names[write.name], self._charges[slot]
-                spec = TensorSpec(name, dtype, shape, device.name, texture, write.max_rows)
-                named = Named(spec, launch.storages[slot], Readers(), charge)
+                rows = write.max_rows, write.keep_last, first
+                spec = TensorSpec(names[write.name], dtype, shape, device.name, texture, *rows)
+                storage, history = launch.storages[slot], History(secrets.randbits(63))
+                named = Named(spec, storage, Readers(), self._charges[slot], history, skipped)
             held[slot] = named
             if write.lasts:
                 versions[names[write.name]] = named
@@ -114,27 +120,46 @@ class Preparation:
         sizes = self._launch.sizes
         for at in self._effects.drops:
             yield self._names[at], TensorChange(replaced=True)
-        for write in self._effects.writes:
+        for write in filter(lambda write: write.lasts, self._effects.writes):
             itemsize, ranges = write.dtype.itemsize, [(0, sizes[write.new_bytes])]
             if write.given:
-                starts_and_ends = ((sizes[at], sizes[at] + sizes[n]) for at, n in write.ranges)
-                ranges = [(start * itemsize, end * itemsize) for start, end in starts_and_ends]
-            if write.lasts:
-                yield self._names[write.name], TensorChange(write.result is not None, ranges)
+                ranges = [(at * itemsize, (at + n) * itemsize) for at, n in self._written(write)]
+            cuts = [] if write.cut is None else [sizes[write.cut]]
+            yield self._names[write.name], TensorChange(write.result is not None, ranges, cuts)
+
+    def shrunk(self) -> Iterator[tuple[str, Named, bool]]:
+        """The new versions that may have lost rows, each with whether it was truncated."""
+        for write in self._effects.writes:
+            if write.lasts and (write.ring or write.cut is not None):
+                yield self._names[write.name], self._held[write.slot], write.cut is not None
 
     def pin(self, slot: int) -> Pin | None:
         """What an output on this slot must hold to keep its values. Call `versions` first."""
         held: Named | Result | None = self._held.get(slot)
         return held.pin if isinstance(held, Result) else held and held.readers.pin()
 
-    def _extra_claim(self, write: Write) -> tuple[int, str]:
+    def _written(self, write: Write) -> Iterator[tuple[int, int]]:
+        """The first element of each range, counted by index, and their number."""
+        sizes = self._launch.sizes
+        yield from ((sizes[first], sizes[count]) for _, count, first in write.ranges)
+        for update in write.updates:
+            places: Array = self._launch.storages[update.places].array().view(INT64)
+            size = sizes[update.row_size]
+            yield from (
+                (at * size, size) for at in (np.unique(places) + sizes[update.shift]).tolist()
+            )
+
+    def _extra_bytes(self, write: Write) -> int:
         """The CPU memory that `apply` takes for it, growth aside."""
+        sizes, on_cpu = self._launch.sizes, write.device.name == "cpu"
+        itemsize, nbytes = write.dtype.itemsize * on_cpu, 0
+        for update in write.updates:
+            nbytes += sizes[update.length] * (INT64.itemsize + sizes[update.row_size] * itemsize)
         if write.result is not None:
-            return 0 if self._charge_of(write) else ENTRY_BYTES, write.label
-        nbytes = sum([count for _, count in self._replaced(write)]) * write.dtype.itemsize
-        if nbytes and self._held[write.slot].readers:
-            nbytes = self._launch.sizes[write.old_bytes]
-        return nbytes if write.device.name == "cpu" else 0, write.label
+            return nbytes + (0 if self._charge_of(write) else ENTRY_BYTES)
+        if self._must_copy(write):
+            return nbytes + sizes[write.old_bytes] * on_cpu
+        return nbytes + sum([count for _, count in self._replaced(write)]) * itemsize
 
     def _charge_of(self, write: Write) -> Reservation | None:
         earlier = self._session.tensors.get(self._names[write.name])
@@ -151,22 +176,62 @@ class Preparation:
         """The writes to elements that the tensor has already."""
         sizes = self._launch.sizes
         size = sizes[write.old_bytes] // write.dtype.itemsize
-        return [(sizes[at], sizes[count]) for at, count in write.ranges if sizes[at] < size]
+        ranges = ((sizes[at], min(sizes[n], size - sizes[at])) for at, n, _ in write.ranges)
+        return [(at, count) for at, count in ranges if count > 0]
 
-    def _save_replaced(self, write: Write, undo: UndoLog, cancel: Cancel) -> None:
-        """Keep the rows for an undo or, if something else still reads them, write to a copy."""
-        named, device, replaced = self._held[write.slot], write.device, self._replaced(write)
-        if replaced and named.readers:
-            whole = contiguous(named.storage, write.dtype, named.spec.shape)
-            self._launch.storages[write.slot] = _clone(device, whole, cancel).storage
+    def _must_copy(self, write: Write) -> bool:
+        """Whether it would change rows that something else still reads, truncated ones included."""
+        named, sizes = self._held[write.slot], self._launch.sizes
+        if not named.readers:
+            return False
+        reaches_truncated = sizes[write.old_bytes] < min(
+            sizes[write.new_bytes], named.storage.nbytes
+        )
+        return bool(reaches_truncated or write.updates or self._replaced(write))
+
+    def _open(self, write: Write, undo: UndoLog, cancel: Cancel) -> None:
+        """Keep the rows that it replaces for an undo, or else write to a copy. Then grow it."""
+        named, device, sizes = self._held[write.slot], write.device, self._launch.sizes
+        storage, old_bytes, new_bytes = (
+            named.storage,
+            sizes[write.old_bytes],
+            sizes[write.new_bytes],
+        )
+        if self._must_copy(write):
+            whole = contiguous(storage, write.dtype, (old_bytes // write.dtype.itemsize,))
+            storage = clone(device, whole, cancel).storage
             self._held[write.slot] = named._replace(readers=Readers())
-            return
-        for first, count in replaced:
-            rows = contiguous(named.storage, write.dtype, (count,), first)
-            undo.append((device.copy, (_clone(device, rows, cancel), rows, Cancel())))
+        elif write.overwrites:
+            for first, count in self._replaced(write):
+                rows = contiguous(storage, write.dtype, (count,), first)
+                undo.append((device.copy, (clone(device, rows, cancel), rows, Cancel())))
+        if new_bytes > old_bytes:
+            if storage.nbytes > old_bytes:  # Truncated rows, which were being read at the time.
+                device.resize(storage, old_bytes)
+            old, storage = storage, device.resize(storage, new_bytes)
+            if storage is old:
+                undo.append((device.resize, (old, old_bytes)))
+        self._launch.storages[write.slot] = storage
+
+    def _provide_journal(self, write: Write, update: Update, undo: UndoLog) -> None:
+        storages, sizes, cpu = self._launch.storages, self._launch.sizes, self._session.devices.cpu
+        shape = sizes[update.length], sizes[update.row_size]
+        storages[update.places] = places = cpu.allocate(INT64, shape[:1])
+        storages[update.rows] = rows = write.device.allocate(write.dtype, shape)
+        storages[update.filled] = filled = np.zeros((), BOOL)
+        views = contiguous(places, INT64, (shape[0], 1)), contiguous(rows, write.dtype, shape)
+        undo.append((_restore, (write.device, storages[write.slot], *views, filled)))
 
 
-def _clone(device: Device, view: View[Any], cancel: Cancel) -> View[Any]:
-    clone = contiguous(device.allocate(view.dtype, view.shape), view.dtype, view.shape)
-    device.copy(view, clone, cancel)
-    return clone
+def _restore(
+    device: Device, storage: Any, places: View[Any], rows: View[Any], filled: Array
+) -> None:
+    if not (filled and rows.size):
+        return
+    if device.name != "cpu":
+        host, places = places, places.on(device.allocate(INT64, places.shape))
+        device.upload(host, places, Cancel())
+    row_size = rows.shape[1]
+    shape = storage.nbytes // (row_size * rows.dtype.itemsize), row_size
+    memory = contiguous(storage, rows.dtype, shape)
+    device.scatter(places.broadcast(rows.shape), rows, memory, -2, False, Cancel())

@@ -26,7 +26,7 @@ from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits, check_name
 from kernelwire_server.sessions.locks import Batcher, holding
 from kernelwire_server.sessions.receipts import Receipts
-from kernelwire_server.sessions.records import Named, Readers, SessionSpec
+from kernelwire_server.sessions.records import SessionSpec
 from kernelwire_server.sessions.session import Commons, LiveSession, missing_session
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.sessions.transaction import Call, transact
@@ -56,7 +56,7 @@ class Sessions:
         if store:
             for spec, tensors, answers in store.contents():
                 session = self._add(spec)
-                session.tensors = {t.name: Named(t, None, Readers(), None) for t in tensors}
+                session.tensors = {named.spec.name: named for named in tensors}
                 receipts.add(spec, answers)
             cpu.unload = self._commons.unloader.free
 

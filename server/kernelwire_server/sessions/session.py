@@ -10,6 +10,7 @@ from kernelwire.errors import NotFound, ResourceExhausted, show_name
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits
+from kernelwire_server.sessions.followers import Followers
 from kernelwire_server.sessions.locks import ReadWriteLock
 from kernelwire_server.sessions.receipts import Receipts
 from kernelwire_server.sessions.records import Named, SessionSpec, TensorSpec
@@ -41,6 +42,7 @@ class LiveSession:
         """So that readers of one tensor make room for it, and load it, once."""
         self.tensors: dict[str, Named] = {}
         self.results = Results(spec.id)
+        self.followers = Followers()
         self.closed = False
         self.calls: list[None] = []
         """A count that needs no lock to fall. `Sessions.using` raises it, and `with` lowers it."""
@@ -93,7 +95,7 @@ class LiveSession:
                     self.tensors.pop(name, None)
                 if self.store:
                     loaded = named and named.storage is not None and named.spec.device == "cpu"
-                    self._unloader.note(self, name, named.spec.nbytes if named and loaded else 0)
+                    self._unloader.note(self, name, named.extent if named and loaded else 0)
         return previous
 
     def borrow(self, name: str) -> None:
@@ -109,13 +111,13 @@ class LiveSession:
 
     def bytes_to_load(self, names: Iterable[str]) -> int:
         tensors = [self.tensors[name] for name in names]
-        return sum(t.spec.nbytes for t in tensors if t.storage is None and t.spec.device == "cpu")
+        return sum(t.extent for t in tensors if t.storage is None and t.spec.device == "cpu")
 
     def load(self, name: str, cancel: Cancel) -> Named:
         """A borrowed tensor, read from the store if need be. Hold `loading`."""
         named = self.tensors[name]
         if named.storage is None and self.store:
-            storage = self.store.load(self.spec, named.spec, self.devices, cancel)
+            storage = self.store.load(self.spec, named, self.devices, cancel)
             self.assign({name: (named := named._replace(storage=storage))})
         return named
 
@@ -136,6 +138,7 @@ class LiveSession:
         self.assign(dict.fromkeys(self.tensors))
         self.receipts.close(self.spec)
         self.results.close()
+        self.followers.wake()
 
 
 def missing_session(session_id: str) -> NotFound:

@@ -1,4 +1,7 @@
-"""Durable sessions in SQLite. A tensor is stored as pages of its row-major bytes."""
+"""Durable sessions in SQLite. A tensor is stored as pages of its row-major bytes.
+
+The bytes count from the first row ever written, so a ring's pages stay as they are while it turns.
+"""
 
 import base64
 import collections
@@ -21,7 +24,6 @@ from kernelwire import dtypes
 from kernelwire.errors import DataLoss, Error, ResourceExhausted
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.catalog import Devices
-from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.sessions.database import (
@@ -33,7 +35,9 @@ from kernelwire_server.sessions.database import (
 )
 from kernelwire_server.sessions.locks import Batcher, holding
 from kernelwire_server.sessions.records import (
+    History,
     Named,
+    Readers,
     Receipt,
     SessionSpec,
     TensorChange,
@@ -92,18 +96,18 @@ class Store:
 
     def contents(
         self,
-    ) -> Iterator[tuple[SessionSpec, list[TensorSpec], Iterator[tuple[str, Receipt]]]]:
+    ) -> Iterator[tuple[SessionSpec, list[Named], Iterator[tuple[str, Receipt]]]]:
         """Every session, without its elements. Receipts start their time again."""
         for key, owner, name, ttl in self._database.execute(
             "SELECT incarnation, owner, id, ttl FROM sessions"
         ):
-            specs = self._rows("spec FROM tensors", key, lambda spec: _spec_from(json.loads(spec)))
+            tensors = self._rows("spec FROM tensors", key, _named_from)
             receipts = self._rows(
                 "request_id, fingerprint, outputs FROM receipts",
                 key,
                 lambda request_id, *columns: (request_id, _receipt_from(*columns)),
             )
-            yield SessionSpec(owner, name, key, ttl, durable=True), list(specs), receipts
+            yield SessionSpec(owner, name, key, ttl, durable=True), list(tensors), receipts
 
     def create(self, session: SessionSpec, cancel: Cancel) -> None:
         row = (session.incarnation, session.owner, session.id, session.ttl)
@@ -128,13 +132,12 @@ class Store:
     def drop_reply_later(self, session: SessionSpec, request_id: str) -> None:
         self._replyless.append((session.incarnation, request_id))
 
-    def load(
-        self, session: SessionSpec, spec: TensorSpec, devices: Devices, cancel: Cancel
-    ) -> object:
-        """A tensor's storage, on its device."""
-        cpu, device = devices.cpu, devices.get(spec.device)
-        host = contiguous(cpu.allocate(spec.dtype, spec.shape), spec.dtype, spec.shape)
-        memory = host.storage.array()
+    def load(self, session: SessionSpec, named: Named, devices: Devices, cancel: Cancel) -> object:
+        """A tensor's storage, on its device, with its rows where they were."""
+        spec, cpu, device = named.spec, devices.cpu, devices.get(named.spec.device)
+        shape = (named.skipped + spec.shape[0], *spec.shape[1:]) if spec.shape else ()
+        host = contiguous(cpu.allocate(spec.dtype, shape), spec.dtype, shape)
+        memory, origin = host.storage.array(), (spec.first_index - named.skipped) * spec.row_bytes
         memory.fill(0)
         try:
             with self._reading(cancel) as reader:
@@ -146,12 +149,14 @@ class Store:
                     raise_if_stopped(cancel)
                     if zlib.crc32(data) != crc:
                         raise ValueError("a checksum doesn't match")
-                    memory[page * PAGE_BYTES :][: len(data)] = np.frombuffer(data, np.uint8)
+                    start = page * PAGE_BYTES - origin
+                    data = np.frombuffer(data, np.uint8)[max(-start, 0) :]
+                    memory[max(start, 0) :][: len(data)] = data
         except (sqlite3.Error, ValueError) as error:
             raise DataLoss(f"the stored tensor can't be read ({error})") from None
         if device is cpu:
             return host.storage
-        placed = host._replace(storage=device.allocate(spec.dtype, spec.shape, spec.texture))
+        placed = host._replace(storage=device.allocate(spec.dtype, shape, spec.texture))
         device.upload(host, placed, Cancel())
         return placed.storage
 
@@ -264,33 +269,46 @@ def _write_tensors(database: sqlite3.Connection, commit: Commit) -> Iterator[Seq
                 "INSERT INTO tensors (session, name, crc, spec) VALUES (?, ?, ?, ?) "
                 "ON CONFLICT (session, name) "
                 "DO UPDATE SET crc = excluded.crc, spec = excluded.spec RETURNING key",
-                (session, name, *_checksummed(_spec_to(named.spec))),
+                (session, name, *_checksummed(_named_to(named))),
             )
-            for page, data in _changed_pages(named, change, commit.devices):
+            ranges = [*change.byte_ranges, *_delete_pages(database, key, named.spec, change)]
+            for page, data in _changed_pages(named, ranges, commit.devices):
                 yield key, page, zlib.crc32(data), data
 
 
+def _delete_pages(
+    database: sqlite3.Connection, key: int, spec: TensorSpec, change: TensorChange
+) -> Iterator[tuple[int, int]]:
+    """Those of forgotten and truncated rows. Yields the bytes that must then be written again."""
+    if first := spec.first_index * spec.row_bytes // PAGE_BYTES:
+        database.execute("DELETE FROM pages WHERE tensor = ? AND page < ?", (key, first))
+    if change.cuts:
+        end = min(change.cuts) * spec.row_bytes
+        last = end // PAGE_BYTES
+        database.execute("DELETE FROM pages WHERE tensor = ? AND page >= ?", (key, last))
+        yield last * PAGE_BYTES, end
+
+
 def _changed_pages(
-    named: Named, change: TensorChange, devices: Devices
+    named: Named, byte_ranges: list[tuple[int, int]], devices: Devices
 ) -> Iterator[tuple[int, memoryview]]:
-    spec = named.spec
-    device = devices.get(spec.device)
-    size = contiguous(None, spec.dtype, spec.shape).size
-    per_page = PAGE_BYTES // spec.dtype.itemsize
+    spec, device = named.spec, devices.get(named.spec.device)
+    itemsize, low = spec.dtype.itemsize, spec.first_index * spec.row_bytes
+    high, origin = low + spec.nbytes, low - named.skipped * spec.row_bytes
     next_page = 0
-    for start, stop in sorted(change.byte_ranges):
+    for start, stop in sorted(byte_ranges):
+        start, stop = max(start, low), min(stop, high)
         end_page = -(-stop // PAGE_BYTES) if stop > start else 0
         for first in range(max(next_page, start // PAGE_BYTES), end_page, _PAGES_PER_READ):
             next_page = min(end_page, first + _PAGES_PER_READ)
-            shape = (min(size, next_page * per_page) - first * per_page,)
-            view = contiguous(named.storage, spec.dtype, shape, first * per_page)
-            if device is not devices.cpu:
-                host = contiguous(np.empty(view.nbytes, np.uint8), spec.dtype, shape)
-                device.download(view, host, Cancel())
-                view = host
-            data = array_of(view).view(np.uint8).data
+            begin, end = max(first * PAGE_BYTES, low), min(next_page * PAGE_BYTES, high)
+            shape = ((end - begin) // itemsize,)
+            view = contiguous(named.storage, spec.dtype, shape, (begin - origin) // itemsize)
+            # A ring's oldest page starts with zeros, in place of the rows that are forgotten.
+            data, forgotten = np.zeros(end - first * PAGE_BYTES, np.uint8), begin % PAGE_BYTES
+            device.download(view, contiguous(data[forgotten:], spec.dtype, shape), Cancel())
             for offset in range(0, len(data), PAGE_BYTES):
-                yield first + offset // PAGE_BYTES, data[offset : offset + PAGE_BYTES]
+                yield first + offset // PAGE_BYTES, data[offset : offset + PAGE_BYTES].data
 
 
 def _checksummed(value: object) -> tuple[int, str]:
@@ -305,6 +323,17 @@ def _spec_to(spec: TensorSpec) -> dict[str, Any]:
 def _spec_from(fields: dict[str, Any]) -> TensorSpec:
     spec = TensorSpec(**fields)
     return spec._replace(dtype=dtypes.BY_NAME[fields["dtype"]], shape=tuple(spec.shape))
+
+
+def _named_to(named: Named) -> dict[str, Any]:
+    return _spec_to(named.spec) | {"history": named.history}
+
+
+def _named_from(stored: str) -> Named:
+    fields = json.loads(stored)
+    identity, cuts = fields.pop("history", History())
+    history = History(identity, tuple((number, index) for number, index in cuts))
+    return Named(_spec_from(fields), None, Readers(), None, history)
 
 
 def _receipt_to(receipt: Receipt) -> tuple[int, int, str]:

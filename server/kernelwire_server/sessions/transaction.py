@@ -9,6 +9,7 @@ import numpy as np
 
 from kernelwire.errors import (
     DataLoss,
+    Error,
     FailedPrecondition,
     InvalidArgument,
     ResourceExhausted,
@@ -24,12 +25,14 @@ from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.operators.registry import Effect
+from kernelwire_server.sessions.compaction import compacted
 from kernelwire_server.sessions.preparation import Preparation, UndoLog
 from kernelwire_server.sessions.receipts import REPLY_BYTES, reply_bytes
 from kernelwire_server.sessions.records import (
     ENTRY_BYTES,
     Named,
     Output,
+    Pin,
     Receipt,
     Result,
     TensorChange,
@@ -39,6 +42,7 @@ from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.store import Commit
 
 _HARMLESS, _FREES = (Effect.NONE, Effect.READS), Effect.FREES
+_SHRINKING = (Effect.SHRINKS, Effect.SHRINKS | _FREES)
 
 
 @dataclass(slots=True)
@@ -77,6 +81,8 @@ def transact(session: LiveSession, calls: list[Call]) -> None:
     except BaseException:
         transaction.roll_back()
         raise
+    else:
+        transaction.tidy()
     finally:
         if transaction.borrowed:
             session.give_back(transaction.borrowed)
@@ -105,6 +111,9 @@ class _Transaction:
         self._receipts: dict[str, Receipt] = {}
         self._results: list[Result] = []
         self._undo: UndoLog = []
+        self._written: list[str] = []
+        self._untidy: dict[str, Pin | None] = {}
+        """The tensors with rows to give back. Truncated ones are pinned, for an undo."""
 
     def earlier(self, call: Call) -> Receipt | None:
         """The receipt of a write that this one repeats. Otherwise there is room for a new one."""
@@ -170,6 +179,20 @@ class _Transaction:
         for result in self._results:
             session.results.add(result)
 
+    def tidy(self) -> None:
+        """After the commit, so nothing here may fail the calls."""
+        session = self._session
+        session.followers.wake(self._written)
+        if not self._untidy:
+            return
+        names = list(self._untidy)
+        self._untidy.clear()
+        self._undo.clear()
+        for name in names:
+            with contextlib.suppress(Error):  # The next write tries again.
+                if (named := session.tensors.get(name)) and named.spec.shape:
+                    session.assign({name: compacted(named, session.devices)})
+
     def roll_back(self) -> None:
         while self._undo:
             with contextlib.suppress(DataLoss):  # A lost device has nothing left to restore.
@@ -190,7 +213,11 @@ class _Transaction:
                     self._changes[name] = change
                 else:
                     self._changes[name].byte_ranges += change.byte_ranges
+                    self._changes[name].cuts += change.cuts
         self._undo.append((session.assign, (session.assign(versions),)))
+        self._written += versions
+        for name, named, truncated in preparation.shrunk():
+            self._untidy[name] = named.readers.pin() if truncated else self._untidy.get(name)
 
     def _check_keep(self, call: Call, launch: Launch, names: Sequence[str]) -> None:
         outputs, effects = launch.executable.outputs, launch.executable.effects
@@ -219,7 +246,11 @@ class _Transaction:
 
     def _receipt(self, call: Call) -> Receipt:
         # Dropping must work when memory is full, and can't happen more often than names are made.
-        charge = None if call.only_frees else self._cpu.reserve(ENTRY_BYTES)
+        # So must truncating, which `check_room` bounds.
+        reserve = (
+            self._cpu.reserve_if_free if call.graph.effect in _SHRINKING else self._cpu.reserve
+        )
+        charge = None if call.only_frees else reserve(ENTRY_BYTES)
         outputs, reply_charge = self._reply(call)
         return Receipt(call.fingerprint, outputs, time.monotonic(), charge, reply_charge)
 

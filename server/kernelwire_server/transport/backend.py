@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from kernelwire_server.service.service import Service
 from kernelwire_server.transport.arenas import Arenas
+from kernelwire_server.transport.relay import Relay
 from kernelwire_server.transport.segment_socket import SegmentSocket
 from kernelwire_server.transport.workers import Workers
 
@@ -13,3 +14,4 @@ class Backend(NamedTuple):
     arenas: Arenas
     segment_socket: SegmentSocket | None
     workers: Workers
+    relay: Relay

@@ -45,6 +45,8 @@ def replies(
         reply = brief.run(backend.service, peer, first.brief)
         peer.note_reply(reply)
         return (reply,)
+    if first.HasField("follow"):
+        return peer.follow(first.follow)
     if not first.HasField("run"):
         raise InvalidArgument(
             "a call must start with `run`; a chunk here runs past the tensors declared"

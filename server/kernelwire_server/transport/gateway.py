@@ -1,9 +1,11 @@
 """The rules for every stream, of gRPC or on a line: how many, how slow, and their end."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kernelwire.errors import Cancelled, Error, ResourceExhausted
+from kernelwire.v1.kernels_pb2 import ExchangeResponse
+from kernelwire.v1.sessions_pb2 import FollowRequest
 from kernelwire_server.limits import Limits
 from kernelwire_server.service.admission import Admission, Caller, Status, overloaded
 from kernelwire_server.service.footprint import MessageBudget
@@ -49,6 +51,11 @@ class Peer(Caller):
         self.sent += len(reply)
         self.waiting_since = time.monotonic()
 
+    def follow(self, request: FollowRequest) -> Iterable[bytes]:
+        """The reply to Exchange's `follow`, or none if it will come later."""
+        self.note_reply(reply := ExchangeResponse(declined=True).SerializeToString())
+        return (reply,)
+
     def cut(self, reason: Error | None = None) -> None:
         """End the stream, from any thread."""
         raise NotImplementedError
@@ -75,10 +82,11 @@ class Gateway:
 
     def check_room_to_park(self) -> None:
         if len(self._parked) >= _MOST_PARKED:
-            raise overloaded(_MOST_PARKED, "Hold streams")
+            raise overloaded(_MOST_PARKED, "Hold and Follow streams")
 
     def park(self, peer: Peer) -> None:
         """Let a stream that needs no thread stay open in silence, and not delay a shutdown."""
+        peer.waiting_since = None
         self._parked.add(peer)
         if self._open.pop(peer, None) is None:
             self._parked.discard(peer)
@@ -96,7 +104,7 @@ class Gateway:
 
     def sweep(self) -> None:
         now = time.monotonic()
-        for peer in self._open.copy():
+        for peer in [*self._open.copy(), *self._parked.copy()]:
             patience = self.limits.stall_seconds
             if self.admission.draining and not peer.in_call and peer.long_lived:
                 patience = _IDLE_WHILE_DRAINING_SECONDS

@@ -1,18 +1,21 @@
 """Exchange calls on lines, the sockets that clients on this host use in place of gRPC streams."""
 
 import contextlib
+import functools
 import socket
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from kernelwire.errors import Error, ResourceExhausted
+from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
 from kernelwire.transport.line import Line, LineClosed
 from kernelwire.v1.kernels_pb2 import ExchangeResponse, Failure
+from kernelwire.v1.sessions_pb2 import FollowRequest
 from kernelwire_server.service.admission import Status
 from kernelwire_server.transport import exchange
 from kernelwire_server.transport.arenas import Arena
 from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.following import Feed
 from kernelwire_server.transport.gateway import LEFT, Gateway, Peer
 from kernelwire_server.transport.switchboard import Attended, Switchboard
 
@@ -20,6 +23,8 @@ _LINES_PER_CLIENT = 64
 # A few times what it costs to change threads.
 _SLOW_SECONDS = 0.0003
 _MOST_SLOW_SIZES = 64
+# Each is answered between two calls of a writer. The rest follow through gRPC.
+_MOST_FOLLOWING = 8
 
 
 class Lines:
@@ -27,6 +32,7 @@ class Lines:
         self._gateway = gateway
         self._backend = backend
         self._switchboard: Switchboard[_LinePeer] = Switchboard(backend.workers)
+        self._feeds: dict[_LinePeer, Feed] = {}
 
     def __len__(self) -> int:
         return len(self._switchboard.sockets)
@@ -41,7 +47,7 @@ class Lines:
         except OSError:
             return None
         weakref.finalize(line := Line(ours), ours.close)
-        peer = _LinePeer(self._gateway, self._backend, self._switchboard, arena, line)
+        peer = _LinePeer(self._gateway, self._backend, self._switchboard, self._feeds, arena, line)
         try:
             self._gateway.open(peer, self._gateway.limits.streams // 2)
         except ResourceExhausted:
@@ -60,6 +66,7 @@ class _LinePeer(Peer, Attended):
         gateway: Gateway,
         backend: Backend,
         switchboard: "Switchboard[_LinePeer]",
+        feeds: "dict[_LinePeer, Feed]",
         arena: Arena,
         line: Line,
     ) -> None:
@@ -69,6 +76,8 @@ class _LinePeer(Peer, Attended):
         self._gateway = gateway
         self._backend = backend
         self._switchboard = switchboard
+        self._feeds = feeds
+        """Of all the lines that wait for rows."""
         self._line = line
         self._slow_sizes: set[int] = set()
         """A message's size is a cheap sign of what kind of call it is."""
@@ -78,7 +87,11 @@ class _LinePeer(Peer, Attended):
         status = None
         try:
             while not status:
-                if (message := self._line.read()) is None:
+                message = self._line.read()
+                if self in self._feeds:
+                    if message is not None:
+                        raise InvalidArgument("a line that waits for `followed` takes no message")
+                elif message is None:
                     return True
                 if not (status := self._call(message)) and not self._line.unread:
                     return True
@@ -92,7 +105,17 @@ class _LinePeer(Peer, Attended):
                 self._line.write(ExchangeResponse(failure=failure).SerializeToString())
         self.cut()
         self._gateway.close(self)
+        if feed := self._feeds.pop(self, None):
+            feed.close()
         return False
+
+    def follow(self, request: FollowRequest) -> Iterable[bytes]:
+        if len(self._feeds) >= _MOST_FOLLOWING:
+            return super().follow(request)
+        service, admission = self._backend.service, self._gateway.admission
+        wake = functools.partial(self._switchboard.nudge, self)
+        self._feeds[self] = Feed(service, admission, self, request, wake, greets=False)
+        return self._news()
 
     def notice_hang_up(self) -> None:
         if self._line.hung_up:
@@ -102,14 +125,19 @@ class _LinePeer(Peer, Attended):
         """The client tries again through gRPC, which can give it the reason."""
         self._line.cancel()
 
-    def _call(self, message: bytes) -> Status | None:
+    def _call(self, message: bytes | None) -> Status | None:
+        """Without a message, it goes on with a `follow`."""
         failure: Exception | None = None
-        if (size := len(message)) in self._slow_sizes:
+        if (size := len(message or b"")) in self._slow_sizes:
             self._slow_sizes.remove(size)
             self._switchboard.expect_slow(self)
         try:
             self._gateway.begin(self)
-            for reply in exchange.replies(self._backend, self, message, self._requests):
+            if message is None:
+                replies = self._news()
+            else:
+                replies = exchange.replies(self._backend, self, message, self._requests)
+            for reply in replies:
                 if time.monotonic() - self.began > _SLOW_SECONDS:
                     self._note_slow(size)
                 self._line.write(reply)
@@ -119,6 +147,14 @@ class _LinePeer(Peer, Attended):
             failure = error
         status, failure = self._gateway.end(self, failure), None
         return status
+
+    def _news(self) -> Iterable[bytes]:
+        if not self._feeds[self].fill((response := ExchangeResponse()).followed):
+            self.answered = False
+            return ()
+        del self._feeds[self]
+        self.note_reply(reply := response.SerializeToString())
+        return (reply,)
 
     def _note_slow(self, size: int) -> None:
         if len(self._slow_sizes) == _MOST_SLOW_SIZES:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import grpc
 from google.protobuf.message import Message
@@ -17,6 +17,9 @@ from kernelwire_server.transport.gateway import LEFT, Gateway, Peer
 
 _PROXY_HEADERS = (wire.PROXY_HEADER, "forwarded", "x-forwarded-for", "x-forwarded-proto", "via")
 _NO_DEADLINE_SECONDS = 1e9
+
+Send: TypeAlias = Callable[[bytes | None], None]
+"""Sends a message on a stream from any thread. None ends the stream."""
 
 
 class Rpc(Peer):
@@ -112,6 +115,14 @@ class Rpcs:
             status, failure = self.gateway.end(rpc, failure), None
         if status:
             _abort(rpc.context, status)
+
+
+def threadless(
+    serve: Callable[[Iterator[bytes], grpc.ServicerContext, Send], None],
+) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    """As in gRPC's own health Watch, the stream stays open after `serve` has returned."""
+    serve.experimental_non_blocking = True  # type: ignore[attr-defined]
+    return grpc.stream_stream_rpc_method_handler(serve)
 
 
 def _abort(context: grpc.ServicerContext, status: Status) -> NoReturn:

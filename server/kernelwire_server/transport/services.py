@@ -11,9 +11,16 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from kernelwire.v1 import kernels_pb2, program_pb2, server_pb2, sessions_pb2
-from kernelwire_server.transport import exchange, health, server_methods, session_methods, unary
+from kernelwire_server.transport import (
+    exchange,
+    following,
+    health,
+    server_methods,
+    session_methods,
+    unary,
+)
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.rpcs import Rpcs
+from kernelwire_server.transport.rpcs import Rpcs, threadless
 
 _SERVICES = [
     service
@@ -30,6 +37,7 @@ _UNARY: dict[str, Callable[..., Message]] = {
     "Info": server_methods.info,
     "OpenSharedMemory": server_methods.open_shared_memory,
 }
+_THREADLESS = {"Hold": session_methods.hold, "Follow": following.follow}
 
 # Any other method runs the step of its name: `SliceCopy` runs `slice_copy`.
 _STEP_OF_METHOD = {
@@ -55,8 +63,8 @@ def _handler(
 ) -> "grpc.RpcMethodHandler[bytes, bytes]":
     if method.name == "Exchange":
         return grpc.stream_stream_rpc_method_handler(functools.partial(_exchange, rpcs, backend))
-    if method.name == "Hold":
-        return session_methods.hold_handler(rpcs, backend)
+    if method.name in _THREADLESS:
+        return threadless(functools.partial(_THREADLESS[method.name], rpcs, backend))
     if method.name in _UNARY:
         handle = functools.partial(_UNARY[method.name], backend)
     else:

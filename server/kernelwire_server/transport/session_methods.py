@@ -1,6 +1,6 @@
 """The methods of `Sessions` that aren't program steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import grpc
 
@@ -11,7 +11,7 @@ from kernelwire_server.service.codec import encode_spec
 from kernelwire_server.sessions.records import SessionSpec
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.rpcs import Rpc, Rpcs
+from kernelwire_server.transport.rpcs import Rpc, Rpcs, Send
 
 
 def create(backend: Backend, rpc: Rpc, request: pb.CreateRequest) -> pb.SessionInfo:
@@ -58,31 +58,28 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
     return pb.DescribeResponse(tensors=map(encode_spec, specs))
 
 
-def hold_handler(rpcs: Rpcs, backend: Backend) -> "grpc.RpcMethodHandler[bytes, bytes]":
-    def hold(
-        requests: Iterator[bytes],
-        context: grpc.ServicerContext,
-        send: Callable[[bytes | None], None],
-    ) -> None:
-        rpc = rpcs.open("Sessions/Hold", context)
-        message = next(requests, b"")
-        with rpcs.call(rpc):
-            request = rpc.parse(pb.HoldRequest, message)
-            check_name("holder", request.holder)
-            key = rpc.session_key(request.session, request.incarnation)
-            session = backend.service.sessions.find(key)
-            rpcs.gateway.check_room_to_park()
-        send(pb.HoldResponse().SerializeToString())
-        rpcs.gateway.park(rpc)
-        let_go = session.results.hold(request.holder, lambda: send(None))
-        if not context.add_callback(let_go):
-            let_go()
-        if session.closed:  # Too early to have ended this stream.
-            context.cancel()
-
-    # As in gRPC's own health Watch, the stream stays open without a thread.
-    hold.experimental_non_blocking = True  # type: ignore[attr-defined]
-    return grpc.stream_stream_rpc_method_handler(hold)
+def hold(
+    rpcs: Rpcs,
+    backend: Backend,
+    requests: Iterator[bytes],
+    context: grpc.ServicerContext,
+    send: Send,
+) -> None:
+    rpc = rpcs.open("Sessions/Hold", context)
+    message = next(requests, b"")
+    with rpcs.call(rpc):
+        request = rpc.parse(pb.HoldRequest, message)
+        check_name("holder", request.holder)
+        key = rpc.session_key(request.session, request.incarnation)
+        session = backend.service.sessions.find(key)
+        rpcs.gateway.check_room_to_park()
+    send(pb.HoldResponse().SerializeToString())
+    rpcs.gateway.park(rpc)
+    let_go = session.results.hold(request.holder, lambda: send(None))
+    if not context.add_callback(let_go):
+        let_go()
+    if session.closed:  # Too early to have ended this stream.
+        context.cancel()
 
 
 def _request_id(request: pb.CreateRequest | pb.DeleteRequest) -> str:

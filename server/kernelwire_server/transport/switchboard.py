@@ -28,6 +28,7 @@ class Attended:
     descriptor: int
     away = False
     """A thread that has left the switchboard is serving it."""
+    nudged = False
 
     def attend(self) -> bool:
         """Read what has come and serve it, however long that takes. Says whether it stays open."""
@@ -71,6 +72,13 @@ class Switchboard(Generic[A]):
         if self._last_served != socket.descriptor:
             self._leave_with(socket)
 
+    def nudge(self, socket: A) -> None:
+        """From any thread: have it attended to, even with nothing to read."""
+        with self._lock:
+            socket.nudged = True
+            if self._sockets.get(socket.descriptor) is socket and not socket.away:
+                self._listen(socket)
+
     def close(self) -> None:
         """Once no call is in progress."""
         self._closing = True
@@ -84,6 +92,9 @@ class Switchboard(Generic[A]):
             self._epoll.close()
         os.close(reader)
         os.close(writer)
+
+    def _listen(self, socket: A) -> None:
+        self._epoll.modify(socket.descriptor, select.EPOLLIN | select.EPOLLOUT * socket.nudged)
 
     def _operate(self) -> None:
         while not self._closing:
@@ -100,6 +111,10 @@ class Switchboard(Generic[A]):
             socket.notice_hang_up()
         if socket.away:
             return True
+        if socket.nudged:
+            with self._lock:
+                socket.nudged = False
+                self._listen(socket)
         self._since, self._serving = time.monotonic(), socket
         if not self._active.is_set():
             self._active.set()
@@ -112,7 +127,7 @@ class Switchboard(Generic[A]):
                     self._epoll.unregister(descriptor)
             elif not operates and descriptor in self._sockets:
                 socket.away = False
-                self._epoll.modify(descriptor, select.EPOLLIN)
+                self._listen(socket)
         return operates
 
     def _leave_with(self, socket: A) -> None:

@@ -86,6 +86,7 @@ class Context:
 class Vulkan:
     name = "vulkan"
     copy: Callable[..., None]
+    scatter: Callable[..., None]
 
     def __init__(self, cpu: Cpu, memory_limit: int | None) -> None:
         self._cpu = cpu

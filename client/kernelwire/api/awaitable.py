@@ -1,0 +1,125 @@
+"""Writers, followers and tables for `kernelwire.aio`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, Self, TypeVar
+
+from kernelwire.api import table as blocking
+from kernelwire.api.schema import Row
+from kernelwire.api.table import Batch
+from kernelwire.api.writer import Batching
+from kernelwire.dtypes import Array
+from kernelwire.inputs.rows import Kind, copied
+from kernelwire.process.patience import block_deadline
+from kernelwire.tracing.operators import TensorLike
+from kernelwire.transport.feed import Feed
+
+T = TypeVar("T")
+
+
+class Offload(Protocol):
+    def __call__(self, function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+        """Run it on a thread that no other call is waiting for."""
+
+
+class _Writing:
+    def __init__(self, offload: Offload, writer: Batching) -> None:
+        self._offload = offload
+        self._writer = writer
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._offload(self._writer.__exit__, *exception)
+
+    @property
+    def landed(self) -> int:
+        return self._writer.landed
+
+    async def flush(self) -> None:
+        await self._offload(self._writer.flush)
+
+    async def close(self) -> None:
+        await self._offload(self._writer.close)
+
+    async def _add(self, kinds: list[Kind], cells: list[bytes]) -> None:
+        while not self._writer._add(kinds, cells):
+            await self._offload(self._writer._wait_for_room)
+
+
+class Writer(_Writing):
+    """`kernelwire.Writer`, with awaitable methods. Use it with `async with`."""
+
+    async def append(self, row: TensorLike) -> None:
+        kind, data = copied("row", row)
+        await self._add([kind], [data])
+
+
+class TableWriter(_Writing):
+    """`kernelwire.TableWriter`, with awaitable methods. Use it with `async with`."""
+
+    def __init__(self, offload: Offload, table: blocking.Table) -> None:
+        super().__init__(offload, table.writer())
+        self._copied = table._schema.copied
+
+    async def append(self, row: Row, priority: float = 1.0) -> None:
+        await self._add(*self._copied(row, priority))
+
+
+class Follower:
+    """`kernelwire.Follower`, for `async for`. Cancelling a wait loses no rows."""
+
+    def __init__(self, offload: Offload, feed: Feed) -> None:
+        self._offload = offload
+        self._feed = feed
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> tuple[int, Array]:
+        feed, deadline = self._feed, block_deadline()
+        while not feed.closed:
+            if block := feed.accept(await self._offload(feed.receive, deadline)):
+                return block
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        self._feed.close()
+
+
+class Table:
+    """`kernelwire.Table`, with awaitable methods. `len` blocks for one small call."""
+
+    def __init__(self, offload: Offload, table: blocking.Table) -> None:
+        self._offload = offload
+        self._table = table
+        self.name, self.columns, self.capacity = table.name, table.columns, table.capacity
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    async def append(self, row: Row, priority: float = 1.0) -> int:
+        return await self._offload(self._table.append, row, priority)
+
+    async def extend(self, rows: Row, priorities: TensorLike | None = None) -> int:
+        return await self._offload(self._table.extend, rows, priorities)
+
+    def writer(self) -> TableWriter:
+        return TableWriter(self._offload, self._table)
+
+    async def sample(
+        self, count: int, prioritized: bool = False, min_rows: int = 1, seed: int | None = None
+    ) -> Batch:
+        return await self._offload(self._table.sample, count, prioritized, min_rows, seed)
+
+    async def update_priorities(self, keys: TensorLike, priorities: TensorLike) -> None:
+        await self._offload(self._table.update_priorities, keys, priorities)
+
+    async def drop(self) -> None:
+        await self._offload(self._table.drop)

@@ -1,0 +1,36 @@
+"""Reads an accumulator's rows as they are committed."""
+
+from typing import Self
+
+from kernelwire.dtypes import Array
+from kernelwire.process.patience import block_deadline
+from kernelwire.transport.feed import Feed
+
+
+class Follower:
+    """An iterator of `(index, rows)`, for one thread at a time. It never ends until it is closed.
+
+    It waits for rows as long as it takes, or as long as a `kw.timeout` block allows. It can be
+    used again after any error.
+    """
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> tuple[int, Array]:
+        if block := self._feed.next_block(block_deadline()):
+            return block
+        raise StopIteration
+
+    def close(self) -> None:
+        """From any thread. It ends the iteration."""
+        self._feed.close()

@@ -1,0 +1,209 @@
+"""A table: rings that are written together, and functions that sample them."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from kernelwire import wire
+from kernelwire.api.schema import Columns, Row, Schema, checked_priorities, parsed
+from kernelwire.api.writer import Batching
+from kernelwire.dtypes import INT64, Array
+from kernelwire.errors import DeadlineExceeded, InvalidArgument, NotFound, show_name, show_shape
+from kernelwire.inputs.arguments import integer, optional_integer, text
+from kernelwire.inputs.arrays import Input, as_array
+from kernelwire.inputs.rows import stacked
+from kernelwire.tracing.function import Function
+from kernelwire.tracing.operators import TensorLike
+from kernelwire.tracing.program import Program
+from kernelwire.tracing.traced import Traced
+
+if TYPE_CHECKING:
+    from kernelwire.api.session import Session
+
+
+class Batch(NamedTuple):
+    """Rows that were drawn from a table."""
+
+    keys: Array
+    probabilities: Array
+    """The chance that one draw had of giving each."""
+    rows: dict[str, Array]
+
+
+class Table:
+    """Rows of several columns, with a priority each. Threads may share it."""
+
+    def __init__(
+        self, session: "Session", name: str, columns: Columns | None, capacity: int | None
+    ) -> None:
+        capacity = optional_integer("capacity", capacity)
+        self._session = session
+        self._schema = schema = _joined_or_declared(session, text("name", name), columns, capacity)
+        self.name, self.columns, self.capacity = name, schema.columns, schema.capacity
+        self._extend, self._uniformly, self._by_priority, self._reprioritize = (
+            Function(functools.partial(steps, schema))
+            for steps in (_extend, _draw_uniformly, _draw_by_priority, _reprioritize)
+        )
+
+    def __len__(self) -> int:
+        return len(self._session[self._schema.priorities])
+
+    def __repr__(self) -> str:
+        return f"<Table {self.name!r} in session {self._session.id!r}>"
+
+    def append(self, row: Row, priority: float = 1.0) -> int:
+        """Add one row, and return its key."""
+        kinds, cells = self._schema.copied(row, priority)
+        return self._write(*map(stacked, kinds, zip(cells, strict=True)))
+
+    def extend(self, rows: Row, priorities: TensorLike = None) -> int:
+        """Add a block of rows for each column, and return the key of the first row."""
+        return self._write(*self._schema.blocks(rows, 1.0 if priorities is None else priorities))
+
+    def writer(self) -> "TableWriter":
+        """Appends rows in batches, in the background. Use it in a `with` block."""
+        return TableWriter(self)
+
+    def sample(
+        self, count: int, prioritized: bool = False, min_rows: int = 1, seed: int | None = None
+    ) -> Batch:
+        """Draw rows with replacement, uniformly or in proportion to their priorities.
+
+        It waits until the table has `min_rows`, or until the timeout.
+        """
+        count, min_rows = integer("count", count), max(integer("min_rows", min_rows), 1)
+        if count < 1:
+            raise InvalidArgument(f"count is {count}; it must be at least 1")
+        if min_rows > self.capacity:
+            raise InvalidArgument(f"min_rows is {min_rows}, past the capacity of {self.capacity}")
+        seed = int.from_bytes(os.urandom(7)) if seed is None else seed
+        function = self._by_priority if prioritized else self._uniformly
+        draw = functools.partial(self._session.run, function, count, seed)
+        deadline = self._session._link.connection.patience().deadline
+        with contextlib.suppress(InvalidArgument):  # As from an empty table.
+            length, *batch = draw()
+            if length >= min_rows:
+                return Batch(*batch)
+        self._wait_for(min_rows, deadline)
+        try:
+            return Batch(*draw()[1:])
+        except InvalidArgument as error:
+            if wire.NO_WEIGHT not in str(error):
+                raise
+        raise InvalidArgument(
+            f"the priorities of table {show_name(self.name)} are all zero; "
+            "give some row a positive one, or sample uniformly"
+        )
+
+    def update_priorities(self, keys: TensorLike, priorities: TensorLike) -> None:
+        """Forgotten keys are skipped. If a key repeats, its last priority counts."""
+        given = np.atleast_1d(as_array("keys", keys).array)
+        if given.ndim > 1 or (given.size and given.dtype.kind not in "iu"):
+            raise InvalidArgument(
+                f"keys is {given.dtype} {show_shape(given.shape)}; it must be a list of integers"
+            )
+        weights, indices = checked_priorities(priorities, len(given)), given.astype(INT64)
+        if not indices.size:
+            return
+        if indices.min() < 0:
+            raise InvalidArgument(f"keys has {given[indices.argmin()]}, which is no row's key")
+        order = indices.argsort(kind="stable")
+        self._session.run(self._reprioritize, indices[order], weights[order])
+
+    def drop(self) -> None:
+        """Remove the table from its session."""
+        self._session.run(functools.partial(_drop, self._schema))
+
+    def _write(self, *blocks: Input) -> int:
+        return int(self._session.run(self._extend, *blocks))
+
+    def _wait_for(self, rows: int, deadline: float | None) -> None:
+        priorities = self._session[self._schema.priorities]
+        feed = self._session._link.feed(priorities.name, priorities.first_index + rows - 1)
+        try:
+            feed.next_block(deadline)
+        except DeadlineExceeded:
+            raise DeadlineExceeded(
+                f"the deadline passed before table {show_name(self.name)} had min_rows ({rows})"
+            ) from None
+        finally:
+            feed.close()
+
+
+class TableWriter(Batching):
+    """Appends to a table. Threads may share it."""
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table._session._link.connection, table._write)
+        self._copied = table._schema.copied
+
+    def append(self, row: Row, priority: float = 1.0) -> None:
+        """Copy the row, to be sent shortly. It blocks while the writer is too far ahead."""
+        kinds, cells = self._copied(row, priority)
+        while not self._add(kinds, cells):
+            self._wait_for_room()
+
+
+def _joined_or_declared(
+    session: "Session", name: str, columns: Columns | None, capacity: int | None
+) -> Schema:
+    layouts, tensors = None if columns is None else parsed(columns), session._link.describe()
+    if schema := Schema.found(name, tensors):
+        if layouts not in (None, schema.columns) or capacity not in (None, schema.capacity):
+            raise InvalidArgument(
+                f"{schema} and a capacity of {schema.capacity}; "
+                "ask for the same, or join it by its name alone"
+            )
+        return schema
+    if columns is None and capacity is None:
+        raise NotFound(f"session {show_name(session.id)} has no table named {show_name(name)}")
+    if not layouts or capacity is None or capacity < 1:
+        raise InvalidArgument(
+            f"table {show_name(name)} is new, so it needs columns and a capacity of at least 1"
+        )
+    schema = Schema(name, layouts, capacity)
+    if taken := [info.name for info in tensors if info.name in schema.rings]:
+        raise InvalidArgument(f"name {show_name(taken[0])} is taken, by no table; drop it first")
+    session.run(schema.declare)
+    return schema
+
+
+def _extend(schema: Schema, p: Program, *blocks: Traced) -> Traced:
+    for ring, block in zip(schema.rings, blocks, strict=True):
+        p.first_index(ring)  # Or a ring that was dropped would come back as a plain accumulator.
+        key = p.extend(ring, block)
+    return key
+
+
+def _draw_uniformly(schema: Schema, p: Program, count: Any, seed: Traced) -> Sequence[Any]:
+    length: Any = p[schema.priorities].shape[0]
+    places = p.randint(0, length, (count,), seed=seed)
+    return _drawn(schema, p, places, p.ones(count, dtype="float64") / length)
+
+
+def _draw_by_priority(schema: Schema, p: Program, count: Any, seed: Traced) -> Sequence[Any]:
+    weights = p[schema.priorities]
+    places = p.multinomial(weights, count, replacement=True, seed=seed)
+    return _drawn(schema, p, places, weights[places] / weights.sum())
+
+
+def _drawn(schema: Schema, p: Program, places: Traced, chances: Traced) -> Sequence[Any]:
+    """The table's length, and then the fields of a `Batch`."""
+    rings = zip(schema.columns, schema.rings, strict=False)
+    rows = {column: p[ring][places] for column, ring in rings}
+    return p[schema.priorities].shape[0], places + p.first_index(schema.priorities), chances, rows
+
+
+def _reprioritize(schema: Schema, p: Program, keys: Traced, weights: Traced) -> None:
+    """A forgotten key gives the oldest row its own priority. Keys ascend, so a real one wins."""
+    first, oldest = p.first_index(schema.priorities), p[schema.priorities][0]
+    p.update(schema.priorities, keys.maximum(first), p.where(keys < first, oldest, weights))
+
+
+def _drop(schema: Schema, p: Program) -> None:
+    for ring in schema.rings:
+        p._write("drop", ring, {}, 0)

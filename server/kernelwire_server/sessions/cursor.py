@@ -1,0 +1,93 @@
+"""A follower's place in a named tensor, and the committed rows that come next."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelwire import wire
+from kernelwire.errors import InvalidArgument, NotFound, ResourceExhausted, show_bytes, show_name
+from kernelwire_server._native import Cancel
+from kernelwire_server.devices.view import HostView, View, contiguous
+from kernelwire_server.operators.drafts import missing_tensor
+from kernelwire_server.sessions.followers import Wake
+from kernelwire_server.sessions.locks import holding
+from kernelwire_server.sessions.records import Named
+from kernelwire_server.sessions.session import LiveSession
+
+
+class Cursor:
+    def __init__(
+        self,
+        session: LiveSession,
+        name: str,
+        start: int | None,
+        seen: tuple[int, int] | None,
+        greets: bool,
+    ) -> None:
+        """With `greets`, the first read gives a block even if there is no news."""
+        if start is not None and start < 0:
+            raise InvalidArgument(f"start is {start}; it can't be negative")
+        self.session = session
+        self.name = name
+        self.seen = seen
+        """The tensor's identity and count of truncations, as of the last read."""
+        self._greets = greets
+        self._index = start
+
+    def read(self, cancel: Cancel, wake: Wake) -> tuple[int, HostView] | None:
+        """A copy of the next block, and its index. With no news it gives None, and `wake` waits.
+
+        A durable write holds the session's lock until it is on disk, so only such rows are seen.
+        """
+        session = self.session
+        with session.lock.reading(cancel):
+            named = self._find()
+            spec, history = named.spec, named.history
+            index = spec.end if self._index is None else self._index
+            if self.seen:
+                index = history.rewound(index, self.seen[1])
+            index, seen = max(index, spec.first_index), (history.identity, history.truncations)
+            count = min(
+                max(spec.end - index, 0), max(wire.INLINE_BYTES // (spec.row_bytes or 1), 1)
+            )
+            if not (count or self._greets) and seen == self.seen:
+                session.followers.add(self.name, wake)
+                return None
+            rows = self._copy(named, index - spec.first_index, count, cancel)
+        self._index, self.seen, self._greets = index + count, seen, False
+        return index, rows
+
+    def _find(self) -> Named:
+        session, name = self.session, show_name(self.name)
+        session.check_open()
+        if (named := session.tensors.get(self.name)) is None:
+            raise missing_tensor(session.spec.id, self.name)
+        if self.seen and self.seen[0] != named.history.identity:
+            raise NotFound(f"the tensor named {name} was replaced; follow the new one afresh")
+        if not named.spec.shape:
+            raise InvalidArgument(f"name {name} is of rank 0, so it has no rows to follow")
+        if named.spec.row_bytes > wire.MESSAGE_BYTES - wire.PACKET_BYTES:
+            raise ResourceExhausted(
+                f"a row of {name} takes {show_bytes(named.spec.row_bytes)}, and "
+                f"{wire.REPLY_TOO_LARGE} {show_bytes(wire.MESSAGE_BYTES)}; use smaller rows"
+            )
+        return named
+
+    def _copy(self, named: Named, first: int, count: int, cancel: Cancel) -> HostView:
+        session, spec = self.session, named.spec
+        host = contiguous(
+            np.empty(count * spec.row_bytes, np.uint8), spec.dtype, (count, *spec.shape[1:])
+        )
+        if not host.size:
+            return host
+        if session.store:
+            session.borrow(self.name)
+        try:
+            if (named := session.tensors[self.name]).storage is None:
+                with holding(session.loading, cancel):
+                    named = session.load(self.name, cancel)
+            rows: View[Any] = named.view.sliced(0, first, count)
+            session.devices.get(spec.device).download(rows, host, Cancel())
+        finally:
+            session.give_back([self.name])
+        return host

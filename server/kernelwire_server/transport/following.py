@@ -1,0 +1,114 @@
+"""`Sessions.Follow`: a stream that holds a thread only while it is sending."""
+
+from collections.abc import Iterator
+
+import grpc
+
+from kernelwire.errors import NotFound, Unavailable
+from kernelwire.v1.sessions_pb2 import FollowRequest, FollowResponse
+from kernelwire_server.limits import check_name
+from kernelwire_server.service import codec
+from kernelwire_server.service.admission import Admission, Caller
+from kernelwire_server.service.service import Service
+from kernelwire_server.sessions.cursor import Cursor
+from kernelwire_server.sessions.followers import Wake
+from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.rpcs import Rpc, Rpcs, Send
+
+METHOD = "Sessions/Follow"
+
+
+class Feed:
+    """One follower's messages. `wake` is called when there may be another."""
+
+    def __init__(
+        self,
+        service: Service,
+        admission: Admission,
+        caller: Caller,
+        request: FollowRequest,
+        wake: Wake,
+        greets: bool,
+    ) -> None:
+        check_name("name", request.name)
+        session = service.sessions.find(caller.session_key(request.session, request.incarnation))
+        start = request.start if request.HasField("start") else None
+        history = request.history
+        seen = (history.tensor, history.truncations) if request.HasField("history") else None
+        self._cursor = Cursor(session, request.name, start, seen, greets)
+        self._admission = admission
+        self._caller = caller
+        self._raw = request.raw
+        self._wake = wake
+
+    def fill(self, response: FollowResponse) -> bool:
+        """Says whether there was anything new."""
+        caller, cursor = self._caller, self._cursor
+        try:
+            block = cursor.read(caller.cancel, self._wake)
+        except NotFound:
+            if self._admission.draining:  # It closes the sessions, and durable ones will be back.
+                raise Unavailable("the server is shutting down") from None
+            raise
+        if caller.closed:  # Too early to have removed the wake.
+            self.close()
+        if block is None:
+            return False
+        response.index, rows = block
+        response.history.tensor, response.history.truncations = cursor.seen or (0, 0)
+        caller.charge_message(codec.encoded_size(rows, self._raw), 0 if self._raw else rows.size)
+        codec.encode(rows, response.rows, self._raw)
+        return True
+
+    def close(self) -> None:
+        self._cursor.session.followers.remove(self._cursor.name, self._wake)
+
+
+def follow(
+    rpcs: Rpcs,
+    backend: Backend,
+    requests: Iterator[bytes],
+    context: grpc.ServicerContext,
+    send: Send,
+) -> None:
+    rpc, admission = rpcs.open(METHOD, context), rpcs.gateway.admission
+    message = next(requests, b"")
+    with rpcs.call(rpc):
+        request = rpc.parse(FollowRequest, message)
+        rpcs.gateway.check_room_to_park()
+        stream = _Stream(rpc, admission, backend, request, send)
+    rpcs.gateway.park(rpc)
+    if context.add_callback(stream.feed.close):
+        stream.wake()
+
+
+class _Stream:
+    def __init__(
+        self, rpc: Rpc, admission: Admission, backend: Backend, request: FollowRequest, send: Send
+    ) -> None:
+        self._rpc = rpc
+        self._admission = admission
+        self._relay = backend.relay
+        self._send = send
+        self.feed = Feed(backend.service, admission, rpc, request, self.wake, greets=True)
+
+    def wake(self) -> None:
+        self._relay.put(self._send_next)
+
+    def _send_next(self) -> None:
+        """gRPC's `send` waits until the follower has room, so it has one block at a time."""
+        rpc, response = self._rpc, FollowResponse()
+        try:
+            if rpc.closed or not self.feed.fill(response):
+                return
+            rpc.note_reply(reply := response.SerializeToString())
+            self._send(reply)
+        except Exception as error:
+            status = self._admission.refuse(METHOD, error)
+            rpc.context.set_code(status.code)
+            rpc.context.set_details(status.details)
+            return self._send(None)
+        finally:
+            rpc.waiting_since = None
+            rpc.held.clear()
+        self.wake()
