@@ -1,33 +1,33 @@
-"""Worker processes count primes, out of order, while a reader follows the rolling mean."""
+"""Worker processes count primes into a ring, while a reader follows it and takes its mean."""
 
 import math
 import multiprocessing
-import time
 from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import click
 import numpy as np
 from matplotlib.figure import Figure
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 import kernelwire as kw
 from common import OUT, address_option, check, connect
 
-WORKERS, ROWS, WINDOW = 3, 1000, 30
-SPAN = 200
-"""Row i counts the primes among this many numbers, from i * SPAN."""
-
-Snapshot = tuple[NDArray[np.float64], NDArray[np.bool_]]
-"""The rolling mean, and which rows were written when it was taken."""
+WORKERS, ROWS, WINDOW = 3, 1000, 60
+SPAN = 1000
+"""Span i is this many numbers, from i * SPAN. A row has a span and its count of primes."""
 
 
-def work(address: str, session: str, rows: list[int]) -> None:
-    with kw.connect(address) as k:
-        s = k.attach(session)
-        for row in rows:
-            primes = sum(map(is_prime, range(row * SPAN, (row + 1) * SPAN)))
-            s.copy_index("counts", [primes, 1], row)  # The 1 tells it from a skipped row's zeros.
+class Reading(NamedTuple):
+    spans: NDArray[np.int64]
+    """Those that the ring held."""
+    mean: float
+
+
+def work(address: str, session: str, spans: range) -> None:
+    with kw.connect(address) as k, k.attach(session).writer("counts") as counts:
+        for span in spans:
+            counts.append([span, sum(map(is_prime, range(span * SPAN, (span + 1) * SPAN)))])
 
 
 def is_prime(n: int) -> bool:
@@ -35,13 +35,10 @@ def is_prime(n: int) -> bool:
 
 
 @kw.function
-def rolling_mean(p: kw.Program) -> tuple[kw.Traced, kw.Traced]:
-    """One call sees one state of the accumulator, whatever the workers write meanwhile."""
+def read(p: kw.Program) -> Reading:
+    """One call sees one state of the ring, whatever the workers write meanwhile."""
     counts = p["counts"]
-    sums = p.cumsum(counts, 0)
-    windows = sums[WINDOW:] - sums[:-WINDOW]
-    primes, written = windows[:, 0], windows[:, 1]
-    return p.where(written > 0, primes / written, math.nan), counts[:, 1] > 0
+    return Reading(counts[:, 0], counts[:, 1].double().mean())
 
 
 def sieved_counts() -> NDArray[np.int64]:
@@ -51,56 +48,56 @@ def sieved_counts() -> NDArray[np.int64]:
     return prime.reshape(ROWS, SPAN).sum(1)
 
 
-def agrees(snapshot: Snapshot, counts: NDArray[np.int64]) -> bool:
-    means, written = snapshot
-    rows, skipped = (sliding_window_view(x[1 : len(written)], WINDOW) for x in (counts, ~written))
-    expected = np.ma.array(rows, mask=skipped).mean(1).filled(np.nan)
-    return np.allclose(means, expected, equal_nan=True)
+def agrees(reading: Reading, counts: NDArray[np.int64]) -> bool:
+    return len(reading.spans) <= WINDOW and math.isclose(reading.mean, counts[reading.spans].mean())
 
 
-def plot(snapshots: list[Snapshot]) -> Figure:
-    figure = Figure(figsize=(10, 7), layout="constrained")
-    figure.suptitle(f"Primes in every {SPAN} numbers, averaged over {WINDOW} rows")
-    figure.supxlabel("n")
-    progress = np.array([written.sum() for _, written in snapshots]) / ROWS
-    panels = figure.subplots(3, sharex=True, sharey=True)
-    for axes, share in zip(panels, (0.05, 0.3, 1), strict=True):
-        means, written = snapshots[abs(progress - share).argmin()]
-        n = (np.arange(len(means)) + 1 + WINDOW / 2) * SPAN
-        axes.plot(n, means, label=f"{written.sum()} of {ROWS} rows written")
-        axes.plot(n, SPAN / np.log(n), "k--", linewidth=0.8, label=f"{SPAN} / ln n")
-        axes.legend(loc="upper right")
+def plot(rows: NDArray[np.int64], readings: list[Reading]) -> Figure:
+    figure = Figure(figsize=(10, 5), layout="constrained")
+    axes = figure.subplots()
+    axes.set(title=f"Primes in every {SPAN} numbers", xlabel="n")
+    axes.plot((rows[:, 0] + 0.5) * SPAN, rows[:, 1], ".", color="silver", label="rows followed")
+    middles = [(reading.spans.mean() + 0.5) * SPAN for reading in readings]
+    axes.plot(middles, [reading.mean for reading in readings], label=f"the ring's last {WINDOW}")
+    n = np.arange(1, ROWS) * SPAN
+    axes.plot(n, SPAN / np.log(n), "k--", linewidth=0.8, label=f"{SPAN} / ln n")
+    axes.legend()
     return figure
 
 
 @click.command(help=__doc__)
 @address_option
 def main(address: str | None) -> None:
-    shares = np.array_split(np.random.default_rng(0).permutation(ROWS), WORKERS)
     spawn = multiprocessing.get_context("spawn")  # A client doesn't survive a fork.
-    snapshots: list[Snapshot] = []
+    blocks, readings = [], []
 
     with connect(address) as (k, address), k.session() as s:
-        s.accumulator("counts", (2,), "float64", max_rows=ROWS)
-        with ProcessPoolExecutor(WORKERS, spawn) as pool:
-            jobs = [pool.submit(work, address, s.id, rows.tolist()) for rows in shares]
-            while not all(job.done() for job in jobs):
-                means, written = s.run(rolling_mean)
-                if len(means):
-                    snapshots.append((means, written))
-                time.sleep(0.05)
+        s.accumulator("counts", (2,), "int64", keep_last=WINDOW)
+        with ProcessPoolExecutor(WORKERS, spawn) as pool, s.follow("counts") as follower:
+            jobs = [
+                pool.submit(work, address, s.id, range(n, ROWS, WORKERS)) for n in range(WORKERS)
+            ]
+            for job in jobs:
+                job.add_done_callback(lambda job: job.exception() and follower.close())
+            for index, block in follower:
+                blocks.append(block)
+                readings.append(s.run(read))
+                if index + len(block) == ROWS:
+                    break
         for job in jobs:
             job.result()
-        snapshots.append(s.run(rolling_mean))
 
-    counts = sieved_counts()
-    check(snapshots[-1][1].sum() == ROWS, f"{WORKERS} workers wrote all {ROWS} rows")
+    rows, counts = np.concatenate(blocks), sieved_counts()
     check(
-        all(agrees(snapshot, counts) for snapshot in snapshots),
-        f"all {len(snapshots)} readings equal NumPy's means over a sieve",
+        np.array_equal(rows[:, 1], counts[rows[:, 0]]),
+        f"the {len(rows)} rows that were followed, of {ROWS}, equal a sieve's",
+    )
+    check(
+        all(agrees(reading, counts) for reading in readings),
+        f"all {len(readings)} readings equal NumPy's means",
     )
     OUT.mkdir(exist_ok=True)
-    plot(snapshots).savefig(OUT / "rolling_mean.png")
+    plot(rows, readings).savefig(OUT / "rolling_mean.png")
     print(f"Wrote {(OUT / 'rolling_mean.png').resolve()}")
 
 

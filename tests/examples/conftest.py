@@ -15,6 +15,7 @@ NEEDS = {
     "search": ["transformers"],
     "generate": ["transformers"],
     "rolling_mean": ["matplotlib"],
+    "cartpole": ["gymnasium", "matplotlib"],
 }
 
 

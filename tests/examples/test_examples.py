@@ -1,4 +1,4 @@
-"""The three examples pass their own checks, and those checks can fail."""
+"""The examples pass their own checks, and those checks can fail."""
 
 import click
 import numpy as np
@@ -81,23 +81,28 @@ def test_a_cpu_fallback_fails(load):
         s.cumsum(s.put(np.ones(4, np.float32), device="vulkan"), 0, "float64").numpy()
 
 
+def assert_curves_are_drawn(path):
+    with Image.open(path) as plot:
+        red, _, blue = np.asarray(plot.convert("RGB"), int).T
+    assert (blue - red > 100).sum() > 1000
+
+
 def test_rolling_mean(run_script):
     output = run_script("rolling_mean").stdout
-    assert "wrote all 1000 rows" in output and "readings equal NumPy's" in output
-    with Image.open("out/rolling_mean.png") as plot:
-        red, _, blue = np.asarray(plot.convert("RGB"), int).T
-    assert (blue - red > 100).sum() > 1000, "the curves are drawn"
+    assert "of 1000, equal a sieve's" in output and "readings equal NumPy's" in output
+    assert_curves_are_drawn("out/rolling_mean.png")
 
 
-def test_rolling_mean_leaves_out_unwritten_rows(load, s):
+def test_rolling_mean_sees_a_wrong_reading(load, s):
     example = load("rolling_mean")
     counts = example.sieved_counts()
-    assert counts[:5].sum() == 168  # The primes below 1,000.
-    for row in (99, 3, 10):
-        s.copy_index("counts", [float(counts[row]), 1.0], row)
-    means, written = s.run(example.rolling_mean)
-    assert means[0] == (counts[3] + counts[10]) / 2
-    assert means[3] == counts[10] and means[-1] == counts[99]
-    assert np.isnan(means[10:-1]).all()
-    assert example.agrees((means, written), counts)
-    assert not example.agrees((np.nan_to_num(means), written), counts)
+    assert counts[0] == 168
+    s.extend("counts", [[span, counts[span]] for span in (99, 3, 10)])
+    reading = s.run(example.read)
+    assert example.agrees(reading, counts)
+    assert not example.agrees(reading._replace(mean=counts[3]), counts)
+
+
+def test_cartpole_learns(run_script):
+    assert "Checked: the mean return more than tripled" in run_script("cartpole").stdout
+    assert_curves_are_drawn("out/cartpole.png")
