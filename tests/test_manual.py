@@ -35,7 +35,7 @@ def json_values(text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/sdk.md", "docs/operators.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/sdk.md", "docs/operators.md", "docs/rings.md"])
 def test_python_snippets(server, page):
     blocks = snippets(page, "python", server.address)
     assert blocks

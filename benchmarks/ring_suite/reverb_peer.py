@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import reverb
+import tensorflow as tf
 
 ROW = np.arange(100, dtype=np.float32)
 BATCH = 256
@@ -16,10 +17,11 @@ TABLES = {
 
 
 def serve(capacity: int) -> None:
-    limiter = reverb.rate_limiters.MinSize(1)
     server = reverb.Server(
         [
-            reverb.Table(name, sampler(), reverb.selectors.Fifo(), capacity, limiter)
+            reverb.Table(
+                name, sampler(), reverb.selectors.Fifo(), capacity, reverb.rate_limiters.MinSize(1)
+            )
             for name, sampler in TABLES.items()
         ]
     )
@@ -42,7 +44,7 @@ def obey(address: str, capacity: int) -> None:
     insert(client, capacity, list(TABLES))
     batches = {
         table: reverb.TrajectoryDataset(
-            address, table, {"row": [100]}, {"row": np.float32}, 2 * BATCH
+            address, table, {"row": tf.float32}, {"row": tf.TensorShape([100])}, 2 * BATCH
         )
         .batch(BATCH)
         .as_numpy_iterator()

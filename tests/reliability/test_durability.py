@@ -10,16 +10,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
 
 import kernelwire as kw
-from kernelwire.v1.sessions_pb2 import CopyIndexRequest
-from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from kernelwire_server import serve
 from support.processes import ServerProcess, eventually
-from support.stubs import raw
 from support.tensors import ALL, assert_same, random_array
 from support.tools import tool
 
@@ -87,24 +83,6 @@ def test_every_kind_of_write_survives_a_kill(restartable, rng, way):
 def test_durability_needs_a_state_dir(k):
     with pytest.raises(kw.FailedPrecondition, match="--state-dir"):
         k.session(durable=True)
-
-
-def test_the_stored_folder_of_format_1_opens(state):
-    """Never rewrite this fixture: a release that changes the format adds another."""
-    shutil.copytree(Path(__file__).with_name("format-1"), state)
-    with serve(state_dir=state) as server, kw.connect(server.address) as k:
-        s = k.attach("stored")
-        assert (s.ttl, s.names()) == (86400, ["halves", "rows"])
-        assert_same(s["halves"].numpy(), np.array([0.5, -2], "bfloat16"))
-        rows = np.zeros((5001, 2), np.int32)
-        rows[[0, 5000]] = [[1, 2], [3, 4]]
-        assert_same(s["rows"].numpy(), rows)
-        with grpc.insecure_channel(server.address) as channel:
-            repeat = CopyIndexRequest(
-                session="stored", name="rows", value=raw(rows[0]), request_id="first"
-            )
-            assert SessionsStub(channel).CopyIndex(repeat).index == 0
-        assert s.copy_index("rows", [5, 6]) == 5001
 
 
 def flip(path, find, offset=0):

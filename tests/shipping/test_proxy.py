@@ -51,6 +51,11 @@ def memory_in_use(cluster, number):
         return direct.info().memory_in_use
 
 
+def restart_replica(cluster, number):
+    cluster.replicas[number].stop()
+    cluster.start_replica(number)
+
+
 def edited_config(folder, *replacements):
     text = CONFIG.read_text()
     for old, new in replacements:
@@ -198,6 +203,21 @@ def test_restarting_the_proxy_moves_no_session_and_loses_no_result(cluster, k):
         assert k.session(s.id)["x"].numpy().tolist() == [1, 2, number]
         assert results[number].numpy().tolist() == [1, 3, 3 + number]
         assert holders(cluster, s.id) == [number]
+
+
+def test_a_follower_rides_out_restarts_of_the_proxy_and_its_replica(cluster, k):
+    s = k.session(session_on(1, "followed"), durable=True)
+    s.accumulator("rows", (), "int64", keep_last=2)
+    with s.follow("rows") as follower, kw.timeout(60):
+        for row, restart in enumerate(
+            [cluster.start_proxy, lambda: restart_replica(cluster, 1), int]
+        ):
+            s.copy_index("rows", row)
+            assert next(follower) == (row, [row])
+            restart()
+        s.drop("rows")
+        with pytest.raises(kw.NotFound):
+            next(follower)
 
 
 def test_results_outlast_the_proxys_timeouts(cluster, k, tmp_path, request):

@@ -1,19 +1,20 @@
 """Writers, followers and tables for `kernelwire.aio`."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from kernelwire.api import table as blocking
+from kernelwire.api import writer as writing
 from kernelwire.api.schema import Row
 from kernelwire.api.table import Batch
-from kernelwire.api.writer import Batching
 from kernelwire.dtypes import Array
-from kernelwire.inputs.rows import Kind, copied
+from kernelwire.inputs.rows import Cell, Kind
 from kernelwire.process.patience import block_deadline
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.transport.feed import Feed
 
 T = TypeVar("T")
+W = TypeVar("W", bound=writing.Batching)
 
 
 class Offload(Protocol):
@@ -21,8 +22,8 @@ class Offload(Protocol):
         """Run it on a thread that no other call is waiting for."""
 
 
-class _Writing:
-    def __init__(self, offload: Offload, writer: Batching) -> None:
+class _Writing(Generic[W]):
+    def __init__(self, offload: Offload, writer: W) -> None:
         self._offload = offload
         self._writer = writer
 
@@ -42,28 +43,23 @@ class _Writing:
     async def close(self) -> None:
         await self._offload(self._writer.close)
 
-    async def _add(self, kinds: list[Kind], cells: list[bytes]) -> None:
+    async def _add(self, kinds: list[Kind], cells: list[Cell]) -> None:
         while not self._writer._add(kinds, cells):
             await self._offload(self._writer._wait_for_room)
 
 
-class Writer(_Writing):
+class Writer(_Writing[writing.Writer]):
     """`kernelwire.Writer`, with awaitable methods. Use it with `async with`."""
 
     async def append(self, row: TensorLike) -> None:
-        kind, data = copied("row", row)
-        await self._add([kind], [data])
+        await self._add(*self._writer._copied(row))
 
 
-class TableWriter(_Writing):
+class TableWriter(_Writing[blocking.TableWriter]):
     """`kernelwire.TableWriter`, with awaitable methods. Use it with `async with`."""
 
-    def __init__(self, offload: Offload, table: blocking.Table) -> None:
-        super().__init__(offload, table.writer())
-        self._copied = table._schema.copied
-
     async def append(self, row: Row, priority: float = 1.0) -> None:
-        await self._add(*self._copied(row, priority))
+        await self._add(*self._writer._copied(row, priority))
 
 
 class Follower:
@@ -111,7 +107,7 @@ class Table:
         return await self._offload(self._table.extend, rows, priorities)
 
     def writer(self) -> TableWriter:
-        return TableWriter(self._offload, self._table)
+        return TableWriter(self._offload, self._table.writer())
 
     async def sample(
         self, count: int, prioritized: bool = False, min_rows: int = 1, seed: int | None = None

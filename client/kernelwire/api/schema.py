@@ -14,7 +14,7 @@ from kernelwire.dtypes import FLOAT64, Array, DType, Shape, as_dtype
 from kernelwire.errors import InvalidArgument, show_name, show_shape
 from kernelwire.inputs.arguments import integers, real, text
 from kernelwire.inputs.arrays import Input, as_array
-from kernelwire.inputs.rows import Kind, copied
+from kernelwire.inputs.rows import Cell, Kind, copy_row
 from kernelwire.tracing.operators import DTypeLike, TensorLike
 from kernelwire.tracing.program import Program
 from kernelwire.v1.tensor_pb2 import TensorInfo
@@ -32,8 +32,9 @@ class Schema:
         self.columns = columns
         self.capacity = capacity
         self.priorities = f"{name}/{_PRIORITY}"
-        self.rings = [*(f"{name}/{column}" for column in columns), self.priorities]
-        self._labels = {column: f"column {show_name(column)}" for column in columns}
+        self.rings = [self.priorities, *(f"{name}/{column}" for column in columns)]
+        self._labels = [(column, f"column {show_name(column)}") for column in columns]
+        self._keys = columns.keys()
 
     def __str__(self) -> str:
         columns = {name: (shape, dtype.name) for name, (shape, dtype) in self.columns.items()}
@@ -56,36 +57,33 @@ class Schema:
         return cls(name, columns, priorities.keep_last)
 
     def declare(self, p: Program) -> None:
-        for ring, layout in zip(self.rings, [*self.columns.values(), ((), FLOAT64)], strict=True):
+        for ring, layout in zip(self.rings, [((), FLOAT64), *self.columns.values()], strict=True):
             p.accumulator(ring, *layout, keep_last=self.capacity)
 
-    def copied(self, row: Row, priority: float) -> tuple[list[Kind], list[bytes]]:
+    def copied(self, row: Row, priority: float) -> tuple[list[Kind], list[Cell]]:
         """A cell for each ring."""
-        if type(row) is not dict or row.keys() != self._labels.keys():
+        if type(row) is not dict or row.keys() != self._keys:
             self._check_columns("row", row)
-        kinds, cells = [], []
-        for column, label in self._labels.items():
-            kind, cell = copied(label, row[column])
-            kinds.append(kind)
-            cells.append(cell)
-        weight = priority if type(priority) is float else real("priority", priority)
-        if not 0 <= weight < math.inf:
-            _refuse_priority("priority is", weight)
-        kind, cell = copied("priority", weight)
-        kinds.append(kind)
-        cells.append(cell)
+        if type(priority) is not float:
+            priority = real("priority", priority)
+        if not 0 <= priority < math.inf:
+            _refuse_priority("priority is", priority)
+        kinds: list[Kind] = [float]
+        cells = [priority]
+        for column, label in self._labels:
+            copy_row(label, row[column], kinds, cells)
         return kinds, cells
 
     def blocks(self, rows: Row, priorities: TensorLike) -> list[Input]:
         """A block for each ring."""
         self._check_columns("rows", rows)
-        blocks = {label: as_array(label, rows[column]) for column, label in self._labels.items()}
+        blocks = {label: as_array(label, rows[column]) for column, label in self._labels}
         shapes = {label: block.array.shape for label, block in blocks.items()}
         (length, *others) = {shape[:1] for shape in shapes.values()}
         if others or not length:
             given = ", ".join(f"{label} is {show_shape(shape)}" for label, shape in shapes.items())
             raise InvalidArgument(f"{given}; they must be blocks with one number of rows")
-        return [*blocks.values(), Input(checked_priorities(priorities, *length))]
+        return [Input(checked_priorities(priorities, *length)), *blocks.values()]
 
     def _check_columns(self, argument: str, row: Row) -> None:
         if not isinstance(row, Mapping):

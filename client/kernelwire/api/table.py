@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,8 @@ from kernelwire.tracing.traced import Traced
 
 if TYPE_CHECKING:
     from kernelwire.api.session import Session
+
+_BLOCKS_PER_DRAW, _WIDEST_BLOCK = 32, 64
 
 
 class Batch(NamedTuple):
@@ -80,17 +81,16 @@ class Table:
             raise InvalidArgument(f"count is {count}; it must be at least 1")
         if min_rows > self.capacity:
             raise InvalidArgument(f"min_rows is {min_rows}, past the capacity of {self.capacity}")
-        seed = int.from_bytes(os.urandom(7)) if seed is None else seed
+        seed = int.from_bytes(os.urandom(7)) if seed is None else integer("seed", seed)
         function = self._by_priority if prioritized else self._uniformly
         draw = functools.partial(self._session.run, function, count, seed)
         deadline = self._session._link.connection.patience().deadline
         with contextlib.suppress(InvalidArgument):  # As from an empty table.
-            length, *batch = draw()
-            if length >= min_rows:
-                return Batch(*batch)
+            if (drawn := draw())[0] >= min_rows:
+                return self._batch(*drawn)
         self._wait_for(min_rows, deadline)
         try:
-            return Batch(*draw()[1:])
+            return self._batch(*draw())
         except InvalidArgument as error:
             if wire.NO_WEIGHT not in str(error):
                 raise
@@ -117,6 +117,11 @@ class Table:
     def drop(self) -> None:
         """Remove the table from its session."""
         self._session.run(functools.partial(_drop, self._schema))
+
+    def _batch(self, length: Array, keys: Array, *rest: Array) -> Batch:
+        uniform = len(rest) == len(self.columns)
+        chances = np.full(len(keys), 1 / int(length)) if uniform else rest[-1]
+        return Batch(keys, chances, dict(zip(self.columns, rest, strict=False)))
 
     def _write(self, *blocks: Input) -> int:
         return int(self._session.run(self._extend, *blocks))
@@ -179,23 +184,34 @@ def _extend(schema: Schema, p: Program, *blocks: Traced) -> Traced:
     return key
 
 
-def _draw_uniformly(schema: Schema, p: Program, count: Any, seed: Traced) -> Sequence[Any]:
+def _draw_uniformly(schema: Schema, p: Program, count: Any, seed: Traced) -> list[Traced]:
+    """The table's length, the keys, and the rows of each column."""
     length: Any = p[schema.priorities].shape[0]
-    places = p.randint(0, length, (count,), seed=seed)
-    return _drawn(schema, p, places, p.ones(count, dtype="float64") / length)
+    return [length, *_rows_at(schema, p, p.randint(0, length, (count,), seed=seed))]
 
 
-def _draw_by_priority(schema: Schema, p: Program, count: Any, seed: Traced) -> Sequence[Any]:
+def _draw_by_priority(schema: Schema, p: Program, count: Any, seed: Traced) -> list[Traced]:
+    """As `_draw_uniformly`, and then the chances.
+
+    Each draw picks a block by its sum, and then a row in it. That reads the priorities once, where
+    one `multinomial` over them all would read them three times.
+    """
     weights = p[schema.priorities]
-    places = p.multinomial(weights, count, replacement=True, seed=seed)
-    return _drawn(schema, p, places, weights[places] / weights.sum())
+    length: Any = weights.shape[0]
+    width = (length // (count * _BLOCKS_PER_DRAW)).maximum(1).minimum(_WIDEST_BLOCK)
+    whole = length // width * width
+    blocks = weights[:whole].reshape(length // width, width)
+    sums = p.cat([blocks.sum(1), weights[whole:].sum(0, keepdim=True)])
+    starts = p.multinomial(sums, count, replacement=True, seed=seed) * width
+    places = starts[:, None] + p.arange(width)
+    inside = weights[places.minimum(length - 1)].masked_fill(places >= length, 0)
+    places = starts + p.multinomial(inside, 1, seed=~seed)[:, 0]
+    return [length, *_rows_at(schema, p, places), weights[places] / sums.sum()]
 
 
-def _drawn(schema: Schema, p: Program, places: Traced, chances: Traced) -> Sequence[Any]:
-    """The table's length, and then the fields of a `Batch`."""
-    rings = zip(schema.columns, schema.rings, strict=False)
-    rows = {column: p[ring][places] for column, ring in rings}
-    return p[schema.priorities].shape[0], places + p.first_index(schema.priorities), chances, rows
+def _rows_at(schema: Schema, p: Program, places: Traced) -> list[Traced]:
+    keys = places + p.first_index(schema.priorities)
+    return [keys, *(p[ring][places] for ring in schema.rings[1:])]
 
 
 def _reprioritize(schema: Schema, p: Program, keys: Traced, weights: Traced) -> None:

@@ -8,7 +8,7 @@ from typing import Self
 
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error, FailedPrecondition, Unavailable
 from kernelwire.inputs.arrays import Input
-from kernelwire.inputs.rows import Kind, copied, stacked
+from kernelwire.inputs.rows import Cell, Kind, copy_row, row_bytes, stacked
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.transport.connection import Connection
 
@@ -24,10 +24,10 @@ _WAKE_SECONDS = 0.1
 class _Batch:
     """Rows of one kind. So a row that doesn't fit the tensor takes no earlier one with it."""
 
-    def __init__(self, kinds: list[Kind], row_bytes: int) -> None:
+    def __init__(self, kinds: list[Kind], nbytes: int) -> None:
         self.kinds = kinds
-        self.cells: list[bytes] = []
-        self.most_cells = len(kinds) * min(max(_BATCH_BYTES // (row_bytes or 1), 1), _BATCH_ROWS)
+        self.cells: list[Cell] = []
+        self.most_cells = len(kinds) * min(max(_BATCH_BYTES // (nbytes or 1), 1), _BATCH_ROWS)
         self.due = time.monotonic() + _DELAY_SECONDS
 
     def __len__(self) -> int:
@@ -83,7 +83,7 @@ class Batching:
         if not (closed or self._reported):
             self.flush()
 
-    def _add(self, kinds: list[Kind], cells: list[bytes]) -> bool:
+    def _add(self, kinds: list[Kind], cells: list[Cell]) -> bool:
         """False if the writer is too far ahead to take the row."""
         with self._lock:
             batch = self._open
@@ -94,7 +94,7 @@ class Batching:
                 self._seal()
         return True
 
-    def _begin(self, kinds: list[Kind], cells: list[bytes]) -> bool:
+    def _begin(self, kinds: list[Kind], cells: list[Cell]) -> bool:
         self._connection.check_usable()
         self._seal()
         if len(self._batches) >= _MOST_BATCHES:
@@ -102,7 +102,7 @@ class Batching:
         self._raise_if_failed()
         if self._closed:
             raise FailedPrecondition("the writer is closed")
-        batch = _Batch(kinds, sum(map(len, cells)))
+        batch = _Batch(kinds, row_bytes(cells))
         batch.cells += cells
         self._batches.append(batch)
         self._open = batch if len(cells) < batch.most_cells else None
@@ -168,9 +168,16 @@ class Writer(Batching):
 
     def append(self, row: TensorLike) -> None:
         """Copy the row, to be sent shortly. It blocks while the writer is too far ahead."""
-        kind, data = copied("row", row)
-        while not self._add([kind], [data]):
+        kinds, cells = self._copied(row)
+        while not self._add(kinds, cells):
             self._wait_for_room()
+
+    @staticmethod
+    def _copied(row: TensorLike) -> tuple[list[Kind], list[Cell]]:
+        kinds: list[Kind] = []
+        cells: list[Cell] = []
+        copy_row("row", row, kinds, cells)
+        return kinds, cells
 
 
 def _told(error: Exception, landed: int, count: int) -> Exception:

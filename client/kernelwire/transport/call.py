@@ -39,6 +39,8 @@ class Call:
     _begun: tuple[Line, brief.Form | Transfer] | None = None
     _response: ExchangeResponse | None = None
     _had_spares = False
+    awaits_more = False
+    """`end_at_once` found only a part of the reply."""
 
     def __init__(
         self,
@@ -62,7 +64,9 @@ class Call:
             # Only `finish` heeds an interrupt.
             if current_interrupt.get() is None and (line := self.begin()):
                 line.wait()
-                if (arrays := self.end_at_once()) is not None:
+                while (arrays := self.end_at_once()) is None and self.awaits_more:
+                    line.wait()
+                if arrays is not None:
                     return arrays
             return self.finish()[1]
         except BaseException:
@@ -100,7 +104,9 @@ class Call:
         try:
             message = line.read()
         except LineClosed:
+            self.awaits_more = False
             return None
+        self.awaits_more = message is None
         if message is None:
             return None
         self._response = response = ExchangeResponse.FromString(message)

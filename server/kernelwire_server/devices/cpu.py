@@ -147,6 +147,8 @@ def array_of(view: HostView) -> Array:
 def bytes_of(view: HostView) -> bytes:
     """Of a contiguous view."""
     storage = view.storage
-    if isinstance(storage, Buffer) and storage.nbytes == view.nbytes:
+    if not isinstance(storage, Buffer):
+        return array_of(view).tobytes()
+    if storage.nbytes == (nbytes := view.nbytes):
         return storage.tobytes()
-    return array_of(view).tobytes()
+    return storage.array()[view.offset * view.dtype.itemsize :][:nbytes].tobytes()

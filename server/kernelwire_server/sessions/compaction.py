@@ -8,8 +8,8 @@ from kernelwire_server.devices.device import Device, raise_if_stopped
 from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.sessions.records import Named, Readers
 
-# A ring's rows move once it has forgotten this share of them, so each moves eight times at most.
-_SLACK_SHARE = 8
+# A ring's rows move once it has forgotten this share of them, so each moves 16 times at most.
+_SLACK_SHARE = 16
 _LEAST_SLACK_BYTES = 16 << 10
 
 

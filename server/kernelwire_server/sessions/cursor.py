@@ -1,18 +1,27 @@
 """A follower's place in a named tensor, and the committed rows that come next."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelwire import wire
+from kernelwire.dtypes import DType, Shape
 from kernelwire.errors import InvalidArgument, NotFound, ResourceExhausted, show_bytes, show_name
 from kernelwire_server._native import Cancel
-from kernelwire_server.devices.view import HostView, View, contiguous
+from kernelwire_server.devices.cpu import bytes_of
+from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.operators.drafts import missing_tensor
 from kernelwire_server.sessions.followers import Wake
 from kernelwire_server.sessions.locks import holding
 from kernelwire_server.sessions.records import Named
 from kernelwire_server.sessions.session import LiveSession
+
+
+class Block(NamedTuple):
+    first_index: int
+    dtype: DType
+    shape: Shape
+    data: bytes
 
 
 class Cursor:
@@ -34,8 +43,8 @@ class Cursor:
         self._greets = greets
         self._index = start
 
-    def read(self, cancel: Cancel, wake: Wake) -> tuple[int, HostView] | None:
-        """A copy of the next block, and its index. With no news it gives None, and `wake` waits.
+    def read(self, cancel: Cancel, wake: Wake) -> Block | None:
+        """The next block. With no news it gives None, and `wake` waits.
 
         A durable write holds the session's lock until it is on disk, so only such rows are seen.
         """
@@ -53,41 +62,46 @@ class Cursor:
             if not (count or self._greets) and seen == self.seen:
                 session.followers.add(self.name, wake)
                 return None
-            rows = self._copy(named, index - spec.first_index, count, cancel)
+            data = self._bytes(index - spec.first_index, count, cancel) if count else b""
         self._index, self.seen, self._greets = index + count, seen, False
-        return index, rows
+        return Block(index, spec.dtype, (count, *spec.shape[1:]), data)
 
     def _find(self) -> Named:
-        session, name = self.session, show_name(self.name)
+        session, name = self.session, self.name
         session.check_open()
         if (named := session.tensors.get(self.name)) is None:
             raise missing_tensor(session.spec.id, self.name)
         if self.seen and self.seen[0] != named.history.identity:
-            raise NotFound(f"the tensor named {name} was replaced; follow the new one afresh")
+            raise NotFound(
+                f"the tensor named {show_name(name)} was replaced; follow the new one afresh"
+            )
         if not named.spec.shape:
-            raise InvalidArgument(f"name {name} is of rank 0, so it has no rows to follow")
+            raise InvalidArgument(
+                f"name {show_name(name)} is of rank 0, so it has no rows to follow"
+            )
         if named.spec.row_bytes > wire.MESSAGE_BYTES - wire.PACKET_BYTES:
             raise ResourceExhausted(
-                f"a row of {name} takes {show_bytes(named.spec.row_bytes)}, and "
+                f"a row of {show_name(name)} takes {show_bytes(named.spec.row_bytes)}, and "
                 f"{wire.REPLY_TOO_LARGE} {show_bytes(wire.MESSAGE_BYTES)}; use smaller rows"
             )
         return named
 
-    def _copy(self, named: Named, first: int, count: int, cancel: Cancel) -> HostView:
-        session, spec = self.session, named.spec
-        host = contiguous(
-            np.empty(count * spec.row_bytes, np.uint8), spec.dtype, (count, *spec.shape[1:])
-        )
-        if not host.size:
-            return host
+    def _bytes(self, first: int, count: int, cancel: Cancel) -> bytes:
+        session = self.session
         if session.store:
             session.borrow(self.name)
         try:
             if (named := session.tensors[self.name]).storage is None:
                 with holding(session.loading, cancel):
                     named = session.load(self.name, cancel)
-            rows: View[Any] = named.view.sliced(0, first, count)
-            session.devices.get(spec.device).download(rows, host, Cancel())
+            spec, size = named.spec, named.spec.row_size
+            rows = View(
+                named.storage, spec.dtype, (count * size,), (1,), (named.skipped + first) * size
+            )
+            if spec.device != "cpu":
+                host = contiguous(np.empty(rows.nbytes, np.uint8), spec.dtype, rows.shape)
+                session.devices.get(spec.device).download(rows, host, cancel)
+                rows = host
+            return bytes_of(rows)
         finally:
             session.give_back([self.name])
-        return host

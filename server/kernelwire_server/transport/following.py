@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 
 import grpc
+import numpy as np
 
+from kernelwire import wire
 from kernelwire.errors import NotFound, Unavailable
 from kernelwire.v1.sessions_pb2 import FollowRequest, FollowResponse
+from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.service import codec
 from kernelwire_server.service.admission import Admission, Caller
@@ -54,10 +57,16 @@ class Feed:
             self.close()
         if block is None:
             return False
-        response.index, rows = block
+        response.index, dtype, shape, data = block
         response.history.tensor, response.history.truncations = cursor.seen or (0, 0)
-        caller.charge_message(codec.encoded_size(rows, self._raw), 0 if self._raw else rows.size)
-        codec.encode(rows, response.rows, self._raw)
+        if self._raw:
+            caller.charge_message(len(data))
+            tensor = response.rows
+            tensor.dtype, tensor.shape[:], tensor.data = wire.dtype_number(dtype), shape, data
+        else:
+            rows = contiguous(np.frombuffer(data, np.uint8), dtype, shape)
+            caller.charge_message(codec.encoded_size(rows, raw=False), rows.size)
+            codec.encode(rows, response.rows, raw=False)
         return True
 
     def close(self) -> None:
