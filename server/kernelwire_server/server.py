@@ -128,7 +128,7 @@ class Server:
         shutdown.callback(workers.shutdown)
         gateway = Gateway(limits, Admission(limits, cpu, metrics.record if metrics else None))
         server = grpc.server(workers, options=_GRPC_OPTIONS)  # type: ignore[arg-type]
-        # A follower that stops reading holds a thread until it is cut off.
+        # Its own threads, so that followers can't take those of calls.
         relay_workers = Workers(limits.streams)
         shutdown.callback(relay_workers.shutdown)
         relay = Relay(relay_workers)
@@ -156,7 +156,7 @@ class Server:
 
         chores = [
             self._every(_SWEEP_SECONDS, gateway.sweep, health.drop_waiting, trim),
-            self._every(_SWEEP_SECONDS, sessions.sweep),
+            self._every(_SWEEP_SECONDS, sessions.sweep, sessions.compact),
             # This one waits for the disk.
             self._every(_SWEEP_SECONDS, lambda: sessions.expire(durable=True)),
         ]

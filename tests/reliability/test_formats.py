@@ -81,7 +81,7 @@ def test_format_2(state):
         keys, probabilities, rows = s.table("replay").sample(1, prioritized=True)
         assert (keys, probabilities, rows) == ([2], [1], {"reward": [3]})
         with grpc.insecure_channel(server.address) as channel:
-            before_the_truncation = History(tensor=4715082104238342492)
+            before_the_truncation = History(tensor=5777123229508992031)
             request = FollowRequest(
                 session="stored", name="ring", start=4098, history=before_the_truncation
             )

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -163,19 +164,37 @@ def test_it_resumes_after_a_restart_with_a_truncation_that_it_missed(tmp_path, w
             assert waiting.result() == (1, [5, 6, 7])
 
 
-def test_a_follower_that_stops_reading_holds_up_nobody(small_server, counted):
-    with counted.session() as s, grpc.insecure_channel(small_server.address) as channel:
-        s.accumulator("t", 1 << 18, "uint8", keep_last=4)
-        request = FollowRequest(session=s.id, name="t", raw=True)
-        stalled = [SessionsStub(channel).Follow(request) for _ in range(3)]
-        with s.follow("t") as follower:
-            for at in range(200):
-                s.copy_index("t", np.full(1 << 18, at, np.uint8))
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "row_bytes"), [(300, 1 << 18), (12, 4 << 20)])
+@pytest.mark.parametrize("suspended", [False, True])
+def test_followers_that_stop_reading_hold_up_nobody(count, row_bytes, suspended):
+    script = """if True:
+        import sys, kernelwire as kw
+        s = kw.connect(sys.argv[1], shared_memory=False).attach(sys.argv[2])
+        followers = [s.follow("t") for _ in range(int(sys.argv[3]))]
+        print(flush=True)
+        sys.stdin.read()
+    """
+    with (
+        ServerProcess("--memory-limit", "64MiB") as server,
+        kw.connect(server.address, timeout=60, shared_memory=False) as k,
+        contextlib.ExitStack() as stack,
+    ):
+        s = k.session()
+        s.accumulator("t", row_bytes, "uint8", keep_last=4)
+        command = [sys.executable, "-c", script, server.address, s.id, str(count)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        stalled = stack.enter_context(subprocess.Popen(command, **pipes))
+        stack.callback(stalled.kill)
+        assert stalled.stdout.readline()
+        if suspended:
+            stalled.send_signal(signal.SIGSTOP)
+        with s.follow("t") as follower, kw.timeout(25):
+            for at in range(30):
+                s.copy_index("t", np.full(row_bytes, at, np.uint8))
                 index, rows = next(follower)
                 assert (index, rows[0, 0]) == (at, at)
-        assert counted.info().memory_in_use < 8 << 20
-        for stream in stalled:
-            stream.cancel()
+        eventually(lambda: threads_of(server.pid) < 150)
 
 
 @pytest.mark.slow

@@ -153,6 +153,26 @@ def test_a_kept_result_outlives_truncating_and_appending(counted):
         eventually(lambda: counted.info().memory_in_use < 4 * MIB)
 
 
+def test_rows_that_were_being_read_are_given_back_later():
+    with kernelwire_server.serve(memory_limit="32MiB") as server, kw.connect(server.address) as k:
+        s, rows = k.session(), np.ones((16, 1024), np.float32)
+        t = s.accumulator("t", 1024, "float32", keep_last=20 * 256)
+        for _ in range(20 * 16):
+            s.extend("t", rows)
+        view = t.T  # There is no room for a copy, so the ring can't move.
+        with pytest.raises(kw.ResourceExhausted):
+            for _ in range(300):
+                s.extend("t", rows)
+        del view
+        s.extend("t", rows)
+        s.truncate("t", 0)
+        view = s.put(np.ones((8, MIB), np.uint8), "t").T
+        s.truncate("t", 1)
+        assert k.info().memory_in_use >= 8 * MIB
+        del view
+        eventually(lambda: k.info().memory_in_use < 2 * MIB)
+
+
 def test_downloads_see_one_moment_of_a_turning_ring(server):
     with kw.connect(server.address, shared_memory=False) as k, k.session() as s:
         t, done = s.accumulator("t", 100_000, "int32", keep_last=16), threading.Event()

@@ -97,13 +97,13 @@ ROW = {"obs": [1, 2], "reward": 1}
 def test_a_refusal_changes_nothing(s, replay, call, message):
     with pytest.raises(kw.InvalidArgument, match=message):
         call(replay)
-    assert {(s[name].first_index, len(s[name])) for name in s} == {(4, 8)}
+    assert {(s[name].first_index, len(s[name])) for name in s if "columns" not in name} == {(4, 8)}
     assert (s["replay/.priority"].numpy() == 1).all()
 
 
 def test_priorities_that_are_all_zero(replay):
     replay.update_priorities(range(12), 0)
-    with pytest.raises(kw.InvalidArgument, match="priorities of table 'replay' are all zero"):
+    with pytest.raises(kw.InvalidArgument, match="table 'replay': its priorities are all zero"):
         replay.sample(1, prioritized=True)
     assert len(replay.sample(3).keys) == 3
 
@@ -121,7 +121,28 @@ def test_declaring_joining_and_dropping(s, replay):
     for call in (lambda: s.table("replay"), lambda: replay.append(ROW), lambda: replay.sample(1)):
         with pytest.raises(kw.NotFound):
             call()
-    assert s.names() == ["replay/inner/.priority", "replay/inner/x"]
+    assert s.names() == [f"replay/inner/{name}" for name in (".columns", ".priority", "x")]
+
+
+def test_an_old_handle_can_t_write_only_some_columns(s, replay):
+    replay.drop()
+    wider = s.table("replay", COLUMNS | {"done": ((), "bool")}, capacity=8)
+    with pytest.raises(kw.InvalidArgument, match="other columns"):
+        replay.append(ROW)
+    assert len(wider) == 0
+
+
+def test_only_one_of_two_different_declarations_wins(s):
+    with ThreadPoolExecutor(2) as pool:
+        for name in "abcdefgh":
+            jobs = [pool.submit(s.table, name, {column: ((), "bool")}, 2) for column in "xy"]
+            (error,) = [job.exception() for job in jobs if job.exception()]
+            assert "ask for the same" in str(error)
+
+
+def test_another_ring_under_its_name_is_no_column(s, replay):
+    s.accumulator("replay/loss", (), "float32", keep_last=3)
+    assert s.table("replay").columns == replay.columns
 
 
 def test_a_sample_waits_for_min_rows_until_the_timeout(server, s):

@@ -105,24 +105,50 @@ def test_it_blocks_when_too_far_ahead():
         eventually(lambda: len(given) >= 4)
         thread.join(0.3)
         ahead = len(given)
+        with pytest.raises(kw.DeadlineExceeded, match="still sending"), kw.timeout(0.05):
+            w.flush()
         os.kill(server.pid, signal.SIGCONT)
         thread.join()
         w.flush()
         assert (ahead, len(s["t"])) == (4, 40)
 
 
-def test_rows_land_even_if_the_program_just_ends(server, s):
-    run_script(
-        """
-        import sys, kernelwire as kw
-        w = kw.connect(sys.argv[1]).attach(sys.argv[2]).writer("t")
-        for row in range(1000):
-            w.append(row)
-        """,
-        server.address,
-        s.id,
-    )
-    assert len(s["t"]) == 1000
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["write()", "write(), k.close()", "atexit.register(write)"])
+def test_rows_land_or_their_loss_is_told_if_the_program_just_ends(server, end):
+    script = f"""
+        import atexit, logging, sys, kernelwire as kw
+        logging.basicConfig(stream=sys.stdout)
+        k = kw.connect(sys.argv[1])
+        w = k.attach(sys.argv[2]).writer("t")
+        def write():
+            try:
+                for row in [*range(100), [1, 2]]:
+                    w.append(row)
+            except kw.InvalidArgument as error:
+                print(error)
+        {end}
+    """
+    with kw.connect(server.address) as k, k.session() as s:
+        (logged,) = run_script(script, server.address, s.id)
+        assert "first 100 rows landed" in logged and len(s["t"]) == 100
+
+
+def test_a_forked_child_can_t_append(server, s):
+    script = """
+        import os, sys, kernelwire as kw
+        with kw.connect(sys.argv[1]).attach(sys.argv[2]).writer("t") as w:
+            w.append(1)
+            if not os.fork():
+                try:
+                    w.append(2)
+                except kw.FailedPrecondition:
+                    print("refused", flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    assert run_script(script, server.address, s.id) == ["refused"]
+    assert s["t"].numpy().tolist() == [1]
 
 
 def test_awaited(server):

@@ -13,9 +13,11 @@ from kernelwire import wire
 from kernelwire.api.info import Info
 from kernelwire.api.link import Link
 from kernelwire.api.session import Session
+from kernelwire.api.writer import drain_writers
 from kernelwire.dtypes import Array, as_dtype
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arguments import integers, text
+from kernelwire.process import threads
 from kernelwire.process.janitor import Janitor
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
@@ -65,9 +67,13 @@ class Client(Runner[Array, Indexed[Array]]):
         return f"<Client of {self._connection.address}>"
 
     def close(self) -> None:
-        """Arrays stay valid. The server frees this client's unnamed results."""
-        self._janitor.stop()
-        self._connection.close()
+        """Writers' rows land first. Arrays stay valid, and the server frees unnamed results."""
+        try:
+            if not threads.alone():
+                drain_writers(self._connection)
+        finally:
+            self._janitor.stop()
+            self._connection.close()
 
     def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
         """Run `fn(p, *tensors)` in one call. Returns what `fn` returned, as arrays."""

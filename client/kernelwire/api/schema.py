@@ -1,9 +1,11 @@
 """A table's columns: the rings that hold them, and the checks on what goes in.
 
-The server knows no tables. Column `c` of table `t` is the ring `t/c`, beside `t/.priority`.
+The server knows no tables. Column `c` of table `t` is the ring `t/c`, beside `t/.priority`. The
+empty `t/.columns` has a checksum of their names as its shape, so that no call writes only some.
 """
 
 import math
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn, Self, TypeAlias
 
@@ -33,6 +35,8 @@ class Schema:
         self.capacity = capacity
         self.priorities = f"{name}/{_PRIORITY}"
         self.rings = [self.priorities, *(f"{name}/{column}" for column in columns)]
+        self.marker = f"{name}/.columns"
+        self._checksum = zlib.crc32("/".join(sorted(columns)).encode())
         self._labels = [(column, f"column {show_name(column)}") for column in columns]
         self._keys = columns.keys()
 
@@ -50,13 +54,20 @@ class Schema:
         }
         if (priorities := rings.pop(_PRIORITY, None)) is None:
             return None
+        extent = priorities.keep_last, priorities.first_index, priorities.shape[0]
         columns = {
             column: (tuple(info.shape[1:]), wire.dtype_numbered(info.dtype))
             for column, info in rings.items()
+            if (info.keep_last, info.first_index, info.shape[0]) == extent
         }
         return cls(name, columns, priorities.keep_last)
 
+    def confirm(self, p: Program) -> None:
+        """A step that fails if the table has other columns."""
+        p.accumulator(self.marker, self._checksum, "uint8")
+
     def declare(self, p: Program) -> None:
+        self.confirm(p)
         for ring, layout in zip(self.rings, [((), FLOAT64), *self.columns.values()], strict=True):
             p.accumulator(ring, *layout, keep_last=self.capacity)
 

@@ -1,8 +1,9 @@
 """A table: rings that are written together, and functions that sample them."""
 
-import contextlib
 import functools
 import os
+import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -83,21 +84,20 @@ class Table:
             raise InvalidArgument(f"min_rows is {min_rows}, past the capacity of {self.capacity}")
         seed = int.from_bytes(os.urandom(7)) if seed is None else integer("seed", seed)
         function = self._by_priority if prioritized else self._uniformly
-        draw = functools.partial(self._session.run, function, count, seed)
+        draw = functools.partial(self._run, function, count, seed)
         deadline = self._session._link.connection.patience().deadline
-        with contextlib.suppress(InvalidArgument):  # As from an empty table.
-            if (drawn := draw())[0] >= min_rows:
-                return self._batch(*drawn)
-        self._wait_for(min_rows, deadline)
-        try:
-            return self._batch(*draw())
-        except InvalidArgument as error:
-            if wire.NO_WEIGHT not in str(error):
-                raise
-        raise InvalidArgument(
-            f"the priorities of table {show_name(self.name)} are all zero; "
-            "give some row a positive one, or sample uniformly"
-        )
+        waited = False
+        while True:
+            try:
+                length, keys, *rest = draw()
+                if length >= min_rows:
+                    chances = rest.pop() if prioritized else np.full(count, 1 / int(length))
+                    return Batch(keys, chances, dict(zip(self.columns, rest, strict=True)))
+            except InvalidArgument:  # As from an empty table.
+                if waited and len(self) >= min_rows:
+                    raise
+            self._wait_for(min_rows, deadline)
+            waited = True
 
     def update_priorities(self, keys: TensorLike, priorities: TensorLike) -> None:
         """Forgotten keys are skipped. If a key repeats, its last priority counts."""
@@ -112,19 +112,28 @@ class Table:
         if indices.min() < 0:
             raise InvalidArgument(f"keys has {given[indices.argmin()]}, which is no row's key")
         order = indices.argsort(kind="stable")
-        self._session.run(self._reprioritize, indices[order], weights[order])
+        self._run(self._reprioritize, indices[order], weights[order])
 
     def drop(self) -> None:
         """Remove the table from its session."""
-        self._session.run(functools.partial(_drop, self._schema))
-
-    def _batch(self, length: Array, keys: Array, *rest: Array) -> Batch:
-        uniform = len(rest) == len(self.columns)
-        chances = np.full(len(keys), 1 / int(length)) if uniform else rest[-1]
-        return Batch(keys, chances, dict(zip(self.columns, rest, strict=False)))
+        own = {*self._schema.rings, self._schema.marker}
+        names = [name for name in self._session.names() if name in own]
+        self._run(functools.partial(_drop, names or [self._schema.marker]))
 
     def _write(self, *blocks: Input) -> int:
-        return int(self._session.run(self._extend, *blocks))
+        return int(self._run(self._extend, *blocks))
+
+    def _run(self, steps: Callable[..., Any], *tensors: TensorLike) -> Any:
+        """Errors speak of the table, since its steps are not the caller's."""
+        try:
+            return self._session.run(steps, *tensors)
+        except (InvalidArgument, NotFound) as error:
+            cause = re.sub(r"^step \d+ \(\w+\): ", "", str(error))
+            if wire.NO_WEIGHT in cause:
+                cause = "its priorities are all zero; make one positive, or sample uniformly"
+            elif cause.startswith(f"name {show_name(self._schema.marker)} is already"):
+                cause = "it has been declared with other columns; join it afresh"
+            raise type(error)(f"table {show_name(self.name)}: {cause}") from None
 
     def _wait_for(self, rows: int, deadline: float | None) -> None:
         priorities = self._session[self._schema.priorities]
@@ -173,7 +182,12 @@ def _joined_or_declared(
     schema = Schema(name, layouts, capacity)
     if taken := [info.name for info in tensors if info.name in schema.rings]:
         raise InvalidArgument(f"name {show_name(taken[0])} is taken, by no table; drop it first")
-    session.run(schema.declare)
+    try:
+        session.run(schema.declare)
+    except InvalidArgument:
+        if not Schema.found(name, session._link.describe()):
+            raise
+        return _joined_or_declared(session, name, columns, capacity)  # Another caller was quicker.
     return schema
 
 
@@ -181,6 +195,7 @@ def _extend(schema: Schema, p: Program, *blocks: Traced) -> Traced:
     for ring, block in zip(schema.rings, blocks, strict=True):
         p.first_index(ring)  # Or a ring that was dropped would come back as a plain accumulator.
         key = p.extend(ring, block)
+    schema.confirm(p)
     return key
 
 
@@ -216,10 +231,10 @@ def _rows_at(schema: Schema, p: Program, places: Traced) -> list[Traced]:
 
 def _reprioritize(schema: Schema, p: Program, keys: Traced, weights: Traced) -> None:
     """A forgotten key gives the oldest row its own priority. Keys ascend, so a real one wins."""
-    first, oldest = p.first_index(schema.priorities), p[schema.priorities][0]
+    first, oldest = p.first_index(schema.priorities), p[schema.priorities][:1].sum()
     p.update(schema.priorities, keys.maximum(first), p.where(keys < first, oldest, weights))
 
 
-def _drop(schema: Schema, p: Program) -> None:
-    for ring in schema.rings:
-        p._write("drop", ring, {}, 0)
+def _drop(names: list[str], p: Program) -> None:
+    for name in names:
+        p._write("drop", name, {}, 0)

@@ -68,12 +68,8 @@ class Assembly:
 
     def compile(self, operands: Sequence[Input], keeps: bool) -> Executable:
         """`operands` are the call's inputs, and then the graph's literals."""
-        plan, graph, residents, numbers = (
-            self._plan,
-            self._graph,
-            self._residents,
-            itertools.count(),
-        )
+        plan, graph, residents = self._plan, self._graph, self._residents
+        numbers = itertools.count()
         sizes = {
             name: [self._argument(next(numbers)) for _ in run_time_sizes(held)]
             for name, held in (residents.held.items() if residents else ())

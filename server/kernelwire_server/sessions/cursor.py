@@ -9,7 +9,7 @@ from kernelwire.dtypes import DType, Shape
 from kernelwire.errors import InvalidArgument, NotFound, ResourceExhausted, show_bytes, show_name
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import bytes_of
-from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.drafts import missing_tensor
 from kernelwire_server.sessions.followers import Wake
 from kernelwire_server.sessions.locks import holding
@@ -56,9 +56,8 @@ class Cursor:
             if self.seen:
                 index = history.rewound(index, self.seen[1])
             index, seen = max(index, spec.first_index), (history.identity, history.truncations)
-            count = min(
-                max(spec.end - index, 0), max(wire.INLINE_BYTES // (spec.row_bytes or 1), 1)
-            )
+            most = wire.INLINE_BYTES // (spec.row_bytes or 1) or 1
+            count = min(max(spec.end - index, 0), most)
             if not (count or self._greets) and seen == self.seen:
                 session.followers.add(self.name, wake)
                 return None
@@ -88,20 +87,15 @@ class Cursor:
 
     def _bytes(self, first: int, count: int, cancel: Cancel) -> bytes:
         session = self.session
-        if session.store:
-            session.borrow(self.name)
-        try:
+        with session.borrowing(self.name):
             if (named := session.tensors[self.name]).storage is None:
                 with holding(session.loading, cancel):
                     named = session.load(self.name, cancel)
             spec, size = named.spec, named.spec.row_size
-            rows = View(
-                named.storage, spec.dtype, (count * size,), (1,), (named.skipped + first) * size
-            )
+            offset = (named.skipped + first) * size
+            rows = contiguous(named.storage, spec.dtype, (count * size,), offset)
             if spec.device != "cpu":
                 host = contiguous(np.empty(rows.nbytes, np.uint8), spec.dtype, rows.shape)
                 session.devices.get(spec.device).download(rows, host, cancel)
                 rows = host
             return bytes_of(rows)
-        finally:
-            session.give_back([self.name])

@@ -145,9 +145,8 @@ class Preparation:
         for update in write.updates:
             places: Array = self._launch.storages[update.places].array().view(INT64)
             size = sizes[update.row_size]
-            yield from (
-                (at * size, size) for at in (np.unique(places) + sizes[update.shift]).tolist()
-            )
+            for index in (np.unique(places) + sizes[update.shift]).tolist():
+                yield index * size, size
 
     def _extra_bytes(self, write: Write) -> int:
         """The CPU memory that `apply` takes for it, growth aside."""
@@ -184,19 +183,14 @@ class Preparation:
         named, sizes = self._held[write.slot], self._launch.sizes
         if not named.readers:
             return False
-        reaches_truncated = sizes[write.old_bytes] < min(
-            sizes[write.new_bytes], named.storage.nbytes
-        )
-        return bool(reaches_truncated or write.updates or self._replaced(write))
+        reach = min(sizes[write.new_bytes], named.storage.nbytes)
+        return bool(reach > sizes[write.old_bytes] or write.updates or self._replaced(write))
 
     def _open(self, write: Write, undo: UndoLog, cancel: Cancel) -> None:
         """Keep the rows that it replaces for an undo, or else write to a copy. Then grow it."""
         named, device, sizes = self._held[write.slot], write.device, self._launch.sizes
-        storage, old_bytes, new_bytes = (
-            named.storage,
-            sizes[write.old_bytes],
-            sizes[write.new_bytes],
-        )
+        old_bytes, new_bytes = sizes[write.old_bytes], sizes[write.new_bytes]
+        storage = named.storage
         if self._must_copy(write):
             whole = contiguous(storage, write.dtype, (old_bytes // write.dtype.itemsize,))
             storage = clone(device, whole, cancel).storage

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from kernelwire.errors import (
+    DeadlineExceeded,
     Error,
     FailedPrecondition,
     InvalidArgument,
@@ -24,6 +25,7 @@ from kernelwire.errors import (
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits, check_name
+from kernelwire_server.sessions.compaction import compact
 from kernelwire_server.sessions.locks import Batcher, holding
 from kernelwire_server.sessions.receipts import Receipts
 from kernelwire_server.sessions.records import SessionSpec
@@ -170,6 +172,14 @@ class Sessions:
             oldest = now - self._limits.request_id_seconds
             while self._answered and next(iter(self._answered.values()))[0] < oldest:
                 self._answered.popitem(last=False)
+
+    def compact(self) -> None:
+        """Give back the rows that were still being read at their commit."""
+        for session in [each for each in list(self._sessions.values()) if each.untidy]:
+            tensors = (session.tensors.get(name) for name in session.untidy.copy())
+            if not all(named and named.readers for named in tensors):
+                with contextlib.suppress(DeadlineExceeded), session.lock.writing(Cancel(0)):
+                    compact(session)
 
     def expire(self, durable: bool) -> None:
         now = time.monotonic()

@@ -1,9 +1,11 @@
 """One session's state."""
 
+import functools
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Self
 
 from kernelwire.errors import NotFound, ResourceExhausted, show_name
@@ -11,12 +13,14 @@ from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits
 from kernelwire_server.sessions.followers import Followers
-from kernelwire_server.sessions.locks import ReadWriteLock
+from kernelwire_server.sessions.locks import Held, ReadWriteLock
 from kernelwire_server.sessions.receipts import Receipts
 from kernelwire_server.sessions.records import Named, SessionSpec, TensorSpec
 from kernelwire_server.sessions.results import Results
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.sessions.unloader import Unloader
+
+_NOTHING = nullcontext()
 
 
 class Commons(NamedTuple):
@@ -43,6 +47,8 @@ class LiveSession:
         self.tensors: dict[str, Named] = {}
         self.results = Results(spec.id)
         self.followers = Followers()
+        self.untidy: set[str] = set()
+        """The tensors that may have forgotten or truncated rows to give back."""
         self.closed = False
         self.calls: list[None] = []
         """A count that needs no lock to fall. `Sessions.using` raises it, and `with` lowers it."""
@@ -103,6 +109,12 @@ class LiveSession:
         with self._table_lock:
             self._users[name] += 1
             self.assign({name: self.tensors.get(name)})
+
+    def borrowing(self, name: str) -> AbstractContextManager[None]:
+        if not self.store:
+            return _NOTHING
+        self.borrow(name)
+        return Held(functools.partial(self.give_back, [name]))
 
     def give_back(self, names: Iterable[str]) -> None:
         if self.store:

@@ -9,7 +9,6 @@ import numpy as np
 
 from kernelwire.errors import (
     DataLoss,
-    Error,
     FailedPrecondition,
     InvalidArgument,
     ResourceExhausted,
@@ -25,7 +24,7 @@ from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.operators.registry import Effect
-from kernelwire_server.sessions.compaction import compacted
+from kernelwire_server.sessions.compaction import compact
 from kernelwire_server.sessions.preparation import Preparation, UndoLog
 from kernelwire_server.sessions.receipts import REPLY_BYTES, reply_bytes
 from kernelwire_server.sessions.records import (
@@ -73,6 +72,8 @@ class Call:
 def transact(session: LiveSession, calls: list[Call]) -> None:
     """Run the calls in order and commit them together. The caller holds the session's lock."""
     session.check_open()
+    if session.untidy and calls[0].writes:  # Its readers may be gone by now.
+        compact(session)
     transaction = _Transaction(session)
     try:
         for call in calls:
@@ -82,7 +83,7 @@ def transact(session: LiveSession, calls: list[Call]) -> None:
         transaction.roll_back()
         raise
     else:
-        transaction.tidy()
+        transaction.conclude()
     finally:
         if transaction.borrowed:
             session.give_back(transaction.borrowed)
@@ -112,8 +113,8 @@ class _Transaction:
         self._results: list[Result] = []
         self._undo: UndoLog = []
         self._written: list[str] = []
-        self._untidy: dict[str, Pin | None] = {}
-        """The tensors with rows to give back. Truncated ones are pinned, for an undo."""
+        self._pins: list[Pin] = []
+        """On the tensors that were truncated, whose rows an undo would need."""
 
     def earlier(self, call: Call) -> Receipt | None:
         """The receipt of a write that this one repeats. Otherwise there is room for a new one."""
@@ -179,19 +180,14 @@ class _Transaction:
         for result in self._results:
             session.results.add(result)
 
-    def tidy(self) -> None:
-        """After the commit, so nothing here may fail the calls."""
+    def conclude(self) -> None:
+        """After the commit."""
         session = self._session
         session.followers.wake(self._written)
-        if not self._untidy:
-            return
-        names = list(self._untidy)
-        self._untidy.clear()
-        self._undo.clear()
-        for name in names:
-            with contextlib.suppress(Error):  # The next write tries again.
-                if (named := session.tensors.get(name)) and named.spec.shape:
-                    session.assign({name: compacted(named, session.devices)})
+        if self._written and session.untidy:
+            self._pins.clear()
+            self._undo.clear()
+            compact(session)
 
     def roll_back(self) -> None:
         while self._undo:
@@ -217,7 +213,9 @@ class _Transaction:
         self._undo.append((session.assign, (session.assign(versions),)))
         self._written += versions
         for name, named, truncated in preparation.shrunk():
-            self._untidy[name] = named.readers.pin() if truncated else self._untidy.get(name)
+            session.untidy.add(name)
+            if truncated:
+                self._pins.append(named.readers.pin())
 
     def _check_keep(self, call: Call, launch: Launch, names: Sequence[str]) -> None:
         outputs, effects = launch.executable.outputs, launch.executable.effects

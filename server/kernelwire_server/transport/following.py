@@ -1,9 +1,11 @@
 """`Sessions.Follow`: a stream that holds a thread only while it is sending."""
 
+import time
 from collections.abc import Iterator
 
 import grpc
 import numpy as np
+from google.protobuf.message import Message
 
 from kernelwire import wire
 from kernelwire.errors import NotFound, Unavailable
@@ -44,8 +46,11 @@ class Feed:
         self._raw = request.raw
         self._wake = wake
 
-    def fill(self, response: FollowResponse) -> bool:
-        """Says whether there was anything new."""
+    def next_message(self, outer: Message, response: FollowResponse) -> bytes | None:
+        """`outer`, once `response` in it has been filled. None if there is nothing new.
+
+        It isn't charged while it is sent, or slow followers could take the memory from writers.
+        """
         caller, cursor = self._caller, self._cursor
         try:
             block = cursor.read(caller.cancel, self._wake)
@@ -56,18 +61,20 @@ class Feed:
         if caller.closed:  # Too early to have removed the wake.
             self.close()
         if block is None:
-            return False
+            return None
         response.index, dtype, shape, data = block
         response.history.tensor, response.history.truncations = cursor.seen or (0, 0)
         if self._raw:
-            caller.charge_message(len(data))
             tensor = response.rows
             tensor.dtype, tensor.shape[:], tensor.data = wire.dtype_number(dtype), shape, data
-        else:
-            rows = contiguous(np.frombuffer(data, np.uint8), dtype, shape)
+            return outer.SerializeToString()
+        rows = contiguous(np.frombuffer(data, np.uint8), dtype, shape)
+        try:
             caller.charge_message(codec.encoded_size(rows, raw=False), rows.size)
             codec.encode(rows, response.rows, raw=False)
-        return True
+            return outer.SerializeToString()
+        finally:
+            caller.held.clear()
 
     def close(self) -> None:
         self._cursor.session.followers.remove(self._cursor.name, self._wake)
@@ -92,6 +99,8 @@ def follow(
 
 
 class _Stream:
+    sending: tuple[float, int] | None = None
+
     def __init__(
         self, rpc: Rpc, admission: Admission, backend: Backend, request: FollowRequest, send: Send
     ) -> None:
@@ -99,25 +108,32 @@ class _Stream:
         self._admission = admission
         self._relay = backend.relay
         self._send = send
+        peer = rpc.context.peer()  # All Unix sockets have one name.
+        self.connection: object = peer if peer.startswith("ipv") else object()
         self.feed = Feed(backend.service, admission, rpc, request, self.wake, greets=True)
 
     def wake(self) -> None:
-        self._relay.put(self._send_next)
+        self._relay.put(self)
 
-    def _send_next(self) -> None:
+    def run(self) -> None:
         """gRPC's `send` waits until the follower has room, so it has one block at a time."""
-        rpc, response = self._rpc, FollowResponse()
+        rpc = self._rpc
         try:
-            if rpc.closed or not self.feed.fill(response):
+            if rpc.closed or not (message := self._next_message()):
                 return
-            rpc.note_reply(reply := response.SerializeToString())
-            self._send(reply)
+            rpc.note_reply(message)
+            self.sending = time.monotonic(), len(message)
+            self._send(message)
         except Exception as error:
             status = self._admission.refuse(METHOD, error)
             rpc.context.set_code(status.code)
             rpc.context.set_details(status.details)
             return self._send(None)
-        finally:
-            rpc.waiting_since = None
-            rpc.held.clear()
+        self.sending = rpc.waiting_since = None
         self.wake()
+
+    def cut(self) -> None:
+        self._rpc.cut()
+
+    def _next_message(self) -> bytes | None:
+        return self.feed.next_message(response := FollowResponse(), response)

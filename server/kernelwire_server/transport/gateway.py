@@ -11,6 +11,7 @@ from kernelwire_server.service.admission import Admission, Caller, Status, overl
 from kernelwire_server.service.footprint import MessageBudget
 
 LEFT = Cancelled("the caller left")
+DECLINED = ExchangeResponse(declined=True).SerializeToString()
 
 # Long enough for a client to take its last results out of shared memory.
 _IDLE_WHILE_DRAINING_SECONDS = 1.5
@@ -53,8 +54,8 @@ class Peer(Caller):
 
     def follow(self, request: FollowRequest) -> Iterable[bytes]:
         """The reply to Exchange's `follow`, or none if it will come later."""
-        self.note_reply(reply := ExchangeResponse(declined=True).SerializeToString())
-        return (reply,)
+        self.note_reply(DECLINED)
+        return (DECLINED,)
 
     def cut(self, reason: Error | None = None) -> None:
         """End the stream, from any thread."""

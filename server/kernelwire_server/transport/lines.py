@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Iterable, Iterator
 
+from kernelwire import wire
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
 from kernelwire.transport.line import Line, LineClosed
 from kernelwire.v1.kernels_pb2 import ExchangeResponse, Failure
@@ -16,7 +17,7 @@ from kernelwire_server.transport import exchange
 from kernelwire_server.transport.arenas import Arena
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.following import Feed
-from kernelwire_server.transport.gateway import LEFT, Gateway, Peer
+from kernelwire_server.transport.gateway import DECLINED, LEFT, Gateway, Peer
 from kernelwire_server.transport.switchboard import Attended, Switchboard
 
 _LINES_PER_CLIENT = 64
@@ -133,6 +134,7 @@ class _LinePeer(Peer, Attended):
             self._switchboard.expect_slow(self)
         try:
             self._gateway.begin(self)
+            replies: Iterable[bytes]
             if message is None:
                 replies = self._news()
             else:
@@ -148,13 +150,17 @@ class _LinePeer(Peer, Attended):
         status, failure = self._gateway.end(self, failure), None
         return status
 
-    def _news(self) -> Iterable[bytes]:
-        if not self._feeds[self].fill((response := ExchangeResponse()).followed):
+    def _news(self) -> Iterator[bytes]:
+        response = ExchangeResponse()
+        if not (reply := self._feeds[self].next_message(response, response.followed)):
             self.answered = False
-            return ()
+            return
+        # gRPC's side bounds the memory of large rows.
+        reply = reply if len(reply) <= 2 * wire.INLINE_BYTES else DECLINED
+        del response
+        self.note_reply(reply)
+        yield reply
         del self._feeds[self]
-        self.note_reply(reply := response.SerializeToString())
-        return (reply,)
 
     def _note_slow(self, size: int) -> None:
         if len(self._slow_sizes) == _MOST_SLOW_SIZES:
