@@ -155,7 +155,7 @@ def following(s: kw.Session, peer: redis.Redis, address: str, redis_path: str) -
 
 
 def footprint() -> list[Figure]:
-    """The most after any block of the last turn. Memory is what the process has grown by."""
+    """The most after any block of the last turn. Memory is the process's growth, or its charge."""
     block, kept = np.tile(ROW, (1000, 1)), TURNED_ROWS * ROW.nbytes
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -165,11 +165,12 @@ def footprint() -> list[Figure]:
         s = k.session("rings", durable=True)
         s.accumulator("warm", ROW.shape, ROW.dtype, keep_last=1)
         s.extend("warm", block)
+        k.info()
         idle, resident, stored = memory(server.pid), 0, 0
         s.accumulator("ring", ROW.shape, ROW.dtype, keep_last=TURNED_ROWS)
         for _ in range(TURNS * TURNED_ROWS // len(block)):
             if s.extend("ring", block) >= (TURNS - 1) * TURNED_ROWS:
-                resident = max(resident, memory(server.pid) - idle)
+                resident = max(resident, memory(server.pid) - idle, k.info().memory_in_use)
                 stored = max(stored, sum(path.stat().st_size for path in Path(folder).iterdir()))
     against = f"the rows kept, {kept / MIB:.0f} MiB"
     return [
