@@ -20,7 +20,7 @@ def server():
         assert '"level": "error"' not in process.log()
 
 
-@pytest.fixture(params=["line", "grpc"])
+@pytest.fixture(params=["line", pytest.param("grpc", marks=pytest.mark.slow)])
 def way(request, monkeypatch):
     """How this process's calls reach a server. Without lines, it is as a released client."""
     if request.param == "grpc":
