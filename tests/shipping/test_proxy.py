@@ -89,7 +89,7 @@ def test_one_clients_stateless_calls_spread_evenly(cluster, k, rng):
         np.testing.assert_array_equal(k.cumsum(x, 1), x.cumsum(1))
         with pytest.raises(kw.InvalidArgument, match="dim"):
             k.cumsum(x, 7)
-    assert all(cluster.replicas[n].log().count("dim") > before[n] for n in range(3))
+    eventually(lambda: all(cluster.replicas[n].log().count("dim") > before[n] for n in range(3)))
 
 
 @pytest.mark.parametrize(
