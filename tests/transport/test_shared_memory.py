@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import mmap
 import os
 import socket
@@ -148,7 +149,9 @@ def test_kept_results_hold_no_descriptors():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("attached", [False, True], ids=["attaching", "allocating"])
-def test_a_missed_deadline_leaves_shared_memory_on(monkeypatch, attached):
+def test_a_missed_deadline_leaves_shared_memory_on(monkeypatch, request, attached):
+    gc.disable()  # The memory of the upload that was cut must not wait for a collection.
+    request.addfinalizer(gc.enable)
     answer, late = SegmentSocket._answer, threading.Event()
     with serve() as server, kw.connect(server.address) as k:
         k.sessions()

@@ -1,6 +1,7 @@
 """gRPC's side of every method: credentials, headers and statuses."""
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeAlias
 
@@ -107,8 +108,8 @@ class Rpcs:
             self.gateway.begin(rpc)
             yield
             failure = None
-        except grpc.RpcError:
-            pass  # Reading from a stream that its caller cancelled.
+        except grpc.RpcError as error:  # Reading from a stream that its caller cancelled.
+            traceback.clear_frames(error.__traceback__)  # gRPC keeps the error, in a cycle.
         except Exception as error:
             failure = error
         finally:
