@@ -147,8 +147,6 @@ def array_of(view: HostView) -> Array:
 def bytes_of(view: HostView) -> bytes:
     """Of a contiguous view."""
     storage = view.storage
-    if not isinstance(storage, Buffer):
-        return array_of(view).tobytes()
-    if storage.nbytes == (nbytes := view.nbytes):
+    if isinstance(storage, Buffer) and storage.nbytes == view.nbytes:
         return storage.tobytes()
-    return storage.array()[view.offset * view.dtype.itemsize :][:nbytes].tobytes()
+    return array_of(view).tobytes()

@@ -100,10 +100,8 @@ class Relay:
     def _make_room(self) -> bool:
         """Says whether there is room for another runner."""
         with self._lock:
-            jobs, now = (
-                [job for job in self._running.values() if job not in self._cut],
-                time.monotonic(),
-            )
+            now = time.monotonic()
+            jobs = [job for job in self._running.values() if job not in self._cut]
             sends = [(job, *sending) for job in jobs if (sending := job.sending)]
             if len(jobs) < _MOST_THREADS and sum(nbytes for _, _, nbytes in sends) < _MOST_BYTES:
                 return True
