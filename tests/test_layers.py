@@ -8,7 +8,7 @@ from support.processes import run_script
 from support.tools import ROOT
 
 LAYERS = ["devices", "operators", "compiler", "sessions", "service", "transport", "server"]
-SDK_FOLDERS = ["process", "inputs", "tracing", "transport", "api"]
+SDK_FOLDERS = ["process", "inputs", "tracing", "exported", "transport", "api"]
 
 
 def imported_layers(folder):

@@ -25,10 +25,13 @@ from kernelwire.errors import (
     Unauthenticated,
     Unavailable,
 )
+from kernelwire.exported import from_torch
 from kernelwire.process.patience import timeout
-from kernelwire.tracing.function import Function, function
+from kernelwire.tracing.function import Function, function, load
 from kernelwire.tracing.operators import Indexed
+from kernelwire.tracing.profile import Profile
 from kernelwire.tracing.program import Program
+from kernelwire.tracing.signature import Dimension, InputInfo
 from kernelwire.tracing.traced import Traced
 from kernelwire.transport.channel import Tls
 
@@ -41,14 +44,17 @@ __all__ = [
     "DataLoss",
     "DeadlineExceeded",
     "DeviceInfo",
+    "Dimension",
     "Error",
     "FailedPrecondition",
     "Follower",
     "Function",
     "Indexed",
     "Info",
+    "InputInfo",
     "InvalidArgument",
     "NotFound",
+    "Profile",
     "Program",
     "RemoteTensor",
     "ResourceExhausted",
@@ -62,6 +68,8 @@ __all__ = [
     "Writer",
     "aio",
     "connect",
+    "from_torch",
     "function",
+    "load",
     "timeout",
 ]

@@ -24,9 +24,9 @@ from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
 from kernelwire.process import threads
 from kernelwire.process.patience import Interrupt, current_interrupt
+from kernelwire.tracing.function import Function, trace_of_call
 from kernelwire.tracing.nesting import leaves
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
-from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax
 from kernelwire.tracing.trace import Trace
@@ -81,8 +81,17 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
         self._threads.shutdown(wait=False)
         self._waiters.shutdown(wait=False)
 
-    async def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
-        return await self._run_trace(Program.trace(fn, tensors))
+    async def run(
+        self,
+        fn: Callable[..., Any] | str,
+        *tensors: TensorLike,
+        profile: bool = False,
+        **named: TensorLike,
+    ) -> Any:
+        return await self._run_trace(await self._trace(fn, tensors, named, profile))
+
+    async def functions(self) -> list[str]:
+        return await self._offload(self._client.functions)
 
     async def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
         return await self._offload(self._client.empty, shape, dtype)
@@ -100,6 +109,18 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
 
     async def info(self) -> Info:
         return await self._offload(self._client.info)
+
+    async def _trace(
+        self,
+        fn: Callable[..., Any] | str,
+        tensors: Sequence[TensorLike],
+        named: dict[str, TensorLike],
+        profile: bool,
+    ) -> Trace:
+        connection = self._client._connection
+        if isinstance(fn, str):
+            fn = connection.served.get(fn) or await self._offload(connection.function_named, fn)
+        return trace_of_call(fn, tensors, named, profile, connection.function_named)
 
     async def _run_trace(self, trace: Trace) -> Any:
         if call := self._client._plain_call(trace):
@@ -235,6 +256,7 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
 
     def __init__(self, client: Client, session: blocking_session.Session) -> None:
         self._offload, self._wait, self._make = client._offload, client._wait, client._make
+        self._trace = client._trace
         self._session = session
         self.id, self.durable, self.ttl = session.id, session.durable, session.ttl
 
@@ -311,8 +333,18 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
     async def drop(self, name: str) -> None:
         await self._offload(self._session.drop, name)
 
-    async def run(self, fn: Callable[..., Any], *tensors: TensorLike, keep: bool = False) -> Any:
-        return await self._run_trace(Program.trace(fn, tensors), keep)
+    async def run(
+        self,
+        fn: Callable[..., Any] | str,
+        *tensors: TensorLike,
+        keep: bool = False,
+        profile: bool = False,
+        **named: TensorLike,
+    ) -> Any:
+        return await self._run_trace(await self._trace(fn, tensors, named, profile), keep)
+
+    async def reset(self, model: Function | str) -> None:
+        await self._offload(self._session.reset, model)
 
     async def delete(self) -> None:
         await self._offload(self._session.delete)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 namespace kw {
 namespace {
@@ -59,6 +60,31 @@ void check_ranking(const View& src, const View& values, const View& indices, int
          "values must have src's dtype, and indices must be int64");
   expect(values.is_contiguous() && indices.is_contiguous(),
          "values and indices must be contiguous");
+}
+
+void check_product(const View& a, const View& b, const View& dst) {
+  const int rank = dst.rank, row = rank - 2, column = rank - 1;
+  expect(rank >= 2 && a.rank == rank && b.rank == rank,
+         "gemm: a, b and dst must have one rank, of 2 or more");
+  expect(std::equal(dst.shape, dst.shape + row + 1, a.shape) &&
+             std::equal(dst.shape, dst.shape + row, b.shape) && a.shape[column] == b.shape[row] &&
+             b.shape[column] == dst.shape[column],
+         "gemm: a, b and dst must be [..., m, k], [..., k, n] and [..., m, n]");
+  expect(is_number(dst.dtype), "gemm: dst can't be bool, uint16, uint32 or uint64");
+  expect(dst.is_contiguous(), "gemm: dst must be contiguous");
+}
+
+View transposed(const View& view) { return view.with_axis_last(view.rank - 2); }
+
+// Makes a batch dimension part of the rows, if it steps on from them.
+bool join_rows(View& view, int axis) {
+  const int row = view.rank - 2;
+  if (view.shape[row] == 1)
+    view.strides[row] = view.strides[axis];
+  else if (view.strides[axis] != view.shape[row] * view.strides[row])
+    return false;
+  view.shape[row] *= std::exchange(view.shape[axis], 1);
+  return true;
 }
 
 // A rank-0 view counts as one element along one axis.
@@ -151,16 +177,24 @@ void Engine::normalize(const View& src, const View& weight, const View& bias, co
 }
 
 void Engine::gemm(const View& a, const View& b, const View& dst, const Cancel& cancel) {
-  const int rank = dst.rank, row = rank - 2, column = rank - 1;
-  expect(rank >= 2 && a.rank == rank && b.rank == rank,
-         "gemm: a, b and dst must have one rank, of 2 or more");
-  expect(std::equal(dst.shape, dst.shape + row + 1, a.shape) &&
-             std::equal(dst.shape, dst.shape + row, b.shape) && a.shape[column] == b.shape[row] &&
-             b.shape[column] == dst.shape[column],
-         "gemm: a, b and dst must be [..., m, k], [..., k, n] and [..., m, n]");
-  expect(is_number(dst.dtype), "gemm: dst can't be bool, uint16, uint32 or uint64");
-  expect(dst.is_contiguous(), "gemm: dst must be contiguous");
+  check_product(a, b, dst);
   if (dst.size() > 0) kernels_.gemm(Call(*this, cancel), a, b, dst);
+}
+
+void Engine::regrouping_gemm(View a, View b, View dst, const Cancel& cancel) {
+  check_product(a, b, dst);
+  if (dst.size() == 0) return;
+  for (int axis = dst.rank - 3; axis >= 0; --axis) {
+    if (dst.shape[axis] == 1) continue;
+    if (a.strides[axis] == 0 && dst.shape[dst.rank - 1] == 1) {  // A column lies as a row does.
+      b = transposed(std::exchange(a, transposed(b)));
+      dst = transposed(dst);
+    }
+    if (b.strides[axis] != 0 || !join_rows(a, axis)) break;
+    join_rows(dst, axis);
+    b.shape[axis] = 1;
+  }
+  gemm(a, b, dst, cancel);
 }
 
 void Engine::attention(const View& q, const View& k, const View& v, const View& mask,

@@ -87,10 +87,11 @@ struct Job {
     }
   }
 
-  void execute(Engine& engine, const py::dict& storages, const Cancel& cancel,
-               py::handle reclaim) const {
+  std::vector<double> execute(Engine& engine, const py::dict& storages, const Cancel& cancel,
+                              py::handle reclaim, bool timed) const {
     std::deque<Storage> given;
     Run run(engine, code(), sizes);
+    if (timed) run.start_timing();
     for (const auto [slot, storage] : storages) {
       run.give(saturated(slot), given.emplace_back(storage).region());
     }
@@ -98,6 +99,7 @@ struct Job {
     for (const Place& result : code().results()) {
       if (auto block = run.take(result.slot)) storages[py::int_(result.slot)] = std::move(block);
     }
+    return run.seconds();
   }
 
   py::object call(Engine& engine, const py::tuple& arrays) const {
@@ -154,7 +156,8 @@ void bind_runtime(py::module_& module) {
       .def("exports", &Job::exports)
       .def("results", [](const Job& job) { return views_of(job.cursor(), job.code().results()); })
       .def("peak", &Job::peak)
-      .def("execute", &Job::execute)
+      .def("execute", &Job::execute, "engine"_a, "storages"_a, "cancel"_a, "reclaim"_a,
+           "timed"_a = false)
       .def("call", &Job::call)
       .def("__iter__", &Job::cursor, py::keep_alive<0, 1>());
   py::class_<Cursor>(module, "Cursor").def("__next__", next_step);

@@ -16,6 +16,7 @@ class Cursor {
   // Both must outlive it, and `sizes` must come from the code's tape.
   Cursor(const Code& code, const Sizes& sizes) : code_(code), sizes_(sizes) {}
 
+  const Code& code() const { return code_; }
   bool done() const { return position_ == code_.instructions().size(); }
   size_t position() const { return position_; }
   const Instruction& instruction() const { return code_.instructions()[position_]; }

@@ -55,6 +55,7 @@ constexpr Primitive kPrimitives[] = {
   {"softmax",   1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.softmax(v[0], v[1], axis(o[0]), c); }},
   {"normalize", 4, 1, 2, [](auto& e, auto v, auto o, auto& c) { e.normalize(v[0], v[1], v[2], v[3], v[4], axis(o[0]), o[1], c); }},
   {"gemm",      2, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.gemm(v[0], v[1], v[2], c); }},
+  {"regrouping_gemm", 2, 1, 0, [](auto& e, auto v, auto, auto& c) { e.regrouping_gemm(v[0], v[1], v[2], c); }},
   {"attention", 5, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.attention(v[0], v[1], v[2], v[3], v[4], v[5], o[0], c); }},
   {"gather",    2, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.gather(v[0], v[1], v[2], axis(o[0]), c); }},
   {"scatter",   2, 1, 2, [](auto& e, auto v, auto o, auto& c) { e.scatter(v[0], v[1], v[2], axis(o[0]), o[1], c); }},

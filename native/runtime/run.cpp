@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/clock.h"
+
 namespace kw {
 namespace {
 
@@ -20,6 +22,7 @@ bool Run::resume(const Cancel& cancel, double most_elements) {
   int64_t options[kMostOptions];
   for (; !cursor_.done(); cursor_.advance()) {
     const Instruction& step = cursor_.instruction();
+    const double start = seconds_.empty() ? 0 : now();
     for (const uint32_t slot : step.born) allocate(slot);
     double elements = 0;
     if (step.primitive) {
@@ -38,6 +41,7 @@ bool Run::resume(const Cancel& cancel, double most_elements) {
                           cancel);
     }
     for (const uint32_t slot : step.dead) release(slot);
+    if (!seconds_.empty()) seconds_[cursor_.position()] += now() - start;
   }
   return true;
 }

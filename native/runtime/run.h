@@ -20,6 +20,10 @@ class Run {
   // OverBudget it can be resumed too, since a kernel's sources stay as they were.
   bool resume(const Cancel& cancel, double most_elements = std::numeric_limits<double>::max());
 
+  // From here on, `seconds` has the time that each instruction has taken.
+  void start_timing() { seconds_.assign(cursor_.code().instructions().size(), 0); }
+  const std::vector<double>& seconds() const { return seconds_; }
+
   const Cursor& cursor() const { return cursor_; }
   // A result's memory, or null if it was given or taken already.
   std::unique_ptr<Buffer> take(uint32_t slot) { return std::move(memory_.at(slot).owned); }
@@ -37,6 +41,7 @@ class Run {
   Cursor cursor_;
   std::vector<Memory> memory_;
   std::vector<std::unique_ptr<Buffer>> spare_;
+  std::vector<double> seconds_;
 };
 
 }  // namespace kw

@@ -137,6 +137,11 @@ class Engine:
         16-bit floats sum in float32 and round once; integers wrap; `k = 0` gives zeros. `dst` is
         not bool, uint16, uint32 or uint64.
         """
+    def regrouping_gemm(self, a: HostView, b: HostView, dst: HostView, cancel: Cancel) -> None:
+        """The same, but products that share an operand become one, which reads it once.
+
+        So here the batch dimensions do change the order of the sums.
+        """
     def attention(
         self,
         q: HostView,
@@ -234,10 +239,12 @@ class Job:
         storages: dict[int, Any],
         cancel: Cancel,
         reclaim: Callable[[int, int], None],
-    ) -> None:
+        timed: bool = False,
+    ) -> list[float]:
         """Run without the GIL, and add the results' memory to `storages`.
 
         If the pool refuses, `reclaim` gets the bytes and the instruction, and frees some or raises.
+        If it is `timed`, this gives the seconds of each instruction.
         """
     def call(self, engine: Engine, inputs: tuple[object, ...]) -> Array | tuple[Array, ...] | None:
         """`execute`, from arrays to arrays. None unless they are laid out as the code's inputs."""

@@ -49,6 +49,12 @@ _FILE = _File(exists=True, dir_okay=False)
 )
 @click.option("--gpu-memory-limit", metavar="SIZE", help="The same for the Vulkan device.")
 @click.option("--state-dir", type=click.Path(file_okay=False), help="Where durable sessions live.")
+@click.option(
+    "--functions",
+    type=_File(exists=True, file_okay=False),
+    metavar="DIR",
+    help="Serve the functions saved there, each under its file's name.",
+)
 @click.option("--token", help="The bearer token that callers must send.")
 @click.option("--token-file", type=_FILE, help="Tokens, one to a line, each TOKEN or OWNER:TOKEN.")
 @click.option("--allow-anonymous", is_flag=True, help="Need no token, even beyond loopback.")

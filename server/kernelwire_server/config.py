@@ -29,6 +29,7 @@ class Config:
     shm_quota: int | str | None = None
     stall_timeout: float = 30
     shutdown_grace: float = 25
+    functions: Path | str | None = None
 
     def __post_init__(self) -> None:
         for name in ("stall_timeout", "shutdown_grace"):

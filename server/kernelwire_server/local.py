@@ -10,9 +10,9 @@ import numpy as np
 from kernelwire.dtypes import ALL, MAX_RANK, Array
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arrays import Input
-from kernelwire.tracing.function import Function
+from kernelwire.tracing.function import Function, trace_of_call
 from kernelwire.tracing.operators import Indexed, TensorLike
-from kernelwire.tracing.program import Program
+from kernelwire.tracing.profile import StepTime
 from kernelwire.tracing.runner import Runner, template
 from kernelwire.tracing.trace import Definition, Trace
 from kernelwire_server._native import Cancel, Job, OutOfRange, OverBudget, usable_cpus
@@ -34,14 +34,18 @@ class _Local(Runner[Array, Indexed[Array]]):
         """Set the thread count, and the limit on the memory that it holds at one time."""
         self._service = _start(threads, memory_limit)
 
-    def run(self, fn: Callable[..., Any], *tensors: Any) -> Any:
-        """Run `fn(p, *tensors)` as one program."""
-        if isinstance(fn, Function) and builtins.all(type(each) is np.ndarray for each in tensors):
-            trace = fn._recorded(len(tensors))
-            outputs = self._replay((trace.function,), tensors, lambda: trace)
-            if outputs is not None:
-                return trace.restructure(outputs if type(outputs) is tuple else [outputs])
-        return self._run_trace(Program.trace(fn, tensors))
+    def run(
+        self, fn: Callable[..., Any], *tensors: Any, profile: bool = False, **named: Any
+    ) -> Any:
+        """As `Client.run`."""
+        if isinstance(fn, Function) and not profile:
+            tensors, named = tuple(fn._in_order(tensors, named)), {}
+            if builtins.all(type(each) is np.ndarray for each in tensors):
+                trace = fn._recorded(len(tensors))
+                outputs = self._replay((trace.function,), tensors, lambda: trace)
+                if outputs is not None:
+                    return trace.restructure(outputs if type(outputs) is tuple else [outputs])
+        return self._run_trace(trace_of_call(fn, tensors, named, profile))
 
     @functools.cached_property
     def _service(self) -> Service:
@@ -82,7 +86,12 @@ class _Local(Runner[Array, Indexed[Array]]):
             raise InvalidArgument("local can't use a RemoteTensor; fetch it with numpy() first")
         service = self._service
         inputs = [_inline(value) for value in trace.inputs if isinstance(value, Input)]
-        service.run(None, call := Call(_graph_of(service, trace), inputs, Cancel()))
+        call = Call(
+            _graph_of(service, trace), inputs, Cancel(), profile={} if trace.profile else None
+        )
+        service.run(None, call)
+        if trace.profile and call.profile:
+            trace.profile.steps = [StepTime(*each) for each in call.profile.items()]
         return trace.restructure([array_of(output.view) for output in call.outputs])
 
 

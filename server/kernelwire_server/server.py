@@ -110,7 +110,8 @@ class Server:
         store = Store(Path(config.state_dir)) if config.state_dir else None
         if store:
             shutdown.callback(store.close)
-        service = Service(devices, limits, store)
+        folder = Path(config.functions).expanduser() if config.functions else None
+        service = Service(devices, limits, store, folder)
         sessions = service.sessions
         access = Access(config, exposed=not all(address.is_local for address in listen))
         self.generated_token = access.generated_token

@@ -128,6 +128,13 @@ CALLS = [
     *calls("scaled_dot_product_attention", HEADS, HEADS, HEADS, np.tri(3, dtype=bool).T),
     *calls("scaled_dot_product_attention", HEADS, HEADS, HEADS, None, 0.0, True, scale=2),
     *calls("scaled_dot_product_attention", HEADS, KEYS, KEYS, enable_gqa=True),
+    *calls("conv1d", HEADS[0], KEYS[0, :, :, :2], ROW[:2], 2, 1),
+    *calls("conv2d", HEADS, HEADS.reshape(4, 2, 3, 2), padding="same", dilation=(1, 2), groups=2),
+    *calls("conv3d", HEADS, KEYS[None], stride=(2, 1, 1), padding="valid"),
+    *calls("max_pool2d max_pool3d avg_pool2d avg_pool3d", HEADS, 2),
+    *calls("max_pool2d max_pool3d", HEADS, 2, 1, 1, 2, ceil_mode=True),
+    *calls("avg_pool2d avg_pool3d", HEADS, 3, 2, 1, True, False),
+    *calls("avg_pool2d", HEADS, (1, 2), divisor_override=3),
 ]
 every_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0])
 IN_TORCH = {"index": torch.Tensor.__getitem__, "embedding": functional.embedding}
@@ -179,7 +186,7 @@ def test_the_lists_of_operators_agree():
     assert {name for name, _, _ in CALLS} | {"map"} == NAMES
 
     kernels = kernels_pb2.DESCRIPTOR.services_by_name["Kernels"].methods_by_name
-    assert set(kernels) == {*map(method_name, NAMES), "Run", "Exchange"}
+    assert set(kernels) == {*map(method_name, NAMES), "Run", "Exchange", "ListFunctions"}
     methods = {**kernels, **sessions_pb2.DESCRIPTOR.services_by_name["Sessions"].methods_by_name}
     for name in NAMES | stateful:
         assert methods[method_name(name)].input_type is steps[name].message_type

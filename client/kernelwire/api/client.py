@@ -20,8 +20,8 @@ from kernelwire.inputs.arguments import integers, text
 from kernelwire.process import threads
 from kernelwire.process.janitor import Janitor
 from kernelwire.process.threads import shielded
+from kernelwire.tracing.function import trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
-from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport.call import Call
@@ -75,9 +75,23 @@ class Client(Runner[Array, Indexed[Array]]):
             self._janitor.stop()
             self._connection.close()
 
-    def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
-        """Run `fn(p, *tensors)` in one call. Returns what `fn` returned, as arrays."""
-        return self._run_trace(Program.trace(fn, tensors))
+    def run(
+        self,
+        fn: Callable[..., Any] | str,
+        *tensors: TensorLike,
+        profile: bool = False,
+        **named: TensorLike,
+    ) -> Any:
+        """Run `fn(p, *tensors)`, or the server's function of that name, in one call.
+
+        Returns what `fn` returned, as arrays or, with `profile`, a pair of that and a `Profile`.
+        """
+        served = self._connection.function_named
+        return self._run_trace(trace_of_call(fn, tensors, named, profile, served))
+
+    def functions(self) -> list[str]:
+        """The names of those in the server's `--functions` folder."""
+        return list(self._connection.list_functions())
 
     @shielded
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:

@@ -17,6 +17,7 @@ from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
 from kernelwire.inputs.arguments import text, texts
 from kernelwire.process.threads import shielded
+from kernelwire.tracing.function import Function, trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program, recording
 from kernelwire.tracing.runner import Runner, writing_rows
@@ -240,12 +241,28 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         """Remove a named tensor, as `del session[name]` does."""
         self._run(lambda p: p._write("drop", name, {}, 0))
 
-    def run(self, fn: Callable[..., Any], *tensors: TensorLike, keep: bool = False) -> Any:
-        """Run `fn(p, *tensors)` in one call, wholly or not at all.
+    def run(
+        self,
+        fn: Callable[..., Any] | str,
+        *tensors: TensorLike,
+        keep: bool = False,
+        profile: bool = False,
+        **named: TensorLike,
+    ) -> Any:
+        """As `Client.run`, wholly or not at all. With `keep`, the outputs are RemoteTensors."""
+        served = self._link.connection.function_named
+        return self._run_trace(trace_of_call(fn, tensors, named, profile, served), keep)
 
-        Returns what `fn` returned, as arrays or, with `keep`, as RemoteTensors.
-        """
-        return self._run_trace(Program.trace(fn, tensors), keep)
+    def reset(self, model: Function | str) -> None:
+        """Drop a model's buffers, so that its next call starts from their initial values."""
+        function = self._link.connection.function_named(model) if isinstance(model, str) else model
+
+        def drop_all(p: Program) -> None:
+            for name in function.state:
+                p.put(False, name)  # So that there is one to drop.
+                p._write("drop", name, {}, 0)
+
+        self._run(drop_all)
 
     @shielded
     def delete(self) -> None:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelwire import dtypes
-from kernelwire.dtypes import BOOL, FLOAT32, FLOAT64, INT64, MAX_RANK, UINT64, Array, DType
+from kernelwire import dtypes, wire
+from kernelwire.dtypes import BOOL, FLOAT32, FLOAT64, INT64, MAX_RANK, UINT64, Array, DType, Shape
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs import columns, dlpack
+from kernelwire.v1.tensor_pb2 import Tensor
 
 _PYTHON_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT32}
 """With the dtypes that `torch.tensor` gives them."""
@@ -52,6 +53,24 @@ def as_array(argument: str, value: Any) -> Input:
             f"{argument} has {array.ndim} dimensions, and the limit is {MAX_RANK}"
         )
     return converted
+
+
+def describe(value: Input, tensor: Tensor) -> DType:
+    """Fill in all but the elements. Gives their dtype on the wire."""
+    array = value.array
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    describe_form(tensor, dtype, array.shape, value.weak, value.counts_as)
+    return dtype
+
+
+def describe_form(
+    tensor: Tensor, dtype: DType, shape: Shape, weak: bool, counts_as: DType | None
+) -> None:
+    tensor.dtype, tensor.weak = wire.dtype_number(dtype), weak
+    tensor.shape.extend(shape)
+    if counts_as is not None:
+        # An older server, which knows only `weak`, then keeps every digit.
+        tensor.weak, tensor.counts_as = False, wire.dtype_number(counts_as)
 
 
 def address_of(array: Array) -> int:

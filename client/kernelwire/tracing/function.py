@@ -1,65 +1,149 @@
 """`kw.function`: a program that is traced once, sent once, and named by its content."""
 
 import functools
+import os
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, overload
 
 from kernelwire import wire
-from kernelwire.errors import InvalidArgument
+from kernelwire.errors import Error, InvalidArgument
 from kernelwire.inputs.arrays import Input, as_array
+from kernelwire.tracing import function_file, nesting
 from kernelwire.tracing.operators import TensorLike
-from kernelwire.tracing.program import Program, Reusable
+from kernelwire.tracing.profile import Profile
+from kernelwire.tracing.program import Program, Reusable, Served, in_its_order, serves_none
 from kernelwire.tracing.runner import repeats
+from kernelwire.tracing.signature import InputInfo, input_info, inputs_among, parameters_of
 from kernelwire.tracing.trace import Definition, Handle, Trace
 from kernelwire.tracing.traced import Traced, outside
+from kernelwire.v1 import program_pb2
+from kernelwire.v1.signature_pb2 import FunctionInfo
 
 
-def function(fn: Callable[..., Any]) -> "Function":
+@overload
+def function(fn: Callable[..., Any], *, batch: bool = False) -> "Function": ...
+@overload
+def function(*, batch: bool = False) -> Callable[[Callable[..., Any]], "Function"]: ...
+def function(fn: Any = ..., *, batch: bool = False) -> Any:
     """Makes `fn(p, *tensors)` a function that `run` traces only once, at its first use.
 
-    The arrays that it captures are copied then, and become its constants.
+    The arrays that it captures are copied then, and become its constants. With `batch`, calls that
+    arrive during one of its runs make up the next, if they have the same layouts and session.
     """
-    return fn if isinstance(fn, Function) else Function(fn)
+    if fn is ...:
+        return functools.partial(function, batch=batch)
+    if isinstance(fn, Function):
+        return fn._batched() if batch else fn
+    return Function(fn, batch)
+
+
+def load(path: str | os.PathLike[str]) -> "Function":
+    """The function that `Function.save` wrote. This needs no PyTorch, and runs no code."""
+    try:
+        saved, data = function_file.read(Path(path).expanduser(), lambda digest, array: array)
+    except Error as error:
+        raise type(error)(f"{os.fspath(path)}: {error}") from None
+    definitions = []
+    for each in saved.functions:
+        constants = [
+            Input(
+                data[c.digest].view(wire.dtype_numbered(c.dtype)).reshape(c.shape[:]),
+                c.weak or bool(c.counts_as),
+                wire.dtype_numbered(c.counts_as) if c.counts_as else None,
+            )
+            for c in each.constants
+        ]
+        definitions.append(Definition(each.program, constants, [c.digest for c in each.constants]))
+    return Recorded(saved.info, definitions)
+
+
+def trace_of_call(
+    fn: Callable[..., Any] | str,
+    tensors: Sequence[TensorLike],
+    named: Mapping[str, TensorLike],
+    profile: bool,
+    served: Served = serves_none,
+) -> Trace:
+    """For the arguments of a `run`."""
+    if isinstance(fn, str):
+        fn = served(fn)
+    trace = Program.trace(fn, in_its_order(fn, tensors, named), served)
+    return trace._replace(profile=Profile()) if profile else trace
 
 
 class Function(Reusable):
     """Give it to `run` on any client, session or program, or on `local`. Threads may share it."""
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], batch: bool = False) -> None:
         if not callable(fn):
             raise InvalidArgument(f"fn is of type {type(fn).__name__}; it must be a function")
         functools.update_wrapper(self, fn, updated=())
         self._fn = fn
+        self._batch = bool(batch)
         self._lock = threading.RLock()
         self._traces: dict[int, Trace] = {}
         """By the number of arguments, which defaults and `*args` leave open."""
         self._tracing = False
 
-    def __call__(self, p: Program, *tensors: TensorLike) -> Any:
+    def __call__(self, p: Program, /, *tensors: TensorLike, **named: TensorLike) -> Any:
         """As `p.run(self, *tensors)`."""
         if not isinstance(p, Program):
             raise InvalidArgument("a function runs on a server; call it as k.run(function, ...)")
-        return p.run(self, *tensors)
+        return p.run(self, *tensors, **named)
 
     def __repr__(self) -> str:
         return f"<Function {getattr(self._fn, '__qualname__', self._fn)}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickled by its name, as the function that it decorates would be."""
-        return getattr(self._fn, "__qualname__", (Function, (self._fn,)))
+        return getattr(self._fn, "__qualname__", (Function, (self._fn, self._batch)))
 
     def __get__(self, instance: object, owner: type) -> "Function":
         """As a method, it is a function for each instance, with that instance's constants."""
         if instance is None:
             return self
         bound: Function = vars(instance).setdefault(
-            self._fn.__name__, Function(self._fn.__get__(instance, owner))
+            self._fn.__name__, Function(self._fn.__get__(instance, owner), self._batch)
         )
         return bound
 
-    def _bound(self, tensors: Sequence[TensorLike]) -> Trace:
-        trace = self._recorded(len(tensors))
+    @property
+    def inputs(self) -> list[InputInfo]:
+        """Each one's name, dtype and sizes, in order."""
+        return [InputInfo(each.name) for each in parameters_of(self._fn)]
+
+    @property
+    def state(self) -> list[str]:
+        """The session's tensors that hold a model's buffers."""
+        return list(self._whole().info.state)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it, with its constants, as one safetensors file for `kw.load` or a server."""
+        whole = self._whole()
+        function_file.write(Path(path).expanduser(), whole.definitions, whole.info)
+
+    def _whole(self) -> "Recorded":
+        """With as many arguments as it has been run with, or else as it needs."""
+        parameters = parameters_of(self._fn)
+        count = max(self._traces, default=sum(each.default is each.empty for each in parameters))
+        names = [each.name for each in parameters] + [f"input_{at}" for at in range(count)]
+        trace = self._recorded(count)
+        info = FunctionInfo(
+            inputs=[{"name": name} for name in names[:count]],
+            outputs=nesting.encode(trace.returned),
+            batch=self._batch,
+            writes=trace.writes,
+            state=trace.state,
+        )
+        return Recorded(info, trace.functions)
+
+    def _batched(self) -> "Function":
+        return Function(self._fn, batch=True)
+
+    def _bound(self, tensors: Sequence[TensorLike], served: Served) -> Trace:
+        trace = self._recorded(len(tensors), served)
         inputs: list[Input | str] = []
         residents = trace.residents
         for position, value in enumerate(tensors):
@@ -71,10 +155,10 @@ class Function(Reusable):
             else:
                 inputs.append(as_array(f"tensor {position}", value))
         if len(inputs) > 1 and repeats([each.array for each in inputs if isinstance(each, Input)]):
-            return Program.trace(self.__call__, tensors)
+            return Program.trace(self.__call__, tensors, served)
         return Trace(trace.program, inputs, residents, *trace[3:])
 
-    def _recorded(self, arguments: int) -> Trace:
+    def _recorded(self, arguments: int, served: Served = serves_none) -> Trace:
         if trace := self._traces.get(arguments):
             return trace
         with self._lock:
@@ -83,21 +167,76 @@ class Function(Reusable):
             if arguments not in self._traces:
                 try:
                     self._tracing = True
-                    self._traces[arguments] = _record(self._fn, arguments)
+                    trace = record(self._fn, arguments, served)
+                    self._traces[arguments] = _as_function(trace, self._batch)
                 finally:
                     self._tracing = False
             return self._traces[arguments]
 
 
-def _record(fn: Callable[..., Any], arguments: int) -> Trace:
-    p = Program(copies=True)
-    trace = p._trace(fn, lambda: [p._parameter(p._parameters.add("")) for _ in range(arguments)])
+class Recorded(Function):
+    """One with no Python behind it: a model, a file's or, without definitions, a server's."""
+
+    def __init__(self, info: FunctionInfo, definitions: Sequence[Definition] = ()) -> None:
+        self.info = info
+        self.definitions = definitions
+        returned = nesting.decode(info.outputs)
+        program, name = program_pb2.Program(outputs=nesting.leaves(returned)), info.pinned_name
+        if definitions:
+            program, name = definitions[-1].program, definitions[-1].name
+        self._trace = Trace(
+            program, [], [], info.writes, returned, definitions, name, info.state[:]
+        )
+
+    def __repr__(self) -> str:
+        return f"<Function of ({', '.join(each.name for each in self.info.inputs)})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recorded, (self.info, self.definitions)
+
+    def __get__(self, instance: object, owner: type) -> Function:
+        return self
+
+    @property
+    def inputs(self) -> list[InputInfo]:
+        return list(map(input_info, self.info.inputs))
+
+    def _whole(self) -> "Recorded":
+        return self
+
+    def _batched(self) -> Function:
+        *callees, own = self.definitions
+        info, program = FunctionInfo(batch=True), program_pb2.Program(batch=True)
+        info.MergeFrom(self.info)
+        program.MergeFrom(own.program)
+        _check_batchable(info.writes)
+        return Recorded(info, [*callees, Definition(program, own.constants, own.digests)])
+
+    def _in_order(self, tensors: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        return inputs_among(self.info, tensors, named)
+
+    def _recorded(self, arguments: int, served: Served = serves_none) -> Trace:
+        return self._trace
+
+
+def record(fn: Callable[..., Any], arguments: int, served: Served = serves_none) -> Trace:
+    """Its inputs are the arguments, and then copies of what it captures."""
+    p = Program(copies=True, served=served)
+    return p._trace(fn, lambda: [p._parameter(p._parameters.add("")) for _ in range(arguments)])
+
+
+def definition_of(trace: Trace) -> Definition:
     constants = [each for each in trace.inputs if isinstance(each, Input)]
-    digests = [wire.digest(each.array) for each in constants]
-    name = wire.function_name(
-        trace.program.SerializeToString(),
-        [(each.array.dtype, each.array.shape, each.weak, each.counts_as) for each in constants],
-        digests,
-    )
-    functions = [*trace.functions, Definition(name, trace.program, constants, digests)]
-    return trace._replace(functions=functions, function=name)
+    return Definition(trace.program, constants, [wire.digest(each.array) for each in constants])
+
+
+def _as_function(trace: Trace, batch: bool) -> Trace:
+    _check_batchable(batch and trace.writes)
+    trace.program.batch = batch
+    own = definition_of(trace)
+    return trace._replace(functions=[*trace.functions, own], function=own.name)
+
+
+def _check_batchable(writes: bool) -> None:
+    if writes:
+        raise InvalidArgument(wire.UNBATCHABLE)

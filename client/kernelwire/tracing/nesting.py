@@ -1,7 +1,29 @@
 """Takes the tensors out of what a traced function returns, and puts results in their places."""
 
+import collections
+import itertools
 from collections.abc import Iterator
 from typing import Any
+
+from kernelwire.errors import InvalidArgument
+from kernelwire.v1.signature_pb2 import Nest
+
+
+class Record(dict[str, Any]):
+    """Stands for an object that a model returns, such as a dataclass, whose class isn't here.
+
+    Its fields can be read by name, as attributes, or by position.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"there is no field {name!r} among {list(self)}")
+        return self[name]
+
+    def __missing__(self, key: object) -> Any:
+        if not isinstance(key, int):
+            raise KeyError(key)
+        return list(self.values())[key]
 
 
 def leaves(nest: Any) -> list[Any]:
@@ -15,8 +37,50 @@ def leaves(nest: Any) -> list[Any]:
 def refilled(nest: Any, values: Iterator[Any]) -> Any:
     """`nest` with each of its leaves replaced by the next value."""
     if isinstance(nest, dict):
-        return {key: refilled(item, values) for key, item in nest.items()}
+        fields = {key: refilled(item, values) for key, item in nest.items()}
+        return Record(fields) if type(nest) is Record else fields
     if isinstance(nest, tuple | list):
         items = [refilled(item, values) for item in nest]
         return getattr(nest, "_make", type(nest))(items)  # A named tuple keeps its names.
     return None if nest is None else next(values)
+
+
+def encode(nest: Any, key: object = None) -> Nest:
+    kind, keys = Nest.KIND_NONE if nest is None else Nest.KIND_UNSPECIFIED, None
+    items: Any = ()
+    if isinstance(nest, dict):
+        kind = Nest.KIND_RECORD if type(nest) is Record else Nest.KIND_DICT
+        keys, items = list(nest), nest.values()
+        if not all(type(each) in (str, int) for each in keys):
+            raise InvalidArgument(f"an output is a dict with the keys {keys}; use str or int")
+    elif isinstance(nest, tuple):
+        keys, items = getattr(nest, "_fields", None), nest
+        kind = Nest.KIND_NAMED_TUPLE if keys else Nest.KIND_TUPLE
+    elif isinstance(nest, list):
+        kind, items = Nest.KIND_LIST, nest
+    return Nest(
+        kind=kind,
+        items=map(encode, items, keys or itertools.repeat(None)),
+        name=key if isinstance(key, str) else None,
+        number=key if isinstance(key, int) else None,
+    )
+
+
+def decode(message: Nest) -> Any:
+    """With "" for each leaf."""
+    items = list(map(decode, message.items))
+    keys: list[Any] = [it.number if it.HasField("number") else it.name for it in message.items]
+    match message.kind:
+        case Nest.KIND_NONE:
+            return None
+        case Nest.KIND_TUPLE:
+            return tuple(items)
+        case Nest.KIND_LIST:
+            return items
+        case Nest.KIND_DICT:
+            return dict(zip(keys, items, strict=True))
+        case Nest.KIND_RECORD:
+            return Record(zip(keys, items, strict=True))
+        case Nest.KIND_NAMED_TUPLE:
+            return collections.namedtuple("Outputs", keys, rename=True)(*items)
+    return ""

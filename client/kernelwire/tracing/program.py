@@ -2,13 +2,14 @@
 
 import contextvars
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from kernelwire import wire
 from kernelwire.dtypes import as_dtype
+from kernelwire.errors import InvalidArgument, show_name
 from kernelwire.inputs.arguments import integer, integers, optional_integer, text, texts
 from kernelwire.inputs.arrays import as_array
 from kernelwire.inputs.subscripts import TensorAt
@@ -16,6 +17,7 @@ from kernelwire.process import threads
 from kernelwire.tracing.nesting import leaves, refilled
 from kernelwire.tracing.operators import DTypeLike, Indexed, Operators, TensorLike
 from kernelwire.tracing.parameters import Parameters
+from kernelwire.tracing.signature import bound_by_name
 from kernelwire.tracing.trace import Definition, Handle, Resident, Trace
 from kernelwire.tracing.traced import Traced, outside
 from kernelwire.v1 import program_pb2
@@ -29,20 +31,44 @@ def recording() -> "Program | None":
     return program if program and program._in_finalizer == threads.alone() else None
 
 
+Served: TypeAlias = Callable[[str], "Reusable"]
+"""Finds a function of the server's by its name."""
+
+
+def serves_none(name: str) -> NoReturn:
+    raise InvalidArgument(
+        f"{show_name(name)} names a function on a server, and there is none here; use kw.load"
+    )
+
+
 class Reusable:
     """A function that has its trace already."""
 
-    def _bound(self, tensors: Sequence[TensorLike]) -> Trace:
+    def __call__(self, p: "Program", /, *tensors: TensorLike, **named: TensorLike) -> Any:
         raise NotImplementedError
 
-    def _recorded(self, arguments: int) -> Trace:
+    def _in_order(self, tensors: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        return bound_by_name(self, tensors, named)
+
+    def _bound(self, tensors: Sequence[TensorLike], served: Served) -> Trace:
         raise NotImplementedError
+
+    def _recorded(self, arguments: int, served: Served) -> Trace:
+        raise NotImplementedError
+
+
+def in_its_order(
+    fn: Callable[..., Any], tensors: Sequence[Any], named: Mapping[str, Any]
+) -> Sequence[Any]:
+    if isinstance(fn, Reusable):
+        return fn._in_order(tensors, named)
+    return bound_by_name(fn, tensors, named)
 
 
 class Program(Operators[Traced, Indexed[Traced]]):
     """The `p` that `run` passes to its function."""
 
-    def __init__(self, copies: bool = False) -> None:
+    def __init__(self, copies: bool = False, served: Served = serves_none) -> None:
         self._blocks = [program_pb2.Program()]
         """The top level, then each open `map` body. Empty once the trace is over."""
         self._parameters = Parameters(copies)
@@ -50,13 +76,17 @@ class Program(Operators[Traced, Indexed[Traced]]):
         self._functions: dict[str, Definition] = {}
         self._names = (f"v{number}" for number in itertools.count())
         self._writes = False
+        self._state: dict[str, None] = {}
+        self._served = served
         self._in_finalizer = threads.alone()
 
     @classmethod
-    def trace(cls, fn: Callable[..., Any], tensors: Sequence[TensorLike]) -> Trace:
+    def trace(
+        cls, fn: Callable[..., Any], tensors: Sequence[TensorLike], served: Served = serves_none
+    ) -> Trace:
         if isinstance(fn, Reusable):
-            return fn._bound(tensors)
-        p = cls()
+            return fn._bound(tensors, served)
+        p = cls(served=served)
         return p._trace(fn, lambda: [p._input(f"tensor {i}", t) for i, t in enumerate(tensors)])
 
     def __getitem__(self, name: str) -> Traced:
@@ -112,16 +142,20 @@ class Program(Operators[Traced, Indexed[Traced]]):
         """As `Session.put`."""
         self._write("put", name, {"value": value}, 0, **texts(device=device, storage=storage))
 
-    def run(self, fn: Callable[..., Any], *tensors: TensorLike) -> Any:
-        """Make `fn(p, *tensors)` part of this program. A `kw.Function` is one step, by name."""
+    def run(self, fn: Callable[..., Any] | str, *tensors: TensorLike, **named: TensorLike) -> Any:
+        """Make `fn(p, *tensors)` part of this program. A `kw.Function` or a name is one step."""
+        if isinstance(fn, str):
+            fn = self._served(fn)
+        tensors = tuple(in_its_order(fn, tensors, named))
         if not isinstance(fn, Reusable):
             names = [self._variable(f"run: tensor {i}", t) for i, t in enumerate(tensors)]
             return fn(self, *map(self._traced, names))
-        trace = fn._recorded(len(tensors))
+        trace = fn._recorded(len(tensors), self._served)
         inputs = [self._operand(f"run: tensor {i}", t) for i, t in enumerate(tensors)]
         self._functions.update((each.name, each) for each in trace.functions)
         self._residents += trace.residents
         self._writes |= trace.writes
+        self._state |= dict.fromkeys(trace.state)
         fields = {"function": trace.function, "inputs": inputs}
         return trace.restructure(self._add_step("run", fields, len(trace.program.outputs)))
 
@@ -136,7 +170,9 @@ class Program(Operators[Traced, Indexed[Traced]]):
             self._blocks = []
         self._parameters.check_unchanged()
         inputs, functions = self._parameters.values, list(self._functions.values())
-        return Trace(top, inputs, self._residents, self._writes, returned, functions)
+        return Trace(
+            top, inputs, self._residents, self._writes, returned, functions, "", [*self._state]
+        )
 
     def _write(
         self,

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from kernelwire import wire
 from kernelwire.inputs.arguments import Elsewhere
 from kernelwire.inputs.arrays import Input
 from kernelwire.tracing.nesting import refilled
+from kernelwire.tracing.profile import Profile
 from kernelwire.v1 import program_pb2
 
 
@@ -26,12 +28,15 @@ class Handle(Elsewhere):
 class Definition:
     """A function as the server keeps it."""
 
-    name: str
     program: program_pb2.Program
     constants: Sequence[Input]
     digests: Sequence[bytes]
     sent_to: set[str] = field(default_factory=set)
     """The addresses that have had it. They may have lost it since."""
+
+    def __post_init__(self) -> None:
+        forms = [(c.array.dtype, c.array.shape, c.weak, c.counts_as) for c in self.constants]
+        self.name = wire.function_name(self.program.SerializeToString(), forms, self.digests)
 
 
 class Trace(NamedTuple):
@@ -45,8 +50,13 @@ class Trace(NamedTuple):
     functions: Sequence[Definition] = ()
     """Those that it needs, each after the ones that it runs."""
     function: str = ""
-    """Set if the program is the last of `functions`."""
+    """Set if the program is the last of `functions`, or stands for one that the server has."""
+    state: Sequence[str] = ()
+    """The session's tensors that hold the buffers of its models."""
+    profile: Profile | None = None
+    """If there is one, the call fills it."""
 
     def restructure(self, outputs: Iterable[Any]) -> Any:
         """The outputs, arranged as the traced function returned them."""
-        return refilled(self.returned, iter(outputs))
+        returned = refilled(self.returned, iter(outputs))
+        return (returned, self.profile) if self.profile else returned

@@ -9,7 +9,7 @@ from typing import Protocol
 import grpc
 
 from kernelwire import wire
-from kernelwire.errors import ResourceExhausted, Unavailable, show_bytes
+from kernelwire.errors import NotFound, ResourceExhausted, Unavailable, show_bytes
 from kernelwire.inputs.arrays import Input
 from kernelwire.process import threads
 from kernelwire.process.patience import Patience, current_interrupt
@@ -49,6 +49,9 @@ class Attempts:
         connection, patience, trace = self._connection, self._patience, self._trace
         try:
             return connection.persist(patience, self._attempt)
+        except NotFound:
+            connection.served.clear()  # The server may have started again with other files.
+            raise
         except ResourceExhausted:
             tensors = [*trace.inputs, *(c for each in trace.functions for c in each.constants)]
             large = (v.array.nbytes > wire.INLINE_BYTES for v in tensors if isinstance(v, Input))

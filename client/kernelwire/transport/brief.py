@@ -9,8 +9,9 @@ import numpy as np
 
 from kernelwire import wire
 from kernelwire.dtypes import Array, DType
+from kernelwire.inputs.arrays import describe_form
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport.transfer import Reply, describe_form
+from kernelwire.transport.transfer import Reply
 from kernelwire.v1.kernels_pb2 import Brief, ExchangeRequest, ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 
@@ -25,7 +26,7 @@ class Form:
 def split(trace: Trace, session_id: str, incarnation: int) -> tuple[Form, list[bytes]] | None:
     """The call's form and its inputs' bytes, if it is small."""
     program = trace.function or trace.program.SerializeToString()
-    if len(program) > wire.FORM_BYTES:
+    if len(program) > wire.FORM_BYTES or trace.profile:
         return None
     layouts: list[Any] = []
     data, room = [], wire.BRIEF_BYTES

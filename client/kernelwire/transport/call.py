@@ -10,6 +10,7 @@ from kernelwire.dtypes import Array
 from kernelwire.errors import ResourceExhausted
 from kernelwire.process import finalizers, threads
 from kernelwire.process.patience import Patience, current_interrupt
+from kernelwire.tracing.profile import StepTime
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport import brief
 from kernelwire.transport.arena import Arena
@@ -79,7 +80,9 @@ class Call:
         arena = connection.attachment.current
         if arena is None or connection.closed or finalizers.due() or threads.alone():
             return None
-        if not all_sent(trace, connection.address) or not (line := connection.lines.take(arena)):
+        if trace.profile or not all_sent(trace, connection.address):
+            return None
+        if not (line := connection.lines.take(arena)):
             return None
         self._had_spares = bool(arena.spares)
         way: brief.Form | Transfer
@@ -128,6 +131,8 @@ class Call:
             self._connection, self._request(**fields), self._trace, self.patience, progress
         )
         reply = attempts.make((self._arena, self._resume) if self._arena else None)
+        if profile := self._trace.profile:
+            profile.steps = [StepTime(each.step, each.seconds) for each in reply[0].profile]
         # After a retry, the first attempt may still be on its way, so the server must remember.
         if self.patience.attempts == 1:
             self._settle()
@@ -143,6 +148,8 @@ class Call:
     def _request(self, **fields: Any) -> RunRequest:
         if self._request_id:
             fields.update(request_id=self._request_id, settled=self._settling)
+        if self._trace.profile:
+            fields.update(profile=True)
         return RunRequest(session=self._session[0], incarnation=self._session[1], **fields)
 
     def _resume(self) -> Reply | None:

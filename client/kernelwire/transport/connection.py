@@ -11,12 +11,15 @@ from kernelwire import wire
 from kernelwire.errors import (
     FailedPrecondition,
     InvalidArgument,
+    NotFound,
     Unavailable,
+    show_name,
 )
 from kernelwire.inputs.arguments import text
 from kernelwire.process import finalizers, forking, threads
 from kernelwire.process.patience import Patience, check_timeout
 from kernelwire.process.threads import shielded
+from kernelwire.tracing.function import Recorded
 from kernelwire.transport.arena import Arena
 from kernelwire.transport.attachment import Attachment
 from kernelwire.transport.channel import TlsOption, checked_address, open_channel
@@ -25,6 +28,7 @@ from kernelwire.transport.line_pool import LinePool
 from kernelwire.transport.stream import Stream, Streams
 from kernelwire.v1.server_pb2_grpc import ServerStub
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
+from kernelwire.v1.signature_pb2 import ListFunctionsRequest, ListFunctionsResponse
 
 T = TypeVar("T")
 
@@ -35,6 +39,11 @@ class _Stubs:
         self.server: Any = ServerStub(channel)  # type: ignore[no-untyped-call]
         self.sessions: Any = SessionsStub(channel)  # type: ignore[no-untyped-call]
         self.run: Any = channel.unary_unary("/kernelwire.v1.Kernels/Run")
+        self.list_functions: Any = channel.unary_unary(
+            "/kernelwire.v1.Kernels/ListFunctions",
+            ListFunctionsRequest.SerializeToString,
+            ListFunctionsResponse.FromString,
+        )
 
 
 class Connection:
@@ -67,6 +76,8 @@ class Connection:
             functools.partial(_unary, self._usual.server.OpenSharedMemory, metadata=self._metadata),
             shared_memory,
         )
+        self.served: dict[str, Recorded] = {}
+        """The server's functions, as it last listed them."""
         self._has_answered = False
         self._pid = os.getpid()
         forking.connections.add(self)
@@ -117,6 +128,18 @@ class Connection:
         reply, call = ask()
         count = int(dict(call.initial_metadata()).get(wire.REPLICA_COUNT_HEADER, 0))
         return [ask((wire.REPLICA_HEADER, str(n)))[0] for n in range(count)] or [reply]
+
+    def list_functions(self) -> dict[str, Recorded]:
+        listed = self.call(self.stubs.list_functions, ListFunctionsRequest()).functions
+        self.served = served = {info.name: Recorded(info) for info in listed}
+        return served
+
+    def function_named(self, name: str) -> Recorded:
+        served = self.served
+        if function := served.get(name) or (served := self.list_functions()).get(name):
+            return function
+        known = ", ".join(map(show_name, served)) or "none, since it has no --functions or no files"
+        raise NotFound(f"the server has no function named {show_name(name)}; it has {known}")
 
     @shielded
     def arena(self) -> Arena | None:

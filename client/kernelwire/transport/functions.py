@@ -5,9 +5,8 @@ from typing import TypeVar
 
 from kernelwire import wire
 from kernelwire.errors import NotFound
-from kernelwire.inputs.arrays import Input
+from kernelwire.inputs.arrays import Input, describe
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport.transfer import describe
 from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.program_pb2 import RunRequest
 

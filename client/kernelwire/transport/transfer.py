@@ -8,9 +8,9 @@ import grpc
 import numpy as np
 
 from kernelwire import wire
-from kernelwire.dtypes import Array, DType, Shape
+from kernelwire.dtypes import Array, DType
 from kernelwire.errors import from_status
-from kernelwire.inputs.arrays import Input, pieces
+from kernelwire.inputs.arrays import Input, describe, pieces
 from kernelwire.process.patience import Patience
 from kernelwire.transport.arena import Arena
 from kernelwire.transport.copying import copy
@@ -30,6 +30,8 @@ _RING_SLOT_BYTES = 4 << 20
 _AT_ONCE_BYTES = 128 << 10
 # An event loop can spare the time to copy this much.
 _STAGED_AT_ONCE_BYTES = 4 << 20
+# From here on, constants show their progress on a terminal unasked.
+_SHOWN_BYTES = 32 << 20
 
 
 Reply = tuple[RunResponse, list[Array]]
@@ -71,11 +73,16 @@ class Transfer:
     ) -> Reply:
         try:
             if constants:
+                self._staging_room = 0  # The server would hold them twice.
                 for constant, tensor in zip(constants, _awaited(message.run), strict=True):
                     self._place(constant, tensor)
                 # The server knows a retry by its inputs, so they go the same way in every attempt.
-                self._inline_room = wire.INLINE_TOTAL_BYTES
+                self._inline_room, self._staging_room = wire.INLINE_TOTAL_BYTES, _STAGED_BYTES
             header = self._header(message, inputs)
+            uploaded = sum(each.array.nbytes for each in constants)
+            if self._progress or uploaded >= _SHOWN_BYTES:
+                given = sum(each.array.nbytes for each in inputs if isinstance(each, Input))
+                self._show_bar(uploaded + given, self._chunked)
             self._entrust()
             self._stream.send((header,))
             if self._chunked:
@@ -136,10 +143,6 @@ class Transfer:
             run.spare_segments.extend(self._spares)
         if (remaining := self._patience.remaining()) is not None:
             run.timeout = remaining
-        if self._progress:
-            self._show_bar(
-                sum(v.array.nbytes for v in inputs if isinstance(v, Input)), self._chunked
-            )
         return message.SerializeToString()
 
     def _place(self, value: Input, tensor: Tensor) -> None:
@@ -238,7 +241,12 @@ class Transfer:
 
             done = total - sum(array.nbytes for array in pending)
             self._bar = tqdm(
-                total=total, initial=done, unit="B", unit_scale=True, unit_divisor=1024
+                total=total,
+                initial=done,
+                unit="B",
+                unit_scale=True,
+                unit_divisor=1024,
+                disable=False if self._progress else None,
             )
 
     def _advance(self, nbytes: int) -> None:
@@ -293,24 +301,6 @@ def _awaited(request: RunRequest) -> list[Tensor]:
     return [
         each for function in request.functions for each in function.constants if not each.digest
     ]
-
-
-def describe(value: Input, tensor: Tensor) -> DType:
-    """Fill in all but the elements. Gives their dtype on the wire."""
-    array = value.array
-    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    describe_form(tensor, dtype, array.shape, value.weak, value.counts_as)
-    return dtype
-
-
-def describe_form(
-    tensor: Tensor, dtype: DType, shape: Shape, weak: bool, counts_as: DType | None
-) -> None:
-    tensor.dtype, tensor.weak = wire.dtype_number(dtype), weak
-    tensor.shape.extend(shape)
-    if counts_as is not None:
-        # An older server, which knows only `weak`, then keeps every digit.
-        tensor.weak, tensor.counts_as = False, wire.dtype_number(counts_as)
 
 
 def inline_array(tensor: Tensor) -> Array:

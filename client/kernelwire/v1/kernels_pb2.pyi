@@ -7,6 +7,7 @@ from kernelwire.v1 import operators_pb2 as _operators_pb2
 from kernelwire.v1 import program_pb2 as _program_pb2
 from kernelwire.v1 import reductions_pb2 as _reductions_pb2
 from kernelwire.v1 import sessions_pb2 as _sessions_pb2
+from kernelwire.v1 import signature_pb2 as _signature_pb2
 from kernelwire.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor

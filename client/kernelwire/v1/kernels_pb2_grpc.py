@@ -11,6 +11,7 @@ from kernelwire.v1 import layout_pb2 as kernelwire_dot_v1_dot_layout__pb2
 from kernelwire.v1 import operators_pb2 as kernelwire_dot_v1_dot_operators__pb2
 from kernelwire.v1 import program_pb2 as kernelwire_dot_v1_dot_program__pb2
 from kernelwire.v1 import reductions_pb2 as kernelwire_dot_v1_dot_reductions__pb2
+from kernelwire.v1 import signature_pb2 as kernelwire_dot_v1_dot_signature__pb2
 from kernelwire.v1 import tensor_pb2 as kernelwire_dot_v1_dot_tensor__pb2
 
 
@@ -590,6 +591,46 @@ class KernelsStub(object):
                 '/kernelwire.v1.Kernels/ScaledDotProductAttention',
                 request_serializer=kernelwire_dot_v1_dot_layers__pb2.AttentionRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Conv1d = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Conv1d',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.ConvRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Conv2d = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Conv2d',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.ConvRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.Conv3d = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Conv3d',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.ConvRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.MaxPool2d = channel.unary_unary(
+                '/kernelwire.v1.Kernels/MaxPool2d',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.MaxPoolRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.MaxPool3d = channel.unary_unary(
+                '/kernelwire.v1.Kernels/MaxPool3d',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.MaxPoolRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.AvgPool2d = channel.unary_unary(
+                '/kernelwire.v1.Kernels/AvgPool2d',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.AvgPoolRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.AvgPool3d = channel.unary_unary(
+                '/kernelwire.v1.Kernels/AvgPool3d',
+                request_serializer=kernelwire_dot_v1_dot_layers__pb2.AvgPoolRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
+        self.ListFunctions = channel.unary_unary(
+                '/kernelwire.v1.Kernels/ListFunctions',
+                request_serializer=kernelwire_dot_v1_dot_signature__pb2.ListFunctionsRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_signature__pb2.ListFunctionsResponse.FromString,
                 )
         self.Run = channel.unary_unary(
                 '/kernelwire.v1.Kernels/Run',
@@ -1288,6 +1329,55 @@ class KernelsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Conv1d(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Conv2d(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Conv3d(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MaxPool2d(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MaxPool3d(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AvgPool2d(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AvgPool3d(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFunctions(self, request, context):
+        """The functions in the server's --functions folder. Every owner may run them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Run(self, request, context):
         """Runs a program or a function.
         """
@@ -1873,6 +1963,46 @@ def add_KernelsServicer_to_server(servicer, server):
                     servicer.ScaledDotProductAttention,
                     request_deserializer=kernelwire_dot_v1_dot_layers__pb2.AttentionRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Conv1d': grpc.unary_unary_rpc_method_handler(
+                    servicer.Conv1d,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.ConvRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Conv2d': grpc.unary_unary_rpc_method_handler(
+                    servicer.Conv2d,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.ConvRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Conv3d': grpc.unary_unary_rpc_method_handler(
+                    servicer.Conv3d,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.ConvRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'MaxPool2d': grpc.unary_unary_rpc_method_handler(
+                    servicer.MaxPool2d,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.MaxPoolRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'MaxPool3d': grpc.unary_unary_rpc_method_handler(
+                    servicer.MaxPool3d,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.MaxPoolRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'AvgPool2d': grpc.unary_unary_rpc_method_handler(
+                    servicer.AvgPool2d,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.AvgPoolRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'AvgPool3d': grpc.unary_unary_rpc_method_handler(
+                    servicer.AvgPool3d,
+                    request_deserializer=kernelwire_dot_v1_dot_layers__pb2.AvgPoolRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'ListFunctions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFunctions,
+                    request_deserializer=kernelwire_dot_v1_dot_signature__pb2.ListFunctionsRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_signature__pb2.ListFunctionsResponse.SerializeToString,
             ),
             'Run': grpc.unary_unary_rpc_method_handler(
                     servicer.Run,
@@ -3803,6 +3933,142 @@ class Kernels(object):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/ScaledDotProductAttention',
             kernelwire_dot_v1_dot_layers__pb2.AttentionRequest.SerializeToString,
             kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Conv1d(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Conv1d',
+            kernelwire_dot_v1_dot_layers__pb2.ConvRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Conv2d(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Conv2d',
+            kernelwire_dot_v1_dot_layers__pb2.ConvRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Conv3d(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Conv3d',
+            kernelwire_dot_v1_dot_layers__pb2.ConvRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MaxPool2d(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/MaxPool2d',
+            kernelwire_dot_v1_dot_layers__pb2.MaxPoolRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MaxPool3d(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/MaxPool3d',
+            kernelwire_dot_v1_dot_layers__pb2.MaxPoolRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AvgPool2d(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/AvgPool2d',
+            kernelwire_dot_v1_dot_layers__pb2.AvgPoolRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AvgPool3d(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/AvgPool3d',
+            kernelwire_dot_v1_dot_layers__pb2.AvgPoolRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListFunctions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/ListFunctions',
+            kernelwire_dot_v1_dot_signature__pb2.ListFunctionsRequest.SerializeToString,
+            kernelwire_dot_v1_dot_signature__pb2.ListFunctionsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

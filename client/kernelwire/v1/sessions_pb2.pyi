@@ -100,6 +100,24 @@ class PutRequest(_message.Message):
     request_id: str
     def __init__(self, name: _Optional[str] = ..., value: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., device: _Optional[str] = ..., storage: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
+class StateRequest(_message.Message):
+    __slots__ = ("name", "initial", "beside", "session", "incarnation", "request_id", "raw")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INITIAL_FIELD_NUMBER: _ClassVar[int]
+    BESIDE_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    RAW_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    initial: _tensor_pb2.Tensor
+    beside: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    session: str
+    incarnation: int
+    request_id: str
+    raw: bool
+    def __init__(self, name: _Optional[str] = ..., initial: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., beside: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ..., raw: bool = ...) -> None: ...
+
 class GetRequest(_message.Message):
     __slots__ = ("name", "session", "incarnation", "raw")
     NAME_FIELD_NUMBER: _ClassVar[int]

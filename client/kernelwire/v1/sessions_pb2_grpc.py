@@ -62,6 +62,11 @@ class SessionsStub(object):
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.GetRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
                 )
+        self.State = channel.unary_unary(
+                '/kernelwire.v1.Sessions/State',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.StateRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
         self.CopyIndex = channel.unary_unary(
                 '/kernelwire.v1.Sessions/CopyIndex',
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.CopyIndexRequest.SerializeToString,
@@ -171,6 +176,13 @@ class SessionsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def State(self, request, context):
+        """The same, but it first makes the tensor if there is none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CopyIndex(self, request, context):
         """Writes one row of an accumulator: a named tensor with one more dimension than its rows.
         """
@@ -269,6 +281,11 @@ def add_SessionsServicer_to_server(servicer, server):
             'Get': grpc.unary_unary_rpc_method_handler(
                     servicer.Get,
                     request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.GetRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'State': grpc.unary_unary_rpc_method_handler(
+                    servicer.State,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.StateRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
             ),
             'CopyIndex': grpc.unary_unary_rpc_method_handler(
@@ -441,6 +458,23 @@ class Sessions(object):
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/Get',
             kernelwire_dot_v1_dot_sessions__pb2.GetRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def State(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/State',
+            kernelwire_dot_v1_dot_sessions__pb2.StateRequest.SerializeToString,
             kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -121,6 +121,8 @@ class Assembly:
         plan, results, effects = self._plan, list(outputs), Effects()
         kept = {view.storage for view in outputs}
         instructions, size_slots = fuse(plan, kept, bool(self._graph.name)), []
+        if self._graph.is_batch:
+            instructions = [_regrouping(each, plan.cpu) for each in instructions]
         if drafts or plan.sizes or plan.oversized:
             used = {view.storage for _, views, _, _ in instructions for view in views}
             used.update(kept, [slot for slot, _, _ in plan.checks])
@@ -220,6 +222,12 @@ class Assembly:
         # The job has the options that are sizes.
         options = tuple(None if type(each) is Size else each for each in options)
         return getattr(cpu.engine if target is cpu else target, primitive), options
+
+
+def _regrouping(instruction: Instruction, cpu: Device) -> Instruction:
+    primitive, views, options, label = instruction
+    on_cpu = primitive == "gemm" and views[-1].storage.device is cpu
+    return ("regrouping_gemm", views, options, label) if on_cpu else instruction
 
 
 def _result(slot: Slot) -> Result:

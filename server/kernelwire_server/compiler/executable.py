@@ -192,16 +192,21 @@ class Launch:
             own = [(peak, self.executable.legend.labels[position])] if peak else []
             raise labelled(max([*own, *claims], default=(0, ""))[1], error) from None
 
-    def execute(self, cancel: Cancel) -> list[View[Any]]:
+    def execute(self, cancel: Cancel, profile: dict[str, float] | None = None) -> list[View[Any]]:
         """The outputs, on real storage."""
         executable, storages = self.executable, self.storages
+        legend, timed = executable.legend, profile is not None
         try:
-            executable.device.execute(self.job, executable.legend, storages, cancel)
+            seconds = executable.device.execute(self.job, legend, storages, cancel, timed)
         except OutOfRange as error:
             tag, value, low, high = error.args
             label, message = executable.refusals[tag]
             refusal = InvalidArgument(message.format(value=value, low=low, high=high))
             raise labelled(label, refusal) from None
+        if profile is not None:
+            for label, spent in zip(legend.labels, seconds, strict=True):
+                step = label or "inputs"
+                profile[step] = profile.get(step, 0) + spent
         outputs = []
         for planned in self.results[: executable.outputs]:
             outputs.append(planned.on(storages[planned.storage]))

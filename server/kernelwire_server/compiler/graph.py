@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from kernelwire.dtypes import DType
-from kernelwire.errors import InvalidArgument
+from kernelwire.errors import InvalidArgument, show_name
 from kernelwire_server.devices.view import HostView
 from kernelwire_server.operators.registry import Effect
 
@@ -53,6 +53,22 @@ class Step(NamedTuple):
     results: Sequence[str] = ()
 
 
+class Dimension(NamedTuple):
+    """As the message of that name."""
+
+    min: int
+    max: int | None
+    symbol: str
+    scale: int
+    offset: int
+
+
+class Parameter(NamedTuple):
+    name: str
+    dtype: DType | None
+    shape: Sequence[Dimension]
+
+
 class Block(NamedTuple):
     """A program's top level, or the body of a `map`."""
 
@@ -83,6 +99,11 @@ class Graph:
     """About what it takes, without the constants."""
     constants: Sequence[Inline] = ()
     """A function's last parameters."""
+    parameters: Sequence[Parameter] = ()
+    """What a function declares of the others, if anything."""
+    batches: bool = False
+    is_batch: bool = False
+    """It stands for several calls of such a function, so its products may sum in any order."""
 
     @property
     def name(self) -> str:
@@ -91,7 +112,11 @@ class Graph:
 
     def check_inputs(self, count: int) -> None:
         if (parameters := len(self.block.parameters) - len(self.constants)) != count:
-            raise InvalidArgument(f"the program has {parameters} parameters and got {count} inputs")
+            names = ", ".join(show_name(each.name) for each in self.parameters)
+            raise InvalidArgument(
+                f"the program has {parameters} parameters{names and f' ({names})'} and got {count} "
+                "inputs"
+            )
 
 
 def variables_read(step: Step) -> Iterator[str]:

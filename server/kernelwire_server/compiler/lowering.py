@@ -19,6 +19,7 @@ from kernelwire_server.compiler.graph import (
 )
 from kernelwire_server.compiler.loop import LoopBuilder
 from kernelwire_server.compiler.scope import Scope
+from kernelwire_server.compiler.signature import conformed
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators import OPERATORS, named
@@ -44,6 +45,8 @@ class Lowering:
     ) -> list[Planned]:
         """The program's outputs. `outer` labels the step that runs it as a function."""
         graph.check_inputs(len(inputs))
+        if graph.parameters:
+            inputs = conformed(self._plan, graph.parameters, inputs)
         self._scopes.append(scope := Scope(graph.block))
         scope.variables.update(enumerate(literals))
         outputs = self._block(graph.block, [*inputs, *map(self.view, graph.constants)], outer, True)

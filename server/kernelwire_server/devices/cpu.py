@@ -44,13 +44,15 @@ class Cpu:
         self.unload: Callable[[int, Cancel], bool] = lambda nbytes, cancel: False
         """Moves so many bytes to the disk if there are that many, and says whether there were."""
 
-    def execute(self, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
+    def execute(
+        self, job: Job, legend: Legend, storages: Storages, cancel: Cancel, timed: bool
+    ) -> list[float]:
         def reclaim(nbytes: int, position: int) -> None:
             if not self.reclaim_for(nbytes, cancel):
                 raise labelled(legend.labels[position], self.over_budget(nbytes))
 
         try:
-            job.execute(self.engine, storages, cancel, reclaim)
+            return job.execute(self.engine, storages, cancel, reclaim, timed)
         except Stopped:
             raise_if_stopped(cancel)
             raise

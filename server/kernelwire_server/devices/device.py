@@ -84,8 +84,13 @@ class Device(Protocol):
         cancel: Cancel,
     ) -> None: ...
 
-    def execute(self, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
-        """Run a job on the given storages, and add those of its results."""
+    def execute(
+        self, job: Job, legend: Legend, storages: Storages, cancel: Cancel, timed: bool
+    ) -> Sequence[float]:
+        """Run a job on the given storages, and add those of its results.
+
+        If it is `timed`, this gives the seconds of each instruction.
+        """
 
 
 def raise_if_stopped(cancel: Cancel) -> None:

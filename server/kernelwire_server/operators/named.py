@@ -1,5 +1,7 @@
 """The steps that read, store and drop a session's tensors whole."""
 
+from collections.abc import Sequence
+
 from kernelwire.errors import InvalidArgument, show_name, show_shape
 from kernelwire_server.devices.device import Device
 from kernelwire_server.operators.drafts import Drafts
@@ -29,6 +31,21 @@ def put(
         return value
     drafts.create(name, value)
     return ()
+
+
+@operator(effect=Effect.WRITES)
+def state(drafts: Drafts, name: str, initial: Planned, beside: Sequence[Planned] = ()) -> Planned:
+    """`beside` has done its part by now: `initial` is on its device."""
+    if (draft := drafts.find_named(name)) is None:
+        put(drafts, initial, name)
+        return get(drafts, name)
+    view = draft.view
+    if (view.dtype, view.shape) != (initial.dtype, initial.shape):
+        raise InvalidArgument(
+            f"name {show_name(name)} is {view.dtype} {show_shape(view.shape)} and initial is "
+            f"{initial.dtype} {show_shape(initial.shape)}; drop it to start afresh"
+        )
+    return view
 
 
 @operator(effect=Effect.FREES)

@@ -20,7 +20,7 @@ def bmm(plan: Plan, input: Planned, mat2: Planned) -> Planned:
             f"input's last size ({input.shape[2]}) must equal mat2's middle size ({mat2.shape[1]})"
         )
         raise _mismatch(input, "mat2", mat2, rule)
-    _check_dtypes(input, "mat2", mat2)
+    check_same_dtype(input, mat2=mat2)
     return _multiply(plan, input, mat2, input.dtype)
 
 
@@ -32,7 +32,7 @@ def matmul(plan: Plan, input: Planned, other: Planned) -> Planned:
     if inner != rows:
         rule = f"input's last size ({inner}) must equal other's rows ({rows})"
         raise _mismatch(input, "other", other, rule)
-    _check_dtypes(input, "other", other)
+    check_same_dtype(input, other=other)
     return _matmul(plan, input, other, input.dtype)
 
 
@@ -43,16 +43,20 @@ def linear(plan: Plan, input: Planned, weight: Planned, bias: Planned | None = N
         raise _mismatch(input, "weight", weight, rule)
     if input.shape[-1] != weight.shape[-1]:
         raise _mismatch(input, "weight", weight, "their last sizes must be equal")
-    _check_dtypes(input, "weight", weight)
+    check_same_dtype(input, weight=weight, bias=bias)
+    if bias:
+        check_expands("bias", bias.shape, "the product", input.shape[:-1] + weight.shape[:-1])
     columns = weight.permuted((1, 0)) if len(weight.shape) == 2 else weight
+    return biased_product(plan, input, columns, bias)
+
+
+def biased_product(plan: Plan, left: Planned, right: Planned, bias: Planned | None) -> Planned:
     if bias is None:
-        return _matmul(plan, input, columns, input.dtype)
-    _check_dtypes(input, "bias", bias)
-    check_expands("bias", bias.shape, "the product", input.shape[:-1] + weight.shape[:-1])
+        return _matmul(plan, left, right, left.dtype)
     # A 16-bit float is rounded only once the bias is added.
-    dtype = FLOAT32 if input.dtype in (FLOAT16, BFLOAT16) else input.dtype
-    product = _matmul(plan, input, columns, dtype)
-    return plan.cast(compute(plan, "add", dtype, product, plan.cast(bias, dtype)), input.dtype)
+    dtype = FLOAT32 if left.dtype in (FLOAT16, BFLOAT16) else left.dtype
+    product = _matmul(plan, left, right, dtype)
+    return plan.cast(compute(plan, "add", dtype, product, plan.cast(bias, dtype)), left.dtype)
 
 
 def check_expands(argument: str, shape: Shape, target: str, full: Shape) -> None:
@@ -88,11 +92,12 @@ def _multiply(plan: Plan, left: Planned, right: Planned, dtype: DType) -> Planne
     return out
 
 
-def _check_dtypes(input: Planned, name: str, second: Planned) -> None:
-    if input.dtype != second.dtype:
-        raise InvalidArgument(
-            f"input is {input.dtype} and {name} is {second.dtype}; they must have one dtype"
-        )
+def check_same_dtype(input: Planned, **others: Planned | None) -> None:
+    for name, other in others.items():
+        if other and other.dtype != input.dtype:
+            raise InvalidArgument(
+                f"input is {input.dtype} and {name} is {other.dtype}; they must have one dtype"
+            )
     check_dtype("input", input.dtype, NUMBERS)
 
 

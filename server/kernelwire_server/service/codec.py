@@ -22,6 +22,7 @@ from kernelwire.dtypes import (
     Shape,
 )
 from kernelwire.errors import InvalidArgument, show_shape
+from kernelwire.v1.program_pb2 import RunResponse
 from kernelwire.v1.tensor_pb2 import Tensor, TensorInfo
 from kernelwire_server.compiler.graph import Inline
 from kernelwire_server.devices.cpu import array_of, bytes_of
@@ -123,6 +124,11 @@ def encode(view: HostView, tensor: Tensor, raw: bool) -> None:
         for start in range(0, flat.size, _READABLE_PIECE):
             piece = flat[start : start + _READABLE_PIECE].astype(READABLE[field])
             getattr(tensor, field).extend(piece.tolist())
+
+
+def encode_profile(profile: dict[str, float] | None, response: RunResponse) -> None:
+    for step, seconds in profile.items() if profile else ():
+        response.profile.add(step=step, seconds=seconds)
 
 
 def encode_spec(spec: TensorSpec) -> TensorInfo:

@@ -4,6 +4,7 @@ What changes from call to call is lifted out of a program: the tensors in its st
 and the names of a session's tensors. The message that is left is the key to its executables.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from types import EllipsisType
@@ -15,14 +16,17 @@ from google.protobuf.message import Message
 from kernelwire import wire
 from kernelwire.errors import Error, InvalidArgument, show_name
 from kernelwire.v1 import operators_pb2, program_pb2
+from kernelwire.v1.signature_pb2 import InputInfo
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
 from kernelwire_server.compiler.graph import (
     BOUNDS,
     Block,
+    Dimension,
     Graph,
     Inline,
     Operand,
+    Parameter,
     SizeArgument,
     Step,
     Stored,
@@ -31,6 +35,7 @@ from kernelwire_server.compiler.graph import (
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import PROGRAM_STEPS
 from kernelwire_server.operators import OPERATORS
+from kernelwire_server.operators.checks import check_rank
 from kernelwire_server.operators.registry import Effect, TensorSubscript
 from kernelwire_server.service import codec
 from kernelwire_server.service.envelope import Envelope, content_field, limited
@@ -199,6 +204,55 @@ class Decoder:
             getattr(message, field)[item].index = 0
             self._positions.append(options[field][item])
         return [SizeArgument(field, item, "", first + n) for n, item in enumerate(items)]
+
+
+def decode_function(
+    owner: str,
+    find_function: Callable[[str], Graph],
+    program: program_pb2.Program,
+    constants: Sequence[Inline],
+    digests: Sequence[bytes],
+) -> Graph:
+    """Leaves the message as it is."""
+    encoded, count = program.SerializeToString(), len(program.parameters) - len(constants)
+    if count < 0:
+        raise InvalidArgument(
+            f"it has {len(constants)} constants for {len(program.parameters)} parameters"
+        )
+    if len(program.inputs) not in (0, count):
+        raise InvalidArgument(f"it declares {len(program.inputs)} inputs, and takes {count}")
+    decoder = Decoder(owner, find_function, lifts=False)
+    graph = decoder.program(program_pb2.Program.FromString(encoded))
+    if decoder.envelope.session or decoder.envelope.incarnation:
+        raise InvalidArgument("it names a session; leave that to the calls")
+    if program.batch and graph.effect not in (Effect.NONE, Effect.READS):
+        raise InvalidArgument(wire.UNBATCHABLE)
+    return dataclasses.replace(
+        graph,
+        key=(owner, name_of(program, constants, digests)),
+        nbytes=graph.nbytes + (len(constants) + len(program.inputs)) * STEP_BYTES,
+        constants=constants,
+        parameters=list(map(_parameter, program.inputs)),
+        batches=program.batch,
+    )
+
+
+def name_of(
+    program: program_pb2.Program, constants: Sequence[Inline], digests: Sequence[bytes]
+) -> str:
+    forms = [(*each.view[1:3], each.weak, each.counts_as) for each in constants]
+    return wire.function_name(program.SerializeToString(), forms, digests)
+
+
+def _parameter(message: InputInfo) -> Parameter:
+    argument = f"input {show_name(message.name)}"
+    check_rank(argument, len(message.shape))
+    shape = []
+    for size in message.shape:
+        most, scale = size.max if size.HasField("max") else None, max(size.scale, 1)
+        shape.append(Dimension(size.min, most, size.symbol, scale, size.offset))
+    dtype = codec.decode_dtype(f"{argument}'s dtype", message.dtype) if message.dtype else None
+    return Parameter(message.name, dtype, shape)
 
 
 def _too_long() -> InvalidArgument:

@@ -1,31 +1,35 @@
 """The functions that owners have sent. They are only a cache: a client sends one again if asked."""
 
 import contextlib
-import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from kernelwire import wire
-from kernelwire.errors import InvalidArgument, show_name
+from kernelwire.errors import InvalidArgument, NotFound, show_name
 from kernelwire.v1 import program_pb2
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Buffer, Cancel
-from kernelwire_server.compiler.cache import STEP_BYTES, Shelf
+from kernelwire_server.compiler.cache import Shelf
 from kernelwire_server.compiler.graph import Graph, Inline, Input, Stored
 from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.service import codec
-from kernelwire_server.service.decoder import Decoder
+from kernelwire_server.service.decoder import decode_function, name_of
 from kernelwire_server.service.envelope import Envelope, content_field
+from kernelwire_server.service.served import Served
 
 
 class Functions:
     """A function lives while the shelf, a call or another cached program holds it."""
 
-    def __init__(self, cpu: Cpu, shelf: Shelf) -> None:
+    def __init__(self, cpu: Cpu, shelf: Shelf, served: Served) -> None:
+        self.served = served
         self.constants: WeakValueDictionary[tuple[str, bytes], Buffer] = WeakValueDictionary()
         """By owner and digest."""
-        self._digests: WeakKeyDictionary[Buffer, bytes] = WeakKeyDictionary()
+        self._digests: WeakKeyDictionary[Buffer, bytes] = WeakKeyDictionary(
+            {buffer: digest for digest, buffer in served.constants.items()}
+        )
         self._alive: WeakValueDictionary[tuple[str, bytes | str], Graph] = WeakValueDictionary()
         self._running: list[Graph] = []
         self._cpu = cpu
@@ -43,11 +47,19 @@ class Functions:
         return self._shelf.give_up(nbytes)
 
     def get(self, owner: str, name: str) -> Graph | None:
-        return self._alive.get((owner, name))
+        return self.served.graphs.get(name) or self._alive.get((owner, name))
+
+    def constant(self, owner: str, digest: bytes) -> Buffer | None:
+        return self.served.constants.get(digest) or self.constants.get((owner, digest))
 
     def find(self, owner: str, name: str) -> Graph:
         if function := self.get(owner, name):
             return function
+        if wire.PIN in name:
+            raise NotFound(
+                f"function {show_name(name.partition(wire.PIN)[0])} is gone, or its inputs or "
+                "outputs have changed since it was looked up"
+            )
         raise wire.FunctionMissing(f"function {show_name(name)} {wire.FUNCTION_GONE}")
 
     @contextlib.contextmanager
@@ -65,30 +77,23 @@ class Functions:
         constants = [each for each in tensors if isinstance(each, Inline)]
         if len(constants) < len(tensors):
             raise InvalidArgument("a constant is a ref; read that tensor in a step instead")
-        if len(constants) > len(program.parameters):
-            raise InvalidArgument(
-                f"it has {len(constants)} constants for {len(program.parameters)} parameters"
-            )
-        encoded, digests = program.SerializeToString(), list(map(self._digest, constants))
-        forms = [(*each.view[1:3], each.weak, each.counts_as) for each in constants]
-        key = owner, wire.function_name(encoded, forms, digests)
-        function = self._alive.get(key)
+        digests = list(map(self._digest, constants))
+        function = self.get(owner, name_of(program, constants, digests))
         if function is None:
-            decoder = Decoder(owner, lambda name: self.find(owner, name), lifts=False)
-            graph = decoder.program(program_pb2.Program.FromString(encoded))
-            if decoder.envelope.session or decoder.envelope.incarnation:
-                raise InvalidArgument("it names a session; leave that to the calls")
-            held = [self._hold(owner, *pair) for pair in zip(digests, constants, strict=True)]
-            nbytes = graph.nbytes + len(held) * STEP_BYTES
-            graph = dataclasses.replace(graph, key=key, constants=held, nbytes=nbytes)
-            function = self._alive.setdefault(key, graph)
+            find = functools.partial(self.find, owner)
+            graph = decode_function(owner, find, program, constants, digests)
+            graph.constants = [
+                self._hold(owner, *each) for each in zip(digests, constants, strict=True)
+            ]
+            function = self._alive.setdefault(graph.key, graph)
         self._touch(function)
         return function
 
     def _touch(self, graph: Graph) -> None:
         """Callees go last, so that none leaves the shelf, and its charge, before its callers."""
         for function in (graph, *reversed(graph.callees)):
-            if function.name and not self._shelf.get(function.key):
+            is_cached = function.name and function.name not in self.served.graphs
+            if is_cached and not self._shelf.get(function.key):
                 self._shelf.put(function.key, function, function.nbytes)
 
     def _digest(self, constant: Inline) -> bytes:
@@ -99,7 +104,7 @@ class Functions:
     def _hold(self, owner: str, digest: bytes, constant: Inline) -> Inline:
         """The constant, on the owner's one copy of its bytes."""
         storage, dtype, shape, _, _ = constant.view
-        buffer = self.constants.get((owner, digest))
+        buffer = self.constant(owner, digest)
         if buffer is None:
             if not (constant.owned and isinstance(storage, Buffer)):
                 storage = self._cpu.allocate(dtype, shape)
@@ -121,7 +126,7 @@ class Constants(Envelope):
     def input(self, argument: str, tensor: Tensor) -> Input:
         if content_field(argument, tensor) != "digest":
             return super().input(argument, tensor)
-        buffer = self._functions.constants.get((self._owner, tensor.digest))
+        buffer = self._functions.constant(self._owner, tensor.digest)
         if buffer is None:
             self._lacking.append(tensor.digest)
             return Stored("")  # It stands in until `check_found` ends the call.

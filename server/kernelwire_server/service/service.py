@@ -4,6 +4,7 @@ import functools
 import zlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 
 from google.protobuf.message import Message
 
@@ -17,9 +18,11 @@ from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import Limits
 from kernelwire_server.service.admission import Caller
+from kernelwire_server.service.batches import Batches
 from kernelwire_server.service.decoder import Decoder
 from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.functions import Functions
+from kernelwire_server.service.served import Served
 from kernelwire_server.sessions.records import Output
 from kernelwire_server.sessions.registry import Sessions
 from kernelwire_server.sessions.session import LiveSession
@@ -33,12 +36,20 @@ _NOTHING = nullcontext()
 
 
 class Service:
-    def __init__(self, devices: Devices, limits: Limits, store: Store | None = None) -> None:
+    def __init__(
+        self,
+        devices: Devices,
+        limits: Limits,
+        store: Store | None = None,
+        functions: Path | None = None,
+    ) -> None:
         self.devices = devices
         self.limits = limits
         self.compiler = Compiler(devices)
         self.sessions = Sessions(self.compiler, limits, store)
-        self.functions = Functions(devices.cpu, self.compiler.cache.functions)
+        served = Served(devices.cpu, functions)
+        self.functions = Functions(devices.cpu, self.compiler.cache.functions, served)
+        self._batches = Batches(devices.cpu, self._run)
 
     def define(self, owner: str, carried: Sequence[tuple[Program, Sequence[Input]]]) -> list[Graph]:
         """Keep a request's functions. Hold the graphs until the call is over."""
@@ -89,13 +100,9 @@ class Service:
 
     def run(self, session: LiveSession | None, call: Call) -> None:
         with self._using(call.graph):
-            if session:
-                return self.sessions.run(session, call)
-            launch = self._launch(call)
-            launch.check_values()
-            launch.aim(call.destination)
-            launch.make_room(call.cancel)
-            call.outputs = list(map(Output, launch.execute(call.cancel)))
+            if call.graph.batches and not call.keep and call.profile is None:
+                return self._batches.run(session, call)
+            self._run(session, call)
 
     def rehearse(self, session: LiveSession | None, call: Call, input_bytes: int) -> None:
         """Check a call whose inputs are still to come, and make room for it and them."""
@@ -104,6 +111,15 @@ class Service:
                 return self._launch(call).make_room(call.cancel, [(input_bytes, "")])
             with session.lock.reading(call.cancel):
                 rehearse(session, call, input_bytes)
+
+    def _run(self, session: LiveSession | None, call: Call) -> None:
+        if session:
+            return self.sessions.run(session, call)
+        launch = self._launch(call)
+        launch.check_values()
+        launch.aim(call.destination)
+        launch.make_room(call.cancel)
+        call.outputs = list(map(Output, launch.execute(call.cancel, call.profile)))
 
     def _using(self, graph: Graph) -> AbstractContextManager[None]:
         return self.functions.using(graph) if graph.callees or graph.name else _NOTHING
@@ -133,6 +149,8 @@ def call_of(
     destination: Destination,
 ) -> Call:
     call = Call(graph, inputs, caller.cancel, destination, request.keep[:], request.holder)
+    if request.profile:
+        call.profile = {}
     if request.request_id:
         # A retry may send its large inputs another way, so only their layout counts.
         call.request_id = request.request_id

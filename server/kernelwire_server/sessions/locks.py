@@ -12,11 +12,11 @@ from kernelwire_server.devices.device import raise_if_stopped
 
 Job = TypeVar("Job")
 
-_POLL_SECONDS = 0.02
+POLL_SECONDS = 0.02
 
 
 def _acquire(lock: "threading.Lock | threading.Semaphore", cancel: Cancel) -> None:
-    while not lock.acquire(True, _POLL_SECONDS):
+    while not lock.acquire(True, POLL_SECONDS):
         raise_if_stopped(cancel)
 
 
@@ -66,7 +66,7 @@ class ReadWriteLock:
         try:
             while self._readers:
                 raise_if_stopped(cancel)
-                self._drained.acquire(True, _POLL_SECONDS)
+                self._drained.acquire(True, POLL_SECONDS)
         except BaseException:
             self._turnstile.release()
             raise
@@ -110,7 +110,7 @@ class Batcher(Generic[Job]):
         with self._changed:
             self._waiting.append(ticket)
             while self._leading and not ticket.done:
-                self._changed.wait(_POLL_SECONDS)
+                self._changed.wait(POLL_SECONDS)
                 if cancel.stopped and not ticket.taken:
                     self._waiting.remove(ticket)
                     raise_if_stopped(cancel)

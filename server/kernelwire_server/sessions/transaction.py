@@ -57,6 +57,8 @@ class Call:
     request_id: str = ""
     fingerprint: int = 0
     """Tells a retry from another request under the same id."""
+    profile: dict[str, float] | None = None
+    """If there is one, the run adds each step's seconds to it."""
     outputs: list[Output] = field(default_factory=list)
     kept: list[TensorSpec] = field(default_factory=list)
 
@@ -152,7 +154,7 @@ class _Transaction:
             launch.aim(call.destination)
         preparation.make_room(cancel)
         preparation.apply(self._undo, cancel)
-        views = launch.execute(cancel)
+        views = launch.execute(cancel, call.profile)
         raise_if_stopped(cancel)
 
         versions, outputs = preparation.versions(), []

@@ -141,6 +141,7 @@ class _Exchange:
         result = response.result
         for function in functions:
             result.functions.append(function.name)
+        codec.encode_profile(call.profile, result)
         result.proxied, result.takes_briefs = self._peer.proxied, True
         for spec in call.kept:
             result.kept.append(codec.encode_spec(spec))

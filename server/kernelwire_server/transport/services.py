@@ -30,6 +30,7 @@ _SERVICES = [
 
 _UNARY: dict[str, Callable[..., Message]] = {
     "Run": unary.run,
+    "ListFunctions": unary.list_functions,
     "Create": session_methods.create,
     "Delete": session_methods.delete,
     "List": session_methods.list_sessions,

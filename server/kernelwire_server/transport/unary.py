@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from kernelwire import wire
 from kernelwire.errors import InvalidArgument, ResourceExhausted, show_bytes
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
+from kernelwire.v1.signature_pb2 import ListFunctionsResponse
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server.compiler.executable import anywhere
 from kernelwire_server.compiler.graph import Input
@@ -48,9 +49,14 @@ def run(backend: Backend, rpc: Rpc, request: RunRequest) -> RunResponse:
     response = RunResponse(
         kept=map(codec.encode_spec, call.kept), functions=[each.name for each in functions]
     )
+    codec.encode_profile(call.profile, response)
     for output in call.outputs:
         codec.encode(output.view, response.outputs.add(), raw)
     return response
+
+
+def list_functions(backend: Backend, rpc: Rpc, request: Message) -> ListFunctionsResponse:
+    return ListFunctionsResponse(functions=backend.service.functions.served.listing)
 
 
 def run_step(

@@ -13,6 +13,7 @@ from kernelwire.tracing.operators.indexing import Indexing
 from kernelwire.tracing.operators.layers import Layers
 from kernelwire.tracing.operators.layout import Layout
 from kernelwire.tracing.operators.reductions import Reductions
+from kernelwire.tracing.operators.windows import Windows
 
 __all__ = ["DTypeLike", "Indexed", "Integers", "One", "Operators", "TensorLike", "Two"]
 
@@ -24,6 +25,7 @@ class Operators(
     Layout[One, Two],
     Creation[One, Two],
     Layers[One, Two],
+    Windows[One, Two],
 ):
     """Each method has the arguments and the results of its namesake in PyTorch."""
 

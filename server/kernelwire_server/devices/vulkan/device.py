@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -206,9 +207,16 @@ class Vulkan:
         if src.size:
             context.transfer.download(src, host, cancel)
 
-    def execute(self, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
-        walk(self._cpu, job, legend, storages, cancel)
+    def execute(
+        self, job: Job, legend: Legend, storages: Storages, cancel: Cancel, timed: bool
+    ) -> list[float]:
+        seconds, last = [0.0] * len(legend.labels) * timed, time.perf_counter()
+        for position in walk(self._cpu, job, legend, storages, cancel):
+            if timed:
+                self.finish(cancel)
+                seconds[position] -= last - (last := time.perf_counter())
         self.finish(cancel)
+        return seconds
 
     def finish(self, cancel: Cancel) -> None:
         self._context.queue.finish(cancel)

@@ -1,6 +1,6 @@
 """Runs compiled code one instruction at a time, each on its own device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernelwire.dtypes import UINT8
@@ -11,7 +11,8 @@ from kernelwire_server.devices.device import Legend, Storages, labelled, raise_i
 from kernelwire_server.devices.view import View
 
 
-def walk(cpu: Cpu, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> None:
+def walk(cpu: Cpu, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> Iterator[int]:
+    """Yields each instruction's position once it is queued."""
     storages.update(legend.constants)
     for position, born, views, numbers, dead in job:
         raise_if_stopped(cancel)
@@ -28,6 +29,7 @@ def walk(cpu: Cpu, job: Job, legend: Legend, storages: Storages, cancel: Cancel)
             raise labelled(legend.labels[position], error) from None
         for slot in dead:
             del storages[slot]
+        yield position
 
 
 def _call(

@@ -1,0 +1,230 @@
+"""The table from ATen's operators to ours. An entry takes a program, and then ATen's arguments."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from kernelwire.exported.sizes import Known, Unsupported
+from kernelwire.tracing.program import Program
+from kernelwire.tracing.traced import Traced
+
+_ALIKE = """
+    abs all amax amin any argmax argmin avg_pool2d avg_pool3d bitwise_and bitwise_not bitwise_or
+    bitwise_xor bmm cat ceil clamp cos cumsum eq erf exp expm1 flip floor floor_divide full ge gelu
+    gt index_add index_select isinf isnan le linear log log1p log2 logical_and logical_not
+    logical_or logsumexp lt masked_fill matmul max maximum mean min minimum mul ne neg permute pow
+    prod rand randint randn reciprocal relu remainder rms_norm round rsqrt
+    scaled_dot_product_attention scatter_add searchsorted sigmoid sign silu sin slice_scatter
+    sort sqrt squeeze stack sum tanh topk tril triu trunc unsqueeze var where
+"""
+_RENAMED = {
+    "mm": "matmul",
+    "select": "select_copy",
+    "slice": "slice_copy",
+    "view": "reshape",
+    "_unsafe_view": "reshape",
+}
+
+TABLE: dict[str, Callable[..., Any]] = {
+    f"aten.{theirs}": getattr(Program, ours)
+    for theirs, ours in ({name: name for name in _ALIKE.split()} | _RENAMED).items()
+}
+"""By an operator's name without its overload."""
+
+
+def name_of(target: Any) -> str:
+    packet = getattr(target, "overloadpacket", None)
+    return str(packet) if packet else getattr(target, "__name__", str(target))
+
+
+def _for(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(entry: Callable[..., Any]) -> Callable[..., Any]:
+        TABLE.update({name if "." in name else f"aten.{name}": entry for name in names})
+        return entry
+
+    return register
+
+
+@_for("alias", "clone", "detach", "lift_fresh_copy")
+def _same(p: Program, x: Known) -> Traced:
+    return x
+
+
+@_for("_to_copy", "prims.convert_element_type")
+def _to(p: Program, x: Known, dtype: Any) -> Traced:
+    return x if getattr(x, "dtype", None) == dtype else p.to(x, dtype)
+
+
+@_for("copy")
+def _copy(p: Program, x: Known, src: Known, non_blocking: bool = False) -> Traced:
+    return p.expand(_to(p, src, x.dtype), x.sizes)
+
+
+@_for("expand")
+def _expand(p: Program, x: Known, size: Sequence[int], implicit: bool = False) -> Traced:
+    return p.expand(x, size)
+
+
+@_for("repeat")
+def _repeat(p: Program, x: Known, repeats: Sequence[int]) -> Traced:
+    pairs = list(zip(repeats, [1] * (len(repeats) - x.ndim) + x.sizes, strict=True))
+    spread = x.reshape([n for _, size in pairs for n in (1, size)])
+    return spread.expand(list(itertools.chain(*pairs))).reshape([a * b for a, b in pairs])
+
+
+@_for("split_with_sizes")
+def _split(p: Program, x: Known, sizes: Sequence[int], dim: int = 0) -> list[Traced]:
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [p.slice_copy(x, dim, start, end) for start, end in edges]
+
+
+@_for("as_strided")
+def _as_strided(
+    p: Program, x: Known, size: Sequence[int], stride: Sequence[int], offset: int | None = None
+) -> Traced:
+    order = x.example.dim_order()
+    if not x.example.permute(order).is_contiguous() or x.example.storage_offset() != 0:
+        raise Unsupported("of a slice")
+    places = p.full((), offset or 0)
+    for count, step in zip(size, stride, strict=True):
+        places = places.unsqueeze(-1) + p.arange(count) * step
+    return x.permute(order).flatten()[places]
+
+
+@_for("constant_pad_nd")
+def _pad(p: Program, x: Known, pad: Sequence[int], value: float = 0) -> Traced:
+    return p.pad(x, pad, value=value)
+
+
+@_for("arange")
+def _arange(p: Program, *bounds: Any, dtype: Any) -> Traced:
+    return p.arange(*bounds, dtype=dtype)
+
+
+@_for("prims.iota")
+def _iota(p: Program, length: int, start: int, step: int, dtype: Any) -> Traced:
+    return p.arange(start, start + length * step, step, dtype=dtype)
+
+
+@_for("empty", "empty_strided", "empty_permuted")
+def _empty(p: Program, size: Sequence[int], layout: object = None, *, dtype: Any) -> Traced:
+    return p.zeros(size, dtype=dtype)
+
+
+@_for("full_like")
+def _full_like(p: Program, x: Known, value: float, dtype: Any) -> Traced:
+    return p.full(x.sizes, value, dtype=dtype)
+
+
+@_for("scalar_tensor")
+def _scalar_tensor(p: Program, value: float, dtype: Any) -> Traced:
+    return p.to(value, dtype)
+
+
+def _with_alpha(name: str, p: Program, x: Known, y: Any, alpha: Any = 1) -> Any:
+    return getattr(p, name)(x, y if type(alpha) is int and alpha == 1 else y * alpha)
+
+
+for _name in ("add", "sub"):
+    _for(_name)(functools.partial(_with_alpha, _name))
+
+
+@_for("div")
+def _div(p: Program, x: Known, y: Any, rounding_mode: str | None = None) -> Traced:
+    if rounding_mode is None:
+        return p.div(x, y)
+    if rounding_mode == "floor":
+        return p.floor_divide(x, y)
+    if isinstance(y, float) or any(
+        isinstance(each, Known) and each.dtype.is_floating_point for each in (x, y)
+    ):
+        return p.div(x, y).trunc()
+    return p.floor_divide(x, y) + ((p.remainder(x, y) != 0) & (p.lt(x, 0) != p.lt(y, 0)))
+
+
+@_for("addmm")
+def _addmm(p: Program, bias: Known, a: Known, b: Known, beta: Any = 1, alpha: Any = 1) -> Any:
+    if (beta, alpha) == (1, 1):
+        return p.linear(a, b.transpose(0, 1), bias)
+    return (a @ b) * alpha + bias * beta if beta else (a @ b) * alpha
+
+
+@_for("_softmax")
+def _softmax(p: Program, x: Known, dim: int, half_to_float: bool) -> Traced:
+    return p.softmax(x, dim, "float32" if half_to_float else None)
+
+
+@_for("_log_softmax")
+def _log_softmax(p: Program, x: Known, dim: int, half_to_float: bool) -> Traced:
+    return p.log_softmax(x, dim, "float32" if half_to_float else None)
+
+
+@_for("layer_norm")
+def _layer_norm(p: Program, *arguments: Any) -> Traced:
+    return p.layer_norm(*arguments[:5])
+
+
+@_for("convolution")
+def _convolution(p: Program, x: Known, weight: Known, *arguments: Any) -> Any:
+    bias, stride, padding, dilation, _, _, groups = arguments  # A transposed one is decomposed.
+    return getattr(p, f"conv{weight.ndim - 2}d")(x, weight, bias, stride, padding, dilation, groups)
+
+
+for _name in ("max_pool2d", "max_pool3d"):
+    _for(f"{_name}_with_indices")(
+        functools.partial(lambda name, p, *arguments: [getattr(p, name)(*arguments)], _name)
+    )
+
+
+@_for("embedding")
+def _embedding(p: Program, weight: Known, indices: Known, *for_training: Any) -> Traced:
+    return p.embedding(indices, weight)
+
+
+@_for("gather")
+def _gather(p: Program, x: Known, dim: int, index: Known, sparse_grad: bool = False) -> Traced:
+    return p.gather(x, dim, index)
+
+
+@_for("scatter")
+def _scatter(p: Program, x: Known, dim: int, index: Known, src: Any, reduce: str = "") -> Traced:
+    if reduce:
+        raise Unsupported("with reduce")
+    return p.scatter(x, dim, index, src)
+
+
+@_for("index", "_unsafe_index")
+def _index(p: Program, x: Traced, indices: Sequence[Known | None]) -> Traced:
+    if any(map(_is_mask, indices)):
+        raise Unsupported("with a mask, where a shape would depend on values; use torch.where")
+    return x[tuple(slice(None) if each is None else each for each in indices)]
+
+
+@_for("index_put", "_unsafe_index_put")
+def _index_put(
+    p: Program, x: Known, indices: Sequence[Known | None], values: Known, accumulate: bool = False
+) -> Traced:
+    *before, last = indices
+    only_a_mask = _is_mask(last) and all(each is None for each in before)
+    if last is not None and only_a_mask and values.example.numel() == 1:
+        mask = last[(..., *[None] * (x.ndim - len(before) - last.ndim))]
+        value = values.reshape(())
+        return p.where(mask, x + value if accumulate else value, x)
+    places = _index(p, p.arange(math.prod(x.sizes)).reshape(x.sizes), indices)
+    spread = p.where(places >= 0, values, values).flatten()
+    write = p.scatter_add if accumulate else p.scatter
+    return write(x.flatten(), 0, places.flatten(), spread).reshape(x.sizes)
+
+
+@_for("index_copy")
+def _index_copy(p: Program, x: Known, dim: int, index: Known, source: Known) -> Traced:
+    places = index.reshape([-1] + [1] * (source.ndim - 1 - dim % max(source.ndim, 1)))
+    return p.scatter(x, dim, places.expand(source.sizes or [1]), source)
+
+
+def _is_mask(index: Known | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)

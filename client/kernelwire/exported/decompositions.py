@@ -1,0 +1,211 @@
+"""Core ATen operators that we lack, in terms of those that we have.
+
+These are in PyTorch, so that their parts that depend on weights alone get folded.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+aten = torch.ops.aten
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+Rule = Callable[..., Any]
+
+
+def _for(*overloads: Any) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        DECOMPOSITIONS.update(dict.fromkeys(overloads, rule))
+        return rule
+
+    return register
+
+
+def _wide(x: Any) -> Any:
+    return x if x is None or x.dtype == torch.float64 else x.float()
+
+
+def _in_floats(formula: Rule, *operands: Any) -> Any:
+    """It rounds to 16 bits only once."""
+    dtype = torch.result_type(operands[0], operands[-1])
+    result = formula(*(_wide(each.to(dtype)) for each in operands))
+    return result.to(dtype) if dtype.is_floating_point else result
+
+
+def _is_negative(x: Any) -> Any:
+    return (x < 0) | (1 / x < 0)
+
+
+def _atan2(y: Any, x: Any) -> Any:
+    low, high = torch.minimum(x.abs(), y.abs()), torch.maximum(x.abs(), y.abs())
+    slope = torch.where(low == high, (high != 0).to(x.dtype), low / high)
+    angle = slope / (1 + 0.28 * slope * slope)  # Within 0.005, and each round cubes the error.
+    for _ in range(2):
+        angle = angle + (slope * angle.cos() - angle.sin()) / (angle.cos() + slope * angle.sin())
+    angle = torch.where(y.abs() > x.abs(), math.pi / 2 - angle, angle)
+    angle = torch.where(_is_negative(x), math.pi - angle, angle)
+    return torch.where(_is_negative(y), -angle, angle)
+
+
+def _sinh(x: Any) -> Any:
+    half = (x / 2).exp()
+    return torch.where(
+        x.abs() < 1, (x.expm1() - (-x).expm1()) / 2, half / 2 * half - (-x).exp() / 2
+    )
+
+
+def _asinh(x: Any) -> Any:
+    size = x.abs()
+    small = (size + size * size / (1 + (1 + size * size).sqrt())).log1p()
+    return x.sign() * torch.where(size > 1e9, size.log() + math.log(2), small)
+
+
+_FORMULAS: dict[str, Rule] = {
+    "tan": lambda x: x.sin() / x.cos(),
+    "sinh": _sinh,
+    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "atan2": _atan2,
+    "atan": lambda x: _atan2(x, torch.ones_like(x)),
+    "asin": lambda x: _atan2(x, ((1 - x) * (1 + x)).sqrt()),
+    "acos": lambda x: _atan2(((1 - x) * (1 + x)).sqrt(), x),
+    "asinh": _asinh,
+    "acosh": lambda x: (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p(),
+    "atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
+    "log10": lambda x: x.log2() * math.log10(2),
+    "exp2": lambda x: 2**x,
+    "erfc": lambda x: 1 - x.erf(),
+}
+for _name, _formula in _FORMULAS.items():
+    _for(getattr(aten, _name).default)(functools.partial(_in_floats, _formula))
+
+
+@_for(aten.fmod.Tensor, aten.fmod.Scalar)
+def _fmod(x: Any, y: Any) -> Any:
+    rest = x.abs() % abs(y)
+    return torch.where(x < 0, -rest, rest)
+
+
+@_for(aten.randperm.default)
+def _randperm(count: int, dtype: Any = torch.int64, **place: Any) -> Any:
+    return torch.rand(count, dtype=torch.float64).argsort().to(dtype)
+
+
+@_for(aten._native_batch_norm_legit_no_training.default)
+def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, var: Any, _: float, eps: float) -> Any:
+    scale = (_wide(var) + eps).rsqrt() * (1 if weight is None else _wide(weight))
+    shift = (0 if bias is None else _wide(bias)) - _wide(mean) * scale
+    shape = [-1] + [1] * (x.ndim - 2)
+    return (x * scale.view(shape) + shift.view(shape)).to(x.dtype), x.new_empty(0), x.new_empty(0)
+
+
+@_for(aten.native_group_norm.default)
+def _group_norm(x: Any, weight: Any, bias: Any, *sizes: Any) -> Any:
+    batch, channels, area, groups, eps = sizes
+    lines = _wide(x).reshape(batch, groups, channels // groups * area)
+    var, mean = torch.var(lines, 2, correction=0), lines.mean(2)
+    scale, shape = (var + eps).rsqrt(), [-1] + [1] * (x.ndim - 2)
+    out = ((lines - mean[..., None]) * scale[..., None]).reshape(x.shape)
+    out = out if weight is None else out * weight.view(shape)
+    return (out if bias is None else out + bias.view(shape)).to(x.dtype), mean, scale
+
+
+@_for(aten.var_mean.correction)
+def _var_mean(x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return torch.var(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
+
+
+@_for(aten.convolution.default)
+def _transposed_convolution(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
+    """Spreads the input out, and slides the filters over it backwards."""
+    *lists, transposed, output_padding, groups = options
+    if not transposed:
+        return NotImplemented
+    rank, widths = weight.ndim - 2, []
+    stride, padding, dilation, extra = (n * (rank // len(n)) for n in (*lists, output_padding))
+    for at in reversed(range(rank)):
+        if (step := stride[at]) > 1:
+            gaps = [0, 0] * (rank - 1 - at) + [0, step - 1]
+            x = functional.pad(x.unsqueeze(at + 3), gaps).flatten(at + 2, at + 3)
+        margin = dilation[at] * (weight.shape[at + 2] - 1) - padding[at]
+        widths += [margin, margin + extra[at] - (step - 1)]
+    filters = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    filters, none = filters.flip(list(range(2, rank + 2))), [0] * rank
+    x = functional.pad(x, widths)
+    return aten.convolution(x, filters, bias, [1] * rank, none, dilation, False, none, groups)
+
+
+@_for(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
+def _adaptive_avg_pool(x: Any, counts: Sequence[int]) -> Any:
+    """A product with each dimension's windows, so that the input's sizes may vary."""
+    out = _wide(x)
+    for axis, count in enumerate(counts, x.ndim - len(counts)):
+        size, numbers = x.shape[axis], torch.arange(count)
+        places = torch.arange(size)[:, None]
+        inside = (places >= numbers * size // count) & (places * count < (numbers + 1) * size)
+        out = (out.movedim(axis, -1) @ inside.to(out.dtype) / inside.sum(0)).movedim(-1, axis)
+    return out.to(x.dtype).contiguous()
+
+
+@_for(aten._cdist_forward.default)
+def _cdist(a: Any, b: Any, p: float, mode: int | None) -> Any:
+    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+@_for(aten._pdist_forward.default)
+def _pdist(x: Any, p: float = 2) -> Any:
+    first, second = torch.triu_indices(len(x), len(x), 1)
+    return torch.linalg.vector_norm(x[first] - x[second], p, -1)
+
+
+@_for(aten.masked_scatter.default)
+def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)
+    places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
+    return torch.where(mask, source.flatten()[places].view(x.shape), x)
+
+
+@_for(aten.scatter_reduce.two)
+def _scatter_reduce(
+    x: Any, dim: int, index: Any, src: Any, reduce: str, *, include_self: bool = True
+) -> Any:
+    if reduce == "prod":
+        return NotImplemented
+    src = src[tuple(slice(size) for size in index.shape)]
+    if reduce in ("amax", "amin"):
+        src, order = src.sort(dim, descending=reduce == "amin")
+        last = x.scatter(
+            dim, index.gather(dim, order), src
+        )  # Of several writes, ours keeps the last.
+        extreme = torch.maximum if reduce == "amax" else torch.minimum
+        return extreme(x, last) if include_self else last
+    total = (x if include_self else x.scatter(dim, index, 0)).scatter_add(dim, index, src)
+    if reduce == "sum":
+        return total
+    counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(src))
+    return total.div(counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
+
+
+@_for(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+def _embedding_bag(
+    weight: Any,
+    indices: Any,
+    offsets: Any,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Any = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> Any:
+    count, rows = offsets.shape[0] - include_last_offset, _wide(weight[indices])
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights[:, None]
+    bags = torch.searchsorted(offsets.long(), torch.arange(indices.shape[0]), right=True) - 1
+    bags = torch.where(indices == padding_idx, count, bags)  # One more bag takes the padding.
+    totals = rows.new_zeros(count + 1, weight.shape[1]).scatter_reduce(
+        0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False
+    )
+    return totals[:count].to(weight.dtype), bags, bags, bags

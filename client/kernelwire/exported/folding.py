@@ -1,0 +1,78 @@
+"""Works out, once and in PyTorch, the parts of a graph that depend on no input."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from kernelwire.dtypes import NAMES
+
+# A result up to here is always worth keeping. One up to the second is, if it frees its operands.
+_SMALL_BYTES, _MODEST_BYTES = 16 << 10, 1 << 20
+
+
+def is_view(node: Any) -> bool:
+    """The server makes these for nothing, so the weight that they view is stored only once."""
+    target = node.target
+    if target is operator.getitem:
+        return is_view(node.args[0])
+    return target is torch.ops.aten.clone.default or getattr(target, "is_view", False)
+
+
+def fold(nodes: list[Any], weights: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The value of each weight, and of each node that is better not left to every call."""
+    constant = set(weights)
+    for node in nodes:
+        if _is_pure(node) and constant.issuperset(node.all_input_nodes):
+            constant.add(node)
+    needed_anyway = {
+        _memory_of(operand, weights)
+        for node in nodes
+        if node not in constant
+        for operand in constant.intersection(node.all_input_nodes)
+    }
+
+    values = dict(weights)
+    for node in nodes:
+        operands = node.all_input_nodes
+        if node in values or node not in constant or not all(each in values for each in operands):
+            continue
+        memories = {_memory_of(each, weights) for each in operands}
+        room = max([_MODEST_BYTES, *map(_bytes_of, operands)])
+        if memories & needed_anyway:
+            room = _SMALL_BYTES
+        if is_view(node) or node.target is operator.getitem or _bytes_of(node) <= room:
+            arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+            on_cpu = {"device": "cpu"} if "device" in keywords else {}
+            values[node] = node.target(*arguments, **{**keywords, **on_cpu})
+    return values
+
+
+def has_our_dtypes(node: Any) -> bool:
+    tensors = [each for each in tree_leaves(node.meta.get("val")) if isinstance(each, torch.Tensor)]
+    return all(str(each.dtype).removeprefix("torch.") in NAMES for each in tensors)
+
+
+def _is_pure(node: Any) -> bool:
+    if node.target is operator.getitem:
+        return True
+    if getattr(node.target, "namespace", "") not in ("aten", "prims"):
+        return False
+    examples = tree_leaves(node.meta.get("val"))
+    is_static = all(
+        isinstance(each, torch.Tensor) and type(each.numel()) is int for each in examples
+    )
+    return is_static and torch.Tag.nondeterministic_seeded not in node.target.tags
+
+
+def _memory_of(node: Any, weights: Mapping[Any, Any]) -> object:
+    """The same for tied weights, and for their views."""
+    while is_view(node):
+        node = node.args[0]
+    return weights[node].untyped_storage().data_ptr() if node in weights else node
+
+
+def _bytes_of(node: Any) -> int:
+    return sum(each.numel() * each.element_size() for each in tree_leaves(node.meta["val"]))

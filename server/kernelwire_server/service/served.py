@@ -1,0 +1,78 @@
+"""The functions in the `--functions` folder. They serve every owner, and never leave memory."""
+
+import hashlib
+from pathlib import Path
+
+from kernelwire import wire
+from kernelwire.dtypes import UINT8, Array
+from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
+from kernelwire.tracing import function_file
+from kernelwire.v1.signature_pb2 import FunctionInfo
+from kernelwire_server._native import Buffer
+from kernelwire_server.compiler.graph import Graph
+from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.limits import check_name
+from kernelwire_server.service import codec
+from kernelwire_server.service.decoder import decode_function
+
+
+class Served:
+    def __init__(self, cpu: Cpu, folder: Path | None) -> None:
+        self.listing: list[FunctionInfo] = []
+        self.graphs: dict[str, Graph] = {}
+        """By a file's name, its pinned name, and the name that any function's content gives it."""
+        self.constants: dict[bytes, Buffer] = {}
+        """By digest, so that files share the weights that they have in common."""
+        self._cpu = cpu
+        self._charges: list[object] = []
+        self._unread = _files_in(folder) if folder else {}
+        while self._unread:
+            self._load(min(self._unread))
+        self.listing.sort(key=lambda info: info.name)
+
+    def _load(self, name: str) -> None:
+        path = self._unread.pop(name)
+        try:
+            check_name("its name", name)
+            saved, _ = function_file.read(path, self._hold)
+            for function in saved.functions:
+                constants = []
+                for tensor in function.constants:
+                    buffer = self.constants[tensor.digest]
+                    view = codec.decode_raw("a constant", tensor, buffer.array()).on(buffer)
+                    constants.append(codec.inline("a constant", tensor, view))
+                digests = [tensor.digest for tensor in function.constants]
+                graph = decode_function("", self._callee, function.program, constants, digests)
+                self._charges.append(self._cpu.reserve(graph.nbytes))
+                self.graphs[graph.name] = graph
+        except Error as error:
+            raise type(error)(f"--functions: {path}: {error}") from None
+        info = saved.info
+        pin = hashlib.sha256(info.SerializeToString()).hexdigest()[:12]
+        info.name, info.pinned_name = name, f"{name}{wire.PIN}{pin}"
+        self.listing.append(FunctionInfo.FromString(info.SerializeToString()))
+        self.graphs[info.name] = self.graphs[info.pinned_name] = graph
+
+    def _hold(self, digest: bytes, data: Array) -> None:
+        if digest not in self.constants:
+            self.constants[digest] = buffer = self._cpu.allocate(UINT8, data.shape)
+            buffer.array()[:] = data
+
+    def _callee(self, name: str) -> Graph:
+        if (file := name.partition(wire.PIN)[0]) in self._unread:
+            self._load(file)
+        if name not in self.graphs:
+            raise NotFound(f"it runs {show_name(file)}, which is missing or has changed since")
+        return self.graphs[name]
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    """Hidden ones are left out, since editors, archives and half-done copies leave them behind."""
+    files: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() == function_file.SUFFIX and not path.name.startswith("."):
+            if not path.stem.isprintable():
+                raise InvalidArgument(f"--functions: {str(path)!r} needs a printable name")
+            if (other := files.setdefault(path.stem, path)) is not path:
+                raise InvalidArgument(f"--functions: {other} and {path} would have one name")
+    return files
