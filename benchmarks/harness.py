@@ -12,6 +12,7 @@ from timing import publish, table
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 MIB = 1 << 20
+_VERDICTS = ("**missed**", "met")
 
 
 class Process(NamedTuple):
@@ -59,12 +60,11 @@ class Figure(NamedTuple):
     at_most: float | None = None
 
     def cells(self) -> list[str]:
+        verdict = ""
         if self.at_least is not None:
-            target, met = f"≥ {self.at_least:g}×", self.ratio >= self.at_least
-        else:
-            assert self.at_most is not None
-            target, met = f"≤ {self.at_most:g}×", self.ratio <= self.at_most
-        verdict = f"{target}, {'met' if met else '**missed**'}"
+            verdict = f"≥ {self.at_least:g}×, {_VERDICTS[self.ratio >= self.at_least]}"
+        elif self.at_most is not None:
+            verdict = f"≤ {self.at_most:g}×, {_VERDICTS[self.ratio <= self.at_most]}"
         return [self.work, self.ours, self.against, f"{self.ratio:.2f}× {self.meaning}", verdict]
 
 

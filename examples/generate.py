@@ -1,12 +1,13 @@
-"""Text generation with distilgpt2. The server attends, keeps the key/value cache and samples."""
+"""Text generation with distilgpt2. The server runs the model, keeps its cache and samples."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 
 import click
+import numpy as np
 import torch
 from transformers import AutoTokenizer, GPT2LMHeadModel, TopPLogitsWarper
+from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
 import kernelwire as kw
 from common import address_option, check, connect, device_option
@@ -14,19 +15,15 @@ from common import address_option, check, connect, device_option
 MODEL = "distilbert/distilgpt2"
 
 
-@functools.cache
-def attention(layer: int) -> kw.Function:
-    """Caches a token's key and value, then attends to every token so far."""
-    keys, values = f"keys/{layer}", f"values/{layer}"
-
-    @kw.function  # Compiled once, however long the caches grow.
-    def attend(p: kw.Program, query: kw.Traced, key: kw.Traced, value: kw.Traced) -> kw.Traced:
-        p.copy_index(keys, key)  # Each cache is [tokens, heads, head size].
-        p.copy_index(values, value)
-        cached = (p[name].transpose(0, 1) for name in (keys, values))
-        return p.scaled_dot_product_attention(query[:, None], *cached)
-
-    return attend
+def export(model: GPT2LMHeadModel) -> kw.Function:
+    """From some tokens and their positions to logits. Each session gets a key/value cache."""
+    model.generation_config.update(use_cache=True, cache_implementation="static")
+    cached = TorchExportableModuleWithStaticCache(model, 1, model.config.n_positions)
+    count = torch.export.Dim("tokens", max=model.config.n_positions - 1)
+    example = {"input_ids": torch.tensor([[1, 2, 3]]), "cache_position": torch.arange(3)}
+    return kw.from_torch(
+        torch.export.export(cached, (), example, dynamic_shapes=[{1: count}, {0: count}])
+    )
 
 
 @kw.function
@@ -37,37 +34,21 @@ def sample(p: kw.Program, logits: kw.Traced, top_p: kw.Traced, seed: kw.Traced) 
     return tokens[probabilities.masked_fill(likelier > top_p, 0).multinomial(1, seed=seed)]
 
 
-def predict(s: kw.Session, model: GPT2LMHeadModel, token: int, position: int) -> torch.Tensor:
-    """The next token's logits. Everything but attention runs here, in PyTorch."""
-    gpt = model.transformer
-    x = gpt.wte.weight[token] + gpt.wpe.weight[position]
-    for layer, block in enumerate(gpt.h):
-        qkv = block.attn.c_attn(block.ln_1(x)).reshape(3, model.config.n_head, -1)
-        mixed = s.run(attention(layer), *qkv)
-        x = x + block.attn.c_proj(torch.from_numpy(mixed).flatten())
-        x = x + block.mlp(block.ln_2(x))
-    return model.lm_head(gpt.ln_f(x))
-
-
 def generate(
     s: kw.Session, model: GPT2LMHeadModel, prompt: list[int], top_p: float, seed: int, device: str
 ) -> Iterator[tuple[int, torch.Tensor]]:
     """Each new token, with the logits that it was drawn from."""
-    config = model.config
-    row_shape = (config.n_head, config.n_embd // config.n_head)
-    for layer in range(config.n_layer):
-        for cache in ("keys", "values"):
-            s.accumulator(f"{cache}/{layer}", row_shape, "float32", config.n_positions, device)
-
-    *earlier, token = prompt
-    for position, known in enumerate(earlier):
-        predict(s, model, known, position)
-    for position in itertools.count(len(earlier)):
-        logits = predict(s, model, token, position)
-        token = s.run(sample, logits, top_p, seed * config.n_positions + position).item()
-        yield token, logits
+    predict, config, unseen, end = export(model), model.config, prompt, len(prompt)
+    while True:
+        inputs = [np.array([unseen]), np.arange(end - len(unseen), end)]
+        if device != "cpu":  # A model runs where its inputs are.
+            inputs = [s.put(each, device=device) for each in inputs]
+        logits = s.run(predict, *inputs)[0, -1]
+        token = s.run(sample, logits, top_p, seed * config.n_positions + end).item()
+        yield token, torch.from_numpy(logits)
         if token == config.eos_token_id:
             return
+        unseen, end = [token], end + 1
 
 
 @click.command(help=__doc__)
@@ -77,7 +58,7 @@ def generate(
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Another gives other text.")
 @device_option
 @address_option
-@torch.inference_mode()
+@torch.no_grad()
 def main(
     prompt: str, tokens: int, top_p: float, seed: int, device: str, address: str | None
 ) -> None:

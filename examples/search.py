@@ -1,13 +1,11 @@
-"""Semantic search of Python's language reference. The passages stay on the server."""
+"""Semantic search of Python's language reference. The model and the passages stay on the server."""
 
 import textwrap
-from collections.abc import Callable
 from pydoc_data.topics import topics
 
 import click
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from tqdm import trange
 from transformers import AutoModel, AutoTokenizer
 
@@ -18,19 +16,17 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH, TOP, WIDTH = 32, 10, 400
 TEXT = np.dtype(f"U{WIDTH}")  # As a row, a passage is its int32 code points.
 
-Vectors = NDArray[np.float32]
 
+class Embedder(torch.nn.Module):
+    """The mean over each text's tokens, with a length of 1."""
 
-@kw.function
-def search(p: kw.Program, query: kw.Traced) -> tuple[kw.Traced, kw.Traced]:
-    """The best cosines among the passages that are left, and those passages' text.
+    def __init__(self) -> None:
+        super().__init__()
+        self.model = AutoModel.from_pretrained(MODEL)
 
-    Traced and sent once. After that, only the query and the best rows travel.
-    """
-    table = p["embeddings"]
-    cosines = (table @ query) * ((table**2).sum(1) * (query**2).sum()).rsqrt()
-    scores, rows = cosines.masked_fill(p["deleted"], -np.inf).topk(TOP)
-    return scores, p["texts"][rows]
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        tokens = self.model(ids, mask).last_hidden_state
+        return torch.nn.functional.normalize((tokens * mask[..., None]).sum(1))
 
 
 def read_passages() -> list[str]:
@@ -39,17 +35,10 @@ def read_passages() -> list[str]:
     return list(dict.fromkeys(prose))
 
 
-def load_embedder() -> Callable[[list[str]], Vectors]:
-    tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
-
-    @torch.inference_mode()
-    def embed(texts: list[str]) -> Vectors:
-        """The mean over each text's tokens."""
-        batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-        mask = batch.attention_mask[..., None]
-        return ((model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)).numpy()
-
-    return embed
+def export(model: Embedder) -> kw.Function:
+    sizes = {0: torch.export.Dim("texts"), 1: torch.export.Dim("tokens", max=512)}
+    example = tuple(torch.ones(2, 8, dtype=torch.int64) for _ in range(2))
+    return kw.from_torch(torch.export.export(model, example, dynamic_shapes=[sizes, sizes]))
 
 
 @click.command(help=__doc__)
@@ -57,37 +46,57 @@ def load_embedder() -> Callable[[list[str]], Vectors]:
 @click.option("--limit", type=click.IntRange(2 * TOP), help="Index only this many passages.")
 @device_option
 @address_option
+@torch.no_grad()
 def main(question: str, limit: int | None, device: str, address: str | None) -> None:
     with connect(address, device) as (k, _), k.session() as s:
-        passages, embed = read_passages()[:limit], load_embedder()
-        query = embed([question])[0]
-        s.accumulator("embeddings", query.shape, "float32", device=device)
+        passages, tokenizer = read_passages()[:limit], AutoTokenizer.from_pretrained(MODEL)
+        embed = export(model := Embedder())
+
+        @kw.function
+        def add(p: kw.Program, ids: kw.Traced, mask: kw.Traced, texts: kw.Traced) -> None:
+            p.extend("embeddings", embed(p, ids, mask))
+            p.extend("texts", texts)
+            p.extend("deleted", p.zeros(texts.shape[0], dtype="bool"))
+
+        @kw.function
+        def search(p: kw.Program, ids: kw.Traced, mask: kw.Traced) -> tuple[kw.Traced, kw.Traced]:
+            """From a question's tokens to the best cosines that are left, and their passages."""
+            cosines = p["embeddings"] @ embed(p, ids, mask)[0]
+            scores, rows = cosines.masked_fill(p["deleted"], -np.inf).topk(TOP)
+            return scores, p["texts"][rows]
+
+        def tokens(texts: list[str]) -> tuple[list[object], torch.Tensor]:
+            """As the server's model takes them, and what PyTorch makes of them."""
+            batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
+            pair = [batch.input_ids, batch.attention_mask]
+            placed = pair if device == "cpu" else [s.put(each, device=device) for each in pair]
+            return placed, model(*pair)
+
+        query, torch_query = tokens([question])
+        s.accumulator("embeddings", torch_query.shape[1], "float32", device=device)
         s.accumulator("texts", WIDTH, "int32", device=device)
         s.accumulator("deleted", (), "bool", device=device)
-
-        numpy_scores: list[float] = []
+        torch_scores: dict[str, float] = {}
         for start in trange(0, len(passages), BATCH, desc="Embedding", disable=None):
-            texts = passages[start : start + BATCH]
-            block = embed(texts)
-            s.extend("embeddings", block)
-            s.extend("texts", np.array(texts, TEXT)[:, None].view(np.int32))
-            s.extend("deleted", [False] * len(block))
-            numpy_scores.extend(block @ query / np.linalg.norm(block, axis=1))
-        ranking = np.argsort(np.negative(numpy_scores), kind="stable")
+            inputs, vectors = tokens(texts := passages[start : start + BATCH])
+            s.run(add, *inputs, np.array(texts, TEXT)[:, None].view(np.int32))
+            torch_scores.update(zip(texts, (vectors @ torch_query[0]).tolist(), strict=True))
 
-        def ask(heading: str, numpy_rows: NDArray[np.intp]) -> None:
-            scores, code_points = s.run(search, query)
+        def ask(heading: str) -> list[str]:
+            scores, code_points = s.run(search, *query)
             found = code_points.view(TEXT)[:, 0].tolist()
             print(f"\n{heading}")
             for score, text in zip(scores, found, strict=True):
                 print(f"  {score:.3f}  {textwrap.shorten(text, 90)}")
-            expected = [passages[row] for row in numpy_rows[:TOP]]
-            check(found == expected, f"the top {TOP} equal NumPy's")
+            theirs = [torch_scores.get(text, np.nan) for text in found]
+            best = sorted(torch_scores.values(), reverse=True)[:TOP]
+            check(np.allclose([scores, theirs], best, atol=1e-4), f"the top {TOP} equal PyTorch's")
+            return found
 
-        ask(f"{question} ({len(passages)} passages)", ranking)
-        for row in ranking[:3]:
-            s.copy_index("deleted", True, row)
-        ask("With the best three deleted:", ranking[3:])
+        for text in ask(f"{question} ({len(passages)} passages)")[:3]:
+            s.copy_index("deleted", True, passages.index(text))
+            del torch_scores[text]
+        ask("With the best three deleted:")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ RINGS = NAMES[:2]
 STEPS = [field.name for field in Step.DESCRIPTOR.oneofs[0].fields if field.name != "sized"]
 
 _RESULTS = {"topk": 2, "sort": 2, "put": 0, "accumulator": 0, "drop": 0, "truncate": 0, "update": 0}
+_RESULTS["require"] = 0
 _MASKS = ("condition", "mask")
 _SCALARS = ("fill_value", "alpha", "seed")
 _OPTIONAL = ("bias", "min", "max", "attn_mask", "alpha", "seed", "dtype", "keep_last")
@@ -108,6 +109,10 @@ class Messages:
                 tensor.digest = hashlib.sha256(tensor.data).digest()
                 tensor.ClearField("data")
             self._fill_program(function.program, 1 + len(function.constants))
+            function.program.batch = self._random.random() < 0.2
+            if self._random.random() < 0.3:
+                sizes = [{"min": n, "symbol": self._random.choice(["", "n"])} for n in self._shape]
+                function.program.inputs.add(name="x", dtype=self._dtype, shape=sizes)
         if self._random.random() < 0.25:
             run.function = self._random.choice(self.functions[-20:])
             del run.inputs[1:]
@@ -180,6 +185,10 @@ class Messages:
                 for position in range(pick([0, 0, 1, 2])):
                     pick(value).tensor = position
                     self._fill_tensor(message.tensors.add(), INT64)
+            elif name in ("kernel_size", "stride", "dilation"):
+                value.append(pick([1, 1, 2]))
+            elif name == "message":
+                message.message = pick(["no", "{", "{0}{value}"])
             elif name == "normalized_shape":
                 value.extend(self._shape[-1:])
             elif name == "pad":

@@ -34,6 +34,26 @@ void check_product(Engine& engine, int64_t m, int64_t k, int64_t n, DType left, 
   }
 }
 
+// A weight that every product shares, and then `relu(product + bias)`.
+void check_layer(Engine& engine, int64_t batch, int64_t m, int64_t k, int64_t n) {
+  const Tensor a = Tensor::random(kFloat32, {batch, m, k}, 3);
+  const Tensor weight = Tensor::random(kFloat32, {1, k, n}, 3);
+  const Tensor bias = Tensor::random(kFloat32, {1, 1, n}, 9);
+  const Tensor regrouped(kFloat32, {batch, m, n}), finished(kFloat32, {batch, m, n});
+  View b = weight, sources[] = {finished, bias};
+  b.shape[0] = sources[1].shape[0] = batch, sources[1].shape[1] = m;
+  b.strides[0] = sources[1].strides[0] = sources[1].strides[1] = 0;
+  const Node nodes[] = {{Op::kAdd, kFloat32, {0, 1, -1}}, {Op::kRelu, kFloat32, {2, -1, -1}}};
+  engine.regrouping_gemm(a, b, regrouped, kNever);
+  engine.gemm_then(a, b, {sources, nodes}, kNever);
+  const std::vector<double> x = values_of(a), y = values_of(weight);
+  for (int64_t i = 0; i < finished.size(); ++i) {
+    double sum = 0;
+    for (int64_t p = 0; p < k; ++p) sum += x[i / n * k + p] * y[p * n + i % n];
+    expect(regrouped.get(i) == sum && finished.get(i) == std::max(sum + bias.get(i % n), 0.0));
+  }
+}
+
 void check_attention(Engine& engine, int64_t queries, int64_t keys, int64_t width,
                      int64_t value_width) {
   const DType dtype = any_float(), mask_dtype = random_below(2) ? kBool : any_float();
@@ -75,12 +95,15 @@ void check_products(Engine& engine) {
     const int64_t m = any_size(30), k = any_size(70), n = any_size(90);
     check_product(engine, m, k, n, any_dtype(), any_dtype(), i % 3 ? any_float() : kInt32);
     check_product(engine, m, k, n, kBFloat16, kBFloat16, i % 2 ? kBFloat16 : kFloat32);
+    check_layer(engine, any_size(4), m, k, n);
     check_attention(engine, any_size(70), any_size(150) - 1, any_size(20) - 1, any_size(20));
   }
   for (const DType table : {kInt8, kUInt8, kFloat16, kFloat64}) {
     check_product(engine, 2, 70, 2100, kFloat32, table, kFloat32);
     check_product(engine, 45, 2100, 1, table, kFloat32, kFloat32);
   }
+  check_layer(engine, 1, 200, 401, 70);
+  check_layer(engine, 1, 20, 400, 630);
   check_product(engine, 50, 401, 70, kBFloat16, kBFloat16, kFloat32);
   check_product(engine, 19, 770, 33, kBFloat16, kFloat32, kBFloat16);
   for (int i = 0; i < 3; ++i) {

@@ -178,7 +178,17 @@ void Engine::normalize(const View& src, const View& weight, const View& bias, co
 
 void Engine::gemm(const View& a, const View& b, const View& dst, const Cancel& cancel) {
   check_product(a, b, dst);
-  if (dst.size() > 0) kernels_.gemm(Call(*this, cancel), a, b, dst);
+  if (dst.size() > 0) kernels_.gemm(Call(*this, cancel), a, b, dst, nullptr);
+}
+
+void Engine::gemm_then(const View& a, const View& b, const Expression& expression,
+                       const Cancel& cancel) {
+  check_expression(expression);
+  const View& dst = expression.sources[0];
+  check_product(a, b, dst);
+  expect(!expression.nodes.empty() && expression.dtype() == dst.dtype && a.shape[a.rank - 1] > 0,
+         "gemm_then: the expression must have a node and dst's dtype, and the depth can't be 0");
+  if (dst.size() > 0) kernels_.gemm(Call(*this, cancel), a, b, dst, &expression);
 }
 
 void Engine::regrouping_gemm(View a, View b, View dst, const Cancel& cancel) {

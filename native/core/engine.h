@@ -26,6 +26,8 @@ class Engine {
   void normalize(const View& src, const View& weight, const View& bias, const View& eps,
                  const View& dst, int count, bool centred, const Cancel& cancel);
   void gemm(const View& a, const View& b, const View& dst, const Cancel& cancel);
+  // The expression's first source is `dst`.
+  void gemm_then(const View& a, const View& b, const Expression& expression, const Cancel& cancel);
   void regrouping_gemm(View a, View b, View dst, const Cancel& cancel);
   void attention(const View& q, const View& k, const View& v, const View& mask, const View& scale,
                  const View& dst, bool causal, const Cancel& cancel);

@@ -26,7 +26,9 @@ struct Kernels {
   void (*softmax)(const Context&, const View& src, const View& dst, int axis);
   void (*normalize)(const Context&, const View& src, const View& weight, const View& bias,
                     const View& eps, const View& dst, int count, bool centred);
-  void (*gemm)(const Context&, const View& a, const View& b, const View& dst);
+  // `then` may be null. Otherwise its first source is `dst`, and the depth is not 0.
+  void (*gemm)(const Context&, const View& a, const View& b, const View& dst,
+               const Expression* then);
   void (*attention)(const Context&, const View& q, const View& k, const View& v, const View& mask,
                     const View& scale, const View& dst, bool causal);
   // In these two, neither `src` nor `index` is empty.

@@ -70,6 +70,16 @@ std::byte* bytes_of(F* numbers) {
   return reinterpret_cast<std::byte*>(numbers);
 }
 
+// Whether a bool mask's rows are alike, as a broadcast one's are, though each has its own bytes.
+inline bool repeats_first_row(const Matrix& mask, DType dtype) {
+  if (mask.row_step == 0) return true;
+  if (dtype != DType::kBool || mask.column_step != 1) return false;
+  for (int64_t row = 1; row < mask.rows; ++row) {
+    if (std::memcmp(mask.data, mask.at(row, 0), mask.columns) != 0) return false;
+  }
+  return true;
+}
+
 // Turns `count` packed vectors of a mask, `step` elements apart, into what is added to the scores.
 // Says whether any lane is left to attend to.
 template <class F>

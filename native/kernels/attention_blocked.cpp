@@ -52,7 +52,8 @@ class Task {
         first_(first),
         end_(end),
         scratch_(scratch),
-        shares_mask_(head.masked && head.mask.row_step == 0) {}
+        shares_mask_(head.masked && repeats_first_row(head.mask.row_range(first, end - first),
+                                                      attention.mask_dtype)) {}
 
   void run(const Context& context) {
     for (int64_t query = first_; query < end_; query += kPanel) start(query);
@@ -119,7 +120,7 @@ class Task {
 
   // A mask that all queries share, as one for padding, is read once for a block.
   bool pack_shared_mask() const {
-    const Matrix row = head_.mask.row_range(0, 1).column_range(block_, kBlockKeys);
+    const Matrix row = head_.mask.row_range(first_, 1).column_range(block_, kBlockKeys);
     mask_.pack(row, scratch_ + layout_.bias, 0);
     return mask_to_bias(attention_.mask_dtype, numbers_at(layout_.bias),
                         ceil_div(row.columns, kWidth), kWidth);

@@ -10,6 +10,7 @@ namespace kw::KW_ISA {
 namespace {
 
 constexpr int64_t kBlockKeys = 512;
+constexpr int64_t kStretchKeys = 32;
 constexpr int64_t kHeadsPerWorker = 4;       // With fewer, threads share the blocks of a head.
 constexpr int64_t kMostKeptBytes = 8 << 20;  // Of the sums that then wait to be merged.
 
@@ -123,14 +124,20 @@ class FewQueries {
     for (int64_t i = 0; i < count; i += kWidth) store(first + i, load<V>(first + i) * factor);
   }
 
-  // Packs what the mask adds to the scores, and says whether it leaves any.
-  bool pack_bias(const Matrix& mask, F* bias) const {
+  // Packs what the mask adds to the scores. Gives the keys up to the last stretch that it shows,
+  // since most of a cache of fixed size is often still empty.
+  int64_t pack_bias(const Matrix& mask, F* bias) const {
     mask_.pack(mask, bytes_of(bias), score_step_ * kSize);
-    bool visible = false;
+    int64_t shown = 0;
     for (int64_t row = 0; row < rows_; ++row, bias += score_step_) {
-      visible |= mask_to_bias(attention_.mask_dtype, bias, ceil_div(mask.columns, kWidth), kWidth);
+      for (int64_t key = 0; key < mask.columns; key += kStretchKeys) {
+        const int64_t end = std::min(key + kStretchKeys, mask.columns);
+        if (mask_to_bias(attention_.mask_dtype, bias + key, ceil_div(end - key, kWidth), kWidth)) {
+          shown = std::max(shown, end);
+        }
+      }
     }
-    return visible;
+    return shown;
   }
 
   // Turns one query's scores into weights.
@@ -148,12 +155,14 @@ class FewQueries {
   }
 
   void attend(const Head& head, int64_t block, const Scratch& scratch, F* sums) const {
-    const int64_t first = block * kBlockKeys, count = std::min(kBlockKeys, attention_.keys - first);
+    const int64_t first = block * kBlockKeys;
+    int64_t count = std::min(kBlockKeys, attention_.keys - first);
     std::memset(sums, 0, rows_ * sums_step_ * kSize);
     for (int64_t row = 0; row < rows_; ++row) {
       store(peak_of(sums + row * sums_step_), splat<V>(std::numeric_limits<F>::lowest()));
     }
-    if (head.masked && !pack_bias(head.mask.column_range(first, count), scratch.bias)) return;
+    if (head.masked) count = pack_bias(head.mask.column_range(first, count), scratch.bias);
+    if (count == 0) return;
 
     in_place_.b.pack(head.queries, bytes_of(scratch.queries), query_step_ * kSize);
     for (int64_t row = 0; row < rows_; ++row) {

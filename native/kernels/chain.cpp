@@ -22,35 +22,37 @@ void repeat(const View& element, int64_t count, std::byte* to) {
 
 }  // namespace
 
-Chain::Chain(const Context& context, const Expression& expression, DType as) {
-  int64_t widest = size_of(as);
+ChainSteps::ChainSteps(const Expression& expression, DType as)
+    : out_size(size_of(as)), input_count(expression.sources.size()), widest(out_size) {
   for (const auto& [op, dtype, operands] : expression.nodes) {
     const DType a = expression.dtype_of(operands[0]);
     const bool is_unary = signatures()[static_cast<int>(op)].operands == 1;
     const Loop loop = op == Op::kCast
                           ? cast_loop(a, dtype)
                           : loop_for(op, a, is_unary ? a : expression.dtype_of(operands[1]));
-    steps_.all[steps_.count++] = {loop, {operands[0], operands[1], operands[2]}, 0};
+    all[count++] = {loop, {operands[0], operands[1], operands[2]}, 0};
     widest = std::max(widest, size_of(dtype));
-    cost_ += is_costly(op) ? 2 * size_of(dtype) : steps_.count > 1;
+    cost += is_costly(op) ? 2 * size_of(dtype) : count > 1;
   }
   if (as != expression.dtype()) {
     const auto last = static_cast<int8_t>(expression.values() - 1);
-    steps_.all[steps_.count++] = {cast_loop(expression.dtype(), as), {last}, 0};
+    all[count++] = {cast_loop(expression.dtype(), as), {last}, 0};
   }
-  for (const View& source : expression.sources) widest = std::max(widest, source.item_size());
-  block_ = kBlockBytes / widest;
-  steps_.strip_pieces = kStripBytes / widest / kPiece;
-  steps_.out_size = size_of(as);
-  steps_.input_count = expression.sources.size();
-  steps_.assign_temporaries();
+  for (int i = 0; i < input_count; ++i) {
+    input_sizes[i] = expression.sources[i].item_size();
+    widest = std::max<int64_t>(widest, input_sizes[i]);
+  }
+  strip_pieces = kStripBytes / widest / kPiece;
+  assign_temporaries();
+}
 
+Chain::Chain(const Context& context, const Expression& expression, DType as)
+    : steps_(expression, as), block_(kBlockBytes / steps_.widest), cost_(steps_.cost) {
   const int64_t size = expression.sources[0].size();
   for (int i = 0; i < steps_.input_count; ++i) {
     const View& view = expression.sources[i];
-    steps_.input_sizes[i] = view.item_size();
     if (steps_.count > 0 && is_one_element(view)) {
-      repeat(view, std::min(round_up(size, kPiece), kStripBytes / widest), repeated_[i]);
+      repeat(view, std::min(round_up(size, kPiece), kStripBytes / steps_.widest), repeated_[i]);
       in_place_[i] = repeated_[i];
       steps_.input_sizes[i] = 0;
     } else if (view.is_contiguous()) {
@@ -68,7 +70,7 @@ Chain::Chain(const Context& context, const Expression& expression, DType as) {
 }
 
 // A step never writes over its own operands, but later ones do.
-void Chain::Steps::assign_temporaries() {
+void ChainSteps::assign_temporaries() {
   int8_t last_reader[kMostValues] = {};
   for (int s = 0; s < count; ++s) {
     for (int i = 0; i < all[s].loop.input_count; ++i) last_reader[all[s].operands[i]] = s;
@@ -86,8 +88,8 @@ void Chain::Steps::assign_temporaries() {
   }
 }
 
-void Chain::Steps::run_pieces(const std::byte* const* inputs, std::byte* out, int64_t pieces,
-                              bool stream) const {
+void ChainSteps::run_pieces(const std::byte* const* inputs, std::byte* out, int64_t pieces,
+                            bool stream) const {
   alignas(kCacheLine) std::byte temporaries[kMostNodes][kStripBytes];
   const std::byte* values[kMostValues];
   for (int64_t done = 0; done < pieces; done += strip_pieces) {

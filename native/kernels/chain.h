@@ -8,10 +8,34 @@
 
 namespace kw::KW_ISA {
 
+// Each node runs over this much of its widest operand before the next does.
+inline constexpr int64_t kStripBytes = kVectorBytes == 64 ? 2048 : 1024;
+
+// An expression's loops as one Loop. An input of size 0 is a strip of one repeated element.
+struct ChainSteps {
+  struct Step {
+    Loop loop;
+    int8_t operands[kMostOperands];
+    int8_t temporary;
+  };
+
+  // The values are cast to `as` last.
+  ChainSteps(const Expression& expression, DType as);
+
+  void run_pieces(const std::byte* const* inputs, std::byte* out, int64_t pieces,
+                  bool stream) const;
+  void assign_temporaries();
+
+  int8_t out_size, input_count, input_sizes[kMostSources];
+  int count = 0;
+  int64_t widest, strip_pieces;
+  int64_t cost = 0;  // Of its arithmetic, as in Chain.
+  Step all[kMostNodes + 1];
+};
+
 // The plan, which all tasks share.
 class Chain {
  public:
-  // The values are cast to `as` last.
   Chain(const Context& context, const Expression& expression, DType as);
 
   // The most elements that one read may ask for: a power of two, from 512 up.
@@ -27,29 +51,8 @@ class Chain {
  private:
   friend class ChainReader;
 
-  // Each node runs over this much of its widest operand before the next does.
-  static constexpr int64_t kStripBytes = kVectorBytes == 64 ? 2048 : 1024;
-
-  // The nodes' loops as one Loop. An input of size 0 is a strip of one repeated element.
-  struct Steps {
-    struct Step {
-      Loop loop;
-      int8_t operands[kMostOperands];
-      int8_t temporary;
-    };
-
-    void run_pieces(const std::byte* const* inputs, std::byte* out, int64_t pieces,
-                    bool stream) const;
-    void assign_temporaries();
-
-    int8_t out_size, input_count, input_sizes[kMostSources];
-    int count = 0;
-    int64_t strip_pieces;
-    Step all[kMostNodes + 1];
-  };
-
-  Steps steps_;
-  int64_t block_, cost_ = 0, footprint_ = 0;
+  ChainSteps steps_;
+  int64_t block_, cost_, footprint_ = 0;
   const std::byte* in_place_[kMostSources];  // Null where there is a Source.
   std::unique_ptr<Source> sources_[kMostSources];
   alignas(kCacheLine) std::byte repeated_[kMostSources][kStripBytes];

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "kernels/gemm_epilogue.h"
 #include "kernels/kernels.h"
 #include "kernels/split.h"
 
@@ -15,6 +16,11 @@ namespace {
 constexpr double kCyclesPerWorker = 30e3;  // Less doesn't pay for waking a thread.
 constexpr double kCyclesPerTask = 500e3;   // Where small matrices are grouped.
 constexpr int64_t kTasksPerWorker = 4;
+
+// A packed `b` that tasks share should stay in the last-level cache. They can then be short.
+constexpr int64_t kSharedBytes = 4 << 20;
+constexpr double kPackingCost = 4;  // Of a byte, in the unit of `workers_for`.
+constexpr int64_t kSharingTasksPerWorker = 8;
 
 constexpr int64_t kMaxSlabs = 64;
 constexpr int64_t kPartialSumBytes = 2 << 20;
@@ -141,12 +147,13 @@ void add_slabs(std::byte* sums, int64_t slabs, int64_t slab_bytes) {
 class Schedule {
  public:
   Schedule(const Context& context, const Batch& batch, const Product& product, const Method& method,
-           double cycles_each, int workers)
+           const Epilogue* epilogue, double cycles_each, int workers)
       : context_(context),
         packing_(packing_of(batch.types().c)),
         batch_(batch),
         product_(product),
         method_(method),
+        epilogue_(epilogue),
         cycles_each_(cycles_each),
         workers_(workers),
         wanted_tasks_(workers_ == 1 ? 1 : workers_ * kTasksPerWorker),
@@ -154,7 +161,11 @@ class Schedule {
 
   void run() {
     const int64_t depth = slab_depth(product_, packing_);
-    depth < product_.depth() ? run_in_slabs(depth) : run_whole();
+    if (depth < product_.depth()) return run_in_slabs(depth);
+    const bool repacks =
+        method_.pack_b && workers_ > 1 && batch_.size() == 1 && tiles_for(1).down > 1;
+    const double row_bytes = packed_row_bytes(product_.columns(), packing_.sum_size);
+    repacks && row_bytes * depth <= kSharedBytes ? run_sharing_b() : run_whole();
   }
 
  private:
@@ -183,14 +194,52 @@ class Schedule {
     return {rows, columns, ceil_div(m, rows), ceil_div(n, columns)};
   }
 
-  void multiply_tile(Part part, const Tiles& tiles, int64_t tile, int worker) const {
+  static Part tile_of(Part part, const Tiles& tiles, int64_t tile) {
     const int64_t row = tile / tiles.across * tiles.rows;
     const int64_t column = tile % tiles.across * tiles.columns;
     auto& [a, b, c] = part.first;
     a = a.row_range(row, tiles.rows);
     b = b.column_range(column, tiles.columns);
     c = c.row_range(row, tiles.rows).column_range(column, tiles.columns);
+    return part;
+  }
+
+  void multiply(const Part& part, int worker) const {
     method_.multiply(context_, part, scratch_.as<std::byte>(worker));
+  }
+
+  void finish(const Part& part) const {
+    for (int64_t i = 0; epilogue_ && i < part.count; ++i) epilogue_->apply(part[i].c);
+  }
+
+  // The threads pack `b` together, once, and then each takes rows of `a` past one block of it.
+  void run_sharing_b() const {
+    const int64_t m = product_.rows(), n = product_.columns(), grain = 2 * method_.row_grain;
+    const int64_t bands = ceil_div(m, grain), wanted = workers_ * kSharingTasksPerWorker;
+    const int64_t widest = round_up(ceil_div(n * bands, 2 * workers_), method_.column_grain);
+    const int64_t columns =
+        even_piece(n, std::min(widest, method_.max_columns), method_.column_grain);
+    const int64_t across = ceil_div(n, columns);
+    // An epilogue should find its tile in the cache, beside the block.
+    const int64_t most_rows = epilogue_ ? 2 * grain : method_.max_rows;
+    const int64_t rows = std::clamp(bands * across / wanted * grain, grain, most_rows);
+    const Tiles tiles = {rows, columns, ceil_div(m, rows), across};
+
+    const int64_t tile_bytes = product_.depth() * packed_row_bytes(columns, packing_.sum_size);
+    const Buffer packed = context_.scratch(across * tile_bytes);
+    const Part whole = batch_.part(product_, 0, 1);
+    const int shares = workers_for(context_, kPackingCost * across * tile_bytes);
+    context_.parallel_for(across * shares, std::min(shares, workers_), [&](int64_t task, int) {
+      const int64_t tile = task / shares;
+      method_.pack_b(tile_of(whole, tiles, tile), task % shares, shares,
+                     packed.data() + tile * tile_bytes);
+    });
+    context_.parallel_for(tiles.count(), workers_, [&](int64_t task, int worker) {
+      Part part = tile_of(whole, tiles, task % tiles.down * across + task / tiles.down);
+      part.packed_b = packed.data() + task / tiles.down * tile_bytes;
+      multiply(part, worker);
+      finish(part);
+    });
   }
 
   void run_whole() const {
@@ -204,9 +253,11 @@ class Schedule {
     context_.parallel_for(tasks, workers_, [&](int64_t task, int worker) {
       const int64_t run = task / tiles.count() / groups;
       const int64_t first = task / tiles.count() % groups * group;
-      const Part part =
+      const Part whole =
           batch_.part(product_, run * length + first, std::min(group, length - first));
-      multiply_tile(part, tiles, task % tiles.count(), worker);
+      const Part part = tile_of(whole, tiles, task % tiles.count());
+      multiply(part, worker);
+      finish(part);
     });
   }
 
@@ -232,12 +283,14 @@ class Schedule {
                       part.first.b.row_range(start, depth),
                       {sums.data() + slab * slab_bytes, m, n, row_step, packing_.sum_size}};
         part.output = packing_.of_sums;
-        multiply_tile(part, tiles, task % tiles.count(), worker);
+        multiply(tile_of(part, tiles, task % tiles.count()), worker);
       });
       context_.parallel_for(products, workers_, [&](int64_t i, int) {
         std::byte* total = sums.data() + i * slabs * slab_bytes;
         add(total, slabs, slab_bytes);
-        packing_.unpack(total, row_step, batch_.part(product_, first + i, 1).first.c);
+        const Part part = batch_.part(product_, first + i, 1);
+        packing_.unpack(total, row_step, part.first.c);
+        finish(part);
       });
     }
   }
@@ -247,6 +300,7 @@ class Schedule {
   const Batch& batch_;
   const Product product_;
   const Method method_;
+  const Epilogue* const epilogue_;
   const double cycles_each_;
   const int workers_;
   const int64_t wanted_tasks_;
@@ -261,7 +315,8 @@ void fill_with_zeros(const Context& context, const View& dst) {
 
 }  // namespace
 
-void gemm(const Context& context, const View& a, const View& b, const View& dst) {
+void gemm(const Context& context, const View& a, const View& b, const View& dst,
+          const Expression* then) {
   Product product = {matrix_of(a), matrix_of(b), matrix_of(dst)};
   if (product.depth() == 0) return fill_with_zeros(context, dst);
   ItemSizes sizes = {a.item_size(), b.item_size(), dst.item_size(), packing_of(dst.dtype).sum_size};
@@ -272,11 +327,16 @@ void gemm(const Context& context, const View& a, const View& b, const View& dst)
   const double cycles = cycles_when_blocked(product, sizes);
   const int workers =
       std::clamp<double>(cycles * batch.size() / kCyclesPerWorker, 1, context.threads());
+  std::optional<Epilogue> epilogue;
+  if (then) epilogue.emplace(*then, choice.transposes);
+  const auto run_on = [&](int threads) {
+    Schedule(context, batch, product, method, then ? &*epilogue : nullptr, cycles, threads).run();
+  };
   try {
-    Schedule(context, batch, product, method, cycles, workers).run();
+    run_on(workers);
   } catch (const OverBudget&) {  // Each worker takes scratch, so there may be room for one.
     if (workers == 1) throw;
-    Schedule(context, batch, product, method, cycles, 1).run();
+    run_on(1);
   }
 }
 

@@ -145,7 +145,8 @@ struct Part {
   int64_t count;
   int64_t a_step, b_step, c_step;
   const Types* types;
-  const Packing* output;  // The sum type's, if the task has only some of the depth.
+  const Packing* output;                // The sum type's, if the task has only some of the depth.
+  const std::byte* packed_b = nullptr;  // What `Method::pack_b` made, if tasks share that.
 
   Product operator[](int64_t i) const {
     return {first.a.shifted(i * a_step), first.b.shifted(i * b_step), first.c.shifted(i * c_step)};
@@ -159,7 +160,14 @@ struct Method {
   int64_t max_rows, max_columns;    // Of one Part.
   int64_t row_grain, column_grain;  // Parts are cut at multiples of these.
   int64_t batch_grain = 1;
+  // If it packs `b`, this does so ahead of `multiply`, for one of `shares` shares of a Part's.
+  void (*pack_b)(const Part&, int share, int shares, std::byte* packed) = nullptr;
 };
+
+// Enough for a packed row of `b`, whose last panel takes as much room as the others.
+constexpr int64_t packed_row_bytes(int64_t columns, int64_t sum_size) {
+  return round_up(columns * sum_size + kPanelRowBytes, kCacheLine);
+}
 
 // For any product.
 Method blocked_method(const Types& types, const Product& product);

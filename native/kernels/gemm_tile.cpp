@@ -1,5 +1,7 @@
 #include "kernels/gemm_tile.h"
 
+#include <algorithm>
+
 #include "kernels/gemm_pairs.h"
 #include "kernels/gemm_vectors.h"
 #include "kernels/memory.h"
@@ -10,7 +12,7 @@ namespace {
 // Stores only `last_lanes` of the last vector in each row, unless that is 0.
 template <class Sum, bool kPairs, int kRows, int kVectors>
 KW_INLINE void multiply_tile(const Band& band, const std::byte* a, const std::byte* b, std::byte* c,
-                             int64_t last_lanes, bool fetches_next_strip) {
+                             int64_t last_lanes, const std::byte* fetched, int fetched_rows) {
   using V = Vec<Sum>;
   const int64_t a_step = band.a_step, b_step = band.b_step, c_step = band.c_step;
   if (band.adds) {
@@ -41,9 +43,9 @@ KW_INLINE void multiply_tile(const Band& band, const std::byte* a, const std::by
 
   constexpr int kStepsPerLine = kCacheLine / sizeof(Sum);
   int64_t left = band.depth;
-  for (; fetches_next_strip && left >= kStepsPerLine; left -= kStepsPerLine) {
-    const std::byte* row = a;
-    for (int i = 0; i < kRows; ++i) prefetch(take(row, a_step), kRows * a_step, 1);
+  for (; fetched_rows > 0 && left >= kStepsPerLine; left -= kStepsPerLine) {
+    const std::byte* row = take(fetched, kCacheLine);
+    for (int i = 0; i < fetched_rows; ++i) prefetch<2>(take(row, a_step), 0, 1);
 #pragma GCC unroll 2
     for (int p = 0; p < kStepsPerLine; ++p) step();
   }
@@ -75,12 +77,18 @@ template <class Sum, bool kPairs, int kVectors, int kRows = kMostStripRows>
 [[gnu::noinline]] void multiply_strips(const Band& band, const PanelRun& run, int64_t row) {
   // Each strip left needs kRows - 1 rows, so the rows beyond those say how many can be higher.
   const int64_t left = band.rows - row;
+  const int each_fetches = ceil_div(kMostStripRows, run.count);
   for (int64_t high = left - ceil_div(left, kRows) * (kRows - 1); high > 0; --high, row += kRows) {
     const std::byte *a = band.a + row * band.a_step, *b = band.b + run.first * band.panel_step;
     std::byte* c = band.c + row * band.c_step + run.c_offset;
+    // The panels share the fetching of the next strip, so that memory has all their time for it.
+    const std::byte* next = row + kRows < band.rows ? a + kRows * band.a_step : band.next_a;
+    int unfetched = next && run.first == 0 ? kMostStripRows : 0;
     for (int64_t panels = run.count; panels > 0; --panels) {
+      const int fetching = std::min(unfetched, each_fetches);
       multiply_tile<Sum, kPairs, kRows, kVectors>(band, a, b, c, panels == 1 ? run.last_lanes : 0,
-                                                  panels == 1 && run.first == 0);
+                                                  take(next, fetching * band.a_step), fetching);
+      unfetched -= fetching;
       b += band.panel_step;
       c += kVectors * kVectorBytes;
     }

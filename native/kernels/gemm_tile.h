@@ -14,7 +14,8 @@ struct Band {
   std::byte* c;
   int64_t a_step, b_step, c_step, panel_step;
   int64_t rows, depth;
-  bool adds;  // To what an earlier block left in `c`.
+  bool adds;                          // To what an earlier block left in `c`.
+  const std::byte* next_a = nullptr;  // The rows to fetch during the last strip, if any.
 };
 
 // A run of panels of one width.

@@ -16,7 +16,8 @@ void scan(const Context& context, const View& src, const View& dst, int axis);
 void softmax(const Context& context, const View& src, const View& dst, int axis);
 void normalize(const Context& context, const View& src, const View& weight, const View& bias,
                const View& eps, const View& dst, int count, bool centred);
-void gemm(const Context& context, const View& a, const View& b, const View& dst);
+void gemm(const Context& context, const View& a, const View& b, const View& dst,
+          const Expression* then);
 void attention(const Context& context, const View& q, const View& k, const View& v,
                const View& mask, const View& scale, const View& dst, bool causal);
 void gather(const Context& context, const View& src, const View& index, const View& dst, int axis);

@@ -46,10 +46,21 @@ void reduce(Engine& engine, Views views, Options options, const Cancel& cancel) 
                 cancel);
 }
 
+void gemm_then(Engine& engine, Views views, Options options, const Cancel& cancel) {
+  if (views.size() < 3) throw std::invalid_argument("gemm_then: a, b and dst are required");
+  Node nodes[kMostNodes];
+  View sources[kMostViews];
+  sources[0] = views.back();
+  std::copy(views.begin() + 2, views.end(), sources + 1);
+  engine.gemm_then(views[0], views[1], read_expression({sources, views.size() - 1}, options, nodes),
+                   cancel);
+}
+
 // clang-format off
 constexpr Primitive kPrimitives[] = {
   {"elementwise", Primitive::kExpression, 1, 0, elementwise},
   {"reduce",      Primitive::kExpression, 1, 2, reduce},
+  {"gemm_then",   Primitive::kExpression, 1, 0, gemm_then},
   {"copy",      1, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.copy(v[0], v[1], c); }},
   {"scan",      1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.scan(v[0], v[1], axis(o[0]), c); }},
   {"softmax",   1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.softmax(v[0], v[1], axis(o[0]), c); }},

@@ -137,6 +137,11 @@ class Engine:
         16-bit floats sum in float32 and round once; integers wrap; `k = 0` gives zeros. `dst` is
         not bool, uint16, uint32 or uint64.
         """
+    def gemm_then(self, *arguments: HostView | Expression | Cancel) -> None:
+        """`(a, b, *sources, dst, expression, cancel)`: `gemm`, and then `elementwise` in place.
+
+        The expression's first source is the product, and the others follow. `k` is not 0.
+        """
     def regrouping_gemm(self, a: HostView, b: HostView, dst: HostView, cancel: Cancel) -> None:
         """The same, but products that share an operand become one, which reads it once.
 

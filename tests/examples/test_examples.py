@@ -17,7 +17,7 @@ SEEDS = np.arange(4000)
 def test_search(load, run, device):
     question = load("search").read_passages()[35]  # Padded in its batch, but not as a query.
     output = run("search", question, "--limit", 40, "--device", device)
-    assert output.count("Checked: the top 10 equal NumPy's") == 2
+    assert output.count("Checked: the top 10 equal PyTorch's") == 2
     assert (ON_GPU in output) == (device == "vulkan")
     before, after = output.split("With the best three deleted")
     best = before.split("(40 passages)\n")[1].splitlines()[0]
@@ -48,10 +48,12 @@ def test_generate_refuses_more_than_the_context(run):
     assert "limit of 1024" in run("generate", "--tokens", 1024, status=2)
 
 
-def test_generate_fails_if_attention_forgets(load, run, monkeypatch):
-    monkeypatch.setattr(
-        load("generate"), "attention", lambda *_: lambda p, query, key, value: value
-    )
+def test_generate_fails_if_the_model_forgets(run, monkeypatch):
+    def forgetting(session, function, *inputs, run=kw.Session.run):
+        session.reset(function)
+        return run(session, function, *inputs)
+
+    monkeypatch.setattr(kw.Session, "run", forgetting)
     assert "not true that all" in run("generate", "--tokens", 3, status=1)
 
 

@@ -27,6 +27,8 @@ SHAPES = {
     "small, with edges": (5, 13, 35, 19),
     "several blocks": (2, 53, 790, 205),
     "several tasks down": (1, 601, 20, 40),
+    "tasks that share b": (1, 230, 790, 205),
+    "tasks that share a": (1, 19, 400, 700),
     "tall": (2, 1100, 3, 3),
     "tall, with edges": (1, 700, 7, 5),
     "wide and shallow": (2, 7, 2, 4200),
@@ -320,3 +322,21 @@ def test_scratch_is_bounded_charged_and_returned():
     pool = BufferPool(2 << 20)
     checker(a[:, ::99], b)(gemm(a, laid_out(b, "transposed"), Engine(2, pool))[:, ::99])
     assert pool.in_use == 0
+
+
+def test_regrouping_gives_the_same_products(rng):
+    for _ in range(200):
+        m, k, n = rng.choice([1, 1, 3, 40], 3)
+        batch = tuple(rng.choice([1, 2, 5], rng.integers(3)))
+        a, b = (
+            np.broadcast_to(
+                rng.integers(-9, 9, (*rng.choice([1, 5], len(batch)).clip(max=batch), *shape)),
+                batch + shape,
+            )
+            if batch
+            else rng.integers(-9, 9, shape)
+            for shape in ((m, k), (k, n))
+        )
+        out = np.zeros((*batch, m, n), np.int64)
+        ENGINES[2].regrouping_gemm(view_of(a), view_of(b), view_of(out), Cancel())
+        np.testing.assert_array_equal(out, a @ b)

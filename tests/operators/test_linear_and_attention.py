@@ -53,6 +53,16 @@ def test_linear_rounds_a_half_once(ops, dtype, terms):
     assert_same(ops.linear(x, x, bias), ones(9, 9, dtype=dtype))
 
 
+def test_masks_for_padding_and_for_a_cache_that_is_mostly_empty(ops, rng):
+    q, k, v = (random_array(rng, (2, 2, 700, 8), "float32") / 3 for _ in range(3))
+    padding = (np.arange(700) < np.array([[33], [600]]))[:, None, None].repeat(130, 2)
+    check_attention(ops, q[:, :, :130], k, v, padding)
+    padding[0, 0, 77, 650] = True
+    check_attention(ops, q[:, :, :130], k, v, padding)
+    for rows in slice(0, 1), slice(76, 79):
+        check_attention(ops, q[:, :, rows], k, v, padding[:, :, rows])
+
+
 def check_attention(ops, q, k, v, mask=None, **options):
     actual = ops.scaled_dot_product_attention(q, k, v, mask, **options)
     exact = functional.scaled_dot_product_attention(*map(widened, (q, k, v, mask)), **options)

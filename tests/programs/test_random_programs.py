@@ -70,6 +70,8 @@ TENSORS = [
     "u.index_add(0, v[:, 1] % 2, v)",
     "p.searchsorted(v.flatten().sort()[0], u.flatten()).reshape(-1, WIDTH)",
     "p.linear(u, v[:WIDTH].tril(), v[0]).reshape(u.shape[0], WIDTH)",
+    "p.conv1d(u.T, v[:1, :, None].expand([WIDTH, WIDTH, 2]), None, 2, 1).T",
+    "p.max_pool2d(u[None], (3, 1), (2, 1), (1, 0), ceil_mode=True)[0]",
     "p.map(lambda row: p.cat([v[:n], row.flip([0])[None]]).amax(0), u.flip([0]))",
 ]
 SIZES = ["u.shape[0]", "m + 1", "m - n", "m * 2", "-m", "m // 2", "7 % (u.shape[0] + 1)"]

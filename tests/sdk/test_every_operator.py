@@ -182,7 +182,7 @@ def test_the_lists_of_operators_agree():
     steps = {step.name: step for step in program_pb2.Step.DESCRIPTOR.oneofs[0].fields}
     assert steps.keys() == {*OPERATORS, "map", "run", "sized"}
     stateful = {name for name, operator in OPERATORS.items() if operator.effect}
-    assert steps.keys() - stateful - {"run", "sized", "size"} == NAMES
+    assert steps.keys() - stateful - {"run", "sized", "size", "require"} == NAMES
     assert {name for name, _, _ in CALLS} | {"map"} == NAMES
 
     kernels = kernels_pb2.DESCRIPTOR.services_by_name["Kernels"].methods_by_name

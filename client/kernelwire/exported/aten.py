@@ -120,6 +120,14 @@ def _full_like(p: Program, x: Known, value: float, dtype: Any) -> Traced:
     return p.full(x.sizes, value, dtype=dtype)
 
 
+def _like(name: str, p: Program, x: Known, dtype: Any) -> Any:
+    return getattr(p, name)(x.sizes, dtype=dtype)
+
+
+for _name in ("rand", "randn"):
+    _for(f"{_name}_like")(functools.partial(_like, _name))
+
+
 @_for("scalar_tensor")
 def _scalar_tensor(p: Program, value: float, dtype: Any) -> Traced:
     return p.to(value, dtype)

@@ -74,6 +74,7 @@ _FORMULAS: dict[str, Rule] = {
     "asinh": _asinh,
     "acosh": lambda x: (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p(),
     "atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
+    "hypot": lambda x, y: (x.double() ** 2 + y.double() ** 2).sqrt().to(x.dtype),
     "log10": lambda x: x.log2() * math.log10(2),
     "exp2": lambda x: 2**x,
     "erfc": lambda x: 1 - x.erf(),

@@ -11,6 +11,7 @@ from kernelwire import wire
 from kernelwire.dtypes import INT64, as_dtype
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.buffers import Buffer, name_state
+from kernelwire.exported.guards import require_guards
 from kernelwire.exported.preparation import prepared
 from kernelwire.exported.sizes import Sizes, dimension_of
 from kernelwire.exported.walk import Walk
@@ -35,16 +36,17 @@ def translate(original: Any) -> Recorded:
 class _Model:
     def __init__(self, original: Any) -> None:
         self._exported = exported = prepared(original)
+        self._original, self._names = original, _input_names(original)
+        self._examples: list[Any] = []
         self._inputs: list[Any] = []
         self._weights: dict[Any, Any] = {}
         self._targets: dict[str, Any] = {}
         self.info = FunctionInfo()
-        stored, names = exported.state_dict | exported.constants, _input_names(original)
+        stored = exported.state_dict | exported.constants
         nodes = exported.graph.find_nodes(op="placeholder")
         for node, spec in zip(nodes, exported.graph_signature.input_specs, strict=True):
             if spec.kind is InputKind.USER_INPUT:
-                position = len(self.info.inputs) + len(self.info.fixed)
-                self._declare(node, spec.arg, names[position], position, original.range_constraints)
+                self._declare(node, spec.arg)
             elif isinstance(weight := stored.get(spec.target), torch.Tensor):
                 if weight.is_meta:
                     raise InvalidArgument(f"{spec.target} is on the meta device, and has no values")
@@ -66,6 +68,7 @@ class _Model:
 
         given = dict(zip(self._inputs, inputs, strict=True))
         sizes = Sizes(p, [(node.meta["val"], value) for node, value in given.items()])
+        require_guards(p, self._original, self._names, self._examples, sizes)
         given |= {each.node: each.read(p, inputs) for each in buffers}
         in_place = {each.result: each.update for each in buffers if each.axis is not None}
         walk = Walk(p, sizes, {}, in_place)
@@ -77,7 +80,9 @@ class _Model:
             buffer.write(p, value)
         return _nested(self._exported.call_spec.out_spec, iter(values))
 
-    def _declare(self, node: Any, argument: Any, name: str, position: int, ranges: Any) -> None:
+    def _declare(self, node: Any, argument: Any) -> None:
+        name = self._names[position := len(self._examples)]
+        self._examples.append(node.meta.get("val"))
         if isinstance(argument, ConstantArgument):
             self.info.fixed.add(name=name, position=position, value=repr(argument.value))
             return
@@ -87,7 +92,7 @@ class _Model:
                 dtype = as_dtype(example.dtype)
             except InvalidArgument as error:
                 raise InvalidArgument(f"input {name}: {error}") from None
-            shape = [dimension_of(size, ranges) for size in example.shape]
+            shape = [dimension_of(size, self._original.range_constraints) for size in example.shape]
         self.info.inputs.add(name=name, dtype=wire.dtype_number(dtype), shape=shape)
         self._inputs.append(node)
 

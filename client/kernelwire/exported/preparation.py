@@ -60,6 +60,8 @@ def _with_plain_buffers(exported: Any) -> Any:
     decompose neither.
     """
     module = torch.fx.GraphModule(exported.graph_module, copy.deepcopy(exported.graph))
+    for copied, original in zip(module.graph.nodes, exported.graph.nodes, strict=True):
+        copied.name = original.name  # Copying renames one that is called like a builtin.
     signature = copy.deepcopy(exported.graph_signature)
     state, constants = dict(exported.state_dict), dict(exported.constants)
     first: dict[object, Any] = {}

@@ -17,7 +17,7 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _EXACT_SCALE = 1 << 20
 
 # By the names of sympy's classes, and of those that PyTorch adds.
-_FOLDS: dict[str, Callable[[Any, Any], Any]] = {
+FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
     "Mul": operator.mul,
     "Max": lambda a, b: (a + b + abs(a - b)) // 2,
@@ -82,8 +82,8 @@ class Sizes:
             top, bottom = self._ratio(term.args[0])
             return -(-top // bottom) if kind == "CeilToInt" else top // bottom
         values = [self._value(each) for each in term.args]
-        if kind in _FOLDS:
-            return functools.reduce(_FOLDS[kind], values)
+        if kind in FOLDS:
+            return functools.reduce(FOLDS[kind], values)
         if kind in ("Pow", "PowByNatural") and type(values[1]) is int and values[1] > 0:
             return functools.reduce(operator.mul, values[:1] * values[1])
         if kind == "ToFloat":

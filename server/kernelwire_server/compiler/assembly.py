@@ -3,12 +3,14 @@
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernelwire.errors import InvalidArgument, ResourceExhausted
 from kernelwire_server._native import Buffer, Code
 from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
+from kernelwire_server.compiler.epilogues import with_epilogues
 from kernelwire_server.compiler.executable import (
     Effects,
     Executable,
@@ -123,6 +125,7 @@ class Assembly:
         instructions, size_slots = fuse(plan, kept, bool(self._graph.name)), []
         if self._graph.is_batch:
             instructions = [_regrouping(each, plan.cpu) for each in instructions]
+        instructions = with_epilogues(instructions, kept, plan.cpu)
         if drafts or plan.sizes or plan.oversized:
             used = {view.storage for _, views, _, _ in instructions for view in views}
             used.update(kept, [slot for slot, _, _ in plan.checks])
@@ -148,7 +151,9 @@ class Assembly:
         for accelerator in {slot.device for slot in plan.slots} - {plan.cpu}:
             homes = [(s.device, (s.dtype, s.shape) if s.texture else None) for s in plan.slots]
             calls = [self._call(each) for each in instructions]
-            legend, device = Legend(legend.labels, calls, homes, constants.items()), accelerator
+            lasting = self._lasting_uploads(instructions, {view.storage for view in results})
+            legend = Legend(legend.labels, calls, homes, constants.items(), lasting)
+            device = accelerator
         return Executable(
             code,
             None if plan.tape.steps else Sized.of(code, ()),
@@ -211,6 +216,20 @@ class Assembly:
         sizes = places.shape[0], math.prod(rows.shape[1:]), shift
         slots = places.storage.number, rows.storage.number, filled.storage.number
         return Update(*slots, *map(self._export, sizes))
+
+    def _lasting_uploads(self, instructions: list[Instruction], results: set[Slot]) -> set[int]:
+        plan, positions = self._plan, set()
+        writes = Counter(views[-1].storage for _, views, _, _ in instructions if views)
+        for position, (primitive, views, _, _) in enumerate(instructions):
+            if primitive == "copy" and (constant := plan.constants.get(views[0].storage)):
+                src, dst = views
+                slot = dst.storage
+                only_read = writes[slot] == 1 and slot not in results and not slot.texture
+                is_new = slot.source is Source.DEVICE and slot.depth == 0 and only_read
+                is_all = type(slot.nbytes) is int and slot.nbytes == src.nbytes == constant.nbytes
+                if is_new and is_all and isinstance(constant.storage, Buffer):
+                    positions.add(position)
+        return positions
 
     def _call(self, instruction: Instruction) -> tuple[Callable[..., None] | None, tuple[Any, ...]]:
         primitive, views, options, _ = instruction

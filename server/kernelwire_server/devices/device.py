@@ -1,6 +1,6 @@
 """The interface that every device implements."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from kernelwire.dtypes import DType, Shape
@@ -40,6 +40,8 @@ class Legend(NamedTuple):
     homes: Sequence[tuple["Device", tuple[DType, Shape] | None]] = ()
     """Each slot's device and, if it is a texture, its layout."""
     constants: Iterable[tuple[int, Any]] = ()
+    lasting_uploads: Container[int] = ()
+    """The instructions that upload all of a function's constant, to a slot that is only read."""
 
 
 class Device(Protocol):

@@ -5,16 +5,27 @@ from operator import add, mul, neg, sub
 
 import numpy as np
 
+from kernelwire.dtypes import BOOL
 from kernelwire.errors import InvalidArgument, show_shape
-from kernelwire_server.operators.checks import axis_of
+from kernelwire_server.operators.checks import axis_of, check_dtype
 from kernelwire_server.operators.plan import Formula, Plan, Planned, Slot, Source
 from kernelwire_server.operators.registry import operator
 from kernelwire_server.operators.sizes import INT64_MAX, INT64_MIN, larger, smaller
+
+_MESSAGE_CHARACTERS = 300
 
 
 @operator()
 def size(plan: Plan, input: Planned, dim: int) -> Planned:
     return tensor_of(plan, input.shape[axis_of(input, dim)], weak=True)
+
+
+@operator()
+def require(plan: Plan, condition: Planned, message: str) -> tuple[()]:
+    check_dtype("condition", condition.dtype, (BOOL,))
+    printable = repr(message[:_MESSAGE_CHARACTERS])[1:-1]
+    plan.require(condition, 1, 1, printable.replace("{", "{{").replace("}", "}}"))
+    return ()
 
 
 def _quotient(dividend: int, divisor: int) -> int:

@@ -47,6 +47,8 @@ class Switchboard(Generic[A]):
         self._workers = workers
         self._sockets: dict[int, A] = {}
         self._epoll = select.epoll()
+        self._news = select.poll()
+        self._news.register(self._epoll, select.POLLIN)
         self._spin = Spin()
         self._lock = threading.Lock()
         self._serving: A | None = None
@@ -83,9 +85,11 @@ class Switchboard(Generic[A]):
         """Once no call is in progress."""
         self._closing = True
         self._active.set()
-        self._watcher.join()
         reader, writer = os.pipe()
-        self._epoll.register(writer, select.EPOLLOUT)  # It is ready at once, and wakes the thread.
+        self._epoll.register(
+            writer, select.EPOLLOUT
+        )  # It is ready at once, and wakes both threads.
+        self._watcher.join()
         self._left.wait()
         with self._lock:
             self._sockets.clear()
@@ -153,6 +157,9 @@ class Switchboard(Generic[A]):
         if (socket := self._serving) is None:
             return False
         self._active.set()  # It may have begun just as the flag was cleared.
-        if late := time.monotonic() - self._since > patience / 2:
+        if time.monotonic() - (since := self._since) <= patience / 2:
+            return False
+        self._news.poll()  # Until there is something else to serve, a new thread only takes a core.
+        if late := self._since == since:
             self._leave_with(socket)
         return late

@@ -211,7 +211,9 @@ class Vulkan:
         self, job: Job, legend: Legend, storages: Storages, cancel: Cancel, timed: bool
     ) -> list[float]:
         seconds, last = [0.0] * len(legend.labels) * timed, time.perf_counter()
-        for position in walk(self._cpu, job, legend, storages, cancel):
+        for position in walk(
+            self._cpu, self._working_context().memory.uploaded, job, legend, storages, cancel
+        ):
             if timed:
                 self.finish(cancel)
                 seconds[position] -= last - (last := time.perf_counter())

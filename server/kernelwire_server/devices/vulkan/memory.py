@@ -4,10 +4,13 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from kernelwire.dtypes import DType, Shape
 from kernelwire.errors import ResourceExhausted, show_bytes
+from kernelwire_server._native import Buffer
 from kernelwire_server.devices.view import View
 from kernelwire_server.devices.vulkan.queue import ALIGNMENT, Queue, Refused, round_up
 
@@ -54,6 +57,7 @@ def texture_extent(dtype: DType, shape: Shape) -> tuple[int, int, int]:
 
 
 GpuView: TypeAlias = View[Storage]
+Uploaded: TypeAlias = WeakKeyDictionary[Buffer, dict[Hashable, Storage]]
 
 
 class Memory:
@@ -61,6 +65,8 @@ class Memory:
 
     def __init__(self, queue: Queue, limit: int) -> None:
         self.limit = limit
+        self.uploaded: Uploaded = WeakKeyDictionary()
+        """Copies of functions' constants, by layout. They stay until their room is needed."""
         self._queue = queue
         self._largest = queue.limits["max-buffer-size"] // ALIGNMENT * ALIGNMENT
         self._lock = threading.Lock()
@@ -99,6 +105,9 @@ class Memory:
         with self._lock:
             self._collect()
             if self._in_use + capacity > self.limit:
+                self.uploaded.clear()
+                self._collect()
+            if self._in_use + capacity > self.limit:
                 raise ResourceExhausted(
                     f"this needs {show_bytes(capacity)} of GPU memory, and "
                     f"{show_bytes(self._in_use)} of the {show_bytes(self.limit)} limit is in use; "
@@ -123,6 +132,7 @@ class Memory:
         try:
             return self._queue.create(*form)
         except Refused:
+            self.uploaded.clear()
             self.trim(0)
         try:
             return self._queue.create(*form)

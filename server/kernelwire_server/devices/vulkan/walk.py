@@ -1,6 +1,6 @@
 """Runs compiled code one instruction at a time, each on its own device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from kernelwire.dtypes import UINT8
@@ -9,9 +9,12 @@ from kernelwire_server._native import Cancel, Job, OverBudget, Stopped
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.device import Legend, Storages, labelled, raise_if_stopped
 from kernelwire_server.devices.view import View
+from kernelwire_server.devices.vulkan.memory import Uploaded
 
 
-def walk(cpu: Cpu, job: Job, legend: Legend, storages: Storages, cancel: Cancel) -> Iterator[int]:
+def walk(
+    cpu: Cpu, uploaded: Uploaded, job: Job, legend: Legend, storages: Storages, cancel: Cancel
+) -> Iterator[int]:
     """Yields each instruction's position once it is queued."""
     storages.update(legend.constants)
     for position, born, views, numbers, dead in job:
@@ -19,6 +22,11 @@ def walk(cpu: Cpu, job: Job, legend: Legend, storages: Storages, cancel: Cancel)
         method, options = legend.calls[position]
         if None in options:
             options = tuple(numbers)
+        copies: dict[Hashable, Any] = {}
+        if position in legend.lasting_uploads:
+            copies = uploaded.setdefault(storages[views[0][0]], {})
+            if copy := copies.get(views[0][1:]):
+                storages[views[1][0]], method = copy, None
         try:
             for slot in born.keys() - storages.keys():
                 device, texture = legend.homes[slot]
@@ -27,6 +35,8 @@ def walk(cpu: Cpu, job: Job, legend: Legend, storages: Storages, cancel: Cancel)
                 _call(cpu, method, [View(storages[v[0]], *v[1:]) for v in views], options, cancel)
         except ResourceExhausted as error:
             raise labelled(legend.labels[position], error) from None
+        if position in legend.lasting_uploads:
+            copies[views[0][1:]] = storages[views[1][0]]
         for slot in dead:
             del storages[slot]
         yield position

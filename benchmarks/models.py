@@ -1,0 +1,178 @@
+"""Exported models and a batched search: whole calls on one host, beside peers in this process."""
+
+import argparse
+import contextlib
+import itertools
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+import kernelwire as kw
+from harness import MIB, Figure, kernelwire_server, memory, report
+from model_suite import exports, searcher
+from timing import medians, milliseconds
+
+ROUNDS, TURN_SECONDS = 11, 0.15
+PROMPT_TOKENS, NEW_TOKENS = 32, 32
+TABLE_ROWS, CLIENTS = 100_000, 16
+POOL_SECONDS = 11  # The server keeps the scratch of its last calls for 10.
+RNG = np.random.default_rng(0)
+
+
+def faster(work: str, ours: float, peer: str, theirs: float, target: float | None) -> Figure:
+    against = f"{peer}, {milliseconds(theirs)} ms"
+    return Figure(work, f"{milliseconds(ours)} ms", against, theirs / ours, "faster", target)
+
+
+@contextlib.contextmanager
+def serving(
+    name: str, title: str, model: torch.nn.Module, folder: Path, figures: list[Figure]
+) -> Iterator[kw.Client]:
+    """Leaving the block adds the server's memory to the figures."""
+    with kernelwire_server() as empty, kw.connect(empty.address) as k:
+        k.neg(0)
+        idle = memory(empty.pid)
+    flags = "--functions", exports.folder_with(name, folder)
+    with kernelwire_server(*flags) as server, kw.connect(server.address) as k:
+        yield k
+        busy = memory(server.pid) - idle
+        time.sleep(POOL_SECONDS)
+        held = memory(server.pid) - idle
+    weights = sum(each.nbytes for each in model.parameters())
+    size = f"{held / MIB:.0f} MiB ({busy / MIB:.0f} while busy)"
+    against = f"its weights, {weights / MIB:.0f} MiB"
+    figures.append(
+        Figure(f"memory for {title}", size, against, held / weights, "the size", None, 1.25)
+    )
+
+
+def minilm(folder: Path) -> list[Figure]:
+    model, peer, figures = exports.minilm(), exports.onnx_minilm(), []
+    flags = "--functions", exports.folder_with("minilm", folder)
+    with kernelwire_server(*flags) as server, kw.connect(server.address) as k:
+        for batch, tokens in (1, 16), (1, 128), (32, 128):
+            ids = RNG.integers(1000, 30_000, (batch, tokens))
+            mask = np.ones_like(ids)
+            feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask}
+            calls = {
+                "ours": lambda ids=ids, mask=mask: k.run("minilm", ids, mask)[0],
+                "theirs": lambda feed=feed: peer.run(None, feed)[0],
+            }
+            np.testing.assert_allclose(calls["ours"](), calls["theirs"](), atol=1e-3)
+            ours, theirs = medians(calls, ROUNDS, TURN_SECONDS).values()
+            figures.append(
+                faster(f"MiniLM, {batch} × {tokens}", ours, "ONNX Runtime", theirs, 0.95)
+            )
+    mean = statistics.geometric_mean(each.ratio for each in figures)
+    figures.append(Figure("MiniLM, geometric mean", "", "", mean, "faster", 1.2))
+    with serving("minilm", "MiniLM", model, folder, figures) as k:
+        k.run("minilm", ids[:1], mask[:1])
+    return figures
+
+
+def smollm(folder: Path) -> list[Figure]:
+    model, figures = exports.smollm(), []
+    prompt = torch.from_numpy(RNG.integers(1000, 30_000, (1, PROMPT_TOKENS)))
+    weights = torch.cat([each.flatten() for each in model.parameters()])
+
+    def generate(count: int) -> list[int]:
+        options = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False}
+        return model.generate(prompt, **options)[0, PROMPT_TOKENS:].tolist()
+
+    with serving("smollm", "SmolLM2", model, folder, figures) as k, k.session() as s:
+        first = int(s.run("smollm", prompt, np.arange(PROMPT_TOKENS))[0, -1].argmax())
+
+        def decode() -> list[int]:
+            tokens = [first]
+            for position in range(PROMPT_TOKENS, PROMPT_TOKENS + NEW_TOKENS):
+                logits = s.run("smollm", np.array([tokens[-1:]]), np.array([position]))
+                tokens.append(int(logits.argmax()))
+            return tokens
+
+        assert decode() == generate(1 + NEW_TOKENS)
+        calls = {
+            "ours": decode,
+            "all": lambda: generate(1 + NEW_TOKENS),
+            "first": lambda: generate(1),
+        }
+        times = medians(calls | {"sum": weights.sum, "max": weights.max}, 5, TURN_SECONDS)
+    ours, theirs = times["ours"] / NEW_TOKENS, (times["all"] - times["first"]) / NEW_TOKENS
+    read = min(times["sum"], times["max"])
+    against_read = faster("the same", ours, "one read of its weights", read, None)
+    return [
+        faster("SmolLM2, one token", ours, "transformers' `generate`", theirs, 2),
+        against_read._replace(ratio=ours / read, meaning="the time", at_most=1.25),
+        *figures,
+    ]
+
+
+def resnet(folder: Path) -> list[Figure]:
+    model, image, figures = exports.resnet(), exports.IMAGE, []
+    peer = exports.onnx_resnet(model)
+    with serving("resnet", "ResNet-50", model, folder, figures) as k:
+        calls = {
+            "ours": lambda: k.run("resnet", image)[0],
+            "eager": lambda: model(image)[0],
+            "onnx": lambda: peer.run(None, {"image": image.numpy()}),
+        }
+        np.testing.assert_allclose(calls["ours"](), calls["eager"](), atol=1e-3)
+        ours, eager, onnx = medians(calls, ROUNDS, TURN_SECONDS).values()
+    return [
+        faster("ResNet-50, one image", ours, "eager PyTorch", eager, 1),
+        faster("the same", ours, "ONNX Runtime", onnx, None),
+        *figures,
+    ]
+
+
+def search(folder: Path) -> list[Figure]:
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(kernelwire_server())
+        s = stack.enter_context(kw.connect(server.address)).session("search")
+        s.put(RNG.standard_normal((TABLE_ROWS, searcher.WIDTH), np.float32), "table")
+        command = [sys.executable, searcher.__file__, server.address]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        clients = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(CLIENTS)]
+        for client in clients:
+            client.stdout.readline()
+
+        def rate(count: int) -> int:
+            start = time.monotonic() + 0.1
+            for client in clients[:count]:
+                print(start, start + 1, file=client.stdin, flush=True)
+            return sum(int(client.stdout.readline()) for client in clients[:count])
+
+        one, many = map(
+            statistics.median, zip(*[(rate(1), rate(CLIENTS)) for _ in range(7)], strict=True)
+        )
+    work = f"top 10 of {TABLE_ROWS:,} × {searcher.WIDTH}, {CLIENTS} clients, batched"
+    return [Figure(work, f"{many:,}/s", f"one client, {one:,}/s", many / one, "the rate", 4)]
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (minilm, smollm, resnet, search)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--exports", type=Path, help="keep the saved functions in this folder")
+    parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
+    options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    warnings.simplefilter("ignore")
+
+    chosen = [parts[options.only]] if options.only else parts.values()
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+        figures = [part(options.exports or Path(scratch)) for part in chosen]
+    report("models", list(itertools.chain(*figures)), options.publish and not options.only)
+
+
+if __name__ == "__main__":
+    main()
