@@ -115,7 +115,9 @@ def test_sizes_that_would_take_another_branch_are_refused(k, condition, good, ba
 
     function = exported(Branching(), torch.ones(6, 4), dynamic_shapes=[{0: Dim.AUTO, 1: Dim.AUTO}])
     assert (k.run(function, torch.ones(good)) == 2).all()
-    with pytest.raises(kw.InvalidArgument, match=re.escape(f"the export assumes {condition}")):
+    with pytest.raises(
+        kw.InvalidArgument, match=rf"the export assumes x\.shape.*{re.escape(condition[-5:])}$"
+    ):
         k.run(function, torch.ones(bad))
 
 

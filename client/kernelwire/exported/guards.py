@@ -18,7 +18,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
     **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.And: operator.and_, ast.Or: operator.or_},
-    **{ast.USub: operator.neg, ast.Not: operator.invert, ast.Pow: operator.pow},
+    ast.Pow: operator.pow,
 }
 # An export assumes that no size is 1, only so as to pick strides. Its graph holds for 1 too.
 _ONLY_NOT_ONE = re.compile(r".* (!= 1|> 1|>= 2)|(1 !=|1 <|2 <=) .*")
@@ -78,8 +78,10 @@ def _value(node: ast.expr, sizes: dict[str, Any]) -> Any:
     match node:
         case ast.Constant(number):
             return number
-        case ast.UnaryOp(sign, operand):
-            return _OPERATORS[type(sign)](_value(operand, sizes))
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_value(operand, sizes)
+        case ast.UnaryOp(ast.Not(), operand):
+            return _value(operand, sizes) == 0
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             combine, operands = _OPERATORS[type(op)], [left, right]
         case ast.BoolOp(logic, operands):
