@@ -42,6 +42,7 @@ _METHODS = {
 }
 _RUN, _EXCHANGE = "/kernelwire.v1.Kernels/Run", "/kernelwire.v1.Kernels/Exchange"
 _ANSWERS = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION"}
+_ANSWERS.add("PERMISSION_DENIED")
 
 
 @dataclass

@@ -169,6 +169,13 @@ class Messages:
                 continue
             if isinstance(value, Tensor):
                 self._fill_operand(message, name, value)
+            elif name == "tensors" and hasattr(message, "count"):
+                # An empty tensor needs no chunks.
+                settings = pick([{}, {"keep_last": 2, "first_index": 5}, {"max_rows": 3}])
+                value.add(name=pick(NAMES), dtype=self._dtype, shape=[0, *self._shape], **settings)
+                message.count = 1
+            elif name == "page_size":
+                message.page_size = pick([0, 1, 2])
             elif name == "tensors" and not hasattr(message, "subscripts"):
                 for _ in range(pick([1, 2, 3])):
                     self._fill_tensor(value.add())

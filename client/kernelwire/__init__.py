@@ -10,6 +10,7 @@ from kernelwire import aio
 from kernelwire.api.client import Client, connect
 from kernelwire.api.follower import Follower
 from kernelwire.api.info import DeviceInfo, Info
+from kernelwire.api.listing import SessionInfo, TensorInfo
 from kernelwire.api.session import RemoteTensor, Session
 from kernelwire.api.table import Batch, Table, TableWriter
 from kernelwire.api.writer import Writer
@@ -21,6 +22,7 @@ from kernelwire.errors import (
     FailedPrecondition,
     InvalidArgument,
     NotFound,
+    PermissionDenied,
     ResourceExhausted,
     Unauthenticated,
     Unavailable,
@@ -54,13 +56,16 @@ __all__ = [
     "InputInfo",
     "InvalidArgument",
     "NotFound",
+    "PermissionDenied",
     "Profile",
     "Program",
     "RemoteTensor",
     "ResourceExhausted",
     "Session",
+    "SessionInfo",
     "Table",
     "TableWriter",
+    "TensorInfo",
     "Tls",
     "Traced",
     "Unauthenticated",

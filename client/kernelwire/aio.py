@@ -19,12 +19,13 @@ from kernelwire.api import client as blocking
 from kernelwire.api import session as blocking_session
 from kernelwire.api.awaitable import Follower, Table, Writer
 from kernelwire.api.info import Info
+from kernelwire.api.listing import SessionInfo, TensorInfo
 from kernelwire.api.schema import Columns
 from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
 from kernelwire.process import threads
 from kernelwire.process.patience import Interrupt, current_interrupt
-from kernelwire.tracing.function import Function, trace_of_call
+from kernelwire.tracing.function import trace_of_call
 from kernelwire.tracing.nesting import leaves
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.runner import Runner, writing_rows
@@ -106,6 +107,23 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
 
     async def sessions(self) -> list[str]:
         return await self._offload(self._client.sessions)
+
+    async def inspect_all(self, owner: str | None = None) -> list[SessionInfo]:
+        return await self._offload(self._client.inspect_all, owner)
+
+    async def inspect(
+        self, id: str, owner: str | None = None
+    ) -> tuple[SessionInfo, list[TensorInfo]]:
+        return await self._offload(self._client.inspect, id, owner)
+
+    async def delete_session(self, id: str, owner: str | None = None) -> None:
+        await self._offload(self._client.delete_session, id, owner)
+
+    async def dump(self, *arguments: Any, **options: Any) -> None:
+        await self._offload(lambda: self._client.dump(*arguments, **options))
+
+    async def restore(self, *arguments: Any, **options: Any) -> None:
+        await self._offload(lambda: self._client.restore(*arguments, **options))
 
     async def info(self) -> Info:
         return await self._offload(self._client.info)
@@ -343,7 +361,7 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
     ) -> Any:
         return await self._run_trace(await self._trace(fn, tensors, named, profile), keep)
 
-    async def reset(self, model: Function | str) -> None:
+    async def reset(self, model: Callable[..., Any] | str) -> None:
         await self._offload(self._session.reset, model)
 
     async def delete(self) -> None:

@@ -41,6 +41,12 @@ class Unauthenticated(Error):
     code = StatusCode.UNAUTHENTICATED
 
 
+class PermissionDenied(Error):
+    """Only an admin may do this to another owner's sessions."""
+
+    code = StatusCode.PERMISSION_DENIED
+
+
 class Unavailable(Error):
     """The server can't be reached. A write happened wholly or not at all."""
 

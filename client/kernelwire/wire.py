@@ -5,7 +5,7 @@ import hashlib
 import string
 import urllib.parse
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from kernelwire import dtypes
 from kernelwire.dtypes import Array, DType, Shape
 from kernelwire.errors import InvalidArgument, NotFound
 from kernelwire.v1 import tensor_pb2
+
+T = TypeVar("T")
 
 # Made when asked for, as `dtypes.ALL` is. The SDK itself uses the two functions below.
 DTYPE_NUMBERS: dict[DType, Any]
@@ -33,6 +35,7 @@ REPLY_TOO_LARGE = "the limit for one message is"
 
 MAP_DEPTH = FUNCTION_DEPTH = 8
 NAME_BYTES = 256
+PAGE_ITEMS = 1000
 MESSAGE_BYTES = 64 << 20
 PACKET_BYTES = 4096
 # Up to here, protobuf's copies of a tensor cost less than another message or a segment would.
@@ -44,7 +47,7 @@ CHUNK_BYTES = 1 << 20
 
 TRANSPORT_OPTIONS = [("grpc.max_receive_message_length", MESSAGE_BYTES)]
 
-_CHUNK_TAG = 15 << 3 | 2  # Field 15, length-delimited, in both Exchange messages.
+_CHUNK_TAG = 15 << 3 | 2  # Field 15, length-delimited, in every message with a chunk.
 
 
 class FunctionMissing(NotFound):
@@ -95,6 +98,11 @@ def function_name(
     ]
     parts = [repr(described).encode(), *digests, program]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+
+
+def pages(items: Sequence[T]) -> list[Sequence[T]]:
+    """At least one."""
+    return [items[at : at + PAGE_ITEMS] for at in range(0, len(items) or 1, PAGE_ITEMS)]
 
 
 def socket_address(name: str) -> str:

@@ -80,6 +80,7 @@ class Buffer {
 
   std::byte* data() const { return block_.data; }
   int64_t size() const { return size_; }
+  int64_t capacity() const { return block_.capacity; }
 
   // Keeps the first bytes and reads as zeros after them. False if a pinned block would have to
   // move.

@@ -63,6 +63,7 @@ void bind_memory(py::module_& module) {
   py::class_<Reservation>(module, "Reservation");
   py::class_<Buffer>(module, "Buffer")
       .def_property_readonly("nbytes", &Buffer::size)
+      .def_property_readonly("capacity", &Buffer::capacity)
       .def("array", array_on)
       .def("tobytes",
            [](const Buffer& buffer) {

@@ -51,6 +51,9 @@ class Buffer:
 
     @property
     def nbytes(self) -> int: ...
+    @property
+    def capacity(self) -> int:
+        """What the pool is charged for it."""
     def array(self) -> Array:
         """The bytes as a writable uint8 array, which keeps the block alive and in place."""
     def tobytes(self) -> bytes: ...

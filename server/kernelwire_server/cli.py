@@ -23,6 +23,11 @@ class _File(click.Path):
         return super().convert(os.path.expanduser(value), param, ctx)
 
 
+class _Owner(click.types.StringParamType):
+    name = "owner"
+    envvar_list_splitter = ";"  # A certificate's subject may have spaces and commas.
+
+
 _FILE = _File(exists=True, dir_okay=False)
 
 
@@ -47,7 +52,8 @@ _FILE = _File(exists=True, dir_okay=False)
     show_default="half of memory",
     help="Such as 2GiB. The process may take 256 MiB more, beyond its idle size.",
 )
-@click.option("--gpu-memory-limit", metavar="SIZE", help="The same for the Vulkan device.")
+@click.option("--owner-memory-limit", metavar="SIZE", help="The most that one owner may hold.")
+@click.option("--gpu-memory-limit", metavar="SIZE", help="For the Vulkan device.")
 @click.option("--state-dir", type=click.Path(file_okay=False), help="Where durable sessions live.")
 @click.option(
     "--functions",
@@ -57,6 +63,12 @@ _FILE = _File(exists=True, dir_okay=False)
 )
 @click.option("--token", help="The bearer token that callers must send.")
 @click.option("--token-file", type=_FILE, help="Tokens, one to a line, each TOKEN or OWNER:TOKEN.")
+@click.option(
+    "--admin",
+    type=_Owner(),
+    multiple=True,
+    help="This owner may list and delete every owner's sessions. Repeatable.",
+)
 @click.option("--allow-anonymous", is_flag=True, help="Need no token, even beyond loopback.")
 @click.option("--tls-cert", type=_FILE, help="The server's PEM certificate chain.")
 @click.option("--tls-key", type=_FILE, help="Its private key.")

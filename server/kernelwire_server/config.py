@@ -30,6 +30,8 @@ class Config:
     stall_timeout: float = 30
     shutdown_grace: float = 25
     functions: Path | str | None = None
+    admin: str | Sequence[str] = ()
+    owner_memory_limit: int | str | None = None
 
     def __post_init__(self) -> None:
         for name in ("stall_timeout", "shutdown_grace"):

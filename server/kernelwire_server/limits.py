@@ -24,6 +24,7 @@ class Limits:
     idle_session_seconds: float = 3600
     request_id_seconds: float = 600
     stall_seconds: float = 30
+    owner_memory_bytes: int = 0
 
 
 def default_memory_limit() -> int:

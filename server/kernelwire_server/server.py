@@ -106,13 +106,15 @@ class Server:
             cpu, parse_size("--gpu-memory-limit", config.gpu_memory_limit)
         )
         shutdown.callback(devices.close)
-        arenas = Arenas(cpu, limits.shared_memory_bytes)
         store = Store(Path(config.state_dir)) if config.state_dir else None
         if store:
             shutdown.callback(store.close)
         folder = Path(config.functions).expanduser() if config.functions else None
         service = Service(devices, limits, store, folder)
-        sessions = service.sessions
+        sessions, arenas = (
+            service.sessions,
+            Arenas(cpu, limits.shared_memory_bytes, service.accounts),
+        )
         access = Access(config, exposed=not all(address.is_local for address in listen))
         self.generated_token = access.generated_token
 
@@ -141,7 +143,7 @@ class Server:
             shutdown.callback(lines.close)
             segment_socket.open_line = lines.open
         if metrics:
-            metrics.watch(service, lines)
+            metrics.watch(backend, lines)
         health = add_services(server, Rpcs(gateway, access), backend)
         bound = [address.bind(server, credentials) for address in listen]
         self.addresses, self.address = [str(address) for address in bound], bound[0].to_dial()
@@ -205,4 +207,5 @@ def serve(listen: str | list[str] = "127.0.0.1:0", **options: Any) -> Server:
 def _limits(config: Config) -> Limits:
     memory = parse_size("--memory-limit", config.memory_limit) or default_memory_limit()
     quota = parse_size("--shm-quota", config.shm_quota) or memory // 4
-    return Limits(memory, quota, stall_seconds=config.stall_timeout)
+    each = parse_size("--owner-memory-limit", config.owner_memory_limit) or 0
+    return Limits(memory, quota, stall_seconds=config.stall_timeout, owner_memory_bytes=each)

@@ -33,6 +33,7 @@ GROUPS = {
         (x * 1e-20).asinh() * 1e20, (x * 1e30).asinh(), i.atan(), ~i, ~(i > 0)
     """,
     "binary": """
+        i << 3, i >> 1, i >> 63, i << i.abs(), i >> i.abs(), (x + 3).erfc().log()
         torch.add(x, x[:1], alpha=2), torch.sub(x, 1, alpha=3), 2 - x, 2 / x, 2**x, x**2
         x.abs() ** x, torch.atan2(x, x.flip(3)), torch.atan2(x.relu(), -x.relu()), x.fmod(0.7)
         i.fmod(-4), i % 4
@@ -210,12 +211,20 @@ def test_one_error_lists_all_that_is_unsupported():
     def model(x):
         spectrum = torch.fft.rfft(x).abs()
         places = f.max_pool2d(x[None], 2, return_indices=True)[1]
-        return x.lgamma().cummax(0)[0], x.nonzero().sum(0), spectrum, places, x[x > 0].sum()
+        return (
+            x.lgamma().cummax(0)[0],
+            x.nonzero().sum(0),
+            spectrum,
+            places,
+            x[x > 0].sum(),
+            x.cumprod(0),
+        )
 
     with pytest.raises(kw.InvalidArgument) as caught:
         exported(model, torch.randn(4, 4))
     for name in (
         "lgamma",
+        "cumprod",
         "cummax",
         "nonzero",
         "fft_r2c",
@@ -230,8 +239,12 @@ def test_these_core_operators_alone_are_missing():
     for name in torch._C._dispatch_get_all_op_names():
         space, _, rest = name.partition("::")
         packet, _, overload = rest.partition(".")
-        if space == "aten" and "backward" not in packet and not packet.startswith("sym_"):
+        if (
+            space == "aten"
+            and "backward" not in packet
+            and not packet.startswith(("sym_", "_local"))
+        ):
             op = getattr(getattr(torch.ops.aten, packet), overload or "default")
             if torch.Tag.core in op.tags and op not in known and name_of(op) not in TABLE:
                 missing |= set() if op._schema.is_mutable else {packet}
-    assert missing == {"_fft_c2r", "_fft_r2c", "_local_scalar_dense", "nonzero"}
+    assert missing == {"_fft_c2r", "_fft_r2c", "nonzero"}

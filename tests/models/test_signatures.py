@@ -2,8 +2,8 @@
 
 import collections
 import dataclasses
+import math
 import pickle
-import re
 
 import numpy as np
 import pytest
@@ -104,21 +104,54 @@ def test_an_accumulator_is_checked_at_every_length(s):
     ("condition", "good", "bad"),
     [
         ("x.shape[0] % 2 == 0", (8, 1), (1, 4)),
+        ("x.shape[0] % 2 != 1", (8, 1), (5, 4)),
+        ("x.shape[0] % 4 > 1", (7, 1), (1, 4)),
+        ("x.shape[0] != x.shape[1]", (1, 2), (1, 1)),
+        ("x.shape[0] - x.shape[1] != 1", (1, 1), (5, 4)),
+        ("math.ceil(x.shape[0] / 4) % 2 == 0", (8, 1), (9, 4)),
         ("x.shape[0] > x.shape[1]", (5, 1), (4, 4)),
-        ("x.shape[0] * x.shape[1] != 16", (1, 1), (2, 8)),
+        ("x.shape[0] * x.shape[1] != 16", (1, 1), (1, 16)),
     ],
 )
 def test_sizes_that_would_take_another_branch_are_refused(k, condition, good, bad):
     class Branching(torch.nn.Module):
         def forward(self, x):
-            return x + 1 if eval(condition) else x - 1
+            return x + 1 if eval(condition, {"x": x, "math": math}) else x - 1
 
     function = exported(Branching(), torch.ones(6, 4), dynamic_shapes=[{0: Dim.AUTO, 1: Dim.AUTO}])
     assert (k.run(function, torch.ones(good)) == 2).all()
-    with pytest.raises(
-        kw.InvalidArgument, match=rf"the export assumes x\.shape.*{re.escape(condition[-5:])}$"
-    ):
+    with pytest.raises(kw.InvalidArgument, match=r"the export assumes .*x\.shape\[0\]"):
         k.run(function, torch.ones(bad))
+
+
+def test_tensors_in_containers_may_come_as_they_were_or_one_by_one(k):
+    class Nested(torch.nn.Module):
+        def forward(self, pair, parts):
+            return pair[0] * parts["scale"] + pair[1] - parts["shift"][0]
+
+    a, b, c, d = torch.randn(4, 2)
+    function = exported(Nested(), (a, b), {"scale": c, "shift": [d]})
+    assert_agrees(k.run(function, [a, b], parts={"shift": [d.tolist()], "scale": c}), a * c + b - d)
+    assert_agrees(k.run(function, a, b, c, d), a * c + b - d)
+    with pytest.raises(kw.InvalidArgument, match="parts_shift_0"):
+        k.run(function, [a, b], {"scale": c})
+
+
+def test_an_assertion_on_values_holds(k):
+    function = exported(lambda ids: torch.nn.functional.one_hot(ids, 3), torch.tensor([0, 1]))
+    assert k.run(function, [2, 0]).tolist() == [[0, 0, 1], [1, 0, 0]]
+    with pytest.raises(kw.InvalidArgument, match="smaller than num_classes"):
+        k.run(function, [5, 1])
+
+
+def test_item_is_an_operand_and_an_input_s_is_a_size_too(k):
+    def model(x, count):
+        return x * (x.sum().item() + 1), x.new_ones(count.item())
+
+    function = exported(model, X, torch.tensor(3))
+    assert_agrees(k.run(function, X + 1, 5), model(X + 1, torch.tensor(5)))
+    with pytest.raises(kw.InvalidArgument, match="a size that depends on values"):
+        exported(lambda ids: torch.ones(ids.max().item()), IDS)
 
 
 def test_an_integer_that_varies(k):

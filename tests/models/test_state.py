@@ -66,6 +66,17 @@ def test_sessions_and_models_keep_apart(k, function):
     ]
 
 
+def test_a_copy_into_a_buffer_casts_and_broadcasts(s):
+    def forward(model, x):
+        before = model.wide + model.same
+        return before, model.wide.copy_(x).sum(), model.same.copy_(x) * 1
+
+    model = Module(forward, wide=torch.zeros(2, 3).half(), same=torch.zeros(3))
+    function = exported(model, torch.zeros(3))
+    for x in torch.randn(3, 3):
+        assert_agrees(s.run(function, x), model(x), 1e-3)
+
+
 def test_a_failed_call_changes_nothing(s, function):
     model = memory()
     for held in [], sorted(function.state):

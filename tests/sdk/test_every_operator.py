@@ -180,8 +180,8 @@ def method_name(operator):
 def test_the_lists_of_operators_agree():
     """test_manual.py adds the manual's."""
     steps = {step.name: step for step in program_pb2.Step.DESCRIPTOR.oneofs[0].fields}
-    assert steps.keys() == {*OPERATORS, "map", "run", "sized"}
-    stateful = {name for name, operator in OPERATORS.items() if operator.effect}
+    assert steps.keys() == {*OPERATORS, "map", "run", "sized"} - {"restore"}
+    stateful = {name for name, operator in OPERATORS.items() if operator.effect} - {"restore"}
     assert steps.keys() - stateful - {"run", "sized", "size", "require"} == NAMES
     assert {name for name, _, _ in CALLS} | {"map"} == NAMES
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import kernelwire as kw
 from support.tools import GrpcurlError, grpcurl
@@ -112,6 +113,19 @@ def test_allowed_anonymous_it_serves_grpcurl_and_the_sdk(container, rng):
     with container.running("--allow-anonymous"), kw.connect(ADDRESS) as k:
         assert grpcurl(ADDRESS, "Kernels/Cumsum", request)["output"]["floats"] == [1, 3, 3, 7]
         np.testing.assert_array_equal(k.bmm(a, b), a @ b)
+
+
+def test_it_serves_a_mounted_folder_of_functions_and_has_the_command(container, tmp_path):
+    model, x = torch.nn.Linear(2, 1), torch.tensor([1.0, 2.0])
+    kw.from_torch(torch.export.export(model, (x,))).save(tmp_path / "models/line.safetensors")
+    flags = ["--allow-anonymous", "--functions", "/functions"]
+    with container.running(*flags, volumes=[f"{tmp_path}/models:/functions:ro"]):
+        inputs = [{"dtype": "FLOAT32", "shape": [2], "floats": x.tolist()}]
+        (output,) = grpcurl(ADDRESS, "Kernels/Run", {"function": "line", "inputs": inputs})[
+            "outputs"
+        ]
+        assert output["floats"] == pytest.approx(model(x).tolist())
+        assert json.loads(container.shell("kernelwire info --json").stdout)["functions"] == ["line"]
 
 
 def test_the_health_check_follows_the_flags(container, certificate):

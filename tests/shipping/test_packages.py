@@ -23,6 +23,7 @@ QUICK_BUILD = {"SKBUILD_CMAKE_DEFINE": "KERNELWIRE_ISAS=baseline;CMAKE_CXX_FLAGS
 NO_COMPILER = {"CC": "false", "CXX": "false"}
 
 USE_THE_SDK = """
+import subprocess
 import sys
 import numpy as np
 import kernelwire as kw
@@ -40,6 +41,14 @@ for shared_memory in (True, False):
         assert np.array_equal(s["rows"].numpy(progress=True)[1], x[0])
         assert (s["rows"] + 1)[0, 0].numpy() == 1
         assert s.id in k.sessions()
+
+        kw.function(lambda p, y: y + np.ones(3, bfloat16)).save("f.safetensors")
+        assert k.run(kw.load("f.safetensors"), 2).astype(float).tolist() == [3] * 3
+        s.put(np.ones((), bfloat16), "half")
+        for words in ["dump", "--force"], ["restore", "--force"]:
+            command = [f"{sys.prefix}/bin/kernelwire", *words, s.id, "s", "--address", sys.argv[1]]
+            subprocess.run(command, check=True)
+        assert s["half"].item() == 1
 """
 
 
@@ -141,12 +150,13 @@ def test_the_sdist_has_the_protos_and_nothing_built(sdist):
     assert not [name for name in names if name.endswith((".so", ".pyc"))]
 
 
-def test_the_wheel_has_both_packages_and_one_module(wheel, source):
+def test_the_wheel_has_the_packages_and_one_module(wheel, source):
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
     (module,) = (name for name in names if name.endswith(".so"))
     assert module.startswith("kernelwire_server/_native.cpython")
-    sources = files_of(source / "client/kernelwire") | files_of(source / "server/kernelwire_server")
+    packages = "client/kernelwire", "client/kernelwire_command", "server/kernelwire_server"
+    sources = {name for package in packages for name in files_of(source / package)}
     assert names - {module} == sources - {"kernelwire_server/_native.stray.so"}
     assert {"kernelwire/py.typed", "kernelwire_server/py.typed"} <= names
     assert "kernelwire_server/_native.pyi" in names

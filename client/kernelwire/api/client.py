@@ -4,19 +4,22 @@ import math
 import numbers
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from kernelwire import wire
+from kernelwire.api import dumps, listing
 from kernelwire.api.info import Info
 from kernelwire.api.link import Link
-from kernelwire.api.session import Session
+from kernelwire.api.listing import SessionInfo, TensorInfo
+from kernelwire.api.session import Session, delete
 from kernelwire.api.writer import drain_writers
 from kernelwire.dtypes import Array, as_dtype
 from kernelwire.errors import InvalidArgument
-from kernelwire.inputs.arguments import integers, text
+from kernelwire.inputs.arguments import integers, text, texts
 from kernelwire.process import threads
 from kernelwire.process.janitor import Janitor
 from kernelwire.process.threads import shielded
@@ -24,11 +27,12 @@ from kernelwire.tracing.function import trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.trace import Trace
+from kernelwire.transport import snapshots
 from kernelwire.transport.call import Call
 from kernelwire.transport.channel import TlsOption
 from kernelwire.transport.connection import Connection
 from kernelwire.v1.server_pb2 import InfoRequest
-from kernelwire.v1.sessions_pb2 import CreateRequest, ListRequest
+from kernelwire.v1.sessions_pb2 import CreateRequest, RestoreRequest
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 
@@ -132,10 +136,47 @@ class Client(Runner[Array, Indexed[Array]]):
 
     def sessions(self) -> list[str]:
         """The ids of this owner's sessions, on every replica if there is a proxy."""
-        replies = self._connection.call_every_replica(
-            self._connection.stubs.sessions.List, ListRequest()
-        )
-        return [session.id for reply in replies for session in reply.sessions]
+        return [each.id for each in listing.list_sessions(self._connection, None, False)]
+
+    def inspect_all(self, owner: str | None = None) -> list[SessionInfo]:
+        """The sessions, with what each holds. An admin sees every owner's, or one's."""
+        return listing.list_sessions(self._connection, texts(owner=owner).get("owner"), True)
+
+    def inspect(self, id: str, owner: str | None = None) -> tuple[SessionInfo, list[TensorInfo]]:
+        """A session and its named tensors. This doesn't count as using it."""
+        return listing.describe(self._connection, _session_id(id), texts(owner=owner).get("owner"))
+
+    def delete_session(self, id: str, owner: str | None = None) -> None:
+        """An admin may delete any owner's."""
+        delete(self._connection, session=_session_id(id), **texts(owner=owner))
+
+    def dump(
+        self, id: str, path: str | os.PathLike[str], overwrite: bool = False, progress: bool = False
+    ) -> None:
+        """Save a session's named tensors, as of one moment, as a safetensors file."""
+        dumps.dump(self._connection, _session_id(id), Path(path).expanduser(), overwrite, progress)
+
+    def restore(
+        self,
+        id: str,
+        source: str | os.PathLike[str] | Mapping[str, Array],
+        overwrite: bool = False,
+        durable: bool | None = None,
+        device: str | None = None,
+        progress: bool = False,
+    ) -> None:
+        """Store all the tensors of a safetensors file or a dict of arrays, or none.
+
+        A missing session is made. Unless they are given, `durable` and `device` are as dumped.
+        """
+        with dumps.contents(source) as (infos, arrays, was_durable):
+            for info in infos if device is not None else ():
+                info.device, info.storage = text("device", device), ""
+            durable = was_durable if durable is None else bool(durable)
+            first = RestoreRequest(
+                session=_session_id(id), overwrite=bool(overwrite), durable=durable
+            )
+            snapshots.upload(self._connection, first, infos, arrays, progress)
 
     def info(self) -> Info:
         reply = self._connection.call(self._connection.stubs.server.Info, InfoRequest())

@@ -1,7 +1,7 @@
 """What `Client.info` reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from google.protobuf.message import Message
@@ -34,15 +34,22 @@ class Info:
     memory_pooled: int
     shared_memory: bool
     """Whether this client's large tensors go through shared memory, or else are streamed."""
+    memory: dict[str, int] = field(default_factory=dict)
+    """By kind. `pool` is `memory_pooled`, and the rest add up to `memory_in_use`."""
+    owner: str = ""
+    owner_memory: dict[str, int] = field(default_factory=dict)
+    """What counts against this client's owner's limit, by the same kinds."""
+    admin: bool = False
 
     @classmethod
     def of(cls, response: InfoResponse, shared_memory: bool) -> "Info":
         devices = [DeviceInfo(**_fields(device)) for device in response.devices]
         fields = _fields(response)
-        fields.update(devices=devices, limits=_fields(response.limits))
+        fields |= {name: _fields(fields[name]) for name in ("limits", "memory", "owner_memory")}
+        fields.update(devices=devices)
         return cls(**fields, shared_memory=shared_memory)
 
 
 def _fields(message: Message) -> dict[str, Any]:
-    values = {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+    values = {each.name: getattr(message, each.name) for each in message.DESCRIPTOR.fields}
     return {name: dict(v) if isinstance(v, Mapping) else v for name, v in values.items()}

@@ -17,13 +17,14 @@ from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
 from kernelwire.inputs.arguments import text, texts
 from kernelwire.process.threads import shielded
-from kernelwire.tracing.function import Function, trace_of_call
+from kernelwire.tracing.function import function, trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program, recording
 from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax
 from kernelwire.tracing.trace import Handle, Trace
 from kernelwire.transport.call import Call
+from kernelwire.transport.connection import Connection
 from kernelwire.v1.sessions_pb2 import DeleteRequest
 from kernelwire.v1.tensor_pb2 import DType as DTypeNumber
 
@@ -253,27 +254,16 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         served = self._link.connection.function_named
         return self._run_trace(trace_of_call(fn, tensors, named, profile, served), keep)
 
-    def reset(self, model: Function | str) -> None:
+    def reset(self, model: Callable[..., Any] | str) -> None:
         """Drop a model's buffers, so that its next call starts from their initial values."""
-        function = self._link.connection.function_named(model) if isinstance(model, str) else model
+        served = self._link.connection.function_named
+        whole = (served(model) if isinstance(model, str) else function(model))._whole(served)
+        held = set(whole.info.state).intersection(self.names())
+        self._run(lambda p: [p._write("drop", name, {}, 0) for name in sorted(held)])
 
-        def drop_all(p: Program) -> None:
-            for name in function.state:
-                p.put(False, name)  # So that there is one to drop.
-                p._write("drop", name, {}, 0)
-
-        self._run(drop_all)
-
-    @shielded
     def delete(self) -> None:
         """Delete the session and its tensors, for every client."""
-        connection, patience = self._link.connection, self._link.connection.patience()
-        request = DeleteRequest(request_id=secrets.token_hex(12), **self._link.address)
-        try:
-            connection.call(connection.stubs.sessions.Delete, request, self.id, patience)
-        except NotFound:
-            if patience.attempts == 1:  # Otherwise an earlier attempt did it, before a restart.
-                raise
+        delete(self._link.connection, **self._link.address)
 
     @property
     def _deletes_on_exit(self) -> bool:
@@ -295,6 +285,17 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
     def _plain_call(self, trace: Trace) -> Call | None:
         _check_untraced(trace)
         return self._link.plain_call(trace)
+
+
+@shielded
+def delete(connection: Connection, session: str, **which: Any) -> None:
+    request = DeleteRequest(session=session, request_id=secrets.token_hex(12), **which)
+    patience = connection.patience()
+    try:
+        connection.call(connection.stubs.sessions.Delete, request, session, patience)
+    except NotFound:
+        if patience.attempts == 1:  # Otherwise an earlier attempt did it, before a restart.
+            raise
 
 
 def _check_untraced(trace: Trace) -> None:

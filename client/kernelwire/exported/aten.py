@@ -59,9 +59,9 @@ def _to(p: Program, x: Known, dtype: Any) -> Traced:
     return x if getattr(x, "dtype", None) == dtype else p.to(x, dtype)
 
 
-@_for("copy")
-def _copy(p: Program, x: Known, src: Known, non_blocking: bool = False) -> Traced:
-    return p.expand(_to(p, src, x.dtype), x.sizes)
+@_for("_assert_async")
+def _assert(p: Program, condition: Known, message: str = "an assertion failed") -> None:
+    p._apply("require", {"condition": _to(p, condition, torch.bool)}, 0, message=message)
 
 
 @_for("expand")

@@ -63,6 +63,11 @@ def _asinh(x: Any) -> Any:
     return x.sign() * torch.where(size > 1e9, size.log() + math.log(2), small)
 
 
+def _erfc(x: Any) -> Any:
+    deviations = x.clamp(1, 30) * math.sqrt(2)  # Our `gelu` keeps its digits far into the tail.
+    return torch.where(x < 1, 1 - x.erf(), -2 * functional.gelu(-deviations) / deviations)
+
+
 _FORMULAS: dict[str, Rule] = {
     "tan": lambda x: x.sin() / x.cos(),
     "sinh": _sinh,
@@ -77,10 +82,27 @@ _FORMULAS: dict[str, Rule] = {
     "hypot": lambda x, y: (x.double() ** 2 + y.double() ** 2).sqrt().to(x.dtype),
     "log10": lambda x: x.log2() * math.log10(2),
     "exp2": lambda x: 2**x,
-    "erfc": lambda x: 1 - x.erf(),
+    "erfc": _erfc,
 }
 for _name, _formula in _FORMULAS.items():
     _for(getattr(aten, _name).default)(functools.partial(_in_floats, _formula))
+
+
+@_for(aten.copy.default)
+def _copy(x: Any, src: Any, non_blocking: bool = False) -> Any:
+    """PyTorch drops one that gives a buffer its new value, even if it casts or broadcasts."""
+    return src.to(x.dtype).expand(x.shape).clone(memory_format=torch.contiguous_format)
+
+
+@_for(aten.__lshift__.Scalar, aten.__lshift__.Tensor, aten.bitwise_left_shift.Tensor)
+def _shift_left(x: Any, bits: Any) -> Any:
+    return x * 2**bits
+
+
+@_for(aten.__rshift__.Scalar, aten.__rshift__.Tensor, aten.bitwise_right_shift.Tensor)
+def _shift_right(x: Any, bits: Any) -> Any:
+    half = bits // 2  # In two steps, since the whole divisor may not fit the dtype.
+    return x // 2**half // 2 ** (bits - half)
 
 
 @_for(aten.fmod.Tensor, aten.fmod.Scalar)

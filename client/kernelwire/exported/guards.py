@@ -21,13 +21,15 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: operator.pow,
 }
 # An export assumes that no size is 1, only so as to pick strides. Its graph holds for 1 too.
-_ONLY_NOT_ONE = re.compile(r".* (!= 1|> 1|>= 2)|(1 !=|1 <|2 <=) .*")
+_ONLY_NOT_ONE = re.compile(r"(?!.*(%| - |-1 \*))(.* (!= 1|> 1|>= 2)|(1 !=|1 <|2 <=) .*)")
+_ROUNDINGS = ("math.ceil", "math.floor", "math.trunc", "round")
 
 
 def require_guards(
     p: Program, exported: Any, names: Sequence[str], examples: Sequence[Any], sizes: Sizes
-) -> None:
-    """`names` and `examples` have an item for each of the model's arguments, flattened."""
+) -> list[str]:
+    """Gives those that it can't check. `names` and `examples` are of the flattened arguments."""
+    unchecked = []
     known: dict[str, tuple[str, Any]] = {}
     for position, source in _sources(exported):
         name, example = names[position], examples[position]
@@ -38,22 +40,25 @@ def require_guards(
 
     for code in dict.fromkeys(exported._guards_code):
         tree = ast.parse(code, mode="eval").body
-        text = ast.unparse(tree)
+        text = shown = ast.unparse(tree)
         used = {source: each for source, each in known.items() if source in text}
-        if isinstance(tree, ast.Compare) and _ONLY_NOT_ONE.fullmatch(text):
+        for source, (name, _) in used.items():
+            shown = shown.replace(source, name)
+        # Inputs arrive in any layout, so what it says of strides doesn't matter.
+        if "L[" in shown or (isinstance(tree, ast.Compare) and _ONLY_NOT_ONE.fullmatch(text)):
             continue
         try:
             values = {source: sizes.of(size) for source, (_, size) in used.items()}
             holds = _value(tree, values)
-        except (Unsupported, KeyError):  # It is about something else, such as a stride.
+        except (Unsupported, KeyError, AttributeError):
+            unchecked.append(f"the condition {shown}")
             continue
-        if isinstance(tree, ast.Compare) and isinstance(tree.ops[0], ast.NotEq):
-            varying = [each for each in values.values() if type(each) is not int]
-            holds = functools.reduce(operator.or_, [each == 1 for each in varying], holds)
-        for source, (shown, _) in used.items():
-            text = text.replace(source, shown)
+        # One such as `a * b != a` is only another way to say that no size is 1.
+        if " != " in text and isinstance(tree, ast.Compare) and max(map(text.count, used)) > 1:
+            holds = functools.reduce(operator.or_, [each == 1 for each in values.values()], holds)
         if holds is not True:
-            p._apply("require", {"condition": holds}, 0, message=f"the export assumes {text}")
+            p._apply("require", {"condition": holds}, 0, message=f"the export assumes {shown}")
+    return unchecked
 
 
 def _sources(exported: Any) -> Iterator[tuple[int, str]]:
@@ -88,6 +93,12 @@ def _value(node: ast.expr, sizes: dict[str, Any]) -> Any:
             combine = _OPERATORS[type(logic)]
         case ast.Call(ast.Name("max" | "min" as name), operands):
             combine = FOLDS[name.capitalize()]
+        case ast.Call(function, [operand]) if ast.unparse(function) in (
+            "torch.sym_float",
+            *_ROUNDINGS,
+        ):
+            value, method = _value(operand, sizes) * 1.0, ast.unparse(function).rpartition(".")[2]
+            return value if method == "sym_float" else getattr(value, method)()
         case _:
             return sizes[ast.unparse(node)]
     return functools.reduce(combine, [_value(each, sizes) for each in operands])

@@ -1,6 +1,7 @@
 """An exported program as a whole: its inputs, weights, buffers and outputs."""
 
 import collections
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -42,6 +43,8 @@ class _Model:
         self._weights: dict[Any, Any] = {}
         self._targets: dict[str, Any] = {}
         self.info = FunctionInfo()
+        if containers := _containers(original):
+            self.info.arguments.CopyFrom(nesting.encode(containers))
         stored = exported.state_dict | exported.constants
         nodes = exported.graph.find_nodes(op="placeholder")
         for node, spec in zip(nodes, exported.graph_signature.input_specs, strict=True):
@@ -67,11 +70,11 @@ class _Model:
                 buffers.append(Buffer(spec.target, node, self._weights.pop(node), result))
 
         given = dict(zip(self._inputs, inputs, strict=True))
-        sizes = Sizes(p, [(node.meta["val"], value) for node, value in given.items()])
-        require_guards(p, self._original, self._names, self._examples, sizes)
+        sizes = Sizes([(node.meta["val"], value) for node, value in given.items()])
+        unchecked = require_guards(p, self._original, self._names, self._examples, sizes)
         given |= {each.node: each.read(p, inputs) for each in buffers}
         in_place = {each.result: each.update for each in buffers if each.axis is not None}
-        walk = Walk(p, sizes, {}, in_place)
+        walk = Walk(p, sizes, dict.fromkeys(unchecked), in_place)
         values = walk.run(graph, given, self._weights, results + [each.result for each in buffers])
         if walk.unsupported:
             listed = ", ".join(sorted(walk.unsupported))
@@ -97,15 +100,23 @@ class _Model:
         self._inputs.append(node)
 
 
+def _containers(exported: Any) -> dict[str, Any]:
+    """`forward`'s arguments by name, if any of them holds several tensors."""
+    names = exported.module_call_graph[0].signature.forward_arg_names or ()
+    specs = [each for group in exported.call_spec.in_spec.children() for each in group.children()]
+    if all(spec.is_leaf() for spec in specs) or len(names) != len(specs):
+        return {}
+    return {
+        name: _nested(spec, itertools.repeat("")) for name, spec in zip(names, specs, strict=True)
+    }
+
+
 def _input_names(exported: Any) -> Sequence[str]:
     """`forward`'s own if it takes no containers, since the graph may spell them otherwise."""
     specs = exported.graph_signature.input_specs
     in_graph = [spec.arg.name for spec in specs if spec.kind is InputKind.USER_INPUT]
     own = exported.module_call_graph[0].signature.forward_arg_names or ()
-    arguments = [
-        each for group in exported.call_spec.in_spec.children() for each in group.children()
-    ]
-    return own if len(own) == len(in_graph) and all(a.is_leaf() for a in arguments) else in_graph
+    return own if len(own) == len(in_graph) and not _containers(exported) else in_graph
 
 
 def _nested(spec: Any, values: Iterator[Any]) -> Any:

@@ -9,7 +9,6 @@ from typing import Any, Self
 import sympy
 import torch
 
-from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
 from kernelwire.v1.signature_pb2 import Dimension
 
@@ -43,9 +42,9 @@ class Unsupported(Exception):
 
 
 class Sizes:
-    def __init__(self, p: Program, inputs: Iterable[tuple[Any, Traced]]) -> None:
+    def __init__(self, inputs: Iterable[tuple[Any, Traced]]) -> None:
         """Each input comes with the example that stood for it in the export."""
-        self._p = p
+        self._items: set[Any] = set()
         self._known: dict[Any, Any] = {}
         for example, value in inputs:
             is_tensor = isinstance(example, torch.Tensor)
@@ -61,6 +60,16 @@ class Sizes:
         inner = copy.copy(self)
         inner._known = self._known.copy()
         return inner
+
+    def learn(self, number: Any, tensor: "Known", is_input: bool) -> Traced:
+        """The result of `item`. Only an input of rank 0 can serve as a size."""
+        self._known[number.node.expr] = value = tensor.reshape(()) if tensor.ndim else tensor
+        if tensor.ndim or not is_input:
+            self._items |= number.node.expr.free_symbols
+        return value
+
+    def comes_from_values(self, size: Any) -> bool:
+        return isinstance(size, SYMBOLIC) and bool(self._items & size.node.expr.free_symbols)
 
     def follow_from_inputs(self, size: Any) -> bool:
         return all(symbol in self._known for symbol in size.node.expr.free_symbols)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import TABLE, name_of
@@ -56,8 +57,9 @@ class Walk:
         return list(torch.fx.map_arg(results, self._value))
 
     def _needed(self, graph: Any, results: Sequence[Any]) -> list[Any]:
-        """Without the assertions, and without what only sizes are taken from."""
+        """Without the assertions on sizes, and without what only sizes are taken from."""
         needed = {each for each in results if isinstance(each, torch.fx.Node)}
+        needed.update(node for node in graph.nodes if name_of(node.target) == "aten._assert_async")
         for node in reversed(graph.nodes):
             if node in needed and not self._is_size(node):
                 needed.update(node.all_input_nodes)
@@ -74,9 +76,7 @@ class Walk:
             try:
                 value = self._translated(node)
             except (Unsupported, InvalidArgument) as error:
-                name = name_of(
-                    node.args[0].target if node.target is operator.getitem else node.target
-                )
+                name = _shown(node.args[0] if node.target is operator.getitem else node)
                 self.unsupported[f"{name} ({error})" if str(error) else name] = None
                 value = self._stand_in(node.meta.get("val"))
             self._values[node] = self._known(node, value)
@@ -99,14 +99,30 @@ class Walk:
             return arguments[0][arguments[1]]
         if target is torch.ops.higher_order.map_impl:
             return self._map(*arguments)
+        if target is torch.ops.aten._local_scalar_dense.default:
+            return self._sizes.learn(
+                node.meta["val"], arguments[0], node.args[0].op == "placeholder"
+            )
         if isinstance(node.meta.get("val"), SYMBOLIC) and not hasattr(target, "namespace"):
             return self._stand_in(None)  # Arithmetic on a size whose origin has been reported.
         if (entry := self._special.get(node, entry)) is None:
             raise Unsupported
         keywords = {name: value for name, value in keywords.items() if name not in _NO_EFFECT_HERE}
+        if self._sizes_by_values(node):
+            raise Unsupported("with a size that depends on values")
         if "dtype" in (each.name for each in target._schema.arguments if each.kwarg_only):
             keywords["dtype"] = node.meta["val"].dtype
         return entry(self._p, *arguments, **keywords)
+
+    def _sizes_by_values(self, node: Any) -> bool:
+        """A number from `item` may be an operand, but the server needs sizes before it runs."""
+        return any(
+            self._sizes.comes_from_values(each.meta.get("val"))
+            for form, argument in zip(node.target._schema.arguments, node.args, strict=False)
+            if str(form.type) not in ("Tensor", "number", "Optional[number]")
+            for each in tree_leaves(argument)
+            if isinstance(each, torch.fx.Node)
+        ) or any(map(self._sizes.comes_from_values, getattr(node.meta.get("val"), "shape", ())))
 
     def _map(self, body: Any, xs: Sequence[Traced], captured: Sequence[Any]) -> Any:
         def step(*rows: Traced) -> list[Any]:
@@ -128,3 +144,9 @@ class Walk:
     def _stand_in(self, example: Any) -> Any:
         nothing = self._p.zeros(())
         return [nothing] * len(example) if isinstance(example, list | tuple) else nothing
+
+
+def _shown(node: Any) -> str:
+    """A part of a decomposition goes by the operator that the model has."""
+    name = name_of(node.target)
+    return name_of(node.meta.get("original_aten", name)) if name.startswith("prims.") else name

@@ -1,6 +1,7 @@
 """`kw.function`: a program that is traced once, sent once, and named by its content."""
 
 import functools
+import inspect
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from kernelwire import wire
-from kernelwire.errors import Error, InvalidArgument
+from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arrays import Input, as_array
 from kernelwire.tracing import function_file, nesting
 from kernelwire.tracing.operators import TensorLike
@@ -41,10 +42,7 @@ def function(fn: Any = ..., *, batch: bool = False) -> Any:
 
 def load(path: str | os.PathLike[str]) -> "Function":
     """The function that `Function.save` wrote. This needs no PyTorch, and runs no code."""
-    try:
-        saved, data = function_file.read(Path(path).expanduser(), lambda digest, array: array)
-    except Error as error:
-        raise type(error)(f"{os.fspath(path)}: {error}") from None
+    saved, data = function_file.read(Path(path).expanduser(), lambda digest, array: array)
     definitions = []
     for each in saved.functions:
         constants = [
@@ -117,19 +115,21 @@ class Function(Reusable):
     @property
     def state(self) -> list[str]:
         """The session's tensors that hold a model's buffers."""
-        return list(self._whole().info.state)
+        return list(self._whole(serves_none).info.state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it, with its constants, as one safetensors file for `kw.load` or a server."""
-        whole = self._whole()
+        whole = self._whole(serves_none)
         function_file.write(Path(path).expanduser(), whole.definitions, whole.info)
 
-    def _whole(self) -> "Recorded":
-        """With as many arguments as it has been run with, or else as it needs."""
+    def _whole(self, served: Served) -> "Recorded":
+        """With the arguments that it needs. For `*args`, with as many as it was first run with."""
         parameters = parameters_of(self._fn)
-        count = max(self._traces, default=sum(each.default is each.empty for each in parameters))
+        count = sum(each.default is each.empty for each in parameters)
+        if inspect.getfullargspec(self._fn).varargs:
+            count = next(iter(self._traces), count)
         names = [each.name for each in parameters] + [f"input_{at}" for at in range(count)]
-        trace = self._recorded(count)
+        trace = self._recorded(count, served)
         info = FunctionInfo(
             inputs=[{"name": name} for name in names[:count]],
             outputs=nesting.encode(trace.returned),
@@ -201,7 +201,7 @@ class Recorded(Function):
     def inputs(self) -> list[InputInfo]:
         return list(map(input_info, self.info.inputs))
 
-    def _whole(self) -> "Recorded":
+    def _whole(self, served: Served) -> "Recorded":
         return self
 
     def _batched(self) -> Function:

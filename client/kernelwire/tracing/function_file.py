@@ -5,12 +5,11 @@ Each tensor is named by the SHA-256 of its bytes. Reading the file runs nothing 
 
 import base64
 import hashlib
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from kernelwire import dtypes, wire
+from kernelwire import files, wire
 from kernelwire.dtypes import UINT8, Array
 from kernelwire.errors import DataLoss, FailedPrecondition, InvalidArgument
 from kernelwire.inputs.arrays import describe
@@ -26,9 +25,6 @@ _VERSION, _MESSAGE, _CHECKSUM = (f"kernelwire.{key}" for key in ("version", "fun
 
 
 def write(path: Path, definitions: Sequence[Definition], info: FunctionInfo) -> None:
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
-
     saved, tensors = SavedFunction(info=info), {}
     for definition in definitions:
         constants = saved.functions.add(program=definition.program).constants
@@ -42,50 +38,34 @@ def write(path: Path, definitions: Sequence[Definition], info: FunctionInfo) -> 
         _CHECKSUM: hashlib.sha256(message).hexdigest(),
     }
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        partial.touch()
-        usual_mode = partial.stat().st_mode
-        save_file(tensors, partial, metadata)
-        partial.chmod(usual_mode)  # The library's is private, and a server may be another user.
-        partial.replace(path)
-    except SafetensorError as error:
-        raise OSError(f"{path} can't be written: {error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+    with files.replacing(path) as partial:
+        files.save_tensors(partial, tensors, metadata)
 
 
 def read(path: Path, keep: Callable[[bytes, Array], T]) -> tuple[SavedFunction, dict[bytes, T]]:
-    """`keep` gets each constant's digest and bytes in turn. An error leaves the path unsaid."""
-    from safetensors import SafetensorError, safe_open
-
-    path.open("rb").close()  # The library calls any file that it can't open missing.
-    dtypes.named("bfloat16")  # NumPy knows the name from here on.
-    try:
-        with safe_open(path, "numpy") as file:
-            saved, kept = _message_in(file.metadata() or {}), {}
-            for digest in {c.digest: 0 for each in saved.functions for c in each.constants}:
-                array = file.get_tensor(digest.hex())
-                if wire.digest(array) != digest:
-                    raise DataLoss("it is damaged: a tensor doesn't match its checksum")
-                kept[digest] = keep(digest, array.reshape(-1).view(UINT8))
-            return saved, kept
-    except SafetensorError as error:
-        raise DataLoss(f"it is damaged, or is no safetensors file: {error}") from None
+    """`keep` gets each constant's digest and bytes in turn."""
+    with files.open_tensors(path) as file:
+        saved, kept = _message_in(path, file.metadata() or {}), {}
+        for digest in {c.digest: 0 for each in saved.functions for c in each.constants}:
+            array = file.get_tensor(digest.hex())
+            if wire.digest(array) != digest:
+                raise DataLoss(f"{path}: it is damaged: a tensor doesn't match its checksum")
+            kept[digest] = keep(digest, array.reshape(-1).view(UINT8))
+        return saved, kept
 
 
-def _message_in(metadata: dict[str, str]) -> SavedFunction:
+def _message_in(path: Path, metadata: dict[str, str]) -> SavedFunction:
     if (version := metadata.get(_VERSION)) is None:
-        raise InvalidArgument("it holds tensors, but no function; write one with Function.save")
+        raise InvalidArgument(f"{path}: it holds tensors, but no function; write one with `save`")
     if version != str(VERSION):
         raise FailedPrecondition(
-            f"it has format version {version[:20]!r}, and this release reads up to {VERSION}; "
-            "use a newer release"
+            f"{path}: it has format version {version[:20]!r}, and this release reads up to "
+            f"{VERSION}; use a newer release"
         )
     try:
         message = base64.b64decode(metadata.get(_MESSAGE, ""))
     except ValueError:
         message = b""
     if hashlib.sha256(message).hexdigest() != metadata.get(_CHECKSUM):
-        raise DataLoss("it is damaged: the program doesn't match its checksum")
+        raise DataLoss(f"{path}: it is damaged: the program doesn't match its checksum")
     return SavedFunction.FromString(message)

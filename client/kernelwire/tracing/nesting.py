@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kernelwire.errors import InvalidArgument
@@ -66,10 +66,28 @@ def encode(nest: Any, key: object = None) -> Nest:
     )
 
 
+def leaves_as(form: Nest, nest: Any) -> list[Any]:
+    """In the form's order, whatever that of a dict. A leaf may itself be a list."""
+    if form.kind in (Nest.KIND_UNSPECIFIED, Nest.KIND_NONE):
+        return [] if form.kind == Nest.KIND_NONE else [nest]
+    items = None
+    if form.kind in (Nest.KIND_DICT, Nest.KIND_RECORD):
+        fields = nest if isinstance(nest, Mapping) else getattr(nest, "__dict__", {})
+        items = [fields[key] for key in _keys(form) if key in fields]
+    elif isinstance(nest, tuple | list):
+        items = list(nest)
+    if items is None or len(items) != len(form.items):
+        raise InvalidArgument("it is not nested as it was in the export")
+    return [leaf for pair in zip(form.items, items, strict=True) for leaf in leaves_as(*pair)]
+
+
+def _keys(message: Nest) -> list[Any]:
+    return [each.number if each.HasField("number") else each.name for each in message.items]
+
+
 def decode(message: Nest) -> Any:
     """With "" for each leaf."""
-    items = list(map(decode, message.items))
-    keys: list[Any] = [it.number if it.HasField("number") else it.name for it in message.items]
+    items, keys = list(map(decode, message.items)), _keys(message)
     match message.kind:
         case Nest.KIND_NONE:
             return None

@@ -1,5 +1,6 @@
 """What a function takes, and how a call's arguments find their places."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from kernelwire import wire
 from kernelwire.dtypes import DType
 from kernelwire.errors import InvalidArgument
+from kernelwire.tracing import nesting
 from kernelwire.v1 import signature_pb2
 
 
@@ -80,6 +82,10 @@ def inputs_among(
 ) -> list[Any]:
     """The fixed arguments may be left out, and otherwise must be as they were exported."""
     names = [each.name for each in info.inputs]
+    if (outer := info.arguments.items) and len(given) + len(named) == len(outer):
+        with contextlib.suppress(InvalidArgument):  # The leaves may have been given one by one.
+            pairs = zip(outer, in_order([each.name for each in outer], given, named), strict=True)
+            given, named = [leaf for pair in pairs for leaf in nesting.leaves_as(*pair)], {}
     if not info.fixed:
         return in_order(names, given, named)
     every = names.copy()

@@ -98,8 +98,8 @@ class Connection:
             return self._metadata
         return (*self._metadata, (wire.SESSION_HEADER, wire.session_header(session_id)))
 
-    def patience(self) -> Patience:
-        return Patience(self._timeout)
+    def patience(self, retries: bool = True) -> Patience:
+        return Patience(self._timeout, retries)
 
     @shielded
     def call(
@@ -113,21 +113,24 @@ class Connection:
             patience, lambda: _unary(method, request, metadata, patience.remaining())
         )
 
-    @shielded
-    def call_every_replica(self, method: Any, request: Any) -> list[Any]:
-        """A proxy's reply says how many replicas hold sessions. A lone server's doesn't."""
+    def every_replica(self, method: Any, probe: Any) -> list[Callable[[Any], Any]]:
+        """A way to call each. Only a proxy's reply to the probe says how many there are."""
         patience = self.patience()
 
-        def ask(*headers: tuple[str, str]) -> Any:
+        @shielded
+        def ask(headers: Any, request: Any) -> Any:
             metadata = (*self._metadata, *headers)
             return self.persist(
                 patience,
                 lambda: _unary(method.with_call, request, metadata, patience.remaining()),
             )
 
-        reply, call = ask()
-        count = int(dict(call.initial_metadata()).get(wire.REPLICA_COUNT_HEADER, 0))
-        return [ask((wire.REPLICA_HEADER, str(n)))[0] for n in range(count)] or [reply]
+        count = int(dict(ask((), probe)[1].initial_metadata()).get(wire.REPLICA_COUNT_HEADER, 0))
+        routes: list[Any] = [[(wire.REPLICA_HEADER, str(n))] for n in range(count)] or [()]
+        return [
+            functools.partial(lambda route, request: ask(route, request)[0], each)
+            for each in routes
+        ]
 
     def list_functions(self) -> dict[str, Recorded]:
         listed = self.call(self.stubs.list_functions, ListFunctionsRequest()).functions

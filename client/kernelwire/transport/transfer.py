@@ -1,6 +1,7 @@
 """Moves one call's tensors over a stream, each by the cheapest way: inline, shared or chunked."""
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -80,7 +81,7 @@ class Transfer:
                 self._inline_room, self._staging_room = wire.INLINE_TOTAL_BYTES, _STAGED_BYTES
             header = self._header(message, inputs)
             uploaded = sum(each.array.nbytes for each in constants)
-            if self._progress or uploaded >= _SHOWN_BYTES:
+            if self._progress or (uploaded >= _SHOWN_BYTES and sys.stderr and sys.stderr.isatty()):
                 given = sum(each.array.nbytes for each in inputs if isinstance(each, Input))
                 self._show_bar(uploaded + given, self._chunked)
             self._entrust()
@@ -237,21 +238,20 @@ class Transfer:
 
     def _show_bar(self, total: int, pending: list[Array]) -> None:
         if total:
-            from tqdm import tqdm  # Slow to import, and seldom wanted.
-
             done = total - sum(array.nbytes for array in pending)
-            self._bar = tqdm(
-                total=total,
-                initial=done,
-                unit="B",
-                unit_scale=True,
-                unit_divisor=1024,
-                disable=False if self._progress else None,
-            )
+            self._bar = progress_bar(total, True, done)
 
     def _advance(self, nbytes: int) -> None:
         if self._bar is not None:
             self._bar.update(nbytes)
+
+
+def progress_bar(total: int, shown: bool, done: int = 0) -> Any:
+    from tqdm import tqdm  # Slow to import, and seldom wanted.
+
+    return tqdm(
+        total=total, initial=done, unit="B", unit_scale=True, unit_divisor=1024, disable=not shown
+    )
 
 
 def run_in_one_message(

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1akernelwire/v1/server.proto\x12\rkernelwire.v1\"\r\n\x0bInfoRequest\"\xca\x01\n\x0cInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x17\n\x0finstruction_set\x18\x02 \x01(\t\x12\x0f\n\x07threads\x18\x03 \x01(\x03\x12*\n\x07\x64\x65vices\x18\x04 \x03(\x0b\x32\x19.kernelwire.v1.DeviceInfo\x12%\n\x06limits\x18\x05 \x01(\x0b\x32\x15.kernelwire.v1.Limits\x12\x15\n\rmemory_in_use\x18\x06 \x01(\x03\x12\x15\n\rmemory_pooled\x18\x07 \x01(\x03\"\xec\x02\n\nDeviceInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\x12\x14\n\x0cmemory_limit\x18\x03 \x01(\x03\x12\x15\n\rmemory_in_use\x18\x04 \x01(\x03\x12>\n\x0bshader_runs\x18\x05 \x03(\x0b\x32).kernelwire.v1.DeviceInfo.ShaderRunsEntry\x12\x42\n\rcpu_fallbacks\x18\x06 \x03(\x0b\x32+.kernelwire.v1.DeviceInfo.CpuFallbacksEntry\x12\x11\n\tpipelines\x18\x07 \x01(\x03\x12\x13\n\x0bsubmissions\x18\x08 \x01(\x03\x1a\x31\n\x0fShaderRunsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x33\n\x11\x43puFallbacksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xae\x02\n\x06Limits\x12\x15\n\rmessage_bytes\x18\x01 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x03\x12\x1b\n\x13shared_memory_bytes\x18\x03 \x01(\x03\x12\x15\n\rprogram_steps\x18\x04 \x01(\x03\x12\x11\n\tmap_depth\x18\x05 \x01(\x03\x12\x10\n\x08sessions\x18\x06 \x01(\x03\x12\x19\n\x11names_per_session\x18\x07 \x01(\x03\x12\x12\n\nname_bytes\x18\x08 \x01(\x03\x12\r\n\x05\x63\x61lls\x18\t \x01(\x03\x12\x0f\n\x07streams\x18\n \x01(\x03\x12\x1c\n\x14idle_session_seconds\x18\x0b \x01(\x01\x12\x1a\n\x12request_id_seconds\x18\x0c \x01(\x01\x12\x15\n\rstall_seconds\x18\r \x01(\x01\"\x19\n\x17OpenSharedMemoryRequest\"H\n\x18OpenSharedMemoryResponse\x12\x0e\n\x06socket\x18\x01 \x01(\t\x12\r\n\x05\x61rena\x18\x02 \x01(\x0c\x12\r\n\x05lines\x18\x03 \x01(\x08\"\x84\x01\n\x0eSegmentRequest\x12\x0f\n\x05\x61rena\x18\x01 \x01(\x0cH\x00\x12\x12\n\x08\x61llocate\x18\x02 \x01(\x04H\x00\x12\x0e\n\x04take\x18\x03 \x01(\x04H\x00\x12\x11\n\x07release\x18\x04 \x01(\x04H\x00\x12\x10\n\x06retire\x18\x05 \x01(\x04H\x00\x12\x0e\n\x04line\x18\x06 \x01(\x08H\x00\x42\x08\n\x06\x61\x63tion\"Q\n\x0fSegmentResponse\x12\x0f\n\x07segment\x18\x01 \x01(\x04\x12\x11\n\x04size\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x11\n\tdiscarded\x18\x03 \x03(\x04\x42\x07\n\x05_size2\xae\x01\n\x06Server\x12?\n\x04Info\x12\x1a.kernelwire.v1.InfoRequest\x1a\x1b.kernelwire.v1.InfoResponse\x12\x63\n\x10OpenSharedMemory\x12&.kernelwire.v1.OpenSharedMemoryRequest\x1a\'.kernelwire.v1.OpenSharedMemoryResponseB\x1cZ\x1akernelwire/v1;kernelwirev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1akernelwire/v1/server.proto\x12\rkernelwire.v1\"\r\n\x0bInfoRequest\"\xc2\x02\n\x0cInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x17\n\x0finstruction_set\x18\x02 \x01(\t\x12\x0f\n\x07threads\x18\x03 \x01(\x03\x12*\n\x07\x64\x65vices\x18\x04 \x03(\x0b\x32\x19.kernelwire.v1.DeviceInfo\x12%\n\x06limits\x18\x05 \x01(\x0b\x32\x15.kernelwire.v1.Limits\x12\x15\n\rmemory_in_use\x18\x06 \x01(\x03\x12\x15\n\rmemory_pooled\x18\x07 \x01(\x03\x12(\n\x06memory\x18\x08 \x01(\x0b\x32\x18.kernelwire.v1.MemoryUse\x12\r\n\x05owner\x18\t \x01(\t\x12.\n\x0cowner_memory\x18\n \x01(\x0b\x32\x18.kernelwire.v1.MemoryUse\x12\r\n\x05\x61\x64min\x18\x0b \x01(\x08\"\x88\x01\n\tMemoryUse\x12\x0f\n\x07tensors\x18\x01 \x01(\x03\x12\x0f\n\x07results\x18\x02 \x01(\x03\x12\x11\n\tfunctions\x18\x03 \x01(\x03\x12\x10\n\x08receipts\x18\x04 \x01(\x03\x12\x17\n\x0fshared_segments\x18\x05 \x01(\x03\x12\r\n\x05\x63\x61lls\x18\x06 \x01(\x03\x12\x0c\n\x04pool\x18\x07 \x01(\x03\"\xec\x02\n\nDeviceInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\x12\x14\n\x0cmemory_limit\x18\x03 \x01(\x03\x12\x15\n\rmemory_in_use\x18\x04 \x01(\x03\x12>\n\x0bshader_runs\x18\x05 \x03(\x0b\x32).kernelwire.v1.DeviceInfo.ShaderRunsEntry\x12\x42\n\rcpu_fallbacks\x18\x06 \x03(\x0b\x32+.kernelwire.v1.DeviceInfo.CpuFallbacksEntry\x12\x11\n\tpipelines\x18\x07 \x01(\x03\x12\x13\n\x0bsubmissions\x18\x08 \x01(\x03\x1a\x31\n\x0fShaderRunsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x33\n\x11\x43puFallbacksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xca\x02\n\x06Limits\x12\x15\n\rmessage_bytes\x18\x01 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x03\x12\x1b\n\x13shared_memory_bytes\x18\x03 \x01(\x03\x12\x15\n\rprogram_steps\x18\x04 \x01(\x03\x12\x11\n\tmap_depth\x18\x05 \x01(\x03\x12\x10\n\x08sessions\x18\x06 \x01(\x03\x12\x19\n\x11names_per_session\x18\x07 \x01(\x03\x12\x12\n\nname_bytes\x18\x08 \x01(\x03\x12\r\n\x05\x63\x61lls\x18\t \x01(\x03\x12\x0f\n\x07streams\x18\n \x01(\x03\x12\x1c\n\x14idle_session_seconds\x18\x0b \x01(\x01\x12\x1a\n\x12request_id_seconds\x18\x0c \x01(\x01\x12\x15\n\rstall_seconds\x18\r \x01(\x01\x12\x1a\n\x12owner_memory_bytes\x18\x0e \x01(\x03\"\x19\n\x17OpenSharedMemoryRequest\"H\n\x18OpenSharedMemoryResponse\x12\x0e\n\x06socket\x18\x01 \x01(\t\x12\r\n\x05\x61rena\x18\x02 \x01(\x0c\x12\r\n\x05lines\x18\x03 \x01(\x08\"\x84\x01\n\x0eSegmentRequest\x12\x0f\n\x05\x61rena\x18\x01 \x01(\x0cH\x00\x12\x12\n\x08\x61llocate\x18\x02 \x01(\x04H\x00\x12\x0e\n\x04take\x18\x03 \x01(\x04H\x00\x12\x11\n\x07release\x18\x04 \x01(\x04H\x00\x12\x10\n\x06retire\x18\x05 \x01(\x04H\x00\x12\x0e\n\x04line\x18\x06 \x01(\x08H\x00\x42\x08\n\x06\x61\x63tion\"Q\n\x0fSegmentResponse\x12\x0f\n\x07segment\x18\x01 \x01(\x04\x12\x11\n\x04size\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x11\n\tdiscarded\x18\x03 \x03(\x04\x42\x07\n\x05_size2\xae\x01\n\x06Server\x12?\n\x04Info\x12\x1a.kernelwire.v1.InfoRequest\x1a\x1b.kernelwire.v1.InfoResponse\x12\x63\n\x10OpenSharedMemory\x12&.kernelwire.v1.OpenSharedMemoryRequest\x1a\'.kernelwire.v1.OpenSharedMemoryResponseB\x1cZ\x1akernelwire/v1;kernelwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -29,23 +29,25 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_INFOREQUEST']._serialized_start=45
   _globals['_INFOREQUEST']._serialized_end=58
   _globals['_INFORESPONSE']._serialized_start=61
-  _globals['_INFORESPONSE']._serialized_end=263
-  _globals['_DEVICEINFO']._serialized_start=266
-  _globals['_DEVICEINFO']._serialized_end=630
-  _globals['_DEVICEINFO_SHADERRUNSENTRY']._serialized_start=528
-  _globals['_DEVICEINFO_SHADERRUNSENTRY']._serialized_end=577
-  _globals['_DEVICEINFO_CPUFALLBACKSENTRY']._serialized_start=579
-  _globals['_DEVICEINFO_CPUFALLBACKSENTRY']._serialized_end=630
-  _globals['_LIMITS']._serialized_start=633
-  _globals['_LIMITS']._serialized_end=935
-  _globals['_OPENSHAREDMEMORYREQUEST']._serialized_start=937
-  _globals['_OPENSHAREDMEMORYREQUEST']._serialized_end=962
-  _globals['_OPENSHAREDMEMORYRESPONSE']._serialized_start=964
-  _globals['_OPENSHAREDMEMORYRESPONSE']._serialized_end=1036
-  _globals['_SEGMENTREQUEST']._serialized_start=1039
-  _globals['_SEGMENTREQUEST']._serialized_end=1171
-  _globals['_SEGMENTRESPONSE']._serialized_start=1173
-  _globals['_SEGMENTRESPONSE']._serialized_end=1254
-  _globals['_SERVER']._serialized_start=1257
-  _globals['_SERVER']._serialized_end=1431
+  _globals['_INFORESPONSE']._serialized_end=383
+  _globals['_MEMORYUSE']._serialized_start=386
+  _globals['_MEMORYUSE']._serialized_end=522
+  _globals['_DEVICEINFO']._serialized_start=525
+  _globals['_DEVICEINFO']._serialized_end=889
+  _globals['_DEVICEINFO_SHADERRUNSENTRY']._serialized_start=787
+  _globals['_DEVICEINFO_SHADERRUNSENTRY']._serialized_end=836
+  _globals['_DEVICEINFO_CPUFALLBACKSENTRY']._serialized_start=838
+  _globals['_DEVICEINFO_CPUFALLBACKSENTRY']._serialized_end=889
+  _globals['_LIMITS']._serialized_start=892
+  _globals['_LIMITS']._serialized_end=1222
+  _globals['_OPENSHAREDMEMORYREQUEST']._serialized_start=1224
+  _globals['_OPENSHAREDMEMORYREQUEST']._serialized_end=1249
+  _globals['_OPENSHAREDMEMORYRESPONSE']._serialized_start=1251
+  _globals['_OPENSHAREDMEMORYRESPONSE']._serialized_end=1323
+  _globals['_SEGMENTREQUEST']._serialized_start=1326
+  _globals['_SEGMENTREQUEST']._serialized_end=1458
+  _globals['_SEGMENTRESPONSE']._serialized_start=1460
+  _globals['_SEGMENTRESPONSE']._serialized_end=1541
+  _globals['_SERVER']._serialized_start=1544
+  _globals['_SERVER']._serialized_end=1718
 # @@protoc_insertion_point(module_scope)

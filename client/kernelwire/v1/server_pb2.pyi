@@ -10,7 +10,7 @@ class InfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("version", "instruction_set", "threads", "devices", "limits", "memory_in_use", "memory_pooled")
+    __slots__ = ("version", "instruction_set", "threads", "devices", "limits", "memory_in_use", "memory_pooled", "memory", "owner", "owner_memory", "admin")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     INSTRUCTION_SET_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,10 @@ class InfoResponse(_message.Message):
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_IN_USE_FIELD_NUMBER: _ClassVar[int]
     MEMORY_POOLED_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    OWNER_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    ADMIN_FIELD_NUMBER: _ClassVar[int]
     version: str
     instruction_set: str
     threads: int
@@ -25,7 +29,29 @@ class InfoResponse(_message.Message):
     limits: Limits
     memory_in_use: int
     memory_pooled: int
-    def __init__(self, version: _Optional[str] = ..., instruction_set: _Optional[str] = ..., threads: _Optional[int] = ..., devices: _Optional[_Iterable[_Union[DeviceInfo, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., memory_in_use: _Optional[int] = ..., memory_pooled: _Optional[int] = ...) -> None: ...
+    memory: MemoryUse
+    owner: str
+    owner_memory: MemoryUse
+    admin: bool
+    def __init__(self, version: _Optional[str] = ..., instruction_set: _Optional[str] = ..., threads: _Optional[int] = ..., devices: _Optional[_Iterable[_Union[DeviceInfo, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., memory_in_use: _Optional[int] = ..., memory_pooled: _Optional[int] = ..., memory: _Optional[_Union[MemoryUse, _Mapping]] = ..., owner: _Optional[str] = ..., owner_memory: _Optional[_Union[MemoryUse, _Mapping]] = ..., admin: bool = ...) -> None: ...
+
+class MemoryUse(_message.Message):
+    __slots__ = ("tensors", "results", "functions", "receipts", "shared_segments", "calls", "pool")
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    RECEIPTS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    POOL_FIELD_NUMBER: _ClassVar[int]
+    tensors: int
+    results: int
+    functions: int
+    receipts: int
+    shared_segments: int
+    calls: int
+    pool: int
+    def __init__(self, tensors: _Optional[int] = ..., results: _Optional[int] = ..., functions: _Optional[int] = ..., receipts: _Optional[int] = ..., shared_segments: _Optional[int] = ..., calls: _Optional[int] = ..., pool: _Optional[int] = ...) -> None: ...
 
 class DeviceInfo(_message.Message):
     __slots__ = ("name", "adapter", "memory_limit", "memory_in_use", "shader_runs", "cpu_fallbacks", "pipelines", "submissions")
@@ -62,7 +88,7 @@ class DeviceInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., adapter: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_in_use: _Optional[int] = ..., shader_runs: _Optional[_Mapping[str, int]] = ..., cpu_fallbacks: _Optional[_Mapping[str, int]] = ..., pipelines: _Optional[int] = ..., submissions: _Optional[int] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("message_bytes", "memory_bytes", "shared_memory_bytes", "program_steps", "map_depth", "sessions", "names_per_session", "name_bytes", "calls", "streams", "idle_session_seconds", "request_id_seconds", "stall_seconds")
+    __slots__ = ("message_bytes", "memory_bytes", "shared_memory_bytes", "program_steps", "map_depth", "sessions", "names_per_session", "name_bytes", "calls", "streams", "idle_session_seconds", "request_id_seconds", "stall_seconds", "owner_memory_bytes")
     MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +102,7 @@ class Limits(_message.Message):
     IDLE_SESSION_SECONDS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STALL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    OWNER_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     message_bytes: int
     memory_bytes: int
     shared_memory_bytes: int
@@ -89,7 +116,8 @@ class Limits(_message.Message):
     idle_session_seconds: float
     request_id_seconds: float
     stall_seconds: float
-    def __init__(self, message_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., shared_memory_bytes: _Optional[int] = ..., program_steps: _Optional[int] = ..., map_depth: _Optional[int] = ..., sessions: _Optional[int] = ..., names_per_session: _Optional[int] = ..., name_bytes: _Optional[int] = ..., calls: _Optional[int] = ..., streams: _Optional[int] = ..., idle_session_seconds: _Optional[float] = ..., request_id_seconds: _Optional[float] = ..., stall_seconds: _Optional[float] = ...) -> None: ...
+    owner_memory_bytes: int
+    def __init__(self, message_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., shared_memory_bytes: _Optional[int] = ..., program_steps: _Optional[int] = ..., map_depth: _Optional[int] = ..., sessions: _Optional[int] = ..., names_per_session: _Optional[int] = ..., name_bytes: _Optional[int] = ..., calls: _Optional[int] = ..., streams: _Optional[int] = ..., idle_session_seconds: _Optional[float] = ..., request_id_seconds: _Optional[float] = ..., stall_seconds: _Optional[float] = ..., owner_memory_bytes: _Optional[int] = ...) -> None: ...
 
 class OpenSharedMemoryRequest(_message.Message):
     __slots__ = ()

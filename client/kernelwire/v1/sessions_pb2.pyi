@@ -25,62 +25,134 @@ class CreateRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., ttl: _Optional[float] = ..., durable: bool = ..., generated: bool = ..., join_only: bool = ..., arena: _Optional[bytes] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class SessionInfo(_message.Message):
-    __slots__ = ("id", "incarnation", "ttl", "durable", "arena_unknown")
+    __slots__ = ("id", "incarnation", "ttl", "durable", "arena_unknown", "owner", "tensors", "tensor_bytes", "results", "result_bytes", "idle_seconds")
     ID_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     TTL_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ARENA_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     id: str
     incarnation: int
     ttl: float
     durable: bool
     arena_unknown: bool
-    def __init__(self, id: _Optional[str] = ..., incarnation: _Optional[int] = ..., ttl: _Optional[float] = ..., durable: bool = ..., arena_unknown: bool = ...) -> None: ...
+    owner: str
+    tensors: int
+    tensor_bytes: int
+    results: int
+    result_bytes: int
+    idle_seconds: float
+    def __init__(self, id: _Optional[str] = ..., incarnation: _Optional[int] = ..., ttl: _Optional[float] = ..., durable: bool = ..., arena_unknown: bool = ..., owner: _Optional[str] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., results: _Optional[int] = ..., result_bytes: _Optional[int] = ..., idle_seconds: _Optional[float] = ...) -> None: ...
 
 class DeleteRequest(_message.Message):
-    __slots__ = ("id", "session", "incarnation", "request_id")
+    __slots__ = ("id", "session", "owner", "incarnation", "request_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     session: str
+    owner: str
     incarnation: int
     request_id: str
-    def __init__(self, id: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., session: _Optional[str] = ..., owner: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class DeleteResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class ListRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("owner", "all_owners", "page_size", "page_token")
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    ALL_OWNERS_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    owner: str
+    all_owners: bool
+    page_size: int
+    page_token: str
+    def __init__(self, owner: _Optional[str] = ..., all_owners: bool = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
 
 class ListResponse(_message.Message):
-    __slots__ = ("sessions",)
+    __slots__ = ("sessions", "next_page_token")
     SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     sessions: _containers.RepeatedCompositeFieldContainer[SessionInfo]
-    def __init__(self, sessions: _Optional[_Iterable[_Union[SessionInfo, _Mapping]]] = ...) -> None: ...
+    next_page_token: str
+    def __init__(self, sessions: _Optional[_Iterable[_Union[SessionInfo, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ("name", "only", "session", "incarnation")
+    __slots__ = ("name", "only", "inspect", "owner", "page_size", "page_token", "session", "incarnation")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ONLY_FIELD_NUMBER: _ClassVar[int]
+    INSPECT_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     name: str
     only: str
+    inspect: bool
+    owner: str
+    page_size: int
+    page_token: str
     session: str
     incarnation: int
-    def __init__(self, name: _Optional[str] = ..., only: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., only: _Optional[str] = ..., inspect: bool = ..., owner: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("tensors",)
+    __slots__ = ("tensors", "next_page_token", "info")
     TENSORS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorInfo]
-    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorInfo, _Mapping]]] = ...) -> None: ...
+    next_page_token: str
+    info: SessionInfo
+    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorInfo, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., info: _Optional[_Union[SessionInfo, _Mapping]] = ...) -> None: ...
+
+class DumpRequest(_message.Message):
+    __slots__ = ("session", "incarnation")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    incarnation: int
+    def __init__(self, session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
+
+class DumpResponse(_message.Message):
+    __slots__ = ("count", "tensors", "durable", "chunk")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorInfo]
+    durable: bool
+    chunk: bytes
+    def __init__(self, count: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorInfo, _Mapping]]] = ..., durable: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class RestoreRequest(_message.Message):
+    __slots__ = ("count", "tensors", "durable", "overwrite", "session", "chunk")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
+    OVERWRITE_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorInfo]
+    durable: bool
+    overwrite: bool
+    session: str
+    chunk: bytes
+    def __init__(self, count: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorInfo, _Mapping]]] = ..., durable: bool = ..., overwrite: bool = ..., session: _Optional[str] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class PutRequest(_message.Message):
     __slots__ = ("name", "value", "device", "storage", "session", "incarnation", "request_id")

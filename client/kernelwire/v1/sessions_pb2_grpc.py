@@ -9,8 +9,10 @@ from kernelwire.v1 import tensor_pb2 as kernelwire_dot_v1_dot_tensor__pb2
 class SessionsStub(object):
     """Named tensors that stay on the server.
 
-    Calls on a session are serializable, and a refused call changes nothing. Only Create makes a
-    session. A session belongs to its creator's owner name, and doesn't exist for other owners.
+    Calls on a session are serializable, and a refused call changes nothing. Only Create and Restore
+    make a session. A session belongs to its creator's owner name, and doesn't exist for other owners.
+    Only List, Describe and Delete have an `owner` field. It gets PERMISSION_DENIED unless it names the
+    caller, or the caller is one of the server's --admin owners.
 
     Send the session's id in the `kernelwire-session` header of every call that touches it. Proxies
     route by it, and behind one it is required. In the header, percent-encode spaces, `%` and every
@@ -51,6 +53,16 @@ class SessionsStub(object):
                 '/kernelwire.v1.Sessions/Describe',
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.DescribeResponse.FromString,
+                )
+        self.Dump = channel.unary_stream(
+                '/kernelwire.v1.Sessions/Dump',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.DumpRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.DumpResponse.FromString,
+                )
+        self.Restore = channel.stream_unary(
+                '/kernelwire.v1.Sessions/Restore',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.RestoreRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
                 )
         self.Put = channel.unary_unary(
                 '/kernelwire.v1.Sessions/Put',
@@ -117,8 +129,10 @@ class SessionsStub(object):
 class SessionsServicer(object):
     """Named tensors that stay on the server.
 
-    Calls on a session are serializable, and a refused call changes nothing. Only Create makes a
-    session. A session belongs to its creator's owner name, and doesn't exist for other owners.
+    Calls on a session are serializable, and a refused call changes nothing. Only Create and Restore
+    make a session. A session belongs to its creator's owner name, and doesn't exist for other owners.
+    Only List, Describe and Delete have an `owner` field. It gets PERMISSION_DENIED unless it names the
+    caller, or the caller is one of the server's --admin owners.
 
     Send the session's id in the `kernelwire-session` header of every call that touches it. Proxies
     route by it, and behind one it is required. In the header, percent-encode spaces, `%` and every
@@ -157,6 +171,21 @@ class SessionsServicer(object):
 
     def Describe(self, request, context):
         """Shapes, dtypes and devices of a session's tensors.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Dump(self, request, context):
+        """Sends all of a session's named tensors, as of one moment. Writers go on meanwhile, unless some
+        of a durable session's tensors are only on the disk.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Restore(self, request_iterator, context):
+        """Stores tensors with their settings, all or none. It makes the session if there is none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -273,6 +302,16 @@ def add_SessionsServicer_to_server(servicer, server):
                     request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.DescribeRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_sessions__pb2.DescribeResponse.SerializeToString,
             ),
+            'Dump': grpc.unary_stream_rpc_method_handler(
+                    servicer.Dump,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.DumpRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_sessions__pb2.DumpResponse.SerializeToString,
+            ),
+            'Restore': grpc.stream_unary_rpc_method_handler(
+                    servicer.Restore,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.RestoreRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.SerializeToString,
+            ),
             'Put': grpc.unary_unary_rpc_method_handler(
                     servicer.Put,
                     request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.PutRequest.FromString,
@@ -343,8 +382,10 @@ def add_SessionsServicer_to_server(servicer, server):
 class Sessions(object):
     """Named tensors that stay on the server.
 
-    Calls on a session are serializable, and a refused call changes nothing. Only Create makes a
-    session. A session belongs to its creator's owner name, and doesn't exist for other owners.
+    Calls on a session are serializable, and a refused call changes nothing. Only Create and Restore
+    make a session. A session belongs to its creator's owner name, and doesn't exist for other owners.
+    Only List, Describe and Delete have an `owner` field. It gets PERMISSION_DENIED unless it names the
+    caller, or the caller is one of the server's --admin owners.
 
     Send the session's id in the `kernelwire-session` header of every call that touches it. Proxies
     route by it, and behind one it is required. In the header, percent-encode spaces, `%` and every
@@ -425,6 +466,40 @@ class Sessions(object):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/Describe',
             kernelwire_dot_v1_dot_sessions__pb2.DescribeRequest.SerializeToString,
             kernelwire_dot_v1_dot_sessions__pb2.DescribeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Dump(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/kernelwire.v1.Sessions/Dump',
+            kernelwire_dot_v1_dot_sessions__pb2.DumpRequest.SerializeToString,
+            kernelwire_dot_v1_dot_sessions__pb2.DumpResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Restore(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/kernelwire.v1.Sessions/Restore',
+            kernelwire_dot_v1_dot_sessions__pb2.RestoreRequest.SerializeToString,
+            kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -90,7 +90,7 @@ class SharedRange(_message.Message):
     def __init__(self, segment: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class TensorInfo(_message.Message):
-    __slots__ = ("name", "dtype", "shape", "device", "storage", "max_rows", "keep_last", "first_index")
+    __slots__ = ("name", "dtype", "shape", "device", "storage", "max_rows", "keep_last", "first_index", "nbytes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +99,7 @@ class TensorInfo(_message.Message):
     MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
     KEEP_LAST_FIELD_NUMBER: _ClassVar[int]
     FIRST_INDEX_FIELD_NUMBER: _ClassVar[int]
+    NBYTES_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: DType
     shape: _containers.RepeatedScalarFieldContainer[int]
@@ -107,7 +108,8 @@ class TensorInfo(_message.Message):
     max_rows: int
     keep_last: int
     first_index: int
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., device: _Optional[str] = ..., storage: _Optional[str] = ..., max_rows: _Optional[int] = ..., keep_last: _Optional[int] = ..., first_index: _Optional[int] = ...) -> None: ...
+    nbytes: int
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., device: _Optional[str] = ..., storage: _Optional[str] = ..., max_rows: _Optional[int] = ..., keep_last: _Optional[int] = ..., first_index: _Optional[int] = ..., nbytes: _Optional[int] = ...) -> None: ...
 
 class TensorResponse(_message.Message):
     __slots__ = ("output",)

@@ -3,7 +3,7 @@
 import contextlib
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 from kernelwire_server._native import BufferPool, OverBudget, Reservation
 from kernelwire_server.devices.cpu import Cpu
@@ -58,6 +58,13 @@ class Shelf:
             pass
         return evicted
 
+    def forget(self, owner: str) -> None:
+        """An entry's key starts with its owner, or with another key that does."""
+        for key in list(self._entries.copy()):
+            first = cast(tuple[Any, ...], key)[0]
+            if owner == (first[0] if type(first) is tuple else first):
+                self.evictions += self._entries.pop(key, None) is not None
+
     def _evict(self) -> bool:
         try:
             self._entries.popitem(last=False)
@@ -79,6 +86,11 @@ class Cache:
     @property
     def spare_bytes(self) -> int:
         return self.programs.nbytes + self.functions.nbytes
+
+    def forget(self, owner: str) -> None:
+        """Its programs go too, since they hold on to their functions."""
+        self.programs.forget(owner)
+        self.functions.forget(owner)
 
     def give_up(self, nbytes: int) -> bool:
         """Functions give way later, with their constants."""

@@ -15,6 +15,7 @@ from kernelwire_server.operators.checks import check_rank, check_size, two_devic
 from kernelwire_server.operators.drafts import Draft, Drafts, Journal
 from kernelwire_server.operators.expression import compute, scalar
 from kernelwire_server.operators.indexing import as_index, spread
+from kernelwire_server.operators.named import put
 from kernelwire_server.operators.plan import Origin, Plan, Planned, Source, is_literal
 from kernelwire_server.operators.promotion import check_holds, dtype_of
 from kernelwire_server.operators.registry import Effect, operator
@@ -34,12 +35,8 @@ def accumulator(
 ) -> tuple[()]:
     check_rank("a tensor of row_shape's rows", len(row_shape) + 1)
     check_size("row_shape", dtype, row_shape)
-    if max_rows is not None and (max_rows := int(max_rows)) < 0:
-        raise InvalidArgument(f"max_rows is {max_rows}; it can't be negative")
-    if keep_last is not None and (keep_last := int(keep_last)) < 1:
-        raise InvalidArgument(f"keep_last is {keep_last}; it must be at least 1")
-    if keep_last and max_rows is not None:
-        raise InvalidArgument("max_rows refuses rows and keep_last forgets them; give only one")
+    max_rows, keep_last = (None if each is None else int(each) for each in (max_rows, keep_last))
+    _check_limits(max_rows, keep_last)
     target = drafts.devices.get(device or "cpu")
     draft = drafts.find_named(name)
     if draft is None:
@@ -119,6 +116,37 @@ def update(drafts: Drafts, name: str, indices: Planned, rows: Planned) -> tuple[
     plan.emit("copy", scalar(plan, True, BOOL), journal.filled)
     plan.emit("scatter", index, rows, memory, options=(axis, False))
     draft.journals.append(journal)
+    return ()
+
+
+@operator(effect=Effect.WRITES)
+def restore(
+    drafts: Drafts,
+    name: str,
+    value: Planned,
+    overwrite: bool,
+    device: str = "",
+    storage: str = "",
+    max_rows: int | None = None,
+    keep_last: int | None = None,
+    first_index: int = 0,
+) -> tuple[()]:
+    """`put`, with an accumulator's settings. It is no step of a program: only Restore runs it."""
+    if drafts.find(name) and not overwrite:
+        raise InvalidArgument(f"name {show_name(name)} exists already, and overwrite is not set")
+    put(drafts, value, name, device, storage)
+    if (max_rows, keep_last, first_index) != (None, None, 0):
+        draft = _existing(drafts, name)
+        _check_limits(max_rows, keep_last)
+        _check_index(first_index)
+        has_rows = value.shape and not draft.view.storage.texture
+        if not has_rows or (value.shape[0] > keep_last if keep_last else first_index):
+            raise InvalidArgument(
+                f"{show_name(name)} is {show_shape(value.shape)}, which can't have "
+                f"max_rows={max_rows}, keep_last={keep_last} and first_index={first_index}"
+            )
+        draft.max_rows, draft.keep_last, draft.first_index = max_rows, keep_last, first_index
+        _check_place(draft, first_index, draft.end)
     return ()
 
 
@@ -217,6 +245,15 @@ def _fitted_if_empty(rows: Planned, draft: Draft | None) -> Planned:
     if draft and rows.storage.weak and rows.shape == (0,):
         return contiguous(rows.storage, rows.dtype, (0, *draft.view.shape[1:]))
     return rows
+
+
+def _check_limits(max_rows: int | None, keep_last: int | None) -> None:
+    if max_rows is not None and max_rows < 0:
+        raise InvalidArgument(f"max_rows is {max_rows}; it can't be negative")
+    if keep_last is not None and keep_last < 1:
+        raise InvalidArgument(f"keep_last is {keep_last}; it must be at least 1")
+    if keep_last and max_rows is not None:
+        raise InvalidArgument("max_rows refuses rows and keep_last forgets them; give only one")
 
 
 def _check_index(index: int) -> None:

@@ -49,7 +49,7 @@ def decode_dtype(argument: str, number: int) -> DType:
     return _DTYPES[number]
 
 
-def decode_layout(argument: str, tensor: Tensor) -> tuple[DType, Shape, int]:
+def decode_layout(argument: str, tensor: Tensor | TensorInfo) -> tuple[DType, Shape, int]:
     """The dtype, the shape and the size in bytes."""
     sizes = tensor.shape
     check_rank(argument, len(sizes))

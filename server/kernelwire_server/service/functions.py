@@ -9,8 +9,8 @@ from kernelwire import wire
 from kernelwire.errors import InvalidArgument, NotFound, show_name
 from kernelwire.v1 import program_pb2
 from kernelwire.v1.tensor_pb2 import Tensor
-from kernelwire_server._native import Buffer, Cancel
-from kernelwire_server.compiler.cache import Shelf
+from kernelwire_server._native import Buffer, Cancel, Reservation
+from kernelwire_server.compiler.cache import Cache
 from kernelwire_server.compiler.graph import Graph, Inline, Input, Stored
 from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.view import contiguous
@@ -18,12 +18,13 @@ from kernelwire_server.service import codec
 from kernelwire_server.service.decoder import decode_function, name_of
 from kernelwire_server.service.envelope import Envelope, content_field
 from kernelwire_server.service.served import Served
+from kernelwire_server.sessions.accounts import Accounts
 
 
 class Functions:
     """A function lives while the shelf, a call or another cached program holds it."""
 
-    def __init__(self, cpu: Cpu, shelf: Shelf, served: Served) -> None:
+    def __init__(self, cpu: Cpu, cache: Cache, served: Served, accounts: Accounts) -> None:
         self.served = served
         self.constants: WeakValueDictionary[tuple[str, bytes], Buffer] = WeakValueDictionary()
         """By owner and digest."""
@@ -33,7 +34,10 @@ class Functions:
         self._alive: WeakValueDictionary[tuple[str, bytes | str], Graph] = WeakValueDictionary()
         self._running: list[Graph] = []
         self._cpu = cpu
-        self._shelf = shelf
+        self._shelf = cache.functions
+        self._accounts = accounts
+        self._charges: WeakKeyDictionary[Buffer | Graph, Reservation] = WeakKeyDictionary()
+        accounts.spares["functions"] = cache.forget
         cpu.constants = self
 
     @property
@@ -60,7 +64,8 @@ class Functions:
                 f"function {show_name(name.partition(wire.PIN)[0])} is gone, or its inputs or "
                 "outputs have changed since it was looked up"
             )
-        raise wire.FunctionMissing(f"function {show_name(name)} {wire.FUNCTION_GONE}")
+        hint = ", or name one that ListFunctions gives" if self.served.listing else ""
+        raise wire.FunctionMissing(f"function {show_name(name)} {wire.FUNCTION_GONE}{hint}")
 
     @contextlib.contextmanager
     def using(self, graph: Graph) -> Iterator[None]:
@@ -85,6 +90,7 @@ class Functions:
             graph.constants = [
                 self._hold(owner, *each) for each in zip(digests, constants, strict=True)
             ]
+            self._charges[graph] = self._accounts[owner].claim("functions", graph.nbytes)
             function = self._alive.setdefault(graph.key, graph)
         self._touch(function)
         return function
@@ -106,11 +112,12 @@ class Functions:
         storage, dtype, shape, _, _ = constant.view
         buffer = self.constant(owner, digest)
         if buffer is None:
+            charge = self._accounts[owner].claim("functions", constant.view.nbytes)
             if not (constant.owned and isinstance(storage, Buffer)):
                 storage = self._cpu.allocate(dtype, shape)
                 self._cpu.copy(constant.view, contiguous(storage, dtype, shape), Cancel())
             buffer = self.constants.setdefault((owner, digest), storage)
-            self._digests[buffer] = digest
+            self._digests[buffer], self._charges[buffer] = digest, charge
         return constant._replace(view=contiguous(buffer, dtype, shape), owned=False)
 
 

@@ -23,6 +23,7 @@ class Served:
         """By a file's name, its pinned name, and the name that any function's content gives it."""
         self.constants: dict[bytes, Buffer] = {}
         """By digest, so that files share the weights that they have in common."""
+        self.step_bytes = 0
         self._cpu = cpu
         self._charges: list[object] = []
         self._unread = _files_in(folder) if folder else {}
@@ -44,9 +45,11 @@ class Served:
                 digests = [tensor.digest for tensor in function.constants]
                 graph = decode_function("", self._callee, function.program, constants, digests)
                 self._charges.append(self._cpu.reserve(graph.nbytes))
+                self.step_bytes += graph.nbytes
                 self.graphs[graph.name] = graph
         except Error as error:
-            raise type(error)(f"--functions: {path}: {error}") from None
+            cause = str(error).removeprefix(f"{path}: ")
+            raise type(error)(f"--functions: {path}: {cause}") from None
         info = saved.info
         pin = hashlib.sha256(info.SerializeToString()).hexdigest()[:12]
         info.name, info.pinned_name = name, f"{name}{wire.PIN}{pin}"

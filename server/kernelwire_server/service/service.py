@@ -23,6 +23,7 @@ from kernelwire_server.service.decoder import Decoder
 from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.functions import Functions
 from kernelwire_server.service.served import Served
+from kernelwire_server.sessions.accounts import Accounts
 from kernelwire_server.sessions.records import Output
 from kernelwire_server.sessions.registry import Sessions
 from kernelwire_server.sessions.session import LiveSession
@@ -45,10 +46,11 @@ class Service:
     ) -> None:
         self.devices = devices
         self.limits = limits
+        self.accounts = Accounts(limits.owner_memory_bytes or None)
         self.compiler = Compiler(devices)
-        self.sessions = Sessions(self.compiler, limits, store)
+        self.sessions = Sessions(self.compiler, limits, store, self.accounts)
         served = Served(devices.cpu, functions)
-        self.functions = Functions(devices.cpu, self.compiler.cache.functions, served)
+        self.functions = Functions(devices.cpu, self.compiler.cache, served, self.accounts)
         self._batches = Batches(devices.cpu, self._run)
 
     def define(self, owner: str, carried: Sequence[tuple[Program, Sequence[Input]]]) -> list[Graph]:

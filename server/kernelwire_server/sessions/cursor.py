@@ -2,17 +2,12 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from kernelwire import wire
 from kernelwire.dtypes import DType, Shape
 from kernelwire.errors import InvalidArgument, NotFound, ResourceExhausted, show_bytes, show_name
 from kernelwire_server._native import Cancel
-from kernelwire_server.devices.cpu import bytes_of
-from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.drafts import missing_tensor
 from kernelwire_server.sessions.followers import Wake
-from kernelwire_server.sessions.locks import holding
 from kernelwire_server.sessions.records import Named
 from kernelwire_server.sessions.session import LiveSession
 
@@ -86,16 +81,6 @@ class Cursor:
         return named
 
     def _bytes(self, first: int, count: int, cancel: Cancel) -> bytes:
-        session = self.session
-        with session.borrowing(self.name):
-            if (named := session.tensors[self.name]).storage is None:
-                with holding(session.loading, cancel):
-                    named = session.load(self.name, cancel)
-            spec, size = named.spec, named.spec.row_size
-            offset = (named.skipped + first) * size
-            rows = contiguous(named.storage, spec.dtype, (count * size,), offset)
-            if spec.device != "cpu":
-                host = contiguous(np.empty(rows.nbytes, np.uint8), spec.dtype, rows.shape)
-                session.devices.get(spec.device).download(rows, host, cancel)
-                rows = host
-            return bytes_of(rows)
+        with self.session.loaded(self.name, cancel) as named:
+            size = named.spec.row_size
+            return self.session.read(named, first * size, count * size, cancel).tobytes()

@@ -54,6 +54,18 @@ class Preparation:
                 except Error as error:
                     raise labelled(write.label, error) from None
 
+    def growth(self) -> int:
+        """What the run adds to the size of the session's named tensors. It may be negative."""
+        launch, after = self._launch, dict.fromkeys(self._effects.drops, 0)
+        for write in filter(lambda write: write.lasts, self._effects.writes):
+            if write.result is None:
+                nbytes = launch.sizes[write.length] * self._held[write.slot].spec.row_bytes
+            else:
+                nbytes = launch.results[write.result].nbytes
+            after[write.name] = ENTRY_BYTES + nbytes
+        before = filter(None, (self._session.tensors.get(self._names[at]) for at in after))
+        return sum(after.values()) - sum(ENTRY_BYTES + named.spec.nbytes for named in before)
+
     def make_room(self, cancel: Cancel, input_bytes: int = 0, load: bool = True) -> None:
         """For the whole call at once. Then load what it reads from the disk."""
         sizes, cpu, claims, cold = self._launch.sizes, self._session.devices.cpu, [], {}
@@ -121,7 +133,9 @@ class Preparation:
         for at in self._effects.drops:
             yield self._names[at], TensorChange(replaced=True)
         for write in filter(lambda write: write.lasts, self._effects.writes):
-            itemsize, ranges = write.dtype.itemsize, [(0, sizes[write.new_bytes])]
+            itemsize, spec = write.dtype.itemsize, self._held[write.slot].spec
+            first = spec.first_index * spec.row_bytes
+            ranges = [(first, first + spec.nbytes)]
             if write.given:
                 ranges = [(at * itemsize, (at + n) * itemsize) for at, n in self._written(write)]
             cuts = [] if write.cut is None else [sizes[write.cut]]

@@ -96,7 +96,7 @@ class Receipts:
 
     def _drop_reply(self, session: SessionSpec, request_id: str) -> None:
         receipts = self._sessions[session]
-        receipts[request_id] = receipts[request_id]._replace(outputs=None, reply_charge=None)
+        receipts[request_id] = receipts[request_id]._replace(outputs=None, reply_charges=())
         if self._store and session.durable:
             self._store.drop_reply_later(session, request_id)
 

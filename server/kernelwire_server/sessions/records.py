@@ -9,7 +9,7 @@ from kernelwire_server._native import Reservation
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.operators.drafts import TensorSpec as TensorSpec
 
-# What a name, a receipt or a session costs in Python objects, charged to the memory limit.
+# What a name or a receipt costs in Python objects, charged to the memory limit.
 ENTRY_BYTES = 1024
 _MOST_CUTS = 32
 
@@ -102,7 +102,7 @@ class Result(NamedTuple):
     strides: Shape
     pin: Pin | None
     holder: str
-    charge: Reservation
+    charges: tuple[Reservation, ...]
     skipped: int = 0
 
 
@@ -120,8 +120,8 @@ class Receipt(NamedTuple):
     outputs: list[tuple[TensorSpec, bytes]] | None
     """None if there was no room for them."""
     written_at: float
-    charge: Reservation | None = None
-    reply_charge: Reservation | None = None
+    charges: tuple[Reservation, ...] = ()
+    reply_charges: tuple[Reservation, ...] = ()
 
 
 class SessionSpec(NamedTuple):

@@ -25,6 +25,7 @@ from kernelwire.errors import (
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits, check_name
+from kernelwire_server.sessions.accounts import Accounts
 from kernelwire_server.sessions.compaction import compact
 from kernelwire_server.sessions.locks import Batcher, holding
 from kernelwire_server.sessions.receipts import Receipts
@@ -44,11 +45,13 @@ class SessionKey(NamedTuple):
 
 
 class Sessions:
-    def __init__(self, compiler: Compiler, limits: Limits, store: Store | None) -> None:
+    def __init__(
+        self, compiler: Compiler, limits: Limits, store: Store | None, accounts: Accounts
+    ) -> None:
         self._limits = limits
         cpu = compiler.devices.cpu
         receipts = Receipts(cpu, store, limits.request_id_seconds)
-        self._commons = Commons(compiler, limits, store, receipts, Unloader())
+        self._commons = Commons(compiler, limits, store, receipts, Unloader(), accounts)
         self._lock = threading.Lock()
         self._sessions: dict[tuple[str, str], LiveSession] = {}
         self._durable_writers: dict[LiveSession, Batcher[Call]] = {}
@@ -58,7 +61,7 @@ class Sessions:
         if store:
             for spec, tensors, answers in store.contents():
                 session = self._add(spec)
-                session.tensors = {named.spec.name: named for named in tensors}
+                session.assign({named.spec.name: named for named in tensors})
                 receipts.add(spec, answers)
             cpu.unload = self._commons.unloader.free
 
@@ -70,11 +73,12 @@ class Sessions:
     def __len__(self) -> int:
         return len(self._sessions)
 
-    def owned_by(self, owner: str) -> list[SessionSpec]:
+    def listed(self, owner: str | None = None) -> list[LiveSession]:
+        """Without an owner, every owner's."""
         now = time.monotonic()
         with self._lock:
-            owned = [s for s in self._sessions.values() if s.spec.owner == owner]
-            return sorted((s.spec for s in owned if not s.expired(now)), key=lambda spec: spec.id)
+            sessions = self._sessions.values()
+            return [s for s in sessions if owner in (None, s.spec.owner) and not s.expired(now)]
 
     def create(
         self,
@@ -122,7 +126,9 @@ class Sessions:
                 )
         return spec
 
-    def delete(self, key: SessionKey, request_id: str, cancel: Cancel) -> None:
+    def delete(
+        self, key: SessionKey, request_id: str, cancel: Cancel, if_empty: bool = False
+    ) -> None:
         if ("delete", key.owner, key.id, request_id) in self._answered:
             return
         with (
@@ -131,6 +137,8 @@ class Sessions:
             self._turn(key.owner, key.id, cancel),
         ):
             session.check_open()
+            if if_empty and (session.tensors or session.results):
+                return
             self._remove(session, cancel)
             self._remember("delete", key, request_id, session.spec)
 

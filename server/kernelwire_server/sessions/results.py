@@ -33,6 +33,9 @@ class Results:
     def __len__(self) -> int:
         return len(self._results)
 
+    def listing(self) -> list[Result]:
+        return list(self._results.copy().values())
+
     def find(self, name: str) -> Result | None:
         return self._results.get(name)
 

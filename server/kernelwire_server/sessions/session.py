@@ -1,21 +1,28 @@
 """One session's state."""
 
+import contextlib
 import functools
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from kernelwire.dtypes import UINT8, Array
 from kernelwire.errors import NotFound, ResourceExhausted, show_name
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.compiler import Compiler
+from kernelwire_server.devices.cpu import array_of
+from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import Limits
+from kernelwire_server.sessions.accounts import Accounts
 from kernelwire_server.sessions.followers import Followers
-from kernelwire_server.sessions.locks import Held, ReadWriteLock
+from kernelwire_server.sessions.locks import Held, ReadWriteLock, holding
 from kernelwire_server.sessions.receipts import Receipts
-from kernelwire_server.sessions.records import Named, SessionSpec, TensorSpec
+from kernelwire_server.sessions.records import ENTRY_BYTES, Named, SessionSpec, TensorSpec
 from kernelwire_server.sessions.results import Results
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.sessions.unloader import Unloader
@@ -31,6 +38,7 @@ class Commons(NamedTuple):
     store: Store | None
     receipts: Receipts
     unloader: Unloader
+    accounts: Accounts
 
 
 class LiveSession:
@@ -39,12 +47,14 @@ class LiveSession:
         self.compiler = commons.compiler
         self.devices = commons.compiler.devices
         self.receipts = commons.receipts
+        self.account = commons.accounts[spec.owner]
         self.store = commons.store if spec.durable else None
         self.lock = ReadWriteLock()
         """Programs hold it from their checks to their commit."""
         self.loading = threading.Lock()
         """So that readers of one tensor make room for it, and load it, once."""
         self.tensors: dict[str, Named] = {}
+        self.tensor_bytes = 0
         self.results = Results(spec.id)
         self.followers = Followers()
         self.untidy: set[str] = set()
@@ -70,9 +80,11 @@ class LiveSession:
         if self.closed:
             raise missing_session(self.spec.id)
 
+    def idle_seconds(self, now: float) -> float:
+        return 0 if self.calls else max(now - self.last_used, 0)
+
     def expired(self, now: float) -> bool:
-        ttl = self.spec.ttl
-        return ttl is not None and not self.calls and now - self.last_used > ttl
+        return self.spec.ttl is not None and self.idle_seconds(now) > self.spec.ttl
 
     def check_room(self, new_names: int) -> None:
         limit = self._limits.names_per_session
@@ -91,17 +103,23 @@ class LiveSession:
 
     def assign(self, versions: Mapping[str, Named | None]) -> dict[str, Named | None]:
         """Gives the versions that they replace."""
-        previous = {}
+        previous, tensors, grown = {}, self.tensors, 0
         with self._table_lock:
+            count = len(tensors)
             for name, named in versions.items():
-                previous[name] = self.tensors.get(name)
+                previous[name] = old = tensors.get(name)
                 if named:
-                    self.tensors[name] = named
+                    tensors[name] = named
                 else:
-                    self.tensors.pop(name, None)
+                    tensors.pop(name, None)
+                if not (named and old and named.spec[1:3] == old.spec[1:3]):
+                    grown += (named.spec.nbytes if named else 0) - (old.spec.nbytes if old else 0)
                 if self.store:
                     loaded = named and named.storage is not None and named.spec.device == "cpu"
                     self._unloader.note(self, name, named.extent if named and loaded else 0)
+            self.tensor_bytes += grown
+            if added := grown + (len(tensors) - count) * ENTRY_BYTES:
+                self.account.add_tensors(added)
         return previous
 
     def borrow(self, name: str) -> None:
@@ -132,6 +150,27 @@ class LiveSession:
             storage = self.store.load(self.spec, named, self.devices, cancel)
             self.assign({name: (named := named._replace(storage=storage))})
         return named
+
+    @contextlib.contextmanager
+    def loaded(self, name: str, cancel: Cancel) -> Iterator[Named]:
+        """A tensor that stays in memory until the `with` block ends."""
+        with self.borrowing(name):
+            if (named := self.tensors[name]).storage is None:
+                with holding(self.loading, cancel):
+                    named = self.load(name, cancel)
+            yield named
+
+    def read(self, named: Named, first: int, count: int, cancel: Cancel) -> Array:
+        """The bytes of some of its elements. On the CPU they are not copied."""
+        spec = named.spec
+        part = contiguous(
+            named.storage, spec.dtype, (count,), named.skipped * spec.row_size + first
+        )
+        if spec.device != "cpu":
+            host = contiguous(np.empty(part.nbytes, UINT8), spec.dtype, part.shape)
+            self.devices.get(spec.device).download(part, host, cancel)
+            part = host
+        return array_of(part).view(UINT8)
 
     def can_unload(self, name: str) -> bool:
         named = self.tensors.get(name)

@@ -99,7 +99,7 @@ def rehearse(session: LiveSession, call: Call, input_bytes: int) -> None:
         if call.request_id and call.writes and transaction.earlier(call):
             session.devices.cpu.make_room(input_bytes, call.cancel)
         else:
-            _, preparation = transaction.prepare(call)
+            _, preparation, _ = transaction.prepare(call)
             preparation.make_room(call.cancel, input_bytes, load=False)
     finally:
         session.give_back(transaction.borrowed)
@@ -125,10 +125,12 @@ class _Transaction:
         receipt = self._receipts.get(request_id) or session.receipts.get(session.spec, request_id)
         if not (receipt or call.only_frees):
             session.receipts.check_room(session.spec)
+            if session.account.limit and call.graph.effect not in _SHRINKING:
+                session.account.claim("receipts", 0)  # So a receipt takes an owner only just past.
         return receipt
 
-    def prepare(self, call: Call) -> tuple[Launch, Preparation]:
-        """Check the call, all but its values."""
+    def prepare(self, call: Call) -> tuple[Launch, Preparation, Reservation | None]:
+        """Check the call, all but its values, and claim its owner's room for what it will add."""
         session, held = self._session, {}
         tensors, results = session.tensors, session.results
         for name in call.graph.names:
@@ -142,13 +144,18 @@ class _Transaction:
             self._borrow([names[at] for at, _ in launch.executable.effects.reads])
         if call.keep:
             self._check_keep(call, launch, names)
-        return launch, Preparation(session, launch, names)
+        preparation, claim = Preparation(session, launch, names), None
+        if session.account.limit:
+            kept = sum(view.nbytes + ENTRY_BYTES for view in launch.results[: len(call.keep)])
+            if (growth := preparation.growth() + kept) > 0:
+                claim = session.account.claim("calls", growth)
+        return launch, preparation, claim
 
     def run(self, call: Call) -> None:
         remembered, cancel = call.request_id and call.writes, call.cancel
         if remembered and (earlier := self.earlier(call)):
             return _replay(earlier, call)
-        launch, preparation = self.prepare(call)
+        launch, preparation, _claim = self.prepare(call)
         launch.check_values()
         if not call.keep:
             launch.aim(call.destination)
@@ -237,11 +244,13 @@ class _Transaction:
         self._session.check_room(outputs + effects.added_names)
 
     def _keep(self, call: Call, outputs: Sequence[Output], launch: Launch) -> None:
-        call.kept, homes = [], launch.executable.results
+        call.kept, homes, note = [], launch.executable.results, self._session.account.note
         for name, (view, pin), home in zip(call.keep, outputs, homes, strict=False):
             spec = TensorSpec(name, view.dtype, view.shape, home.device.name, home.texture)
-            charge = self._cpu.reserve(ENTRY_BYTES)
-            self._results.append(Result(spec, view.storage, view.strides, pin, call.holder, charge))
+            charges = self._cpu.reserve(ENTRY_BYTES), note("results", ENTRY_BYTES + spec.nbytes)
+            self._results.append(
+                Result(spec, view.storage, view.strides, pin, call.holder, charges)
+            )
             call.kept.append(spec)
 
     def _receipt(self, call: Call) -> Receipt:
@@ -251,24 +260,26 @@ class _Transaction:
             self._cpu.reserve_if_free if call.graph.effect in _SHRINKING else self._cpu.reserve
         )
         charge = None if call.only_frees else reserve(ENTRY_BYTES)
-        outputs, reply_charge = self._reply(call)
-        return Receipt(call.fingerprint, outputs, time.monotonic(), charge, reply_charge)
+        charges = (charge, self._session.account.note("receipts", ENTRY_BYTES)) if charge else ()
+        outputs, reply_charges = self._reply(call)
+        return Receipt(call.fingerprint, outputs, time.monotonic(), charges, reply_charges)
 
     def _reply(
         self, call: Call
-    ) -> tuple[list[tuple[TensorSpec, bytes]] | None, Reservation | None]:
-        """A copy of the outputs and its charge, if there is room for them."""
+    ) -> tuple[list[tuple[TensorSpec, bytes]] | None, tuple[Reservation, ...]]:
+        """A copy of the outputs and its charges, if there is room for them."""
         nbytes = reply_bytes([0] * len(call.kept) + [view.nbytes for view, _ in call.outputs])
         if nbytes > REPLY_BYTES:
-            return None, None
+            return None, ()
         try:
-            charge = self._cpu.reserve(nbytes) if nbytes else None
+            note = self._session.account.note
+            charges = (self._cpu.reserve(nbytes), note("receipts", nbytes)) if nbytes else ()
         except ResourceExhausted:
-            return None, None
+            return None, ()
         outputs = [(spec, b"") for spec in call.kept] if call.kept else []
         for view, _ in call.outputs:
             outputs.append((TensorSpec("", view.dtype, view.shape, "cpu"), bytes_of(view)))
-        return outputs, charge
+        return outputs, charges
 
 
 def _replay(receipt: Receipt, call: Call) -> None:

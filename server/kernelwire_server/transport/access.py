@@ -29,6 +29,8 @@ class Access:
             raise InvalidArgument(
                 "--allow-anonymous contradicts --token, --token-file and --tls-client-ca; drop one"
             )
+        admins = [config.admin] if isinstance(config.admin, str) else config.admin
+        self.admins = {name.strip() for name in admins}
         self.generated_token = None
         if exposed and not (tokens or self._by_certificate or config.allow_anonymous):
             self.generated_token = _generate_token(config.state_dir)

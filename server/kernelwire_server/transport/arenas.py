@@ -23,16 +23,17 @@ from kernelwire.transport.mapping import map_segment
 from kernelwire.v1.tensor_pb2 import SharedRange
 from kernelwire_server._native import Reservation, sealed_memory
 from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.sessions.accounts import Accounts
 
 _SEGMENTS_PER_CLIENT = 128
 _OFFER_SECONDS = 60
 
 
 class Segment:
-    def __init__(self, number: int, size: int, charge: Reservation) -> None:
+    def __init__(self, number: int, size: int, *charges: Reservation) -> None:
         self.number = number
         self.size = size
-        self._charge = charge
+        self._charges = charges
         self.file = io.FileIO(sealed_memory(size))
         """Closed once the client has it."""
         self._mapping = map_segment(self.file.fileno(), size)
@@ -65,14 +66,16 @@ class Arena:
 
 
 class Arenas:
-    def __init__(self, cpu: Cpu, quota: int) -> None:
+    def __init__(self, cpu: Cpu, quota: int, accounts: Accounts) -> None:
         self.lock = threading.RLock()
         self._cpu = cpu
         self._quota = quota
         self._arenas: dict[bytes, Arena] = {}
         self._numbers = itertools.count(1)
         self._total = 0
+        self._accounts = accounts
         cpu.pooled.insert(0, self)
+        accounts.spares["shared_segments"] = self._give_up_own
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._arenas
@@ -82,6 +85,11 @@ class Arenas:
         with self.lock:
             segments = (s for arena in self._arenas.values() for s in arena.segments.values())
             return sum(segment.size for segment in segments if segment.free)
+
+    @property
+    def used_bytes(self) -> int:
+        with self.lock:
+            return self._total - self.spare_bytes
 
     def give_up(self, nbytes: int) -> bool:
         with self.lock:
@@ -122,10 +130,11 @@ class Arenas:
             self._discard_free(arena, time.monotonic())
             if not self._has_room(arena, size):
                 return None
-        if (charge := self._cpu.reserve_if_free(size)) is None:
+        own = self._accounts[arena.owner].claim_if_free("shared_segments", size)
+        if not (own and (charge := self._cpu.reserve_if_free(size))):
             return None
         try:
-            segment = Segment(next(self._numbers), size, charge)
+            segment = Segment(next(self._numbers), size, charge, own)
         except OSError:
             return None
         arena.segments[segment.number] = segment
@@ -151,9 +160,17 @@ class Arenas:
                         segment.offered_at = None
                 self._discard_free(arena, now - idle_seconds)
 
+    def _give_up_own(self, owner: str) -> None:
+        with self.lock:
+            for arena in self._arenas.values():
+                if arena.owner == owner:
+                    arena.read_releases(arena)
+                    self._discard_free(arena, time.monotonic())
+
     def _has_room(self, arena: Arena, size: int) -> bool:
         return (
             len(arena.segments) < _SEGMENTS_PER_CLIENT
+            and size <= self._accounts[arena.owner].room
             and sum(segment.size for segment in arena.segments.values()) + size <= self._quota
             # Results that clients sit on must leave memory for everyone's work.
             and self._total + size <= max(self._quota, self._cpu.memory_limit // 2)

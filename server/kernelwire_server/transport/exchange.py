@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
+import grpc
 import numpy as np
 
 from kernelwire import wire
@@ -28,12 +29,19 @@ from kernelwire_server.transport import brief
 from kernelwire_server.transport.arenas import Loan, Segment
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Peer
-from kernelwire_server.transport.upload import Upload
+from kernelwire_server.transport.rpcs import Rpcs
+from kernelwire_server.transport.upload import NOT_YET, Upload
 
 METHOD = "Kernels/Exchange"
 
-_NOT_YET = np.empty(0, np.uint8)
-"""The storage of an input whose chunks are still to come."""
+
+def serve(
+    rpcs: Rpcs, backend: Backend, requests: Iterator[bytes], context: grpc.ServicerContext
+) -> Iterator[bytes]:
+    rpc = rpcs.open(METHOD, context)
+    for message in requests:
+        with rpcs.call(rpc):
+            yield from replies(backend, rpc, message, requests)
 
 
 def replies(
@@ -130,6 +138,9 @@ class _Exchange:
             for at, each in enumerate(limited("functions", request.functions))
         ]
         constants.check_found()
+        # Only so as to refuse before the bytes come.
+        if nbytes := sum(each.view.nbytes for each in self._awaited.values()):
+            service.accounts[owner].claim("calls", nbytes)
         arrived = yield from self._receive(requests)
         return service.define(
             owner,
@@ -172,7 +183,7 @@ class _Exchange:
                 inputs[argument] = envelope.input(argument, tensor)
             elif content_field(argument, tensor) == "chunked":
                 dtype, shape, _ = codec.decode_layout(argument, tensor)
-                stand_in = contiguous(_NOT_YET, dtype, shape)
+                stand_in = contiguous(NOT_YET, dtype, shape)
                 operand = codec.inline(argument, tensor, stand_in, owned=True)
                 inputs[argument] = self._awaited[argument] = operand
             else:
@@ -186,7 +197,8 @@ class _Exchange:
         service, views = self._backend.service, [each.view for each in self._awaited.values()]
         nbytes = sum(view.nbytes for view in views)
         # A tensor of rank 0 may be a size, without which nothing can be checked.
-        if nbytes > service.devices.cpu.room and all(view.shape for view in views):
+        room = min(service.devices.cpu.room, service.accounts[self._peer.owner].room)
+        if nbytes > room and all(view.shape for view in views):
             service.rehearse(session, call, nbytes)
 
     def _receive(self, requests: Iterator[bytes]) -> Generator[bytes, None, dict[str, Input]]:

@@ -1,5 +1,6 @@
-"""Prometheus metrics. Labels come from fixed sets, never from a caller."""
+"""Prometheus metrics. Labels come from fixed sets and from the owners' names, never from a call."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sized
 
 import prometheus_client as prometheus
@@ -7,8 +8,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from kernelwire.errors import FailedPrecondition, InvalidArgument
-from kernelwire_server.service.service import Service
+from kernelwire_server.service.census import census
 from kernelwire_server.transport.addresses import Address
+from kernelwire_server.transport.backend import Backend
 
 _LATENCY_BUCKETS = [float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 3)]
 
@@ -41,8 +43,8 @@ class Metrics:
             ) from None
         self.address = address._replace(port=self._http.server_port)
 
-    def watch(self, service: Service, lines: Sized) -> None:
-        self._registry.register(_OnScrape(lambda: _state(service, lines)))
+    def watch(self, backend: Backend, lines: Sized) -> None:
+        self._registry.register(_OnScrape(lambda: _state(backend, lines)))
 
     def record(self, method: str, code: str, seconds: float, received: int, sent: int) -> None:
         self._calls.labels(method, code).inc()
@@ -63,7 +65,28 @@ class _OnScrape(Collector):
         return self._read()
 
 
-def _state(service: Service, lines: Sized) -> Iterator[Metric]:
+def _holdings(backend: Backend) -> Iterator[Metric]:
+    service = backend.service
+    use = GaugeMetricFamily("kernelwire_memory_use_bytes", "Where the memory is.", labels=["kind"])
+    for kind, nbytes in census(service, backend.arenas.used_bytes).items():
+        use.add_metric([kind], nbytes)
+    held = GaugeMetricFamily(
+        "kernelwire_owner_bytes", "What counts against an owner's limit.", labels=["owner", "kind"]
+    )
+    counts = GaugeMetricFamily("kernelwire_owner_sessions", "Live sessions.", labels=["owner"])
+    owners = Counter(session.spec.owner for session in service.sessions.listed())
+    for owner, account in service.accounts.copy().items():
+        counts.add_metric([owner], owners[owner])
+        for kind, nbytes in account.held.items():
+            held.add_metric([owner, kind], nbytes)
+    yield from (use, held, counts)
+    if limit := service.limits.owner_memory_bytes:
+        yield GaugeMetricFamily("kernelwire_owner_limit_bytes", "--owner-memory-limit.", limit)
+
+
+def _state(backend: Backend, lines: Sized) -> Iterator[Metric]:
+    yield from _holdings(backend)
+    service = backend.service
     devices, sessions, compiler = service.devices, service.sessions, service.compiler
     in_use, pooled = devices.cpu.memory_use()
     memory = GaugeMetricFamily(

@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import Message
 
 from kernelwire import wire
-from kernelwire.errors import Error, InvalidArgument, ResourceExhausted, show_name
+from kernelwire.errors import Error, InvalidArgument, PermissionDenied, ResourceExhausted, show_name
 from kernelwire_server.service.admission import M, Status
 from kernelwire_server.service.footprint import MessageBudget
 from kernelwire_server.sessions.registry import SessionKey
@@ -32,6 +32,7 @@ class Rpc(Peer):
         headers: dict[str, Any] = dict(context.invocation_metadata())
         super().__init__(method, access.owner(context, headers.get("authorization", "")), budget)
         self.context = context
+        self.is_admin = self.owner in access.admins
         self.proxied = not headers.keys().isdisjoint(_PROXY_HEADERS)
         self._routed_to: str | None = headers.get(wire.SESSION_HEADER)
 
@@ -46,6 +47,16 @@ class Rpc(Peer):
                 f"add '{wire.SESSION_HEADER}: {header}'"
             )
         return key
+
+    def owner_meant(self, request: Any) -> str:
+        """For the few methods whose request may name one."""
+        owner: str = request.owner if request.HasField("owner") else self.owner
+        if owner != self.owner and not self.is_admin:
+            raise PermissionDenied(
+                f"the caller is {show_name(self.owner)}, which is no --admin of this server, so it "
+                f"can't reach the sessions of {show_name(owner)}"
+            )
+        return owner
 
     def set_deadline(self, timeout: float | None = None) -> None:
         remaining = min(self.context.time_remaining(), _NO_DEADLINE_SECONDS)

@@ -17,6 +17,7 @@ from kernelwire_server.transport import (
     health,
     server_methods,
     session_methods,
+    snapshots,
     unary,
 )
 from kernelwire_server.transport.backend import Backend
@@ -38,6 +39,7 @@ _UNARY: dict[str, Callable[..., Message]] = {
     "Info": server_methods.info,
     "OpenSharedMemory": server_methods.open_shared_memory,
 }
+_STREAMING = {"Exchange": exchange.serve, "Dump": snapshots.dump, "Restore": snapshots.restore}
 _THREADLESS = {"Hold": session_methods.hold, "Follow": following.follow}
 
 # Any other method runs the step of its name: `SliceCopy` runs `slice_copy`.
@@ -62,8 +64,9 @@ def add_services(server: grpc.Server, rpcs: Rpcs, backend: Backend) -> health.He
 def _handler(
     method: MethodDescriptor, rpcs: Rpcs, backend: Backend
 ) -> "grpc.RpcMethodHandler[bytes, bytes]":
-    if method.name == "Exchange":
-        return grpc.stream_stream_rpc_method_handler(functools.partial(_exchange, rpcs, backend))
+    if method.name in _STREAMING:
+        serve = functools.partial(_STREAMING[method.name], rpcs, backend)
+        return grpc.stream_stream_rpc_method_handler(serve)
     if method.name in _THREADLESS:
         return threadless(functools.partial(_THREADLESS[method.name], rpcs, backend))
     if method.name in _UNARY:
@@ -73,15 +76,6 @@ def _handler(
         handle = functools.partial(unary.run_step, backend, step, response_type)
     label = f"{method.containing_service.name}/{method.name}"
     return rpcs.unary(label, GetMessageClass(method.input_type), handle)
-
-
-def _exchange(
-    rpcs: Rpcs, backend: Backend, requests: Iterator[bytes], context: grpc.ServicerContext
-) -> Iterator[bytes]:
-    rpc = rpcs.open(exchange.METHOD, context)
-    for message in requests:
-        with rpcs.call(rpc):
-            yield from exchange.replies(backend, rpc, message, requests)
 
 
 class _Reflection:

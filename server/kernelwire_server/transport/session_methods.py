@@ -1,6 +1,9 @@
 """The methods of `Sessions` that aren't program steps."""
 
+import time
 from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import TypeVar
 
 import grpc
 
@@ -10,8 +13,11 @@ from kernelwire_server.limits import check_name
 from kernelwire_server.service.codec import encode_spec
 from kernelwire_server.sessions.records import SessionSpec
 from kernelwire_server.sessions.registry import SessionKey
+from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.rpcs import Rpc, Rpcs, Send
+
+T = TypeVar("T")
 
 
 def create(backend: Backend, rpc: Rpc, request: pb.CreateRequest) -> pb.SessionInfo:
@@ -37,25 +43,38 @@ def create(backend: Backend, rpc: Rpc, request: pb.CreateRequest) -> pb.SessionI
 
 def delete(backend: Backend, rpc: Rpc, request: pb.DeleteRequest) -> pb.DeleteResponse:
     key = rpc.session_key(request.id or request.session, request.incarnation)
+    key = key._replace(owner=rpc.owner_meant(request))
     backend.service.sessions.delete(key, _request_id(request), rpc.cancel)
     return pb.DeleteResponse()
 
 
 def list_sessions(backend: Backend, rpc: Rpc, request: pb.ListRequest) -> pb.ListResponse:
-    return pb.ListResponse(sessions=map(_info, backend.service.sessions.owned_by(rpc.owner)))
+    everyone = request.all_owners and rpc.is_admin and not request.HasField("owner")
+    sessions = backend.service.sessions.listed(None if everyone else rpc.owner_meant(request))
+    page, token = _page(request, {f"{s.spec.owner}\0{s.spec.id}": s for s in sessions})
+    return pb.ListResponse(sessions=map(_inspected, page), next_page_token=token)
 
 
 def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.DescribeResponse:
-    key = rpc.session_key(request.session, request.incarnation)
-    with backend.service.sessions.using(key) as session, session.lock.reading(rpc.cancel):
+    sessions, inspects = backend.service.sessions, request.inspect or request.HasField("owner")
+    key = rpc.session_key(request.session, request.incarnation)._replace(
+        owner=rpc.owner_meant(request)
+    )
+    found = nullcontext(sessions.find(key)) if inspects else sessions.using(key)
+    with found as session, session.lock.reading(rpc.cancel):
         session.check_open()
         if request.HasField("name"):
             specs = [session.describe(request.name)]
         elif request.HasField("only"):
             specs = [named.spec] if (named := session.tensors.get(request.only)) else []
         else:
-            specs = session.listing()
-    return pb.DescribeResponse(tensors=map(encode_spec, specs))
+            specs = [named.spec for named in session.tensors.copy().values()]
+        info = _inspected(session) if inspects else None
+    page, token = _page(request, {spec.name: spec for spec in specs})
+    response = pb.DescribeResponse(tensors=map(encode_spec, page), next_page_token=token, info=info)
+    for tensor, spec in zip(response.tensors, page, strict=True):
+        tensor.nbytes = spec.nbytes
+    return response
 
 
 def hold(
@@ -92,3 +111,19 @@ def _info(spec: SessionSpec) -> pb.SessionInfo:
     return pb.SessionInfo(
         id=spec.id, incarnation=spec.incarnation, ttl=spec.ttl, durable=spec.durable
     )
+
+
+def _inspected(session: LiveSession) -> pb.SessionInfo:
+    info, results = _info(session.spec), session.results.listing()
+    info.owner, info.idle_seconds = session.spec.owner, session.idle_seconds(time.monotonic())
+    info.tensors, info.tensor_bytes = len(session.tensors), session.tensor_bytes
+    info.results, info.result_bytes = len(results), sum(each.spec.nbytes for each in results)
+    return info
+
+
+def _page(request: pb.ListRequest | pb.DescribeRequest, items: dict[str, T]) -> tuple[list[T], str]:
+    """A token is the last key of its page, so what comes and goes meanwhile shifts nothing."""
+    after = request.page_token
+    keys = sorted(key for key in items if key > after)
+    page = keys[: request.page_size or None]
+    return [items[key] for key in page], page[-1] if len(page) < len(keys) else ""

@@ -16,6 +16,9 @@ from kernelwire_server.transport.arenas import Loan
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Peer
 
+NOT_YET = np.empty(0, np.uint8)
+"""The storage of an input whose chunks are still to come."""
+
 _COPIED = ExchangeResponse(copied=True).SerializeToString()
 _POLL_SECONDS = 0.05
 

@@ -1,0 +1,98 @@
+"""What `Client.inspect` and `Client.inspect_all` report."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kernelwire import wire
+from kernelwire.dtypes import DType, Shape
+from kernelwire.transport.connection import Connection
+from kernelwire.v1 import sessions_pb2, tensor_pb2
+
+
+@dataclass(frozen=True)
+class SessionInfo:
+    id: str
+    owner: str
+    durable: bool
+    tensors: int
+    tensor_bytes: int
+    results: int
+    """Those without a name, which clients' handles keep."""
+    result_bytes: int
+    idle_seconds: float
+    ttl: float | None
+    expires_in: float | None
+    """Seconds, unless it is used first."""
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: DType
+    shape: Shape
+    device: str
+    storage: str
+    nbytes: int
+    max_rows: int | None
+    keep_last: int | None
+    first_index: int
+
+
+def list_sessions(connection: Connection, owner: str | None, all_owners: bool) -> list[SessionInfo]:
+    """On every replica, if there is a proxy."""
+    request = sessions_pb2.ListRequest(
+        owner=owner, all_owners=all_owners, page_size=wire.PAGE_ITEMS
+    )
+    method = connection.stubs.sessions.List
+    sessions = [
+        _session(message)
+        for ask in connection.every_replica(method, sessions_pb2.ListRequest(page_size=1))
+        for page in _pages(ask, request)
+        for message in page.sessions
+    ]
+    return sorted(sessions, key=lambda each: (each.owner, each.id))
+
+
+def describe(
+    connection: Connection, id: str, owner: str | None
+) -> tuple[SessionInfo, list[TensorInfo]]:
+    request = sessions_pb2.DescribeRequest(
+        session=id, owner=owner, inspect=True, page_size=wire.PAGE_ITEMS
+    )
+    method = connection.stubs.sessions.Describe
+    pages = list(_pages(lambda each: connection.call(method, each, id), request))
+    return _session(pages[-1].info), [_tensor(each) for page in pages for each in page.tensors]
+
+
+def _pages(ask: Callable[[Any], Any], request: Any) -> Iterator[Any]:
+    while True:
+        yield (page := ask(request))
+        request.page_token = page.next_page_token
+        if not request.page_token:
+            return
+
+
+def _session(message: sessions_pb2.SessionInfo) -> SessionInfo:
+    fields = _fields(SessionInfo, message)
+    ttl = fields["ttl"]
+    return SessionInfo(**fields, expires_in=ttl and max(ttl - message.idle_seconds, 0))
+
+
+def _tensor(message: tensor_pb2.TensorInfo) -> TensorInfo:
+    layout: dict[str, Any] = {
+        "dtype": wire.dtype_numbered(message.dtype),
+        "shape": tuple(message.shape),
+    }
+    return TensorInfo(**_fields(TensorInfo, message) | layout)
+
+
+def _fields(kind: type, message: Any) -> dict[str, Any]:
+    """Those that the class has too. One that is optional and unset is None."""
+    return {
+        field.name: None
+        if field.has_presence and not message.HasField(field.name)
+        else getattr(message, field.name)
+        for field in message.DESCRIPTOR.fields
+        if field.name in kind.__annotations__
+    }

@@ -1,0 +1,79 @@
+"""`Sessions.Dump` and `Sessions.Restore`. Neither is tried again, since neither can be resumed."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, Any, TypeVar
+
+from kernelwire import wire
+from kernelwire.dtypes import Array
+from kernelwire.inputs.arrays import pieces
+from kernelwire.process import forking, threads
+from kernelwire.transport.attempts import cancelled_on_failure
+from kernelwire.transport.connection import Connection
+from kernelwire.transport.transfer import progress_bar
+from kernelwire.v1.sessions_pb2 import DumpRequest, DumpResponse, RestoreRequest
+from kernelwire.v1.tensor_pb2 import TensorInfo
+
+T = TypeVar("T")
+
+
+def download(connection: Connection, id: str, sink: IO[bytes], progress: bool) -> DumpResponse:
+    """Writes the tensors' bytes in order. Gives the first message, with all the tensors in it."""
+
+    def read(replies: Iterator[bytes]) -> DumpResponse:
+        header = DumpResponse.FromString(next(replies))
+        while len(header.tensors) < header.count:
+            header.tensors.extend(DumpResponse.FromString(next(replies)).tensors)
+        with progress_bar(sum(map(nbytes_of, header.tensors)), progress) as bar:
+            for reply in replies:
+                bar.update(sink.write(DumpResponse.FromString(reply).chunk))
+        return header
+
+    return _stream(connection, "Dump", id, [DumpRequest(session=id).SerializeToString()], read)
+
+
+def upload(
+    connection: Connection,
+    first: RestoreRequest,
+    infos: Sequence[TensorInfo],
+    arrays: Iterable[Array],
+    progress: bool,
+) -> None:
+    with progress_bar(sum(map(nbytes_of, infos)), progress) as bar:
+
+        def messages() -> Iterator[bytes]:
+            header = first
+            for page in wire.pages(infos):
+                header.MergeFrom(RestoreRequest(count=len(infos), tensors=page))
+                yield header.SerializeToString()
+                header = RestoreRequest()
+            for piece in (each for array in arrays for each in pieces(array, wire.CHUNK_BYTES)):
+                bar.update(piece.size)
+                yield wire.frame_chunk(piece)
+
+        _stream(connection, "Restore", first.session, messages(), list)
+
+
+def nbytes_of(info: TensorInfo) -> int:
+    return math.prod(info.shape) * wire.dtype_numbered(info.dtype).itemsize
+
+
+@threads.shielded
+def _stream(
+    connection: Connection,
+    method: str,
+    session_id: str,
+    requests: Iterable[bytes],
+    read: Callable[[Iterator[bytes]], T],
+) -> T:
+    patience, channel = connection.patience(retries=False), connection.stubs.channel
+    start: Any = channel.stream_stream(f"/kernelwire.v1.Sessions/{method}")
+
+    def attempt() -> T:
+        with forking.InFlight():
+            call = start(iter(requests), patience.remaining(), connection.metadata(session_id))
+            forking.note_stream(channel, call)
+        with cancelled_on_failure(call):
+            return read(call)
+
+    return connection.persist(patience, attempt)

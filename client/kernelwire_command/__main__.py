@@ -1,0 +1,3 @@
+from kernelwire_command.options import main
+
+main()

@@ -1,0 +1,139 @@
+"""What each command does."""
+
+import contextlib
+import dataclasses
+import json
+import select
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import kernelwire as kw
+from kernelwire import dtypes, files
+from kernelwire.dtypes import Array
+from kernelwire_command import reports
+
+_WATCH_OUTPUT_SECONDS = 0.5
+
+
+def run(command: str, connection: dict[str, Any], options: dict[str, Any]) -> None:
+    pems = [connection[f"tls_{part}"] for part in ("ca", "cert", "key", "server_name")]
+    tls = kw.Tls(*pems) if any(pems) else connection["tls"]
+    try:
+        with kw.connect(connection["address"], token=connection["token"], tls=tls) as k:
+            globals()[command](k, **options)
+    except kw.Error as error:
+        message = str(error).replace("overwrite is not set", "--force was not given")
+        raise click.ClickException(message.replace("token= to connect", "--token")) from None
+
+
+def info(k: kw.Client, as_json: bool) -> None:
+    facts, functions = k.info(), k.functions()
+    described = dataclasses.asdict(facts) | {"functions": functions}
+    print(_json(described) if as_json else reports.server(facts, functions))
+
+
+def ls(k: kw.Client, session: str | None, owner: str | None, as_json: bool) -> None:
+    if session is not None:
+        facts, tensors = k.inspect(session, owner)
+        described = dataclasses.asdict(facts) | {"tensors": list(map(dataclasses.asdict, tensors))}
+        print(_json(described) if as_json else reports.tensors(facts, tensors))
+    elif as_json:
+        print(_json(list(map(dataclasses.asdict, k.inspect_all(owner)))))
+    else:
+        print(reports.sessions(k.inspect_all(owner), with_owners=k.info().admin))
+
+
+def get(k: kw.Client, session: str, name: str, output: Path | None) -> None:
+    array = k.attach(session)[name].numpy(progress=bool(output) and sys.stderr.isatty())
+    if output is None:
+        return print(_text(array))
+    if array.dtype.name == "bfloat16":
+        click.echo("kernelwire: .npy has no bfloat16, so the values are saved as float32", err=True)
+        array = array.astype(np.float32)
+    with files.replacing(output) as partial, partial.open("wb") as file:
+        np.save(file, array, allow_pickle=False)
+
+
+def put(
+    k: kw.Client, session: str, name: str, file: Path, durable: bool, device: str | None
+) -> None:
+    with file.open("rb") as source:
+        try:
+            array = np.lib.format.read_array(source, allow_pickle=False)
+        except ValueError as error:
+            cause = "it holds Python objects" if "allow_pickle=False" in str(error) else error
+            raise click.ClickException(f"{file} is no .npy file of numbers: {cause}") from None
+    if not dtypes.is_supported(array.dtype):
+        raise click.ClickException(
+            f"{file} holds {array.dtype}; it must hold one of {', '.join(dtypes.NAMES)}"
+        )
+    k.restore(session, {name: array}, True, durable, device, sys.stderr.isatty())
+
+
+def tail(k: kw.Client, session: str, name: str, rows: int, follow: bool) -> None:
+    s = k.attach(session)
+    if not s[name].shape:
+        raise click.ClickException(f"{name!r} has rank 0, and so no rows; use get")
+
+    def last_rows(p: kw.Program) -> tuple[kw.Traced, kw.Traced]:
+        skipped = p.maximum(p[name].shape[0] - min(rows, 2**62), 0)
+        return p.first_index(name) + skipped, p[name][skipped:]
+
+    index, block = s.run(last_rows)
+    _print_rows(int(index), block)
+    if not follow:
+        return
+    reader_left = select.poll()
+    reader_left.register(sys.stdout, select.POLLERR)
+    with s.follow(name, int(index) + len(block)) as follower:
+        while not reader_left.poll(0):
+            with contextlib.suppress(kw.DeadlineExceeded), kw.timeout(_WATCH_OUTPUT_SECONDS):
+                _print_rows(*next(follower))
+
+
+def rm(k: kw.Client, session: str, name: str | None, owner: str | None) -> None:
+    if name is None:
+        k.delete_session(session, owner)
+    elif owner is None or owner == k.info().owner:
+        k.attach(session).drop(name)
+    else:
+        raise click.ClickException("another owner's session can only be deleted whole")
+
+
+def dump(k: kw.Client, session: str, file: Path, force: bool) -> None:
+    k.dump(session, file, force, sys.stderr.isatty())
+
+
+def restore(
+    k: kw.Client, session: str, file: Path, force: bool, durable: bool | None, device: str | None
+) -> None:
+    try:
+        k.restore(session, file, force, durable, device, sys.stderr.isatty())
+    except kw.FailedPrecondition as error:
+        if durable is not None or "--state-dir" not in str(error):
+            raise
+        k.restore(session, file, force, False, device, sys.stderr.isatty())
+        click.echo("kernelwire: the server has no --state-dir, so it is not durable", err=True)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, indent=2, default=str)
+
+
+def _text(array: Array) -> str:
+    """Only a terminal gets a long one abridged."""
+    threshold = None if sys.stdout.isatty() else sys.maxsize
+    shown = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    return np.array2string(
+        np.asarray(shown), separator=", ", threshold=threshold, floatmode="unique"
+    )
+
+
+def _print_rows(first: int, rows: Array) -> None:
+    for index, row in enumerate(rows, first):
+        print(index, " ".join(_text(row).split()), sep="\t")
+    sys.stdout.flush()
