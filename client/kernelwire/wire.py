@@ -105,6 +105,12 @@ def pages(items: Sequence[T]) -> list[Sequence[T]]:
     return [items[at : at + PAGE_ITEMS] for at in range(0, len(items) or 1, PAGE_ITEMS)]
 
 
+def settings_of(info: tensor_pb2.TensorInfo) -> dict[str, Any]:
+    """What a dump keeps of a tensor, beside its layout and its elements."""
+    kept = "name", "device", "storage", "max_rows", "keep_last", "first_index"
+    return {field.name: value for field, value in info.ListFields() if field.name in kept}
+
+
 def socket_address(name: str) -> str:
     return "\0" + name[1:] if name.startswith("@") else name
 

@@ -3,8 +3,11 @@
 import contextlib
 import dataclasses
 import json
+import re
 import select
 import sys
+import tokenize
+import types
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +29,8 @@ def run(command: str, connection: dict[str, Any], options: dict[str, Any]) -> No
         with kw.connect(connection["address"], token=connection["token"], tls=tls) as k:
             globals()[command](k, **options)
     except kw.Error as error:
-        message = str(error).replace("overwrite is not set", "--force was not given")
+        message = re.sub(r"^(step \d+ \(restore\)|restore): ", "", str(error))
+        message = message.replace("overwrite is not set", "--force was not given")
         raise click.ClickException(message.replace("token= to connect", "--token")) from None
 
 
@@ -63,15 +67,17 @@ def put(
 ) -> None:
     with file.open("rb") as source:
         try:
-            array = np.lib.format.read_array(source, allow_pickle=False)
-        except ValueError as error:
+            # Given a real file NumPy would seek, which a pipe can't.
+            reader: Any = types.SimpleNamespace(read=source.read)
+            array = np.lib.format.read_array(reader, allow_pickle=False)
+        except (ValueError, SyntaxError, tokenize.TokenError) as error:
             cause = "it holds Python objects" if "allow_pickle=False" in str(error) else error
             raise click.ClickException(f"{file} is no .npy file of numbers: {cause}") from None
     if not dtypes.is_supported(array.dtype):
         raise click.ClickException(
             f"{file} holds {array.dtype}; it must hold one of {', '.join(dtypes.NAMES)}"
         )
-    k.restore(session, {name: array}, True, durable, device, sys.stderr.isatty())
+    k.restore(session, {name: array}, True, durable or None, device, sys.stderr.isatty())
 
 
 def tail(k: kw.Client, session: str, name: str, rows: int, follow: bool) -> None:
@@ -126,11 +132,17 @@ def _json(value: object) -> str:
 
 def _text(array: Array) -> str:
     """Only a terminal gets a long one abridged."""
-    threshold = None if sys.stdout.isatty() else sys.maxsize
-    shown = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-    return np.array2string(
-        np.asarray(shown), separator=", ", threshold=threshold, floatmode="unique"
-    )
+    shown = np.asarray(array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+    if sys.stdout.isatty():
+        return np.array2string(shown, separator=", ", floatmode="unique")
+    return _nested(shown)
+
+
+def _nested(array: Array) -> str:
+    """`array2string` takes more than quadratic time over a long row."""
+    if array.ndim > 1:
+        return "[" + ",\n ".join(map(_nested, array)) + "]"
+    return f"[{', '.join(map(str, array))}]" if array.ndim else str(array[()])
 
 
 def _print_rows(first: int, rows: Array) -> None:

@@ -106,7 +106,11 @@ _command(
     session,
     click.argument("name"),
     click.argument("file", type=_FILE),
-    click.option("--durable", is_flag=True, help="Make a missing session durable."),
+    click.option(
+        "--durable",
+        is_flag=True,
+        help="Make a missing session durable, and refuse one that is not.",
+    ),
     click.option("--device", help="cpu, the default, or vulkan."),
 )
 _command(
@@ -154,7 +158,9 @@ _command(
 
 def main() -> NoReturn:
     """An error is one line. The status is 1, or 2 for wrong arguments, or 130 if interrupted."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up.
+    for stop in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(stop) is signal.SIG_DFL:  # Not under nohup.
+            signal.signal(stop, signal.default_int_handler)  # So that it cleans up.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -174,6 +180,8 @@ def main() -> NoReturn:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except MemoryError:
         _fail("this machine has too little memory for that", 1)
+    except Exception as error:
+        _fail(repr(error), 1)
     sys.exit(0)
 
 

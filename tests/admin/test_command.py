@@ -1,5 +1,6 @@
 """The `kernelwire` command."""
 
+import io
 import json
 import os
 import pty
@@ -70,7 +71,7 @@ def test_put_and_get_keep_any_dtype_and_layout(command, k, rng):
 
 
 def test_get_prints_every_digit_and_widens_bfloat16(command, s):
-    s.put(np.arange(2000, dtype=np.float32) / 3, "x")
+    s.put(np.arange(400_000, dtype=np.float32).reshape(2, -1) / 3, "x")
     assert_same(np.array(json.loads(command("get", s.id, "x")), np.float32), s["x"].numpy())
     s.put(np.array([1.5, 2**100], ml_dtypes.bfloat16), "half")
     assert "saved as float32" in command("get", s.id, "half", "-o", "half.npy", notes=True)
@@ -92,6 +93,7 @@ class Trap:
         (lambda f: np.save(f, np.ones(2, ml_dtypes.bfloat16)), "holds |V2"),
         (lambda f: np.savez(f, a=np.ones(2)), "is no .npy file"),
         (lambda f: (np.save(f, np.ones(99)), f.truncate(200)), "is no .npy file"),
+        (lambda f: f.write(b"\x93NUMPY\1\0\4\0{((\n"), "is no .npy file"),
         (lambda f: None, "is no .npy file"),
     ],
 )
@@ -100,6 +102,17 @@ def test_put_names_what_it_cannot_take(command, k, write, cause):
         write(file)
     assert cause in command("put", "never made", "x", "bad.npy", status=1)
     assert "never made" not in k.sessions() and not Path("unpickled").exists()
+
+
+@pytest.mark.slow
+def test_put_reads_a_pipe(spawn, s):
+    source, sink = os.pipe()
+    np.save(content := io.BytesIO(), np.arange(5))
+    with spawn("put", s.id, "x", "/dev/stdin", stdin=source) as put, open(sink, "wb", 0) as pipe:
+        os.close(source)
+        pipe.write(content.getvalue())
+        assert put.wait(30) == 0
+    assert s["x"].numpy().tolist() == [0, 1, 2, 3, 4]
 
 
 def test_an_error_is_one_line(command, s):

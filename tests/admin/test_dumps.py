@@ -225,6 +225,42 @@ def test_a_restore_that_breaks_off_leaves_nothing(counted, small_server):
     assert counted.sessions() == []
 
 
+def test_a_refused_restore_closes_its_file_in_peace(command, s):
+    save_file({f"t{n}": np.ones(2 * MIB) for n in range(4)}, "large")
+    s.put(1, "t0")
+    for _ in range(10):
+        assert "'t0' exists already" in command("restore", s.id, "large", status=1)
+
+
+def test_durable_is_never_ignored(command, s):
+    np.save("x.npy", [1])
+    assert "exists with durable=False" in command("put", s.id, "x", "x.npy", "--durable", status=1)
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_a_restore_in_progress_counts_for_its_owner_until_it_is_cancelled(start, joined):
+    server, go_on = start("--owner-memory-limit", "64MiB"), threading.Event()
+
+    def messages():
+        tensors = [{"name": "x", "dtype": "UINT8", "shape": [60 * MIB]}]
+        yield RestoreRequest(session="new", count=1, tensors=tensors)
+        go_on.wait(30)
+
+    k = server.ann
+    with grpc.insecure_channel(server.address) as channel:
+        token = [("authorization", "Bearer ann")]
+        restore = SessionsStub(channel).Restore.future(messages(), metadata=token)
+        eventually(lambda: k.info().memory["calls"] >= 60 * MIB)
+        with pytest.raises(kw.ResourceExhausted, match="60 MiB in calls"), k.session() as other:
+            other.put(np.ones(MIB), "y")
+        if joined:
+            k.session("new")
+        restore.cancel()
+        go_on.set()
+    eventually(lambda: k.info().memory["calls"] < MIB)
+    assert k.info().owner_memory["calls"] == 0 and k.sessions() == ["new"] * joined
+
+
 def test_a_dump_that_fails_leaves_no_file(command, s):
     s.put(np.ones(MIB), "x")
     assert "does not exist" in command("dump", "nobody", "dump", status=1)

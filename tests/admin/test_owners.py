@@ -13,6 +13,7 @@ import kernelwire as kw
 from kernelwire import wire
 from kernelwire.v1 import sessions_pb2 as pb
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
+from kernelwire_server import serve
 from support.metrics import scrape
 from support.processes import eventually
 
@@ -60,6 +61,11 @@ def test_an_admin_lists_and_deletes_and_nobody_else_gains(start, command):
             return await k.inspect_all()
 
     assert [each.owner for each in asyncio.run(awaited())] == ["root"]
+
+
+def test_an_admin_that_nobody_can_be_is_refused():
+    with pytest.raises(kw.InvalidArgument, match=r"--admin is 'rot'.* the owners are 'default'"):
+        serve(admin="rot")
 
 
 def test_looking_keeps_no_session_alive(k):

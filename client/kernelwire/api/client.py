@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import contextlib
 import math
 import numbers
 import os
@@ -18,7 +19,7 @@ from kernelwire.api.listing import SessionInfo, TensorInfo
 from kernelwire.api.session import Session, delete
 from kernelwire.api.writer import drain_writers
 from kernelwire.dtypes import Array, as_dtype
-from kernelwire.errors import InvalidArgument
+from kernelwire.errors import InvalidArgument, NotFound
 from kernelwire.inputs.arguments import integers, text, texts
 from kernelwire.process import threads
 from kernelwire.process.janitor import Janitor
@@ -169,6 +170,10 @@ class Client(Runner[Array, Indexed[Array]]):
 
         A missing session is made. Unless they are given, `durable` and `device` are as dumped.
         """
+        if durable is not None:
+            joining = CreateRequest(id=_session_id(id), durable=bool(durable), join_only=True)
+            with contextlib.suppress(NotFound):  # One that exists must agree.
+                self._open(joining, temporary=False)
         with dumps.contents(source) as (infos, arrays, was_durable):
             for info in infos if device is not None else ():
                 info.device, info.storage = text("device", device), ""

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,6 @@ from kernelwire.v1.tensor_pb2 import TensorInfo
 
 VERSION = 1
 _KEY = "kernelwire.session"
-_SETTINGS = ("name", "device", "storage", "max_rows", "keep_last", "first_index")
 _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "BOOL": "bool"}
 
 
@@ -42,7 +42,7 @@ def dump(connection: Connection, id: str, path: Path, overwrite: bool, progress:
             # The format keeps one key for itself. Its stand-in is too long for any tensor's name.
             key = info.name.ljust(wire.NAME_BYTES + 1) if info.name == "__metadata__" else info.name
             tensors[key] = np.ndarray(info.shape[:], wire.dtype_numbered(info.dtype), data, start)
-            settings[key] = {f.name: value for f, value in info.ListFields() if f.name in _SETTINGS}
+            settings[key] = wire.settings_of(info)
             start += tensors[key].nbytes
         described = {"version": VERSION, "durable": header.durable, "tensors": settings}
         files.save_tensors(partial, tensors, {_KEY: json.dumps(described)})
@@ -82,7 +82,23 @@ def contents(
             raise DataLoss(f"{path}: its metadata is damaged ({error!r})") from None
         for key, info in zip(keys, infos, strict=True):
             _fill_layout(info, file.get_slice(key))
-        yield infos, map(file.get_tensor, keys), bool(described.get("durable"))
+        # gRPC's thread reads the tensors, and the file must not close under it.
+        reading = threading.Lock()
+
+        def read() -> Iterator[Array]:
+            for key in keys:
+                if not reading.acquire(blocking=False):
+                    return
+                try:
+                    array = file.get_tensor(key)
+                finally:
+                    reading.release()
+                yield array
+
+        try:
+            yield infos, read(), bool(described.get("durable"))
+        finally:
+            reading.acquire()
 
 
 def _fill_layout(info: TensorInfo, stored: Any) -> None:

@@ -177,8 +177,8 @@ class SessionsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Dump(self, request, context):
-        """Sends all of a session's named tensors, as of one moment. Writers go on meanwhile, unless some
-        of a durable session's tensors are only on the disk.
+        """Sends all of a session's named tensors, as of one moment. Writers go on meanwhile. But if some
+        of a durable session's tensors are only on the disk, they wait, and so do the calls behind them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted, show_bytes
 from kernelwire.v1.program_pb2 import Program, RunRequest
 from kernelwire.v1.tensor_pb2 import Tensor
+from kernelwire_server._native import Reservation
 from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.compiler.executable import Destination, Launch
 from kernelwire_server.compiler.graph import Graph, Input
@@ -106,13 +107,19 @@ class Service:
                 return self._batches.run(session, call)
             self._run(session, call)
 
-    def rehearse(self, session: LiveSession | None, call: Call, input_bytes: int) -> None:
-        """Check a call whose inputs are still to come, and make room for it and them."""
+    def rehearse(
+        self, session: LiveSession | None, call: Call, input_bytes: int
+    ) -> Reservation | None:
+        """Check a call whose inputs are still to come, and make room for it and them.
+
+        Gives its claim on the owner's limit, to hold until just before the call runs.
+        """
         with self._using(call.graph):
             if session is None:
-                return self._launch(call).make_room(call.cancel, [(input_bytes, "")])
+                self._launch(call).make_room(call.cancel, [(input_bytes, "")])
+                return None
             with session.lock.reading(call.cancel):
-                rehearse(session, call, input_bytes)
+                return rehearse(session, call, input_bytes)
 
     def _run(self, session: LiveSession | None, call: Call) -> None:
         if session:

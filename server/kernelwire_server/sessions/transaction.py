@@ -91,16 +91,17 @@ def transact(session: LiveSession, calls: list[Call]) -> None:
             session.give_back(transaction.borrowed)
 
 
-def rehearse(session: LiveSession, call: Call, input_bytes: int) -> None:
-    """Check a call whose inputs are still to come, and make room for it and them."""
+def rehearse(session: LiveSession, call: Call, input_bytes: int) -> Reservation | None:
+    """`Service.rehearse`, for a call in a session."""
     session.check_open()
     transaction = _Transaction(session)
     try:
         if call.request_id and call.writes and transaction.earlier(call):
             session.devices.cpu.make_room(input_bytes, call.cancel)
-        else:
-            _, preparation, _ = transaction.prepare(call)
-            preparation.make_room(call.cancel, input_bytes, load=False)
+            return None
+        _, preparation, claim = transaction.prepare(call)
+        preparation.make_room(call.cancel, input_bytes, load=False)
+        return claim
     finally:
         session.give_back(transaction.borrowed)
 

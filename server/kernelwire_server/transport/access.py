@@ -11,7 +11,7 @@ from typing import Any
 
 import grpc
 
-from kernelwire.errors import InvalidArgument, Unauthenticated
+from kernelwire.errors import InvalidArgument, Unauthenticated, show_name
 from kernelwire.transport.channel import check_key_type
 from kernelwire_server.config import Config
 
@@ -29,8 +29,6 @@ class Access:
             raise InvalidArgument(
                 "--allow-anonymous contradicts --token, --token-file and --tls-client-ca; drop one"
             )
-        admins = [config.admin] if isinstance(config.admin, str) else config.admin
-        self.admins = {name.strip() for name in admins}
         self.generated_token = None
         if exposed and not (tokens or self._by_certificate or config.allow_anonymous):
             self.generated_token = _generate_token(config.state_dir)
@@ -40,7 +38,19 @@ class Access:
         self._owners: dict[bytes, str] = {}
         for owner, token in tokens:
             if self._owners.setdefault(_digest(token), owner) != owner:
-                raise InvalidArgument("--token-file gives one token to two owners")
+                raise InvalidArgument(
+                    "--token-file gives one token to two owners, or an owner's token is also in "
+                    "--token or KERNELWIRE_TOKEN"
+                )
+
+        admins = [config.admin] if isinstance(config.admin, str) else config.admin
+        self.admins = {name.strip() for name in admins}
+        known = {owner or DEFAULT_OWNER for owner, _ in tokens} or {DEFAULT_OWNER}
+        if not self._by_certificate and (unknown := self.admins - known):
+            raise InvalidArgument(
+                f"--admin is {show_name(min(unknown))}, and no caller can be that owner; the "
+                f"owners are {', '.join(map(show_name, sorted(known)))}"
+            )
 
     def owner(self, context: grpc.ServicerContext, authorization: str) -> str:
         """The token's owner, else the certificate's subject, else the default owner."""

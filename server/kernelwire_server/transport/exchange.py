@@ -12,7 +12,7 @@ from kernelwire.errors import InvalidArgument
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse, Missing
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.tensor_pb2 import Tensor
-from kernelwire_server._native import Buffer
+from kernelwire_server._native import Buffer, Reservation
 from kernelwire_server.compiler.executable import anywhere
 from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.devices.cpu import array_of
@@ -120,10 +120,11 @@ class _Exchange:
         with service.session_of(peer, envelope) as session:
             tidy(session, request.release, request.settled)
             if self._awaited:
-                self._make_room(
+                claim = self._make_room(
                     session, call_of(peer, request, graph, [*tensors.values()], anywhere)
                 )
                 tensors |= yield from self._receive(requests)
+                del claim
             call = call_of(peer, request, graph, [*tensors.values()], self._destination)
             service.run(session, call)
         return self._result(call, functions)
@@ -138,10 +139,10 @@ class _Exchange:
             for at, each in enumerate(limited("functions", request.functions))
         ]
         constants.check_found()
-        # Only so as to refuse before the bytes come.
-        if nbytes := sum(each.view.nbytes for each in self._awaited.values()):
-            service.accounts[owner].claim("calls", nbytes)
+        nbytes = sum(each.view.nbytes for each in self._awaited.values())
+        claim = service.accounts[owner].claim("calls", nbytes) if nbytes else None
         arrived = yield from self._receive(requests)
+        del claim
         return service.define(
             owner,
             [(program, [arrived.get(*item) for item in read.items()]) for program, read in carried],
@@ -192,14 +193,15 @@ class _Exchange:
                 inputs[argument] = codec.inline(argument, tensor, view)
         return inputs
 
-    def _make_room(self, session: LiveSession | None, call: Call) -> None:
-        """If the chunks would displace anything, first see that the whole call can run."""
+    def _make_room(self, session: LiveSession | None, call: Call) -> Reservation | None:
+        """If the chunks would displace anything, or count for an owner, rehearse the call."""
         service, views = self._backend.service, [each.view for each in self._awaited.values()]
         nbytes = sum(view.nbytes for view in views)
+        matters = nbytes > service.devices.cpu.room or (session and session.account.limit)
         # A tensor of rank 0 may be a size, without which nothing can be checked.
-        room = min(service.devices.cpu.room, service.accounts[self._peer.owner].room)
-        if nbytes > room and all(view.shape for view in views):
-            service.rehearse(session, call, nbytes)
+        if matters and all(view.shape for view in views):
+            return service.rehearse(session, call, nbytes)
+        return None
 
     def _receive(self, requests: Iterator[bytes]) -> Generator[bytes, None, dict[str, Input]]:
         """The tensors that were awaited, with their chunks."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import TypeVar
 
 import grpc
@@ -60,15 +60,19 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
     key = rpc.session_key(request.session, request.incarnation)._replace(
         owner=rpc.owner_meant(request)
     )
-    found = nullcontext(sessions.find(key)) if inspects else sessions.using(key)
-    with found as session, session.lock.reading(rpc.cancel):
+    with ExitStack() as stack:
+        if inspects:  # It waits for nothing, so that even a busy session can be looked at.
+            session = sessions.find(key)
+        else:
+            session = stack.enter_context(sessions.using(key))
+            stack.enter_context(session.lock.reading(rpc.cancel))
         session.check_open()
         if request.HasField("name"):
             specs = [session.describe(request.name)]
         elif request.HasField("only"):
             specs = [named.spec] if (named := session.tensors.get(request.only)) else []
         else:
-            specs = [named.spec for named in session.tensors.copy().values()]
+            specs = session.listing()
         info = _inspected(session) if inspects else None
     page, token = _page(request, {spec.name: spec for spec in specs})
     response = pb.DescribeResponse(tensors=map(encode_spec, page), next_page_token=token, info=info)

@@ -25,8 +25,6 @@ from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.rpcs import Rpc, Rpcs
 from kernelwire_server.transport.upload import NOT_YET, Upload
 
-_SETTINGS = ("name", "device", "storage", "max_rows", "keep_last", "first_index")
-
 
 def dump(
     rpcs: Rpcs, backend: Backend, requests: Iterator[bytes], context: grpc.ServicerContext
@@ -56,26 +54,30 @@ def dump(
 def restore(
     rpcs: Rpcs, backend: Backend, requests: Iterator[bytes], context: grpc.ServicerContext
 ) -> Iterator[bytes]:
-    rpc, service = rpcs.open("Sessions/Restore", context), backend.service
+    rpc = rpcs.open("Sessions/Restore", context)
     message = next(requests, b"")
     with rpcs.call(rpc):
         rpc.set_deadline()
-        first = rpc.parse(pb.RestoreRequest, message)
-        infos = _read_headers(rpc, first, requests, service.limits.names_per_session)
-        graph, views = _program(rpc.owner, infos, first.overwrite)
-        sizes = {name: view.nbytes for name, view in views.items()}
-        with _session(backend, rpc, first) as session:
-            call = Call(graph, [Inline(view, owned=True) for view in views.values()], rpc.cancel)
-            service.rehearse(session, call, sum(sizes.values()))
-            buffers = {
-                name: service.devices.cpu.allocate(*view[1:3]) for name, view in views.items()
-            }
-            yield from Upload(backend, rpc, backend.arenas.loan(b""), requests).fill(sizes, buffers)
-            call.inputs = [
-                Inline(view.on(buffers[name]), owned=True) for name, view in views.items()
-            ]
-            service.run(session, call)
+        # In a frame of its own, which `call` can clear to free the buffers after a failure.
+        yield from _restore(backend, rpc, rpc.parse(pb.RestoreRequest, message), requests)
     yield pb.WriteResponse().SerializeToString()
+
+
+def _restore(
+    backend: Backend, rpc: Rpc, first: pb.RestoreRequest, requests: Iterator[bytes]
+) -> Iterator[bytes]:
+    service = backend.service
+    infos = _read_headers(rpc, first, requests, service.limits.names_per_session)
+    graph, views = _program(rpc.owner, infos, first.overwrite)
+    sizes = {name: view.nbytes for name, view in views.items()}
+    with _session(backend, rpc, first) as session:
+        call = Call(graph, [Inline(view, owned=True) for view in views.values()], rpc.cancel)
+        claim = service.rehearse(session, call, sum(sizes.values()))
+        buffers = {name: service.devices.cpu.allocate(*view[1:3]) for name, view in views.items()}
+        yield from Upload(backend, rpc, backend.arenas.loan(b""), requests).fill(sizes, buffers)
+        call.inputs = [Inline(view.on(buffers[name]), owned=True) for name, view in views.items()]
+        del claim
+        service.run(session, call)
 
 
 def _read_headers(
@@ -103,9 +105,7 @@ def _program(
         check_name("a tensor's name", info.name)
         argument = f"tensor {len(views)}, {show_name(info.name)}"
         views[argument] = contiguous(NOT_YET, *codec.decode_layout(argument, info)[:2])
-        options = {
-            field.name: value for field, value in info.ListFields() if field.name in _SETTINGS
-        }
+        options = wire.settings_of(info)
         steps.append(Step("restore", {"value": argument}, options | {"overwrite": overwrite}))
         digest.update(repr(options).encode())
     names = list({info.name: None for info in infos})
@@ -117,19 +117,20 @@ def _program(
 
 @contextlib.contextmanager
 def _session(backend: Backend, rpc: Rpc, request: pb.RestoreRequest) -> Iterator[LiveSession]:
-    """One that is made for a restore goes again if that fails, unless it has been written to."""
+    """One that is made for a restore goes again if that fails, unless another call used it."""
     sessions, key, made = backend.service.sessions, rpc.session_key(request.session), None
     try:
         sessions.find(key)
     except NotFound:
         made = sessions.create(key, None, request.durable or None, False, "", rpc.cancel)
-    try:
-        with sessions.using(key) as session:
+    with sessions.using(key) as session:
+        last_used = session.last_used
+        try:
             yield session
-    except BaseException:
-        if made:
-            with contextlib.suppress(Error):
-                sessions.delete(
-                    key._replace(incarnation=made.incarnation), "", Cancel(), if_empty=True
-                )
-        raise
+        except BaseException:
+            if made and session.last_used == last_used and len(session.calls) == 1:
+                with contextlib.suppress(Error):
+                    sessions.delete(
+                        key._replace(incarnation=made.incarnation), "", Cancel(), if_empty=True
+                    )
+            raise
