@@ -39,6 +39,7 @@ examples: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/examples ## Run the example
 bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Run the benchmarks
 	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/kernels.py chains
+	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
 	$(call run-if,command -v redis-server,redis-server,$(BIN)/python benchmarks/calls.py)

@@ -143,7 +143,7 @@ def under_load(k: kw.Client, crowd: Crowd, call: Call) -> Figure:
         with crowd.calling("product", min(2 * len(os.sched_getaffinity(0)), CROWDS[-1]), 0.5):
             busy.append(median_time())
     ours, theirs = statistics.median(busy), statistics.median(quiet)
-    title = "the same from one, while products fill every core"
+    title = "`cumsum` of 16 elements, while products fill every core"
     against = f"its idle time, {microseconds(theirs)}"
     return Figure(title, microseconds(ours), against, ours / theirs, "the time", at_most=20)
 

@@ -12,7 +12,7 @@ from timing import publish, table
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 MIB = 1 << 20
-_VERDICTS = ("**missed**", "met")
+VERDICTS = ("**missed**", "met")
 
 
 class Process(NamedTuple):
@@ -62,15 +62,33 @@ class Figure(NamedTuple):
     def cells(self) -> list[str]:
         verdict = ""
         if self.at_least is not None:
-            verdict = f"≥ {self.at_least:g}×, {_VERDICTS[self.ratio >= self.at_least]}"
+            verdict = f"≥ {self.at_least:g}×, {VERDICTS[self.ratio >= self.at_least]}"
         elif self.at_most is not None:
-            verdict = f"≤ {self.at_most:g}×, {_VERDICTS[self.ratio <= self.at_most]}"
+            verdict = f"≤ {self.at_most:g}×, {VERDICTS[self.ratio <= self.at_most]}"
         return [self.work, self.ours, self.against, f"{self.ratio:.2f}× {self.meaning}", verdict]
 
 
 def report(name: str, figures: list[Figure], update_docs: bool) -> None:
-    header = ["Work", "Kernelwire", "Against", "Ratio", "Target"]
-    text = table(header, [figure.cells() for figure in figures], text_columns=len(header))
-    print(text, end="\n\n")
+    rows = [figure.cells() for figure in figures]
+    print(_table(rows), end="\n\n")
     if update_docs:
-        publish(PAGE, name, text)
+        headlines = publish_headlines(rows)
+        publish(PAGE, name, _table([row for row in rows if row[0] not in headlines]))
+
+
+def publish_headlines(rows: list[list[str]]) -> set[str]:
+    """Updates the rows that the page's first table has, and gives the names of all of its rows.
+
+    An empty cell keeps what the page says.
+    """
+    block = PAGE.read_text("utf-8").split("<!-- headline -->")[1].split("<!--")[0]
+    old = [[cell.strip() for cell in line.split("|")[1:-1]] for line in block.strip().splitlines()]
+    fresh, merged = {row[0]: row for row in rows}, []
+    for row in old[2:]:
+        merged.append([new or kept for new, kept in zip(fresh.get(row[0], row), row, strict=True)])
+    publish(PAGE, "headline", _table(merged))
+    return {row[0] for row in merged}
+
+
+def _table(rows: list[list[str]]) -> str:
+    return table(["Work", "Kernelwire", "Against", "Ratio", "Target"], rows, text_columns=5)

@@ -7,8 +7,8 @@ import argparse
 import os
 import sys
 import time
-from pathlib import Path
 
+from harness import PAGE, publish_headlines
 from timing import cpu_seconds_elsewhere, publish
 
 SECTIONS = {
@@ -18,7 +18,6 @@ SECTIONS = {
     "sweep": "every row at odd, unaligned, 0.1× and 10× sizes",
     "threads": "thread scaling, eight concurrent callers, small inputs and idle CPU",
 }
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -69,14 +68,17 @@ def main() -> None:
         report = makers[name]()
         if name == arguments.section and not report.targets:
             sys.exit(f"no row's name matches {arguments.only!r}")
-        text = report.markdown()
+        note = ""
         load = (cpu_seconds_elsewhere() - elsewhere) / (time.perf_counter() - started)
         if report.targets and load > 0.1:
-            text += f"\n\nOther work took {load:.1f} CPUs during this run, which blurs its figures."
-        print(text, end="\n\n", flush=True)
+            note = f"\n\nOther work took {load:.1f} CPUs during this run, which blurs its figures."
+        print(report.markdown() + note, end="\n\n", flush=True)
         all_met &= all(target.met for target in report.targets)
         if arguments.publish:
-            publish(PAGE, name, text)
+            headlines = publish_headlines([target.headline() for target in report.targets])
+            rest = report._replace(targets=[t for t in report.targets if t.what not in headlines])
+            text = rest.summary() if name in ("sweep", "threads") else rest.markdown()
+            publish(PAGE, name, text + note)
     if arguments.check and not all_met:
         sys.exit("a target was missed")
 

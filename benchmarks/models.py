@@ -107,7 +107,9 @@ def smollm(folder: Path) -> list[Figure]:
         times = medians(calls | {"sum": weights.sum, "max": weights.max}, 5, TURN_SECONDS)
     ours, theirs = times["ours"] / NEW_TOKENS, (times["all"] - times["first"]) / NEW_TOKENS
     read = min(times["sum"], times["max"])
-    against_read = faster("the same", ours, "one read of its weights", read, None)
+    against_read = faster(
+        "SmolLM2, one token, against its floor", ours, "one read of its weights", read, None
+    )
     return [
         faster("SmolLM2, one token", ours, "transformers' `generate`", theirs, 2),
         against_read._replace(ratio=ours / read, meaning="the time", at_most=1.25),
@@ -128,7 +130,7 @@ def resnet(folder: Path) -> list[Figure]:
         ours, eager, onnx = medians(calls, ROUNDS, TURN_SECONDS).values()
     return [
         faster("ResNet-50, one image", ours, "eager PyTorch", eager, 1),
-        faster("the same", ours, "ONNX Runtime", onnx, None),
+        faster("ResNet-50, against a tuned runtime", ours, "ONNX Runtime", onnx, None),
         *figures,
     ]
 

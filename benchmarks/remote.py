@@ -42,7 +42,7 @@ def main() -> None:
             sizes.draw(times, chart)
             print(f"Milliseconds, drawn in {chart}:\n{sizes.as_table(times)}")
             if options.publish:
-                publish(PAGE, "sizes", sizes.as_table(times))
+                publish(PAGE, "sizes", sizes.as_line(times))
 
 
 if __name__ == "__main__":

@@ -1,66 +1,135 @@
-"""The snippets of the README and the manual run as printed, and its links lead somewhere.
+"""The code in the README and the manual runs as printed, and its links lead somewhere.
 
 Run as a script, this rewrites the table of operators.
 """
 
+import contextlib
 import inspect
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import kernelwire as kw
 from kernelwire.tracing.operators import Operators
+from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2
 from support.processes import ServerProcess
 from support.tools import ROOT, SEARCH_PATH, tool
+from support.vulkan import require_device
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "client/README.md", *sorted(ROOT.glob("docs/*.md"))]
 OPERATORS_PAGE = ROOT / "docs/operators.md"
+ADDRESS = "127.0.0.1:50051"
+
+# These install, deploy or measure. tests/shipping covers what can be run of the first two.
+SETS_UP = re.compile(
+    r"(make|pip|apt-get|micromamba|docker (build|compose)|kubectl) |[^#]*benchmarks/\w+\.py"
+)
+DEFINES = re.compile(r"export |\w+=|\w+\(\)")
 
 
-def snippets(page, language, address):
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    return [block.replace("127.0.0.1:50051", address) for block in blocks]
+def blocks(page):
+    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-def json_values(text):
-    values, text = [], text.strip()
-    while text:
-        value, end = json.JSONDecoder().raw_decode(text)
+def commands(script):
+    """Each with the comments under it, which are what it prints."""
+    for part in re.split(r"^(?=(?!done)[\w.])", script, flags=re.M):
+        command, *printed = re.split(r"^# ", part, flags=re.M)
+        if command.strip():
+            yield command, "".join(printed)
+
+
+def comparable(output):
+    if not output.startswith("{"):
+        return re.sub(r"\d+ s\b", "some seconds", output).split()
+    values = []
+    while output := output.strip():
+        value, end = json.JSONDecoder().raw_decode(output)
         values.append(value)
-        text = text[end:].strip()
+        output = output[end:]
     return values
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/sdk.md", "docs/operators.md", "docs/rings.md"])
-def test_python_snippets(server, page):
-    blocks = snippets(page, "python", server.address)
-    assert blocks
-    for block in blocks:
-        done = subprocess.run([sys.executable, "-c", block], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+class Reader(contextlib.ExitStack):
+    """Follows a page from the top. Its servers listen on loopback, and run outside Docker."""
 
+    definitions = ""
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/protocol.md"])
-def test_grpcurl_snippets(page):
-    """The comments under a command are what it prints."""
-    tool("grpcurl")
-    with ServerProcess() as server:
-        script = "".join(b for b in snippets(page, "sh", server.address) if "grpcurl -" in b)
-        commands = re.findall(
-            r"^((?:grpcurl|for) .*?\n)((?:#[^\n]*\n)*)(?=grpcurl|for|\Z)", script, re.M | re.S
+    def serve(self, *flags):
+        self.close()
+        flags = [flag.replace("0.0.0.0:50051", "127.0.0.1:0") for flag in flags]
+        self.address = self.enter_context(ServerProcess(*flags)).address
+
+    def run(self, *program, text):
+        path = os.pathsep.join([str(Path(sys.executable).parent), SEARCH_PATH])
+        done = subprocess.run(
+            [*program, text.replace(ADDRESS, self.address)],
+            env=os.environ | {"PATH": path, "KERNELWIRE_ADDRESS": self.address},
+            capture_output=True,
+            text=True,
         )
-        assert "".join(command + printed for command, printed in commands) == script != ""
-        for command, printed in commands:
-            output = subprocess.check_output(
-                ["sh", "-ec", command], env=os.environ | {"PATH": SEARCH_PATH}, text=True
-            )
-            if printed:
-                assert json_values(output) == json_values(printed.replace("# ", ""))
+        assert done.returncode == 0, text + done.stderr
+        return done.stdout
+
+    def type(self, command):
+        command = command.replace("/var/lib/kernelwire", "state")
+        if SETS_UP.match(command):
+            for path in re.findall(r"(?:benchmarks|deploy)/[\w.]+", command):
+                assert (ROOT / path).exists()
+        elif DEFINES.match(command):
+            self.definitions += command
+        elif command.startswith(("kernelwire-server", "docker run")):
+            words = shlex.split(command.replace("\\\n", "").replace("$PWD", "."), comments=True)
+            mounts = {word.split(":")[1]: word.split(":")[0] for word in words if ":/" in word}
+            first = words.index("kernelwire" if "docker" in words else words[0]) + 1
+            self.serve(*(mounts.get(word, word) for word in words[first:]))
+        else:
+            for name in re.findall(r"^(grpcurl|protoc|sqlite3|openssl) ", command):
+                tool(name)
+            return self.run("sh", "-ec", text=self.definitions + command)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [*filter(blocks, PAGES)], ids=lambda page: str(page.relative_to(ROOT))
+)
+def test_a_reader_can_follow(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("protos").symlink_to(ROOT / "protos")
+    with Reader() as reader:
+        reader.serve("--state-dir", "state")
+        if page.name == "gpu.md":
+            with kw.connect(reader.address) as k:
+                require_device(k, "vulkan")
+        for language, block in blocks(page):
+            if language == "sh":
+                for command, printed in commands(block):
+                    output = reader.type(command)
+                    assert not printed or comparable(output) == comparable(printed)
+            elif page.name != "deployment.md":  # test_proxy.py runs that one on a cluster.
+                reader.run(sys.executable, "-c", text=block)
+
+
+def test_the_cookbook_calls_every_method():
+    script = "".join(block for _, block in blocks(ROOT / "docs/protocol.md"))
+    called = set(re.findall(r"[ /]([A-Z]\w+)", script))
+    for module in kernels_pb2, server_pb2, sessions_pb2:
+        (service,) = module.DESCRIPTOR.services_by_name.values()
+        assert set(service.methods_by_name) - called == set()
+
+
+def test_the_architecture_page_quotes_the_source():
+    page = (ROOT / "docs/architecture.md").read_text()
+    quotes = re.findall(r"```python\n(.*?) *```", page, re.S)
+    files = (path for folder in ("client", "server") for path in ROOT.glob(f"{folder}/**/*.py"))
+    source = " ".join(word for path in files for word in path.read_text().split())
+    assert quotes and [each for each in quotes if " ".join(each.split()) not in source] == []
 
 
 def anchors(page):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness import VERDICTS
 from kernel_suite.measure import OURS, Bench, Result, our_call
 from kernel_suite.workloads import Workload
 from kernelwire_server import _native, local
@@ -32,6 +33,9 @@ class Target(NamedTuple):
     measured: str
     met: bool
 
+    def headline(self) -> list[str]:
+        return [self.what, "", "", self.measured, f"{self.goal}, {VERDICTS[self.met]}"]
+
 
 def at_least(what: str, goal: float, value: float, form: str = "{:.2f}×") -> Target:
     return Target(what, f"≥ {form.format(goal)}", form.format(value), value >= goal)
@@ -48,8 +52,17 @@ class Report(NamedTuple):
     def markdown(self) -> str:
         if not self.targets:
             return self.text
-        verdicts = [(*target[:3], "met" if target.met else "MISSED") for target in self.targets]
+        verdicts = [(*target[:3], VERDICTS[target.met]) for target in self.targets]
         return f"{self.text}\n\n{table(['Target', 'Goal', 'Measured', 'Verdict'], verdicts)}"
+
+    def summary(self) -> str:
+        """The targets alone, with a line for each variant."""
+        lines: dict[str, list[str]] = {}
+        for each in self.targets:
+            variant, _, what = each.what.rpartition(": ")
+            miss = "" if each.met else f" (**misses** {each.goal})"
+            lines.setdefault(variant or "Threads", []).append(f"{what} {each.measured}{miss}")
+        return "\n".join(f"- **{name}:** {'; '.join(parts)}." for name, parts in lines.items())
 
 
 def machine(bench: Bench) -> Report:
@@ -97,7 +110,11 @@ def chains(bench: Bench) -> Report:
             lines.setdefault(chain.name, listed).append(f"{speedups[chain.name]:.2f}×")
         for worst in sorted(speedups, key=speedups.__getitem__)[:1]:
             targets.append(
-                at_least(f"{size}: geometric mean", 2, geometric_mean(speedups.values()))
+                at_least(
+                    f"computations at {size} sizes, geometric mean",
+                    2,
+                    geometric_mean(speedups.values()),
+                )
             )
             targets.append(at_least(f"{size}: worst row ({worst})", 0.9, speedups[worst]))
         targets += [
@@ -132,17 +149,22 @@ def sweep(bench: Bench) -> Report:
 
 def threads(bench: Bench) -> Report:
     counts = sorted({*(2**power for power in range(bench.threads.bit_length())), bench.threads})
-    lines, shares = [], {}
+    lines, shares, scaling = [], {}, []
     for row in bench.select("workloads.json"):
         call = our_call(row, row.make_inputs())
         alone, *shared = (_time_on(count, call, bench.rounds) for count in counts)
         shares[row.name] = _throughput_of_callers(call, bench.rounds)
+        scaling.append(alone / [alone, *shared][-1])
         speedups = (f"{alone / time:.2f}×" for time in shared)
         lines.append([row.name, milliseconds(alone), *speedups, f"{shares[row.name]:.2f}×"])
     header = ["Row", "1 thread, ms", *(f"{n} threads" for n in counts[1:]), f"{CALLERS} callers"]
 
     targets = []
     if shares:
+        mean = f"{geometric_mean(scaling):.2f}×"
+        targets.append(
+            Target(f"{bench.threads} threads against one, geometric mean", "", mean, True)
+        )
         what, worst = f"{CALLERS} callers against one", min(shares, key=shares.__getitem__)
         targets.append(at_least(f"{what}, geometric mean", 0.9, geometric_mean(shares.values())))
         targets.append(at_least(f"{what}, worst row ({worst})", 0.9, shares[worst]))
@@ -200,11 +222,11 @@ def _speed_targets(results: list[Result]) -> list[Target]:
     if bound := [result for result in results if result.row.op != "bmm"]:
         speedup = geometric_mean(result.speedup for result in bound)
         distance = geometric_mean(result.ours / result.limit for result in bound if result.limit)
-        targets.append(at_least("memory-bound rows against the fastest peer", 3, speedup))
-        targets.append(at_most("memory-bound rows' time against a copy", 1.5, distance))
+        targets.append(at_least("memory-bound kernels, geometric mean", 3, speedup))
+        targets.append(at_most("their time against a copy", 1.5, distance))
     if products := [result for result in results if result.row.op == "bmm"]:
         speedup = geometric_mean(result.speedup for result in products)
-        targets.append(at_least("bmm rows against the fastest peer", 1.5, speedup))
+        targets.append(at_least("`bmm` kernels, geometric mean", 1.5, speedup))
         if shares := [result.limit / result.ours for result in products if result.limit]:
             targets.append(at_least("large float32 against FMA peak", 0.85, min(shares), "{:.0%}"))
     return targets + _slowest_row(results)

@@ -59,6 +59,17 @@ def as_table(times: Times) -> str:
     return table(["Size", *times], rows)
 
 
+def as_line(times: Times) -> str:
+    ours, peers = times["same host"], (times["NumPy"], times["torch"])
+    wins = [size for size in SIZES if ours[size] < min(peer[size] for peer in peers)]
+    first = show_bytes(wins[0]) if wins else "no size"
+    largest = (f"{milliseconds(times[way][SIZES[-1]])} ms" for way in ("same host", "torch", "TCP"))
+    return (
+        "On one host the service first beats NumPy and torch in process at {}. "
+        "At {} it takes {}, torch {}, and TCP {}."
+    ).format(first, show_bytes(SIZES[-1]), *largest)
+
+
 def draw(times: Times, path: Path) -> None:
     figure = matplotlib.figure.Figure((8, 4.8), layout="constrained")
     axes = figure.subplots()

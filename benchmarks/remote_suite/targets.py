@@ -57,7 +57,11 @@ def _same_host(
     return [
         _faster(work, times["ordinary"], f"{peer} in process", times[peer], 2),
         _faster(
-            "the same from `k.empty`", times["shared"], "torch, warm `out=`", times["warm"], 1.5
+            f"`{name}` of 16M from `k.empty`",
+            times["shared"],
+            "torch, warm `out=`",
+            times["warm"],
+            1.5,
         ),
     ]
 
@@ -78,7 +82,9 @@ def over_tcp(tcp: kw.Client, plain: Plain, flight: Flight) -> list[Figure]:
         assert np.array_equal(flight.get(), x)
         np.testing.assert_allclose(tcp.cumsum(x, 0), x.cumsum(dtype="f8"), rtol=1e-6, atol=1e-6)
     return [
-        _faster("TCP, the same `cumsum`", times["cumsum"], "plain protobuf", times["plain"], 7),
+        _faster(
+            "TCP, `cumsum` of 16M float32", times["cumsum"], "plain protobuf", times["plain"], 7
+        ),
         _faster("TCP, 64 MiB up", times["put"], "Arrow Flight", times["flight put"], 0.8),
         _faster("TCP, 64 MiB down", times["get"], "Arrow Flight", times["flight get"], 0.8),
     ]
@@ -90,7 +96,7 @@ def small_call(tcp: kw.Client, plain: Plain) -> list[Figure]:
     calls = {"ours": lambda: tcp.cumsum(x, 0), "empty": lambda: plain.empty(b"")}
     ours, empty = medians(calls, rounds=21, turn=0.05).values()
     against = f"empty grpcio unary call, {milliseconds(empty)} ms"
-    work = "`cumsum` of 16 elements"
+    work = "TCP, `cumsum` of 16 elements"
     return [
         Figure(work, f"{milliseconds(ours)} ms", against, ours / empty, "the time", at_most=1.25)
     ]
