@@ -12,7 +12,7 @@ from timing import publish, table
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 MIB = 1 << 20
-VERDICTS = ("**missed**", "met")
+VERDICTS = {False: "**missed**", True: "met"}
 
 
 class Process(NamedTuple):
