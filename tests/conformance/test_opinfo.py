@@ -51,6 +51,12 @@ ENTRIES = {
 NOT_OFFERED = {
     "index": lambda input, key: any(_is_mask(item) for item in tree_leaves(key)),
     "scaled_dot_product_attention": lambda dropout_p=0, **_: dropout_p != 0,
+    **dict.fromkeys(("avg_pool2d", "avg_pool3d"), lambda input, **_: input.dtype == np.int64),
+}
+# PyTorch only lacks a kernel for these, or for them with a dilation.
+ALSO_OFFERED = {
+    "avg_pool3d": {torch.float16, torch.bfloat16},
+    **{f"conv{n}d": {torch.uint8, torch.int8, torch.int16, torch.int32} for n in (1, 2, 3)},
 }
 
 
@@ -117,7 +123,8 @@ def in_float64(value):
 
 def near(name, actual, expected):
     relative, absolute = TOLERANCES[actual.dtype]
-    if name == "scaled_dot_product_attention":  # Scores in the hundreds go through `exp`.
+    # Scores in the hundreds go through `exp`, and terms that add up to thousands cancel.
+    if name in ("scaled_dot_product_attention", "conv3d"):
         absolute *= 10
     return torch.isclose(actual.double(), expected.double(), relative, absolute, equal_nan=True)
 
@@ -152,7 +159,8 @@ def generated(entry, dtype, generator=None):
     torch.manual_seed(0)
     random.seed(0)
     np.random.seed(0)
-    return list((generator or entry.sample_inputs_func)(entry, "cpu", dtype, False))
+    samples = (generator or entry.sample_inputs_func)(entry, "cpu", dtype, False)
+    return [each for each in samples if not each.kwargs.pop("return_indices", False)]
 
 
 def samples_of(entry, device):
@@ -228,7 +236,7 @@ def test_error_inputs(ops, op_db, name):
 def test_dtypes_that_pytorch_refuses(k, op_db, name):
     failures = []
     for entry in entries_of(op_db, name):
-        for dtype in set(DTYPES) - entry.supported_dtypes("cpu"):
+        for dtype in set(DTYPES) - entry.supported_dtypes("cpu") - ALSO_OFFERED.get(name, set()):
             for sample in generated(entry, dtype)[:3]:
                 try:
                     results_of(entry, sample)
