@@ -78,6 +78,7 @@ def test_info_reports_the_documented_limits(counted):
         "idle_session_seconds": 3600,
         "request_id_seconds": 600,
         "stall_seconds": 2,
+        "owner_memory_bytes": 0,
     }
     assert [counted.session().ttl, counted.session("named").ttl] == [3600, None]
 
