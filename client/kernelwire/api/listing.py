@@ -47,8 +47,8 @@ def list_sessions(connection: Connection, owner: str | None, all_owners: bool) -
     method = connection.stubs.sessions.List
     sessions = [
         _session(message)
-        for ask in connection.every_replica(method, sessions_pb2.ListRequest(page_size=1))
-        for page in _pages(ask, request)
+        for first, ask in connection.every_replica(method, request)
+        for page in _pages(first, ask, request)
         for message in page.sessions
     ]
     return sorted(sessions, key=lambda each: (each.owner, each.id))
@@ -60,17 +60,19 @@ def describe(
     request = sessions_pb2.DescribeRequest(
         session=id, owner=owner, inspect=True, page_size=wire.PAGE_ITEMS
     )
-    method = connection.stubs.sessions.Describe
-    pages = list(_pages(lambda each: connection.call(method, each, id), request))
+
+    def ask(request: sessions_pb2.DescribeRequest) -> Any:
+        return connection.call(connection.stubs.sessions.Describe, request, id)
+
+    pages = list(_pages(ask(request), ask, request))
     return _session(pages[-1].info), [_tensor(each) for page in pages for each in page.tensors]
 
 
-def _pages(ask: Callable[[Any], Any], request: Any) -> Iterator[Any]:
-    while True:
-        yield (page := ask(request))
+def _pages(page: Any, ask: Callable[[Any], Any], request: Any) -> Iterator[Any]:
+    yield page
+    while page.next_page_token:
         request.page_token = page.next_page_token
-        if not request.page_token:
-            return
+        yield (page := ask(request))
 
 
 def _session(message: sessions_pb2.SessionInfo) -> SessionInfo:

@@ -113,24 +113,25 @@ class Connection:
             patience, lambda: _unary(method, request, metadata, patience.remaining())
         )
 
-    def every_replica(self, method: Any, probe: Any) -> list[Callable[[Any], Any]]:
-        """A way to call each. Only a proxy's reply to the probe says how many there are."""
+    def every_replica(self, method: Any, request: Any) -> list[tuple[Any, Callable[[Any], Any]]]:
+        """Each one's reply, and a way to call it again. A proxy's reply says how many there are."""
         patience = self.patience()
 
         @shielded
-        def ask(headers: Any, request: Any) -> Any:
+        def call(headers: Any, request: Any) -> Any:
             metadata = (*self._metadata, *headers)
             return self.persist(
                 patience,
                 lambda: _unary(method.with_call, request, metadata, patience.remaining()),
             )
 
-        count = int(dict(ask((), probe)[1].initial_metadata()).get(wire.REPLICA_COUNT_HEADER, 0))
-        routes: list[Any] = [[(wire.REPLICA_HEADER, str(n))] for n in range(count)] or [()]
-        return [
-            functools.partial(lambda route, request: ask(route, request)[0], each)
-            for each in routes
-        ]
+        def asking(*headers: tuple[str, str]) -> Callable[[Any], Any]:
+            return lambda request: call(headers, request)[0]
+
+        reply, first = call((), request)
+        count = int(dict(first.initial_metadata()).get(wire.REPLICA_COUNT_HEADER, 0))
+        replicas = [asking((wire.REPLICA_HEADER, str(n))) for n in range(count)]
+        return [(ask(request), ask) for ask in replicas] or [(reply, asking())]
 
     def list_functions(self) -> dict[str, Recorded]:
         listed = self.call(self.stubs.list_functions, ListFunctionsRequest()).functions
