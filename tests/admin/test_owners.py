@@ -17,6 +17,8 @@ from kernelwire_server import serve
 from support.metrics import scrape
 from support.processes import eventually
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 
 

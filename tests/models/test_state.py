@@ -11,6 +11,8 @@ import kernelwire as kw
 from support.models import Module, assert_agrees, exported
 from support.processes import ServerProcess
 
+pytestmark = pytest.mark.slow
+
 ROWS, AT = torch.ones(2, 2, 3), torch.tensor([0, 1])
 TABLE = torch.arange(5.0)
 
@@ -121,7 +123,6 @@ def test_twice_in_one_program(s, function):
     assert s.names() == []
 
 
-@pytest.mark.slow
 def test_a_durable_conversation_goes_on_after_a_kill(tmp_path, function):
     function.save(tmp_path / "functions/memory.safetensors")
     flags, model = ("--state-dir", tmp_path, "--functions", tmp_path / "functions"), memory()
