@@ -111,10 +111,8 @@ class Server:
             shutdown.callback(store.close)
         folder = Path(config.functions).expanduser() if config.functions else None
         service = Service(devices, limits, store, folder)
-        sessions, arenas = (
-            service.sessions,
-            Arenas(cpu, limits.shared_memory_bytes, service.accounts),
-        )
+        sessions = service.sessions
+        arenas = Arenas(cpu, limits.shared_memory_bytes, service.accounts)
         access = Access(config, exposed=not all(address.is_local for address in listen))
         self.generated_token = access.generated_token
 

@@ -199,9 +199,8 @@ def _scatter_reduce(
     src = src[tuple(slice(size) for size in index.shape)]
     if reduce in ("amax", "amin"):
         src, order = src.sort(dim, descending=reduce == "amin")
-        last = x.scatter(
-            dim, index.gather(dim, order), src
-        )  # Of several writes, ours keeps the last.
+        # Of several writes, ours keeps the last.
+        last = x.scatter(dim, index.gather(dim, order), src)
         extreme = torch.maximum if reduce == "amax" else torch.minimum
         return extreme(x, last) if include_self else last
     total = (x if include_self else x.scatter(dim, index, 0)).scatter_add(dim, index, src)

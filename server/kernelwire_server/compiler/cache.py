@@ -60,7 +60,7 @@ class Shelf:
 
     def forget(self, owner: str) -> None:
         """An entry's key starts with its owner, or with another key that does."""
-        for key in list(self._entries.copy()):
+        for key in self._entries.copy():
             first = cast(tuple[Any, ...], key)[0]
             if owner == (first[0] if type(first) is tuple else first):
                 self.evictions += self._entries.pop(key, None) is not None

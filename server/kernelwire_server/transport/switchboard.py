@@ -86,9 +86,7 @@ class Switchboard(Generic[A]):
         self._closing = True
         self._active.set()
         reader, writer = os.pipe()
-        self._epoll.register(
-            writer, select.EPOLLOUT
-        )  # It is ready at once, and wakes both threads.
+        self._epoll.register(writer, select.EPOLLOUT)  # Ready at once, so it wakes both threads.
         self._watcher.join()
         self._left.wait()
         with self._lock:

@@ -211,12 +211,13 @@ class Vulkan:
         self, job: Job, legend: Legend, storages: Storages, cancel: Cancel, timed: bool
     ) -> list[float]:
         seconds, last = [0.0] * len(legend.labels) * timed, time.perf_counter()
-        for position in walk(
-            self._cpu, self._working_context().memory.uploaded, job, legend, storages, cancel
-        ):
+        uploaded = self._working_context().memory.uploaded
+        for position in walk(self._cpu, uploaded, job, legend, storages, cancel):
             if timed:
                 self.finish(cancel)
-                seconds[position] -= last - (last := time.perf_counter())
+                now = time.perf_counter()
+                seconds[position] += now - last
+                last = now
         self.finish(cancel)
         return seconds
 
