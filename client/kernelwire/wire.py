@@ -33,6 +33,7 @@ UNBATCHABLE = "the function changes its session, so it can't have batch=True"
 NO_WEIGHT = "input has a row of zeros; each needs a positive weight"
 REPLY_TOO_LARGE = "the limit for one message is"
 
+PROGRAM_STEPS = 10_000
 MAP_DEPTH = FUNCTION_DEPTH = 8
 NAME_BYTES = 256
 PAGE_ITEMS = 1000
@@ -107,7 +108,7 @@ def pages(items: Sequence[T]) -> list[Sequence[T]]:
 
 def settings_of(info: tensor_pb2.TensorInfo) -> dict[str, Any]:
     """What a dump keeps of a tensor, beside its layout and its elements."""
-    kept = "name", "device", "storage", "max_rows", "keep_last", "first_index"
+    kept = "name", "device", "storage", "max_rows", "keep_last", "first_index", "model"
     return {field.name: value for field, value in info.ListFields() if field.name in kept}
 
 
@@ -117,6 +118,13 @@ def socket_address(name: str) -> str:
 
 def suits(segment_bytes: int, nbytes: int) -> bool:
     return nbytes <= segment_bytes <= 2 * nbytes
+
+
+def program_too_long() -> InvalidArgument:
+    return InvalidArgument(
+        f"the program is past the limit of {PROGRAM_STEPS} steps, parameters or outputs; "
+        "split it, or loop with map"
+    )
 
 
 def maps_too_deep() -> InvalidArgument:

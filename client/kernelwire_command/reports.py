@@ -56,7 +56,9 @@ def tensors(session: kw.SessionInfo, listed: Sequence[kw.TensorInfo]) -> str:
     rows: list[Sequence[object]] = [("NAME", "DTYPE", "SHAPE", "DEVICE", "BYTES", "ROWS")]
     for each in listed:
         device, limits = each.device + " texture" * (each.storage == "texture"), ""
-        if each.keep_last:
+        if each.is_result:
+            limits = "a result with no holder"
+        elif each.keep_last:
             limits = f"keep_last={each.keep_last} first_index={each.first_index}"
         elif each.max_rows is not None:
             limits = f"max_rows={each.max_rows}"

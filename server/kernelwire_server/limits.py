@@ -6,15 +6,13 @@ from kernelwire import wire
 from kernelwire.errors import InvalidArgument, show_name
 from kernelwire_server._native import usable_memory
 
-PROGRAM_STEPS = 10_000
-
 
 @dataclass(frozen=True)
 class Limits:
     memory_bytes: int
     shared_memory_bytes: int
     message_bytes: int = wire.MESSAGE_BYTES
-    program_steps: int = PROGRAM_STEPS
+    program_steps: int = wire.PROGRAM_STEPS
     map_depth: int = wire.MAP_DEPTH
     sessions: int = 10_000
     names_per_session: int = 100_000

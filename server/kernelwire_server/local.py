@@ -63,7 +63,7 @@ class _Local(Runner[Array, Indexed[Array]]):
     def _replay(self, call: Hashable, arrays: tuple[Any, ...], traced: Callable[[], Trace]) -> Any:
         """A job that this call has had before goes straight from arrays to arrays. Or None."""
         service = self._service
-        programs, engine = service.compiler.cache.programs, service.devices.cpu.engine
+        programs, engine = service.compiler.programs, service.devices.cpu.engine
         known: tuple[Job, ...] = programs.get(call) or ()
         try:
             for job in known:
@@ -76,7 +76,7 @@ class _Local(Runner[Array, Indexed[Array]]):
             if not launch.executable.needs_only_arrays:
                 return None
             known = (launch.job, *known)[:_LAYOUTS_PER_CALL]
-            programs.put(call, known, len(known) * launch.executable.nbytes)
+            programs.put(call, known, len(known) * launch.executable.nbytes, "")
             return launch.job.call(engine, arrays)
         except (OverBudget, OutOfRange):
             return None  # The general path makes room, or explains a refusal.

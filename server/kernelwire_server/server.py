@@ -24,7 +24,7 @@ from kernelwire_server.process_memory import (
 )
 from kernelwire_server.service.admission import Admission
 from kernelwire_server.service.service import Service
-from kernelwire_server.sessions.store import Store
+from kernelwire_server.sessions.store import ERASURE_PAUSE_SECONDS, Store
 from kernelwire_server.transport.access import Access, server_credentials
 from kernelwire_server.transport.addresses import Address
 from kernelwire_server.transport.arenas import Arenas
@@ -32,6 +32,7 @@ from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Gateway
 from kernelwire_server.transport.lines import Lines
 from kernelwire_server.transport.metrics import Metrics
+from kernelwire_server.transport.placement import Placement
 from kernelwire_server.transport.relay import Relay
 from kernelwire_server.transport.rpcs import Rpcs
 from kernelwire_server.transport.segment_socket import SegmentSocket
@@ -106,12 +107,14 @@ class Server:
             cpu, parse_size("--gpu-memory-limit", config.gpu_memory_limit)
         )
         shutdown.callback(devices.close)
-        store = Store(Path(config.state_dir)) if config.state_dir else None
+        state_dir = Path(config.state_dir) if config.state_dir else None
+        store = Store(state_dir) if state_dir else None
         if store:
             shutdown.callback(store.close)
         folder = Path(config.functions).expanduser() if config.functions else None
         service = Service(devices, limits, store, folder)
         sessions = service.sessions
+        placement = Placement(sessions, state_dir)
         arenas = Arenas(cpu, limits.shared_memory_bytes, service.accounts)
         access = Access(config, exposed=not all(address.is_local for address in listen))
         self.generated_token = access.generated_token
@@ -142,7 +145,7 @@ class Server:
             segment_socket.open_line = lines.open
         if metrics:
             metrics.watch(backend, lines)
-        health = add_services(server, Rpcs(gateway, access), backend)
+        health = add_services(server, Rpcs(gateway, access, placement), backend)
         bound = [address.bind(server, credentials) for address in listen]
         self.addresses, self.address = [str(address) for address in bound], bound[0].to_dial()
         server.start()
@@ -161,6 +164,8 @@ class Server:
             # This one waits for the disk.
             self._every(_SWEEP_SECONDS, lambda: sessions.expire(durable=True)),
         ]
+        if store:
+            chores.append(self._every(ERASURE_PAUSE_SECONDS, store.erase))
         if self._owns_process and sys.platform == "linux":
             watch = MemoryWatch(limits.memory_bytes, shed)
             chores.append(self._every(SHORTEST_PAUSE_SECONDS, watch.check))

@@ -12,10 +12,13 @@ import pytest
 import kernelwire as kw
 from kernelwire import wire
 from kernelwire.v1 import sessions_pb2 as pb
+from kernelwire.v1.kernels_pb2_grpc import KernelsStub
+from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from kernelwire_server import serve
 from support.metrics import scrape
 from support.processes import eventually
+from support.stubs import raw
 
 pytestmark = pytest.mark.slow
 
@@ -200,3 +203,67 @@ def test_what_was_stored_opens_under_a_lower_limit(start, tmp_path):
         s.put(1, "y")
     s.truncate("x", 1)
     s.put(1, "y")
+
+
+@pytest.mark.parametrize("limit", ["1MiB", "512KiB"], ids=["at it", "past it"])
+def test_a_full_owner_reads_samples_and_frees(tmp_path, limit):
+    with serve(state_dir=tmp_path, owner_memory_limit="1MiB") as server:
+        s = (k := kw.connect(server.address)).session("work", durable=True)
+        s.table("replay", {"x": ((), "int64")}, 10).extend({"x": range(10)})
+        s.put(np.zeros(1000), "spare"), s.put(np.zeros(2), "tiny")
+        for rows in 100_000, 1000, 10:
+            with pytest.raises(kw.ResourceExhausted):
+                while True:
+                    s.extend("log", np.ones(rows, np.uint8))
+        k.close()
+    with (
+        serve(state_dir=tmp_path, owner_memory_limit=limit) as server,
+        kw.connect(server.address) as k,
+    ):
+        s = k.attach("work")
+        table, held = s.table("replay"), k.info().owner_memory
+        table.update_priorities(range(10), [0] * 9 + [1])
+        assert table.sample(2, prioritized=True).rows["x"].tolist() == [9, 9]
+        assert s["log"][-1].item() == s["log"].amax().item() == 1
+        for value in range(3):
+            inner = holding(2, value)
+            assert s.run(kw.function(lambda p, f=inner: f(p, 0) + p["log"][0])) == value + 1
+        assert k.info().owner_memory["functions"] == 0
+        with pytest.raises(kw.ResourceExhausted):
+            s["log"] + 1
+        assert k.info().owner_memory["tensors"] == held["tensors"]
+
+        s.put(np.zeros(1), "tiny")
+        s.run(kw.function(lambda p: p.truncate("spare", p["spare"].shape[0] // 2)))
+        table.drop()
+        assert (s.names(), len(s["spare"])) == (["log", "spare", "tiny"], 500)
+
+
+def test_only_an_owner_s_oldest_functions_give_way(start):
+    k = start("--owner-memory-limit", "16MiB").ann
+    first, second, third = holding(5, 1), holding(6, 2), holding(7, 3)
+    assert [k.run(each, 0) for each in (first, second, first, third)] == [1, 2, 1, 3]
+    assert k.info().owner_memory["functions"] // MIB == 5 + 7
+
+
+def test_results_without_a_holder_are_listed_and_can_be_freed(server, k, command, monkeypatch):
+    s = k.session("unheld")
+    s.put([1], "b"), s.put([2], "d")
+    held = s["b"] + 1
+    with grpc.insecure_channel(server.address) as channel:
+        program = {"parameters": ["x"], "outputs": ["x"] * 3}
+        request = RunRequest(session=s.id, program=program, inputs=[raw(np.arange(4))], keep="eac")
+        KernelsStub(channel).Run(request)
+        described = SessionsStub(channel).Describe(pb.DescribeRequest(session=s.id))
+    assert [(each.name, each.nbytes) for each in described.results] == [(n, 32) for n in "ace"]
+    monkeypatch.setattr(wire, "PAGE_ITEMS", 2)
+    listed = [(each.name, each.is_result) for each in k.inspect(s.id)[1]]
+    assert listed == [(name, name in "ace") for name in "bdace"] and s.names() == ["b", "d"]
+    assert command("ls", s.id).count("a result with no holder") == 3
+
+    command("rm", s.id, "c"), s.drop("a")
+    with pytest.raises(kw.NotFound):
+        s["a"].numpy()
+    info, tensors = k.inspect(s.id)
+    assert (info.results, info.result_bytes, tensors[-1].name, held.item()) == (2, 40, "e", 2)
+    s.delete()

@@ -164,6 +164,8 @@ def test_the_step_limit(k):
 
     assert k.run(lambda p, x: count(p, x, 10_000), 0) == 10_000
     with pytest.raises(kw.InvalidArgument, match="limit of 10000 steps"):
+        k.run(lambda p, x: count(p, x, 10**12), 0)
+    with pytest.raises(kw.InvalidArgument, match="limit of 10000 steps"):
         k.run(lambda p, x: count(p, x, 10_001), 0)
 
 

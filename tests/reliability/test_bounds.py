@@ -147,6 +147,8 @@ def test_program_limits(channel):
         stub.Run(nested(9))
     stub.Run(long(10_000))
     with refused("INVALID_ARGUMENT", "limit of 10000 steps"):
+        stub.Run(RunRequest.FromString(long(1000).SerializeToString() * 300))
+    with refused("INVALID_ARGUMENT", "limit of 10000 steps"):
         stub.Run(long(10_001))
 
 

@@ -15,12 +15,12 @@ import numpy as np
 import pytest
 
 import kernelwire as kw
-from kernelwire.v1.sessions_pb2 import CopyIndexRequest, FollowRequest, History
+from kernelwire.v1.sessions_pb2 import CopyIndexRequest, DescribeRequest, FollowRequest, History
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from kernelwire_server import serve
 from support.stubs import raw
 from support.tensors import assert_same
-from support.tools import tool
+from support.tools import ROOT, tool
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +47,7 @@ def assert_format_1_is_whole(state):
         s.truncate("rows", 4000)
         assert s.copy_index("rows", [5, 6]) == next(follower)[0] == 4000
     with contextlib.closing(sqlite3.connect(state / "sessions.db")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
 
 
 def test_format_1(state):
@@ -87,3 +87,16 @@ def test_format_2(state):
             )
             assert next(SessionsStub(channel).Follow(request)).index == 4097
         assert (s.copy_index("ring", [0, 0]), s["ring"].first_index) == (4098, 4095)
+
+
+def test_format_3(state):
+    """Its session has had one call of the served model `tally`."""
+    copy_fixture(3, state)
+    with (
+        serve(state_dir=state, functions=ROOT / "tests/models/format-1") as server,
+        kw.connect(server.address) as k,
+        grpc.insecure_channel(server.address) as channel,
+    ):
+        described = SessionsStub(channel).Describe(DescribeRequest(session="stored"))
+        assert [each.model for each in described.tensors] == ["tally"] * 2
+        assert k.attach("stored").run("tally", [2], [1])["calls"] == (2,)

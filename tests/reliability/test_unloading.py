@@ -165,3 +165,24 @@ def test_clients_that_create_one_durable_session_at_once_share_it(k):
     with ThreadPoolExecutor(8) as pool:
         rows = pool.map(lambda _: k.session("one", durable=True).copy_index("t", 1), range(8))
         assert sorted(rows) == list(range(8))
+
+
+@pytest.mark.parametrize("keep_last", [None, 1 << 20])
+@pytest.mark.parametrize("length", [0, 1, 1000, 5461, 10**9])
+def test_a_truncation_loads_nothing(k, s, state, server, rng, keep_last, length):
+    rows = rng.integers(0, 256, ((1 << 20) + 10, 12), np.uint8)
+    s.accumulator("log", 12, "uint8", keep_last=keep_last)
+    s.extend("log", rows[:10]), s.extend("log", rows[10:])
+    first = s["log"].first_index
+    with k.session() as plain:
+        plain.copy_index("filler", np.uint8(1), 30 * MIB)
+        s.run(lambda p: p.truncate("log", p["log"].shape[0].minimum(length) + first))
+    kept = rows[first:][:length]
+    s.copy_index("log", rows[0], first + len(kept) + 1)
+    expected = np.concatenate([kept, np.zeros((1, 12), np.uint8), rows[:1]])[
+        -(keep_last or 2 << 20) :
+    ]
+    assert_same(s["log"].numpy(), expected)
+    server.stop()
+    with serve(state_dir=state) as again, kw.connect(again.address) as k:
+        assert_same(k.attach(s.id)["log"].numpy(), expected)

@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import kernelwire as kw
 from kernelwire_server import serve
+from kernelwire_server.sessions import preparation
 
 pytestmark = pytest.mark.slow
 
@@ -73,3 +75,47 @@ def test_nothing_shows_of_writes_that_have_not_reached_the_disk(tmp_path):
         assert s["t"].numpy().tolist() == [0, 7, 8]
     with stored(tmp_path) as s:
         assert s["t"].numpy().tolist() == [0, 7, 8]
+
+
+@pytest.mark.parametrize("row_size", [0, 1, 3, 2047, 2048, 5000])
+def test_scattered_updates_all_reach_the_disk(tmp_path, rng, monkeypatch, row_size):
+    monkeypatch.setattr(preparation, "_ROWS_AT_ONCE", 7)
+    count = 200_000 // (row_size or 1000)
+    rows = rng.integers(0, 99, (count + 3, row_size))
+    with stored(tmp_path) as s:
+        s.accumulator("t", row_size, "int64", keep_last=count)
+        s.extend("t", rows[:count]), s.extend("t", rows[count:])
+        for size in 0, 1, 5, 30:
+            indices = rng.choice(count, size, replace=False) + 3
+            rows[indices] = rng.integers(100, 200, (size, row_size))
+            s.update("t", indices, rows[indices])
+    with stored(tmp_path) as s:
+        np.testing.assert_array_equal(s["t"].numpy(), rows[3:])
+
+
+def test_an_update_of_many_rows_takes_no_object_for_each(tmp_path):
+    indices = np.arange(300_000)
+    with stored(tmp_path) as s:
+        s.put(indices, "t")
+        tracemalloc.start()
+        try:
+            s.update("t", indices, indices)
+            assert tracemalloc.get_traced_memory()[1] < 6 * indices.nbytes
+        finally:
+            tracemalloc.stop()
+
+
+def test_a_truncation_and_an_append_of_an_unloaded_tensor_commit_together(tmp_path):
+    with stored(tmp_path) as s:
+        s.extend("t", np.arange(10_000))
+    with (
+        stored(tmp_path) as s,
+        ThreadPoolExecutor(3) as pool,
+        contextlib.closing(sqlite3.connect(tmp_path / "sessions.db")) as other,
+    ):
+        other.execute("BEGIN IMMEDIATE")
+        for write in (s.put, 0, "first"), (s.truncate, "t", 3), (s.copy_index, "t", 7, 5):
+            pool.submit(*write)
+            time.sleep(0.2)
+    with stored(tmp_path) as s:
+        assert s["t"].numpy().tolist() == [0, 1, 2, 0, 0, 7]

@@ -32,6 +32,8 @@ class Names(BaseResolver):
 
     def __init__(self):
         self.replicas = set()
+        self.stale = {}
+        """The replicas whose names give another's address."""
 
     def resolve(self, request, handler):
         name, reply = str(request.q.qname).rstrip("."), request.reply()
@@ -39,6 +41,7 @@ class Names(BaseResolver):
         if not found:
             reply.header.rcode = RCODE.NXDOMAIN
         elif request.q.qtype == QTYPE.A:
+            found = found if name == DOMAIN else [self.stale.get(n, n) for n in found]
             reply.add_answer(*(RR(name, rdata=A(host_of(n)), ttl=1) for n in found))
         return reply
 
@@ -90,7 +93,7 @@ class Cluster:
         self.replicas[number] = self._cleanup.enter_context(replica)
         self.names.replicas.add(number)
 
-    def start_proxy(self, config=CONFIG, **environment):
+    def start_proxy(self, config=CONFIG, replicas=3, **environment):
         """Replaces the running one."""
         self.stop_proxy()
         environment |= {
@@ -106,7 +109,7 @@ class Cluster:
         def found_the_replicas():
             log = self.proxy_log()
             assert self.proxy.poll() is None, log
-            return all(f"sessions/kernelwire-{n} changed its IP" in log for n in range(3))
+            return all(f"sessions/kernelwire-{n} changed its IP" in log for n in range(replicas))
 
         eventually(found_the_replicas)
 

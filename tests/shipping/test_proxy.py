@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import kernelwire as kw
-from shipping.cluster import CONFIG, Cluster, replica_of, session_on
+from shipping.cluster import CONFIG, Cluster, host_of, replica_of, session_on
 from support.processes import eventually
 from support.tools import ROOT, GrpcurlError, grpcurl
 
@@ -309,10 +309,6 @@ def test_tls_ends_at_the_proxy_and_tokens_pass_through(tmp_path, certificate):
 def test_doubling_the_session_replicas_as_the_manual_says(tmp_path):
     (prune,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
     ids = [f"job {n}" for n in range(24)]
-    last = next(line for line in CONFIG.read_text().splitlines() if "server kernelwire-2" in line)
-    more = "\n".join(last.replace("kernelwire-2", f"kernelwire-{n}") for n in range(2, 6))
-    doubled = edited_config(tmp_path, ("int(3)", "int(6)"), (last, more))
-
     with Cluster(tmp_path) as cluster, kw.connect(cluster.address, timeout=60) as k:
         cluster.start()
         for n, id in enumerate(ids):
@@ -324,7 +320,57 @@ def test_doubling_the_session_replicas_as_the_manual_says(tmp_path):
         for n in range(6):
             cluster.start_replica(n)
         exec(prune, {"addresses": [cluster.replicas[n].address for n in range(6)], "token": None})
-        cluster.start_proxy(doubled)
+        cluster.start_proxy(with_replicas(tmp_path, 6), replicas=6)
 
         assert [k.attach(id)["x"].numpy().item() for id in ids] == list(range(24))
         assert sorted(k.sessions()) == sorted(ids)
+
+
+def with_replicas(folder, count):
+    lines = [line for line in CONFIG.read_text().splitlines(True) if "  server kernelwire-" in line]
+    listed = "".join(lines[0].replace("kernelwire-0", f"kernelwire-{n}") for n in range(count))
+    return edited_config(folder, ("int(3)", f"int({count})"), ("".join(lines), listed))
+
+
+def test_another_number_of_replicas_makes_no_session_again(tmp_path):
+    ids = [f"job {n}" for n in range(24)]
+    with Cluster(tmp_path) as cluster, kw.connect(cluster.address, timeout=60) as k:
+        cluster.start()
+        for n, id in enumerate(ids):
+            k.session(id, durable=True).put([n], name="x")
+        cluster.replicas[0].stop()
+        (tmp_path / "0/place").unlink()  # As an earlier release left its folder.
+        cluster.start_replica(0), cluster.start_replica(3)
+
+        for count in 4, 2, 3:
+            cluster.start_proxy(with_replicas(tmp_path, count), replicas=count)
+            for n, id in enumerate(ids):
+                if replica_of(id, count) == replica_of(id):
+                    assert k.session(id, durable=True)["x"].item() == n
+                else:
+                    with pytest.raises(kw.Error, match="session may be on"), kw.timeout(0.2):
+                        k.session(id, durable=True)
+        assert sorted(k.sessions()) == sorted(ids)
+
+
+@pytest.mark.parametrize("impostor", [2, 3], ids=["another's", "a stateless one's"])
+def test_a_stale_address_makes_no_session_again(cluster, k, impostor):
+    s = k.session(session_on(1, f"stale-{impostor}"), durable=True)
+    s.put([7], "x"), k.session(session_on(2, "settled"))
+    if impostor == 3:
+        cluster.start_replica(3)
+    try:
+        cluster.names.stale[1] = impostor
+        moved = f"kernelwire-1 changed its IP from {host_of(1)} to {host_of(impostor)}"
+        eventually(lambda: moved in cluster.proxy_log())
+        cluster.replicas[1].kill()  # Or the proxy would keep its connection.
+        for call in lambda: k.session(s.id, durable=True), s["x"].numpy:
+            with pytest.raises(kw.Unavailable, match="DNS may be stale"), kw.timeout(0.5):
+                call()
+    finally:
+        cluster.names.stale.clear()
+        restart_replica(cluster, 1)
+        if impostor == 3:
+            cluster.replicas[3].kill()
+            cluster.names.replicas.remove(3)
+    assert (s["x"].item(), holders(cluster, s.id)) == (7, [1])

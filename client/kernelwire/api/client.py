@@ -144,7 +144,7 @@ class Client(Runner[Array, Indexed[Array]]):
         return listing.list_sessions(self._connection, texts(owner=owner).get("owner"), True)
 
     def inspect(self, id: str, owner: str | None = None) -> tuple[SessionInfo, list[TensorInfo]]:
-        """A session and its named tensors. This doesn't count as using it."""
+        """A session, its named tensors and its results without a holder. This is no use of it."""
         return listing.describe(self._connection, _session_id(id), texts(owner=owner).get("owner"))
 
     def delete_session(self, id: str, owner: str | None = None) -> None:

@@ -37,6 +37,8 @@ class TensorInfo:
     max_rows: int | None
     keep_last: int | None
     first_index: int
+    is_result: bool = False
+    """It is a kept result that has no holder, and so stays until it is dropped."""
 
 
 def list_sessions(connection: Connection, owner: str | None, all_owners: bool) -> list[SessionInfo]:
@@ -65,7 +67,9 @@ def describe(
         return connection.call(connection.stubs.sessions.Describe, request, id)
 
     pages = list(_pages(ask(request), ask, request))
-    return _session(pages[-1].info), [_tensor(each) for page in pages for each in page.tensors]
+    tensors = [_tensor(each, False) for page in pages for each in page.tensors]
+    results = [_tensor(each, True) for page in pages for each in page.results]
+    return _session(pages[-1].info), tensors + results
 
 
 def _pages(page: Any, ask: Callable[[Any], Any], request: Any) -> Iterator[Any]:
@@ -81,10 +85,11 @@ def _session(message: sessions_pb2.SessionInfo) -> SessionInfo:
     return SessionInfo(**fields, expires_in=ttl and max(ttl - message.idle_seconds, 0))
 
 
-def _tensor(message: tensor_pb2.TensorInfo) -> TensorInfo:
+def _tensor(message: tensor_pb2.TensorInfo, is_result: bool) -> TensorInfo:
     layout: dict[str, Any] = {
         "dtype": wire.dtype_numbered(message.dtype),
         "shape": tuple(message.shape),
+        "is_result": is_result,
     }
     return TensorInfo(**_fields(TensorInfo, message) | layout)
 

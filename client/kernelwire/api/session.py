@@ -259,6 +259,8 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         served = self._link.connection.function_named
         whole = (served(model) if isinstance(model, str) else function(model))._whole(served)
         held = set(whole.info.state).intersection(self.names())
+        if names := whole._served_names():  # Only the server knows their earlier versions.
+            held.update(info.name for info in self._link.describe(state_of=names))
         self._run(lambda p: [p._write("drop", name, {}, 0) for name in sorted(held)])
 
     def delete(self) -> None:

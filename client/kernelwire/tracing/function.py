@@ -201,6 +201,12 @@ class Recorded(Function):
     def inputs(self) -> list[InputInfo]:
         return list(map(input_info, self.info.inputs))
 
+    def _served_names(self) -> list[str]:
+        """Of the server's functions that it is, or runs outside a `map`."""
+        callees = (step.run.function for each in self.definitions for step in each.program.steps)
+        pinned = {self.info.pinned_name, *callees}
+        return [name.partition(wire.PIN)[0] for name in pinned if wire.PIN in name]
+
     def _whole(self, served: Served) -> "Recorded":
         return self
 

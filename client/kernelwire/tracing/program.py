@@ -75,6 +75,7 @@ class Program(Operators[Traced, Indexed[Traced]]):
         self._residents: list[Resident] = []
         self._functions: dict[str, Definition] = {}
         self._names = (f"v{number}" for number in itertools.count())
+        self._steps = 0
         self._writes = False
         self._state: dict[str, None] = {}
         self._served = served
@@ -248,6 +249,9 @@ class Program(Operators[Traced, Indexed[Traced]]):
         self, operator: str, fields: dict[str, Any], results: int, sizes: Sequence[Any] = ()
     ) -> list[Traced]:
         block, names = self._open_blocks()[-1], list(itertools.islice(self._names, results))
+        self._steps += 1
+        if self._steps > wire.PROGRAM_STEPS:  # Now, since tracing the rest may take long.
+            raise wire.program_too_long()
         if sizes:
             operator, fields = "sized", {"step": {operator: fields}, "sizes": sizes}
         block.steps.add(results=names, **{operator: fields})

@@ -29,8 +29,9 @@ def send_trace(
         except wire.FunctionMissing:
             pass
     constants = {d: c for f in trace.functions for d, c in zip(f.digests, f.constants, strict=True)}
-    # Asking costs a round trip and the inputs' bytes, which may be more than the constants'.
-    cheap = _bytes_of([*constants.values()]) <= max(wire.INLINE_BYTES, _bytes_of(trace.inputs))
+    # Asking costs a round trip and the inputs' bytes, but lets one upload serve all who wait.
+    asking = min(max(_bytes_of(trace.inputs), wire.INLINE_BYTES), wire.INLINE_TOTAL_BYTES)
+    cheap = _bytes_of([*constants.values()]) <= asking
     lacking = set(constants if cheap else ())
     while True:
         try:

@@ -255,7 +255,7 @@ class SessionsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Drop(self, request, context):
-        """Removes a named tensor.
+        """Removes a named tensor, or a kept result.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -204,6 +204,7 @@ class Assembly:
                 ranges=[tuple(map(export, sizes)) for sizes in draft.writes],
                 updates=list(map(self._update, draft.journals)),
                 overwrites=draft.overwrites,
+                only_cuts=not (draft.created or draft.writes or draft.journals or slot in used),
                 lasts=lasts,
                 label=draft.label,
             )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelwire_server.compiler.assembly import Assembly, Residents, size_in
-from kernelwire_server.compiler.cache import STEP_BYTES, Cache
+from kernelwire_server.compiler.cache import LIMIT_SHARE, STEP_BYTES, Cache
 from kernelwire_server.compiler.executable import Executable, Launch, Sized
 from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.devices.catalog import Devices
@@ -12,11 +12,14 @@ from kernelwire_server.operators.drafts import run_time_sizes
 
 # For one program and layout, with different guards: an accumulator that is empty, say.
 _VARIANTS = 8
+_MOST_PROGRAM_BYTES = 64 << 20
 
 
 class Compiler:
     def __init__(self, devices: Devices) -> None:
-        self.cache = Cache(devices.cpu)
+        cpu = devices.cpu
+        self.programs = Cache(cpu, min(cpu.memory_limit // LIMIT_SHARE, _MOST_PROGRAM_BYTES))
+        """Graphs and executables, which the server can make again."""
         self.compilations = 0
         self.devices = devices
 
@@ -30,7 +33,7 @@ class Compiler:
         """Check a call, all but its values. With `keeps`, its outputs stay in the session."""
         operands = [*inputs, *graph.literals]
         key, arguments = _key(graph, operands, residents, keeps)
-        known: tuple[Executable, ...] = self.cache.programs.get(key) or ()
+        known: tuple[Executable, ...] = self.programs.get(key) or ()
         for executable in known:
             if launch := self._try(executable, operands, arguments):
                 return launch
@@ -39,7 +42,7 @@ class Compiler:
         self.compilations += bool(graph.block.steps)  # A call that only frees results has none.
         known = (executable, *known[: _VARIANTS - 1])
         key_bytes = len(graph.key[1]) + len(key) * STEP_BYTES // 4
-        self.cache.programs.put(key, known, key_bytes + sum(each.nbytes for each in known))
+        self.programs.put(key, known, key_bytes + sum(each.nbytes for each in known), graph.owner)
         launch = self._try(executable, operands, arguments)
         assert launch, "an executable's guards hold for the call that it was compiled for"
         return launch
@@ -71,7 +74,7 @@ def _key(
         if held is None:
             key.append(None)
         elif sizes := run_time_sizes(held):
-            _, dtype, shape, device, _, max_rows, keep_last, _ = held.spec
+            _, dtype, shape, device, _, max_rows, keep_last, _, _ = held.spec
             key.append((dtype, shape[1:], device, max_rows, keep_last))
             arguments += sizes
         else:

@@ -66,6 +66,8 @@ class Write(NamedTuple):
     """As `Draft.writes`."""
     updates: Sequence[Update]
     overwrites: bool
+    only_cuts: bool
+    """It is truncated, and the run touches none of its rows. So they may stay on the disk."""
     lasts: bool
     """No later step replaces or drops it."""
     label: str

@@ -1,7 +1,7 @@
 """A program and its tensors, apart from how they travel."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from kernelwire.dtypes import DType
@@ -10,6 +10,8 @@ from kernelwire_server.devices.view import HostView
 from kernelwire_server.operators.registry import Effect
 
 BOUNDS = ("start", "end", "step")
+SENT_MODEL = "/"
+"""Stands for any model that is not served. No file's name is this."""
 
 
 class Inline(NamedTuple):
@@ -101,9 +103,15 @@ class Graph:
     """A function's last parameters."""
     parameters: Sequence[Parameter] = ()
     """What a function declares of the others, if anything."""
+    state: dict[str, str] = field(default_factory=dict)
+    """The names of its models' buffers, each with the served function that it belongs to."""
     batches: bool = False
     is_batch: bool = False
     """It stands for several calls of such a function, so its products may sum in any order."""
+
+    @property
+    def owner(self) -> str:
+        return self.key[0]
 
     @property
     def name(self) -> str:

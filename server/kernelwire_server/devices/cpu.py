@@ -11,19 +11,20 @@ from kernelwire.errors import ResourceExhausted, show_bytes
 from kernelwire_server import _native
 from kernelwire_server._native import Buffer, Cancel, Job, Reservation, Stopped
 from kernelwire_server.devices.device import Legend, Storages, labelled, raise_if_stopped
+from kernelwire_server.devices.lru import Lru, by_age
 from kernelwire_server.devices.view import HostView, View, contiguous
 
 T = TypeVar("T")
 
 
 class Spare(Protocol):
-    """Charged memory that can be given up."""
+    """Charged memory that costs next to nothing to lose."""
 
     @property
     def spare_bytes(self) -> int: ...
 
-    def give_up(self, nbytes: int) -> bool:
-        """Free about so many bytes, and say whether there was anything to free."""
+    def give_up(self) -> bool:
+        """Free it, and say whether there was anything to free."""
 
 
 class Cpu:
@@ -36,13 +37,10 @@ class Cpu:
         self.engine = _native.Engine(threads, self.pool)
         self.copy = self.upload = self.download = self.engine.copy
         self.scatter = self.engine.scatter
-        # When memory is short, these three give way in turn.
-        self.pooled: list[Spare] = []
-        """What costs next to nothing to lose."""
-        self.constants: Spare | None = None
-        """What clients would have to send again."""
-        self.unload: Callable[[int, Cancel], bool] = lambda nbytes, cancel: False
-        """Moves so many bytes to the disk if there are that many, and says whether there were."""
+        self.spares: list[Spare] = []
+        """They give way first when memory is short."""
+        self.caches: list[Lru] = []
+        """Then their entries do, the least recently used of them all first."""
 
     def execute(
         self, job: Job, legend: Legend, storages: Storages, cancel: Cancel, timed: bool
@@ -69,7 +67,7 @@ class Cpu:
             try:
                 return self.pool.reserve(nbytes)
             except _native.OverBudget:
-                if not any(spare.give_up(nbytes - self.room) for spare in self.pooled):
+                if not any(spare.give_up() for spare in self.spares):
                     return None
 
     @property
@@ -78,7 +76,8 @@ class Cpu:
 
     def memory_use(self) -> tuple[int, int]:
         """The bytes in use, and those that are pooled."""
-        spare = sum(each.spare_bytes for each in self.pooled)
+        spare = sum(each.spare_bytes for each in self.spares)
+        spare += sum(each.pooled_bytes for each in self.caches)
         return max(self.pool.in_use - spare, 0), self.pool.pooled + spare
 
     def make_room(self, nbytes: int, cancel: Cancel) -> None:
@@ -90,14 +89,20 @@ class Cpu:
         """Free memory for a block that was refused. Says whether it is worth trying again."""
         if nbytes > self.memory_limit:
             return False
-        # A block is rounded up, so it may be refused with nothing missing.
-        missing = max(nbytes - held - self.room, 1)
-        if any(spare.give_up(missing) for spare in self.pooled):
+        if any(spare.give_up() for spare in self.spares):
             return True
-        constants = self.constants.spare_bytes if self.constants else 0
-        if missing > constants:
-            return self.unload(missing - constants, cancel)
-        return (self.constants and self.constants.give_up(missing)) or self.unload(missing, cancel)
+        # A block is rounded up, so it may be refused with nothing missing.
+        missing = max(nbytes - held - (room := self.room), 1)
+        offers = [cache.victims(missing) for cache in self.caches]
+        if sum(freed for _, freed in offers) < missing:  # Nothing gives way in vain.
+            return False
+        victims = by_age([each for victims, _ in offers for each in victims])
+        for victim in victims:
+            raise_if_stopped(cancel)
+            victim.cache.evict(victim.key)
+            if self.room >= room + missing:
+                break
+        return bool(victims)
 
     def fits_texture(self, dtype: DType, shape: Shape) -> bool:
         return False

@@ -24,6 +24,8 @@ class TensorSpec(NamedTuple):
     max_rows: int | None = None
     keep_last: int | None = None
     first_index: int = 0
+    model: str = ""
+    """As in `TensorInfo`."""
 
     @property
     def nbytes(self) -> int:
@@ -129,7 +131,7 @@ class Drafts:
     def find(self, name: str) -> Draft | None:
         """A named tensor or a result."""
         if name not in self.current and (held := self._held[name]):
-            _, dtype, shape, device, texture, max_rows, keep_last, _ = held.spec
+            _, dtype, shape, device, texture, max_rows, keep_last, *_ = held.spec
             length, first_index, skipped = (*self._sizes_of(name), 0, 0, 0)[:3]
             if grows(held):
                 shape = (skipped + length, *shape[1:])
@@ -160,7 +162,7 @@ class Drafts:
         return self._track(Draft(name, view, True, self.plan.label))
 
     def drop(self, name: str) -> None:
-        if not self._exists(name):
+        if self.current.get(name, self._held[name]) is None:
             raise self.missing(name)
         self.current[name] = None
         self.added_names -= 1

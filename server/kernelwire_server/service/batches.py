@@ -136,7 +136,7 @@ def _mapped(function: Graph, stacked: list[bool]) -> Graph:
     body = Block([f"{name} row" for name in xs], [run], rows)
     return dataclasses.replace(
         function,
-        key=(function.key[0], b"\0batch\0%b%b" % (function.name.encode(), bytes(stacked))),
+        key=(function.owner, b"\0batch\0%b%b" % (function.name.encode(), bytes(stacked))),
         block=Block(parameters, [Step("map", {}, {"body": body, "xs": xs}, (), outputs)], outputs),
         constants=(),
         parameters=(),

@@ -141,4 +141,5 @@ def encode_spec(spec: TensorSpec) -> TensorInfo:
         max_rows=spec.max_rows,
         keep_last=spec.keep_last,
         first_index=spec.first_index,
+        model=spec.model,
     )

@@ -14,13 +14,14 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
 from kernelwire import wire
-from kernelwire.errors import Error, InvalidArgument, show_name
+from kernelwire.errors import Error, InvalidArgument, show_bytes, show_name
 from kernelwire.v1 import operators_pb2, program_pb2
 from kernelwire.v1.signature_pb2 import InputInfo
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
 from kernelwire_server.compiler.graph import (
     BOUNDS,
+    SENT_MODEL,
     Block,
     Dimension,
     Graph,
@@ -33,7 +34,6 @@ from kernelwire_server.compiler.graph import (
     step_label,
 )
 from kernelwire_server.devices.device import labelled
-from kernelwire_server.limits import PROGRAM_STEPS
 from kernelwire_server.operators import OPERATORS
 from kernelwire_server.operators.checks import check_rank
 from kernelwire_server.operators.registry import Effect, TensorSubscript
@@ -47,7 +47,7 @@ _SCALAR_BYTES = 32
 _EXPANSION = 8
 # The messages of the functions that a program runs, counted at each run. It bounds the work of
 # compiling a few steps that have long lists of parameters, operands or outputs.
-_MOST_INLINED_BYTES = 256 * PROGRAM_STEPS
+_MOST_INLINED_BYTES = 256 * wire.PROGRAM_STEPS
 
 
 class Decoder:
@@ -66,6 +66,7 @@ class Decoder:
         self._scalars: dict[bytes, Inline] = {}
         self._effect = Effect.NONE
         self._callees: dict[Graph, None] = {}
+        self._state: dict[str, str] = {}
         self._nbytes = ENTRY_BYTES
         self._inlined_bytes = 0
         self._depth = 0
@@ -98,13 +99,14 @@ class Decoder:
             inlined_bytes=self._inlined_bytes + len(key),
             # Names and numbers take many times their bytes in the message.
             nbytes=self._nbytes + (len(key) + len(self._callees)) * _EXPANSION,
+            state=self._state,
         )
 
     def _block(self, argument: str, message: program_pb2.Program) -> Block:
         self._steps += len(message.steps)
         self._nbytes += len(message.steps) * STEP_BYTES
-        if max(self._steps, len(message.parameters), len(message.outputs)) > PROGRAM_STEPS:
-            raise _too_long()
+        if max(self._steps, len(message.parameters), len(message.outputs)) > wire.PROGRAM_STEPS:
+            raise wire.program_too_long()
         if self._depth > wire.MAP_DEPTH:
             raise wire.maps_too_deep()
         self._depth += 1
@@ -145,6 +147,8 @@ class Decoder:
         if "name" in options:
             self._effect |= operator.effect
             message.name = self._number(options["name"])
+            if name == "state":
+                self._state.setdefault(options["name"], SENT_MODEL)
         lifted = operator.positions if self._lifts else ()
         sizes = [size for field in lifted for size in self._lift(message, field, options)]
         return Step(name, operands, options, sizes, results)
@@ -153,10 +157,16 @@ class Decoder:
         function = self._find_function(message.function)
         self._steps += function.steps
         self._inlined_bytes += function.inlined_bytes
-        if self._steps > PROGRAM_STEPS or self._inlined_bytes > _MOST_INLINED_BYTES:
-            raise _too_long()
+        if self._steps > wire.PROGRAM_STEPS:
+            raise wire.program_too_long()
+        if self._inlined_bytes > _MOST_INLINED_BYTES:
+            raise InvalidArgument(
+                "the program is too long: its functions, counted at each run, are past the limit "
+                f"of {show_bytes(_MOST_INLINED_BYTES)}; split it, or loop with map"
+            )
         if function not in self._callees:
             self._effect |= function.effect
+            self._state |= function.state
             self._callees |= dict.fromkeys([*function.callees, function])
             message.function += str([self._number(name) for name in function.names])
         return function
@@ -253,13 +263,6 @@ def _parameter(message: InputInfo) -> Parameter:
         shape.append(Dimension(size.min, most, size.symbol, scale, size.offset))
     dtype = codec.decode_dtype(f"{argument}'s dtype", message.dtype) if message.dtype else None
     return Parameter(message.name, dtype, shape)
-
-
-def _too_long() -> InvalidArgument:
-    return InvalidArgument(
-        f"the program is past the limit of {PROGRAM_STEPS} steps, parameters or outputs; "
-        "split it, or loop with map"
-    )
 
 
 def _with_sizes(step: Step, message: Message, sizes: Sequence[program_pb2.SizeArgument]) -> Step:

@@ -5,10 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from kernelwire import wire
 from kernelwire.errors import InvalidArgument, show_name
 from kernelwire.v1.tensor_pb2 import Ref, Tensor
 from kernelwire_server.compiler.graph import Input, Stored
-from kernelwire_server.limits import PROGRAM_STEPS, check_name
+from kernelwire_server.limits import check_name
 from kernelwire_server.service import codec
 from kernelwire_server.sessions.session import missing_session
 
@@ -59,8 +60,8 @@ class Envelope:
 
 def limited(argument: str, items: Sequence[T]) -> Sequence[T]:
     """Operators check a list's real limit. This one keeps a huge list from becoming objects."""
-    if len(items) > PROGRAM_STEPS:
-        raise InvalidArgument(f"{argument} is past the limit of {PROGRAM_STEPS} items")
+    if len(items) > wire.PROGRAM_STEPS:
+        raise InvalidArgument(f"{argument} is past the limit of {wire.PROGRAM_STEPS} items")
     return items[:]  # Protobuf's own iteration ends in an exception, which is slow.
 
 

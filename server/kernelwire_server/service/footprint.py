@@ -7,11 +7,13 @@ import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from kernelwire.errors import ResourceExhausted
+from kernelwire import wire
+from kernelwire.errors import Error, ResourceExhausted
+from kernelwire.v1.program_pb2 import Program
 from kernelwire_server._native import BufferPool, OverBudget, Reservation
 from kernelwire_server.devices.cpu import Cpu
 
-# Each level is read in Python, so the count bounds the time too. The largest program has fewer.
+# Each level is read in Python, so the count bounds the time too.
 MOST_FIELDS = 250_000
 
 # Measured peaks, rounded up: protobuf's arrays double as they grow, and the decoder copies them.
@@ -25,6 +27,7 @@ _PER_SHORT_BYTE = 72
 _ALLOWANCE_BYTES = 64 << 20
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_STEPS = Program.DESCRIPTOR.fields_by_name["steps"]
 _UNPACKED = (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES)
 
 
@@ -48,21 +51,19 @@ class MessageBudget:
 
 def expansion(message_type: type[Message], message: bytes) -> int:
     """An upper bound on what parsing and decoding allocate, beyond plain copies of the bytes."""
-    total = fields = 0
+    total = fields = steps = 0
     pending = [(message_type.DESCRIPTOR, 0, len(message))]
     while pending:
         kind, position, end = pending.pop()
         while position < end:
             fields += 1
             if fields > MOST_FIELDS:
-                raise ResourceExhausted(
-                    f"the message is past the limit of {MOST_FIELDS} fields; "
-                    "split it, or send elements as packed lists or raw data"
-                )
+                raise _too_many_fields(steps)
             number, start, position = _field_at(message, position, end)
             field, size = kind.fields_by_number.get(number), position - start
             if field is None or field.type in _UNPACKED:
                 continue
+            steps += field is _STEPS
             if size <= _SHORT_BYTES:
                 total += size * _PER_SHORT_BYTE
             elif field.message_type:
@@ -73,6 +74,16 @@ def expansion(message_type: type[Message], message: bytes) -> int:
                 last_bytes = np.frombuffer(message, np.int8, size, start) >= 0
                 total += int(np.count_nonzero(last_bytes)) * PER_NUMBER
     return total + fields * _PER_FIELD
+
+
+def _too_many_fields(steps: int) -> Error:
+    if steps > wire.PROGRAM_STEPS:
+        return wire.program_too_long()
+    advice = "its program is too long, so split it" if steps > 1 else "split it"
+    return ResourceExhausted(
+        f"the message is past the limit of {MOST_FIELDS} fields; "
+        f"{advice}, or send elements as packed lists or raw data"
+    )
 
 
 def _field_at(message: bytes, position: int, end: int) -> tuple[int, int, int]:

@@ -3,16 +3,19 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+
+import numpy as np
 
 from kernelwire import wire
-from kernelwire.errors import InvalidArgument, NotFound, show_name
+from kernelwire.errors import InvalidArgument, NotFound, ResourceExhausted, show_name
 from kernelwire.v1 import program_pb2
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Buffer, Cancel, Reservation
-from kernelwire_server.compiler.cache import Cache
+from kernelwire_server.compiler.cache import LIMIT_SHARE, Cache
 from kernelwire_server.compiler.graph import Graph, Inline, Input, Stored
 from kernelwire_server.devices.cpu import Cpu, array_of
+from kernelwire_server.devices.lru import Victim, by_age
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.service import codec
 from kernelwire_server.service.decoder import decode_function, name_of
@@ -20,11 +23,28 @@ from kernelwire_server.service.envelope import Envelope, content_field
 from kernelwire_server.service.served import Served
 from kernelwire_server.sessions.accounts import Accounts
 
+# With constants up to here, a function that its owner has no room for is kept as a plain program
+# is, in the pool. Larger ones would crowd out every owner's compiled code.
+_POOLED_CONSTANT_BYTES = 4 << 20
+
+
+class _FunctionCache(Cache):
+    """Apart from the programs, so that a run of one-off ones makes no client send its constants."""
+
+    def __init__(self, cpu: Cpu, functions: "Functions") -> None:
+        super().__init__(cpu, cpu.memory_limit // LIMIT_SHARE)
+        self._functions = functions
+
+    def victims(self, nbytes: int) -> tuple[list[Victim], int]:
+        """An entry's size is only its steps', since functions share their constants."""
+        victims, freed = super().victims(nbytes)
+        return victims, freed if freed >= nbytes else freed + self._functions.idle_constant_bytes
+
 
 class Functions:
-    """A function lives while the shelf, a call or another cached program holds it."""
+    """A function lives while a cache, a call or another cached program holds it."""
 
-    def __init__(self, cpu: Cpu, cache: Cache, served: Served, accounts: Accounts) -> None:
+    def __init__(self, cpu: Cpu, programs: Cache, served: Served, accounts: Accounts) -> None:
         self.served = served
         self.constants: WeakValueDictionary[tuple[str, bytes], Buffer] = WeakValueDictionary()
         """By owner and digest."""
@@ -33,22 +53,21 @@ class Functions:
         )
         self._alive: WeakValueDictionary[tuple[str, bytes | str], Graph] = WeakValueDictionary()
         self._running: list[Graph] = []
+        self._pooled: WeakSet[Graph] = WeakSet()
         self._cpu = cpu
-        self._shelf = cache.functions
+        self.cache = _FunctionCache(cpu, self)
+        self._programs = programs
         self._accounts = accounts
         self._charges: WeakKeyDictionary[Buffer | Graph, Reservation] = WeakKeyDictionary()
-        accounts.spares["functions"] = cache.forget
-        cpu.constants = self
+        accounts.spares["functions"] = self._give_up_own
 
     @property
-    def spare_bytes(self) -> int:
+    def idle_constant_bytes(self) -> int:
         running = [each for graph in self._running.copy() for each in (graph, *graph.callees)]
-        busy = {constant.view.storage for function in running for constant in function.constants}
+        constants = (each.view.storage for function in running for each in function.constants)
+        busy = {each for each in constants if isinstance(each, Buffer)}
         held = [reference() for reference in self.constants.valuerefs()]
-        return self._shelf.nbytes + sum(each.nbytes for each in held if each and each not in busy)
-
-    def give_up(self, nbytes: int) -> bool:
-        return self._shelf.give_up(nbytes)
+        return sum(each.nbytes for each in held if each and each not in busy)
 
     def get(self, owner: str, name: str) -> Graph | None:
         return self.served.graphs.get(name) or self._alive.get((owner, name))
@@ -69,7 +88,7 @@ class Functions:
 
     @contextlib.contextmanager
     def using(self, graph: Graph) -> Iterator[None]:
-        """Its functions count as just used, and go back on the shelf if they had to leave it."""
+        """Its functions count as just used, and go back in the cache if they had to leave it."""
         self._running.append(graph)
         self._touch(graph)
         try:
@@ -87,20 +106,48 @@ class Functions:
         if function is None:
             find = functools.partial(self.find, owner)
             graph = decode_function(owner, find, program, constants, digests)
-            graph.constants = [
-                self._hold(owner, *each) for each in zip(digests, constants, strict=True)
-            ]
-            self._charges[graph] = self._accounts[owner].claim("functions", graph.nbytes)
+            self._keep(graph, digests)
             function = self._alive.setdefault(graph.key, graph)
         self._touch(function)
         return function
 
+    def claim_upload(self, owner: str, nbytes: int) -> Reservation | None:
+        """The owner's room for constants that are still to come."""
+        if nbytes <= _POOLED_CONSTANT_BYTES:
+            return None
+        return self._accounts[owner].claim("calls", nbytes)
+
+    def _keep(self, graph: Graph, digests: Sequence[bytes]) -> None:
+        """Give it constants that outlast the call, and charge for it."""
+        owner, given = graph.owner, graph.constants
+        graph.nbytes += sum(each.nbytes for each in graph.callees if each in self._pooled)
+        try:
+            held = [self._hold(owner, *each) for each in zip(digests, given, strict=True)]
+            self._charges[graph] = self._accounts[owner].claim("functions", graph.nbytes)
+        except ResourceExhausted:
+            kept = [self.constant(owner, digest) for digest in digests]
+            nbytes = sum(c.view.nbytes for c, buffer in zip(given, kept, strict=True) if not buffer)
+            if nbytes > _POOLED_CONSTANT_BYTES:
+                raise
+            held = [_on(c, buffer) for c, buffer in zip(given, kept, strict=True)]
+            graph.nbytes += nbytes
+            self._pooled.add(graph)
+        graph.constants = held
+
+    def _give_up_own(self, owner: str, nbytes: int) -> None:
+        """Its programs go in their turn too, since they hold on to their functions."""
+        for victim in by_age(self._programs.victims_of(owner) + self.cache.victims_of(owner)):
+            if self._accounts[owner].room >= nbytes:
+                return
+            victim.cache.evict(victim.key)
+
     def _touch(self, graph: Graph) -> None:
-        """Callees go last, so that none leaves the shelf, and its charge, before its callers."""
+        """Callees go last, so that none leaves the cache, and its charge, before its callers."""
         for function in (graph, *reversed(graph.callees)):
-            is_cached = function.name and function.name not in self.served.graphs
-            if is_cached and not self._shelf.get(function.key):
-                self._shelf.put(function.key, function, function.nbytes)
+            if function.name and function.name not in self.served.graphs:
+                cache = self._programs if function in self._pooled else self.cache
+                if not cache.get(function.key):
+                    cache.put(function.key, function, function.nbytes, function.owner)
 
     def _digest(self, constant: Inline) -> bytes:
         storage = constant.view.storage
@@ -118,7 +165,14 @@ class Functions:
                 self._cpu.copy(constant.view, contiguous(storage, dtype, shape), Cancel())
             buffer = self.constants.setdefault((owner, digest), storage)
             self._digests[buffer], self._charges[buffer] = digest, charge
-        return constant._replace(view=contiguous(buffer, dtype, shape), owned=False)
+        return _on(constant, buffer)
+
+
+def _on(constant: Inline, buffer: Buffer | None) -> Inline:
+    """Without a buffer it gets a copy in an array, which whatever holds it must charge for."""
+    view = constant.view
+    storage = buffer or np.array(array_of(view), order="C")
+    return constant._replace(view=contiguous(storage, view.dtype, view.shape), owned=False)
 
 
 class Constants(Envelope):
@@ -128,18 +182,18 @@ class Constants(Envelope):
         super().__init__()
         self._functions = functions
         self._owner = owner
-        self._lacking: list[bytes] = []
+        self.lacking: list[bytes] = []
 
     def input(self, argument: str, tensor: Tensor) -> Input:
         if content_field(argument, tensor) != "digest":
             return super().input(argument, tensor)
         buffer = self._functions.constant(self._owner, tensor.digest)
         if buffer is None:
-            self._lacking.append(tensor.digest)
+            self.lacking.append(tensor.digest)
             return Stored("")  # It stands in until `check_found` ends the call.
         view = codec.decode_raw(argument, tensor, buffer.array())
         return codec.inline(argument, tensor, view.on(buffer))
 
     def check_found(self) -> None:
-        if self._lacking:
-            raise wire.FunctionMissing(f"a constant {wire.FUNCTION_GONE}", self._lacking)
+        if self.lacking:
+            raise wire.FunctionMissing(f"a constant {wire.FUNCTION_GONE}", self.lacking)

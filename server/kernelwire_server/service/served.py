@@ -1,5 +1,6 @@
 """The functions in the `--functions` folder. They serve every owner, and never leave memory."""
 
+import dataclasses
 import hashlib
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
 from kernelwire.tracing import function_file
 from kernelwire.v1.signature_pb2 import FunctionInfo
 from kernelwire_server._native import Buffer
-from kernelwire_server.compiler.graph import Graph
+from kernelwire_server.compiler.graph import SENT_MODEL, Graph
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.limits import check_name
 from kernelwire_server.service import codec
@@ -23,6 +24,8 @@ class Served:
         """By a file's name, its pinned name, and the name that any function's content gives it."""
         self.constants: dict[bytes, Buffer] = {}
         """By digest, so that files share the weights that they have in common."""
+        self.state: set[str] = set()
+        """The names of all their buffers."""
         self.step_bytes = 0
         self._cpu = cpu
         self._charges: list[object] = []
@@ -50,11 +53,16 @@ class Served:
         except Error as error:
             cause = str(error).removeprefix(f"{path}: ")
             raise type(error)(f"--functions: {path}: {cause}") from None
-        info = saved.info
-        pin = hashlib.sha256(info.SerializeToString()).hexdigest()[:12]
-        info.name, info.pinned_name = name, f"{name}{wire.PIN}{pin}"
-        self.listing.append(FunctionInfo.FromString(info.SerializeToString()))
-        self.graphs[info.name] = self.graphs[info.pinned_name] = graph
+        info = FunctionInfo.FromString(saved.info.SerializeToString())
+        own = {buffer: name for buffer, model in graph.state.items() if model == SENT_MODEL}
+        graph = dataclasses.replace(graph, state=graph.state | own)
+        self.state.update(own)
+        # A file of an earlier release may run this one by a name that covers its state too.
+        self.graphs[_pinned(name, info)] = graph
+        del info.state[:]
+        info.name, info.pinned_name, info.state[:] = name, _pinned(name, info), graph.state
+        self.graphs[name] = self.graphs[info.pinned_name] = graph
+        self.listing.append(info)
 
     def _hold(self, digest: bytes, data: Array) -> None:
         if digest not in self.constants:
@@ -67,6 +75,10 @@ class Served:
         if name not in self.graphs:
             raise NotFound(f"it runs {show_name(file)}, which is missing or has changed since")
         return self.graphs[name]
+
+
+def _pinned(name: str, info: FunctionInfo) -> str:
+    return f"{name}{wire.PIN}{hashlib.sha256(info.SerializeToString()).hexdigest()[:12]}"
 
 
 def _files_in(folder: Path) -> dict[str, Path]:

@@ -23,7 +23,9 @@ from kernelwire_server.service.batches import Batches
 from kernelwire_server.service.decoder import Decoder
 from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.functions import Functions
+from kernelwire_server.service.model_state import check_no_earlier_state
 from kernelwire_server.service.served import Served
+from kernelwire_server.service.uploads import Uploads
 from kernelwire_server.sessions.accounts import Accounts
 from kernelwire_server.sessions.records import Output
 from kernelwire_server.sessions.registry import Sessions
@@ -51,7 +53,9 @@ class Service:
         self.compiler = Compiler(devices)
         self.sessions = Sessions(self.compiler, limits, store, self.accounts)
         served = Served(devices.cpu, functions)
-        self.functions = Functions(devices.cpu, self.compiler.cache, served, self.accounts)
+        self.functions = Functions(devices.cpu, self.compiler.programs, served, self.accounts)
+        self.uploads = Uploads()
+        self._caches = self.functions.cache, self.compiler.programs
         self._batches = Batches(devices.cpu, self._run)
 
     def define(self, owner: str, carried: Sequence[tuple[Program, Sequence[Input]]]) -> list[Graph]:
@@ -73,15 +77,15 @@ class Service:
         """Of the function, if one is named, or else of the program with these bytes."""
         if function:
             return self.functions.find(owner, function)
-        programs = self.compiler.cache.programs
+        programs = self.compiler.programs
         known: tuple[Graph, Envelope] | None = programs.get((owner, encoded))
         if known is None:
             decoder = self._decoder(owner)
             known = decoder.program(Program.FromString(encoded)), decoder.envelope
             if len(encoded) <= _REMEMBERED_BYTES:
-                # It keeps its functions alive, even once they have left their own shelf.
+                # It keeps its functions alive, even once they have left their own cache.
                 nbytes = sum(each.nbytes for each in (known[0], *known[0].callees))
-                programs.put((owner, encoded), known, nbytes + len(encoded))
+                programs.put((owner, encoded), known, nbytes + len(encoded), owner)
         graph, own = known
         if own.session or own.incarnation:
             envelope.join(own.session, own.incarnation)
@@ -102,10 +106,18 @@ class Service:
         return self.sessions.using(caller.session_key(envelope.session, envelope.incarnation))
 
     def run(self, session: LiveSession | None, call: Call) -> None:
-        with self._using(call.graph):
-            if call.graph.batches and not call.keep and call.profile is None:
-                return self._batches.run(session, call)
-            self._run(session, call)
+        succeeded = False
+        try:
+            with self._using(call.graph):
+                if call.graph.batches and not call.keep and call.profile is None:
+                    self._batches.run(session, call)
+                else:
+                    self._run(session, call)
+            succeeded = True
+        finally:
+            for cache in self._caches:
+                if cache.waiting:
+                    cache.settle(succeeded)
 
     def rehearse(
         self, session: LiveSession | None, call: Call, input_bytes: int
@@ -123,6 +135,8 @@ class Service:
 
     def _run(self, session: LiveSession | None, call: Call) -> None:
         if session:
+            if call.graph.state and (call.graph.name or call.graph.callees):  # Not a restore.
+                check_no_earlier_state(self.functions.served, session, call.graph)
             return self.sessions.run(session, call)
         launch = self._launch(call)
         launch.check_values()

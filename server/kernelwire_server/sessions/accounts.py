@@ -12,15 +12,18 @@ from kernelwire_server._native import BufferPool, Reservation
 Kind: TypeAlias = Literal["results", "functions", "receipts", "shared_segments", "calls"]
 """Beside named tensors. `calls` is what the writes in progress are about to add."""
 
+GiveUp: TypeAlias = Callable[[str, int], None]
+"""Frees what an owner can do without, for a claim of so many bytes."""
+
 _NO_LIMIT = 2**62
+# So that an owner at its limit can still pick rows out to read, and replace rows.
+_ALLOWANCE_BYTES = 256 << 10
 
 
 class Account:
     """A tensor counts by its size, whether it is in memory, on a GPU or only on the disk."""
 
-    def __init__(
-        self, owner: str, limit: int | None, spares: dict[Kind, Callable[[str], None]]
-    ) -> None:
+    def __init__(self, owner: str, limit: int | None, spares: dict[Kind, GiveUp]) -> None:
         self.limit = limit
         self._owner = owner
         self._spares = spares
@@ -59,8 +62,12 @@ class Account:
         while (claimed := self.claim_if_free(kind, nbytes)) is None:
             if not spares or nbytes > self.room + sum(self._pools[each].in_use for each in spares):
                 raise self._refusal(nbytes)
-            spares.popitem()[1](self._owner)
+            spares.popitem()[1](self._owner, nbytes)
         return claimed
+
+    def allows(self, kind: Kind, nbytes: int) -> bool:
+        """Whether it would hold so little of this kind that the limit doesn't apply."""
+        return self._pools[kind].in_use + nbytes <= _ALLOWANCE_BYTES
 
     def _refusal(self, nbytes: int) -> ResourceExhausted:
         parts = [f"{show_bytes(n)} in {k.replace('_', ' ')}" for k, n in self.held.items() if n]
@@ -76,8 +83,8 @@ class Accounts(dict[str, Account]):
     """By owner. Each is opened at its first use."""
 
     def __init__(self, limit: int | None) -> None:
-        self.spares: dict[Kind, Callable[[str], None]] = {}
-        """Each frees what an owner holds of its kind and can do without. The last goes first."""
+        self.spares: dict[Kind, GiveUp] = {}
+        """The last goes first."""
         self._open = functools.partial(Account, limit=limit, spares=self.spares)
 
     def __missing__(self, owner: str) -> Account:

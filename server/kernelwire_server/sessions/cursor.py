@@ -60,6 +60,20 @@ class Cursor:
         self._index, self.seen, self._greets = index + count, seen, False
         return Block(index, spec.dtype, (count, *spec.shape[1:]), data)
 
+    def greet_at_once(self) -> Block | None:
+        """A resuming follower's own place, by which it tells a busy session from a dead server.
+
+        If it has missed a truncation and no write is in the way, `read` greets it instead.
+        """
+        named = self.session.tensors.get(self.name)
+        if not (named and self.seen) or self._index is None:
+            return None
+        history, (_, dtype, shape, *_) = named.history, named.spec
+        if self.seen != (history.identity, history.truncations) and not self.session.lock.is_busy:
+            return None
+        self._greets = False
+        return Block(self._index, dtype, (0, *shape[1:]), b"")
+
     def _find(self) -> Named:
         session, name = self.session, self.name
         session.check_open()

@@ -11,7 +11,7 @@ from kernelwire.errors import DataLoss, FailedPrecondition
 from kernelwire_server.sessions.wal import loses_commits
 
 FILE_NAME = "sessions.db"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION_ID = 0x4B574952  # "KWIR"
 _MAGIC = b"SQLite format 3\0"
 
@@ -50,8 +50,8 @@ PRAGMA synchronous = FULL;
 PRAGMA foreign_keys = ON;
 -- Without a limit, the log stays as large as the largest write ever made.
 PRAGMA journal_size_limit = {16 << 20};
--- Some builds zero what is deleted, and then deleting a tensor needs as much free space as it took.
-PRAGMA secure_delete = OFF;
+-- It zeroes only within the pages that it writes anyway. `erasure.py` does the rest.
+PRAGMA secure_delete = FAST;
 """
 
 
@@ -89,8 +89,8 @@ def open_database(folder: Path) -> sqlite3.Connection:
         database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         database.executescript(_SETTINGS)
         if database.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION:
-            # Format 2 only adds fields to a tensor's JSON, each with a default, so this one atomic
-            # write is the whole migration. It keeps older servers from misreading rings.
+            # Each format only adds fields to a tensor's JSON, with defaults, so this one atomic
+            # write is the whole migration. It keeps older servers from misreading them.
             database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     except sqlite3.Error as error:
         raise FailedPrecondition(

@@ -55,6 +55,11 @@ class ReadWriteLock:
         """Released to make a waiting writer look again."""
         self._write = Held(self._turnstile.release)
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a reader would have to wait."""
+        return self._turnstile.locked()
+
     def reading(self, cancel: Cancel) -> Held:
         _acquire(self._turnstile, cancel)
         self._readers.append(None)

@@ -29,6 +29,9 @@ from kernelwire_server.sessions.records import (
     TensorSpec,
 )
 from kernelwire_server.sessions.session import LiveSession
+from kernelwire_server.sessions.store_rows import PAGE_BYTES
+
+_ROWS_AT_ONCE = 1 << 20
 
 UndoLog: TypeAlias = list[tuple[Callable[..., object], tuple[Any, ...]]]
 """Functions with their arguments, to call last first."""
@@ -78,6 +81,9 @@ class Preparation:
         for slot, held in self._held.items():
             if held.storage is None:
                 cold[slot] = held.spec.name
+        for write in self._effects.writes if cold else ():
+            if write.only_cuts:
+                cold.pop(write.slot, None)
         if not cold:
             return self._launch.make_room(cancel, claims)
         session = self._session
@@ -89,12 +95,13 @@ class Preparation:
     def apply(self, undo: UndoLog, cancel: Cancel) -> None:
         storages = self._launch.storages
         for slot, held in self._held.items():
-            storages[slot] = held.storage
+            if held.storage is not None:
+                storages[slot] = held.storage
         try:
             for write in self._effects.writes:
                 if write.result is not None:
                     self._create(write)
-                else:
+                elif not write.only_cuts:
                     self._open(write, undo, cancel)
                 for update in write.updates:
                     self._provide_journal(write, update, undo)
@@ -112,7 +119,7 @@ class Preparation:
             first, skipped = (sizes[ring[0]], sizes[ring[1]]) if ring else (0, 0)
             if write.result is None:
                 old = held[slot]
-                named = old.resized(launch.storages[slot], sizes[write.length], first, skipped)
+                named = old.resized(launch.storages.get(slot), sizes[write.length], first, skipped)
                 if write.cut is not None and sizes[write.cut] < old.spec.end:
                     named = named._replace(history=old.history.truncated(sizes[write.cut]))
             else:
@@ -158,9 +165,9 @@ class Preparation:
         yield from ((sizes[first], sizes[count]) for _, count, first in write.ranges)
         for update in write.updates:
             places: Array = self._launch.storages[update.places].array().view(INT64)
-            size = sizes[update.row_size]
-            for index in (np.unique(places) + sizes[update.shift]).tolist():
-                yield index * size, size
+            size, shift = sizes[update.row_size], sizes[update.shift]
+            for first, count in _runs(places, size * write.dtype.itemsize):
+                yield (first + shift) * size, count * size
 
     def _extra_bytes(self, write: Write) -> int:
         """The CPU memory that `apply` takes for it, growth aside."""
@@ -229,6 +236,16 @@ class Preparation:
         storages[update.filled] = filled = np.zeros((), BOOL)
         views = contiguous(places, INT64, (shape[0], 1)), contiguous(rows, write.dtype, shape)
         undo.append((_restore, (write.device, storages[write.slot], *views, filled)))
+
+
+def _runs(rows: Array, row_bytes: int) -> Iterator[tuple[int, int]]:
+    """Runs that cover these rows and touch no other page of the store: each one's start, length."""
+    most_step = max(PAGE_BYTES // (row_bytes or 1), 1)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        part = np.sort(rows[start : start + _ROWS_AT_ONCE])
+        ends = np.flatnonzero(np.diff(part) > most_step)
+        firsts, lasts = part[np.append(0, ends + 1)], part[np.append(ends, -1)]
+        yield from zip(firsts.tolist(), (lasts - firsts + 1).tolist(), strict=True)
 
 
 def _restore(

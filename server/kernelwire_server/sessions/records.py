@@ -85,9 +85,9 @@ class Named(NamedTuple):
 
     def resized(self, storage: Any, length: int, first_index: int, skipped: int) -> "Named":
         """The next version. Every append makes one, so this skips the constructors."""
-        name, dtype, shape, device, texture, max_rows, keep_last, _ = self.spec
+        name, dtype, shape, device, texture, max_rows, keep_last, _, model = self.spec
         shape = (length, *shape[1:])
-        fields = name, dtype, shape, device, texture, max_rows, keep_last, first_index
+        fields = name, dtype, shape, device, texture, max_rows, keep_last, first_index, model
         spec = tuple.__new__(TensorSpec, fields)
         return tuple.__new__(
             Named, (spec, storage, self.readers, self.charge, self.history, skipped, None)

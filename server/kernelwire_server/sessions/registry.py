@@ -63,15 +63,18 @@ class Sessions:
                 session = self._add(spec)
                 session.assign({named.spec.name: named for named in tensors})
                 receipts.add(spec, answers)
-            cpu.unload = self._commons.unloader.free
+            cpu.caches.append(self._commons.unloader)
 
     @property
     def evictions(self) -> dict[str, int]:
-        unloaded = self._commons.unloader.unloaded
+        unloaded = self._commons.unloader.evictions
         return {"expired_session": self._expired, "unloaded_tensor": unloaded}
 
     def __len__(self) -> int:
         return len(self._sessions)
+
+    def __contains__(self, key: SessionKey) -> bool:
+        return (key.owner, key.id) in self._sessions
 
     def listed(self, owner: str | None = None) -> list[LiveSession]:
         """Without an owner, every owner's."""

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from kernelwire_server.operators.drafts import missing_tensor
-from kernelwire_server.sessions.records import Result
+from kernelwire_server.sessions.records import Result, TensorSpec
+from kernelwire_server.sessions.sorted_names import SortedNames
 
 # Long enough for a live client to open its stream again after a broken connection.
 _GRACE_SECONDS = 5
@@ -22,10 +23,12 @@ class _Holder:
 
 class Results:
     def __init__(self, session_id: str) -> None:
+        self.nbytes = 0
         self._session_id = session_id
         self._lock = threading.Lock()
         self._results: dict[str, Result] = {}
         self._holders: dict[str, _Holder] = {}
+        self._unheld = SortedNames()
 
     def __contains__(self, name: str) -> bool:
         return name in self._results
@@ -35,6 +38,11 @@ class Results:
 
     def listing(self) -> list[Result]:
         return list(self._results.copy().values())
+
+    def unheld(self, after: str, count: int | None) -> list[TensorSpec]:
+        """Those that have no holder, by name."""
+        with self._lock:
+            return [self._results[name].spec for name in self._unheld.after(after, count)]
 
     def find(self, name: str) -> Result | None:
         return self._results.get(name)
@@ -47,8 +55,12 @@ class Results:
 
     def add(self, result: Result) -> None:
         with self._lock:
+            self._remove(result.spec.name)
             self._results[result.spec.name] = result
-            if result.holder:
+            self.nbytes += result.spec.nbytes
+            if not result.holder:
+                self._unheld.add(result.spec.name)
+            else:
                 holder = self._holders.setdefault(result.holder, _Holder())
                 holder.names.add(result.spec.name)
                 holder.unheld_since = time.monotonic()  # Its stream may open only after the reply.
@@ -56,9 +68,7 @@ class Results:
     def release(self, names: Iterable[str]) -> None:
         with self._lock:
             for name in names:
-                result = self._results.pop(name, None)
-                if result and result.holder in self._holders:
-                    self._holders[result.holder].names.discard(name)
+                self._remove(name)
 
     def hold(self, holder_id: str, end_stream: Callable[[], None]) -> Callable[[], None]:
         """Keep a holder's results until the returned function is called."""
@@ -81,12 +91,21 @@ class Results:
                 if not holder.streams and now - holder.unheld_since > _GRACE_SECONDS:
                     del self._holders[holder_id]
                     for name in holder.names:
-                        self._results.pop(name, None)
+                        self._remove(name)
 
     def close(self) -> None:
         with self._lock:
             streams = [end for holder in self._holders.values() for end in holder.streams]
             self._results.clear()
             self._holders.clear()
+            self._unheld, self.nbytes = SortedNames(), 0
         for end_stream in streams:
             end_stream()
+
+    def _remove(self, name: str) -> None:
+        if result := self._results.pop(name, None):
+            self.nbytes -= result.spec.nbytes
+            if not result.holder:
+                self._unheld.remove(name)
+            elif holder := self._holders.get(result.holder):
+                holder.names.discard(name)

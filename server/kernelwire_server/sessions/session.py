@@ -24,6 +24,7 @@ from kernelwire_server.sessions.locks import Held, ReadWriteLock, holding
 from kernelwire_server.sessions.receipts import Receipts
 from kernelwire_server.sessions.records import ENTRY_BYTES, Named, SessionSpec, TensorSpec
 from kernelwire_server.sessions.results import Results
+from kernelwire_server.sessions.sorted_names import SortedNames
 from kernelwire_server.sessions.store import Store
 from kernelwire_server.sessions.unloader import Unloader
 
@@ -67,6 +68,7 @@ class LiveSession:
         self._unloader = commons.unloader
         self._table_lock = threading.RLock()
         """Guards changes to `tensors`, which unloading makes too."""
+        self._names = SortedNames()
         self._users: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
@@ -97,9 +99,10 @@ class LiveSession:
     def describe(self, name: str) -> TensorSpec:
         return (self.tensors.get(name) or self.results.get(name)).spec
 
-    def listing(self) -> list[TensorSpec]:
+    def listing(self, after: str = "", count: int | None = None) -> list[TensorSpec]:
+        """By name."""
         with self._table_lock:
-            return [named.spec for _, named in sorted(self.tensors.items())]
+            return [self.tensors[name].spec for name in self._names.after(after, count)]
 
     def assign(self, versions: Mapping[str, Named | None]) -> dict[str, Named | None]:
         """Gives the versions that they replace."""
@@ -110,8 +113,11 @@ class LiveSession:
                 previous[name] = old = tensors.get(name)
                 if named:
                     tensors[name] = named
-                else:
-                    tensors.pop(name, None)
+                    if not old:
+                        self._names.add(name)
+                elif old:
+                    del tensors[name]
+                    self._names.remove(name)
                 if not (named and old and named.spec[1:3] == old.spec[1:3]):
                     grown += (named.spec.nbytes if named else 0) - (old.spec.nbytes if old else 0)
                 if self.store:
@@ -186,7 +192,7 @@ class LiveSession:
     def close(self) -> None:
         """Free the memory. Call it with `lock` held for writing, or with no call in progress."""
         self.closed = True
-        self.assign(dict.fromkeys(self.tensors))
+        self.assign(dict.fromkeys(reversed(self._names.after())))  # So that no name has to move.
         self.receipts.close(self.spec)
         self.results.close()
         self.followers.wake()

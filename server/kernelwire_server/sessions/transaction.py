@@ -18,7 +18,7 @@ from kernelwire.errors import (
 from kernelwire_server._native import Cancel, Reservation
 from kernelwire_server.compiler.assembly import Residents
 from kernelwire_server.compiler.executable import Destination, Launch, anywhere
-from kernelwire_server.compiler.graph import Graph, Input, Stored
+from kernelwire_server.compiler.graph import SENT_MODEL, Graph, Input, Stored
 from kernelwire_server.devices.cpu import bytes_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import contiguous
@@ -38,10 +38,12 @@ from kernelwire_server.sessions.records import (
     TensorSpec,
 )
 from kernelwire_server.sessions.session import LiveSession
-from kernelwire_server.sessions.store import Commit
+from kernelwire_server.sessions.store_rows import Commit
 
-_HARMLESS, _FREES = (Effect.NONE, Effect.READS), Effect.FREES
-_SHRINKING = (Effect.SHRINKS, Effect.SHRINKS | _FREES)
+# Flags are slow to combine, so each call looks its own up.
+_HARMLESS = (Effect.NONE, Effect.READS)
+_FREEING = tuple(each | Effect.FREES for each in _HARMLESS)
+_SHRINKING = tuple(each | Effect.SHRINKS for each in (*_HARMLESS, *_FREEING))
 
 
 @dataclass(slots=True)
@@ -68,7 +70,7 @@ class Call:
 
     @property
     def only_frees(self) -> bool:
-        return self.graph.effect is _FREES
+        return self.graph.effect in _FREEING
 
 
 def transact(session: LiveSession, calls: list[Call]) -> None:
@@ -116,6 +118,7 @@ class _Transaction:
         self._results: list[Result] = []
         self._undo: UndoLog = []
         self._written: list[str] = []
+        self._dropped: list[str] = []
         self._pins: list[Pin] = []
         """On the tensors that were truncated, whose rows an undo would need."""
 
@@ -126,8 +129,6 @@ class _Transaction:
         receipt = self._receipts.get(request_id) or session.receipts.get(session.spec, request_id)
         if not (receipt or call.only_frees):
             session.receipts.check_room(session.spec)
-            if session.account.limit and call.graph.effect not in _SHRINKING:
-                session.account.claim("receipts", 0)  # So a receipt takes an owner only just past.
         return receipt
 
     def prepare(self, call: Call) -> tuple[Launch, Preparation, Reservation | None]:
@@ -145,11 +146,8 @@ class _Transaction:
             self._borrow([names[at] for at, _ in launch.executable.effects.reads])
         if call.keep:
             self._check_keep(call, launch, names)
-        preparation, claim = Preparation(session, launch, names), None
-        if session.account.limit:
-            kept = sum(view.nbytes + ENTRY_BYTES for view in launch.results[: len(call.keep)])
-            if (growth := preparation.growth() + kept) > 0:
-                claim = session.account.claim("calls", growth)
+        preparation = Preparation(session, launch, names)
+        claim = self._claim(call, launch, preparation) if session.account.limit else None
         return launch, preparation, claim
 
     def run(self, call: Call) -> None:
@@ -176,6 +174,10 @@ class _Transaction:
             call.outputs = outputs
         if remembered:
             self._receipts[call.request_id] = self._receipt(call)
+        if call.graph.state:
+            self._mark_state(versions, call.graph.state)
+        if launch.executable.effects.drops:
+            self._dropped += [name for name, named in versions.items() if named is None]
         if versions:
             self._publish(versions, preparation)
 
@@ -187,6 +189,8 @@ class _Transaction:
             session.store.commit(commit)
         if self._receipts:
             session.receipts.add(session.spec, self._receipts.items())
+        if self._dropped:
+            session.results.release(self._dropped)
         for result in self._results:
             session.results.add(result)
 
@@ -205,10 +209,31 @@ class _Transaction:
                 undo, arguments = self._undo.pop()
                 undo(*arguments)
 
+    def _claim(self, call: Call, launch: Launch, preparation: Preparation) -> Reservation | None:
+        account, growth = self._session.account, preparation.growth()
+        kept = sum(view.nbytes + ENTRY_BYTES for view in launch.results[: len(call.keep)])
+        if growth <= 0 and account.allows("results", kept):
+            kept = 0
+        if growth + kept > 0:
+            return account.claim("calls", growth + kept)
+        adds_only_a_receipt = call.request_id and not growth and Effect.WRITES in call.graph.effect
+        if adds_only_a_receipt and not account.allows("receipts", ENTRY_BYTES):
+            account.claim("receipts", 0)  # Refuses if the owner is past its limit already.
+        return None
+
     def _borrow(self, names: Iterable[str]) -> None:
         for name in names:
             self._session.borrow(name)
             self.borrowed.append(name)
+
+    def _mark_state(self, versions: dict[str, Named | None], state: dict[str, str]) -> None:
+        """A served model's buffer stays its own when a client's copy of that model writes it."""
+        for name, model in state.items():
+            if named := versions.get(name):
+                if model == SENT_MODEL and (old := self._session.tensors.get(name)):
+                    model = old.spec.model or model
+                if model != named.spec.model:
+                    versions[name] = named._replace(spec=named.spec._replace(model=model))
 
     def _publish(self, versions: dict[str, Named | None], preparation: Preparation) -> None:
         session = self._session

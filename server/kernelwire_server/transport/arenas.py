@@ -74,7 +74,7 @@ class Arenas:
         self._numbers = itertools.count(1)
         self._total = 0
         self._accounts = accounts
-        cpu.pooled.insert(0, self)
+        cpu.spares.append(self)
         accounts.spares["shared_segments"] = self._give_up_own
 
     def __contains__(self, key: bytes) -> bool:
@@ -91,7 +91,7 @@ class Arenas:
         with self.lock:
             return self._total - self.spare_bytes
 
-    def give_up(self, nbytes: int) -> bool:
+    def give_up(self) -> bool:
         with self.lock:
             before = self._total
             for arena in self._arenas.values():
@@ -160,7 +160,7 @@ class Arenas:
                         segment.offered_at = None
                 self._discard_free(arena, now - idle_seconds)
 
-    def _give_up_own(self, owner: str) -> None:
+    def _give_up_own(self, owner: str, nbytes: int) -> None:
         with self.lock:
             for arena in self._arenas.values():
                 if arena.owner == owner:

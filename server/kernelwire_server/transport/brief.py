@@ -44,10 +44,11 @@ class _TooLarge(Exception):
 def run(service: Service, caller: Caller, brief: Brief) -> bytes:
     """Gives the reply."""
     caller.set_deadline(brief.timeout if brief.HasField("timeout") else None)
-    key, shelf = (caller.owner, _Form, brief.form), service.compiler.cache.programs
-    if (form := shelf.get(key)) is None:
+    key, programs = (caller.owner, _Form, brief.form), service.compiler.programs
+    if (form := programs.get(key)) is None:
         form = _decode(caller, brief.form)
-        shelf.put(key, form, ENTRY_BYTES + 2 * len(key[2]) + len(form.inputs) * STEP_BYTES)
+        nbytes = ENTRY_BYTES + 2 * len(key[2]) + len(form.inputs) * STEP_BYTES
+        programs.put(key, form, nbytes, caller.owner)
     try:
         graph = service.graph_of(caller.owner, form.program, form.function, form.envelope)
     except wire.FunctionMissing:

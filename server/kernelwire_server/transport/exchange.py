@@ -10,7 +10,7 @@ import numpy as np
 from kernelwire import wire
 from kernelwire.errors import InvalidArgument
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse, Missing
-from kernelwire.v1.program_pb2 import RunRequest
+from kernelwire.v1.program_pb2 import Program, RunRequest
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Buffer, Reservation
 from kernelwire_server.compiler.executable import anywhere
@@ -132,21 +132,30 @@ class _Exchange:
     def _define(
         self, request: RunRequest, requests: Iterator[bytes]
     ) -> Generator[bytes, None, list[Graph]]:
-        service, owner = self._backend.service, self._peer.owner
-        constants = Constants(service.functions, owner)
-        carried = [
+        service, peer = self._backend.service, self._peer
+        constants, carried = self._read_functions(request)
+        while constants.lacking and not service.uploads.take_turn(peer, constants.lacking):
+            constants, carried = self._read_functions(request)
+        constants.check_found()
+        service.uploads.begin(peer)
+        try:
+            nbytes = sum(each.view.nbytes for each in self._awaited.values())
+            claim = service.functions.claim_upload(peer.owner, nbytes)
+            arrived = yield from self._receive(requests)
+            del claim
+            filled = [(f, [arrived.get(*item) for item in read.items()]) for f, read in carried]
+            return service.define(peer.owner, filled)
+        finally:
+            service.uploads.end(peer)
+
+    def _read_functions(
+        self, request: RunRequest
+    ) -> tuple[Constants, list[tuple[Program, dict[str, Input]]]]:
+        constants = Constants(self._backend.service.functions, self._peer.owner)
+        return constants, [
             (each.program, self._read(constants, f"functions[{at}].constants", each.constants))
             for at, each in enumerate(limited("functions", request.functions))
         ]
-        constants.check_found()
-        nbytes = sum(each.view.nbytes for each in self._awaited.values())
-        claim = service.accounts[owner].claim("calls", nbytes) if nbytes else None
-        arrived = yield from self._receive(requests)
-        del claim
-        return service.define(
-            owner,
-            [(program, [arrived.get(*item) for item in read.items()]) for program, read in carried],
-        )
 
     def _result(self, call: Call, functions: Sequence[Graph]) -> tuple[bytes, list[Output]]:
         response = ExchangeResponse()

@@ -13,9 +13,9 @@ from kernelwire.v1.sessions_pb2 import FollowRequest, FollowResponse
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.service import codec
-from kernelwire_server.service.admission import Admission, Caller
+from kernelwire_server.service.admission import Admission, Caller, Status
 from kernelwire_server.service.service import Service
-from kernelwire_server.sessions.cursor import Cursor
+from kernelwire_server.sessions.cursor import Block, Cursor
 from kernelwire_server.sessions.followers import Wake
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.rpcs import Rpc, Rpcs, Send
@@ -40,7 +40,7 @@ class Feed:
         start = request.start if request.HasField("start") else None
         history = request.history
         seen = (history.tensor, history.truncations) if request.HasField("history") else None
-        self._cursor = Cursor(session, request.name, start, seen, greets)
+        self.cursor = Cursor(session, request.name, start, seen, greets)
         self._admission = admission
         self._caller = caller
         self._raw = request.raw
@@ -51,7 +51,7 @@ class Feed:
 
         It isn't charged while it is sent, or slow followers could take the memory from writers.
         """
-        caller, cursor = self._caller, self._cursor
+        caller, cursor = self._caller, self.cursor
         try:
             block = cursor.read(caller.cancel, self._wake)
         except NotFound:
@@ -60,10 +60,12 @@ class Feed:
             raise
         if caller.closed:  # Too early to have removed the wake.
             self.close()
-        if block is None:
-            return None
+        return block and self.encode(block, outer, response)
+
+    def encode(self, block: Block, outer: Message, response: FollowResponse) -> bytes:
+        caller = self._caller
         response.index, dtype, shape, data = block
-        response.history.tensor, response.history.truncations = cursor.seen or (0, 0)
+        response.history.tensor, response.history.truncations = self.cursor.seen or (0, 0)
         if self._raw:
             tensor = response.rows
             tensor.dtype, tensor.shape[:], tensor.data = wire.dtype_number(dtype), shape, data
@@ -77,7 +79,7 @@ class Feed:
             caller.held.clear()
 
     def close(self) -> None:
-        self._cursor.session.followers.remove(self._cursor.name, self._wake)
+        self.cursor.session.followers.remove(self.cursor.name, self._wake)
 
 
 def follow(
@@ -93,6 +95,9 @@ def follow(
         request = rpc.parse(FollowRequest, message)
         rpcs.gateway.check_room_to_park()
         stream = _Stream(rpc, admission, backend, request, send)
+    if block := stream.feed.cursor.greet_at_once():
+        rpc.note_reply(greeting := stream.feed.encode(block, reply := FollowResponse(), reply))
+        send(greeting)
     rpcs.gateway.park(rpc)
     if context.add_callback(stream.feed.close):
         stream.wake()
@@ -111,29 +116,31 @@ class _Stream:
         peer = rpc.context.peer()  # All Unix sockets have one name.
         self.connection: object = peer if peer.startswith("ipv") else object()
         self.feed = Feed(backend.service, admission, rpc, request, self.wake, greets=True)
+        self.session: object = self.feed.cursor.session
 
     def wake(self) -> None:
         self._relay.put(self)
 
-    def run(self) -> None:
+    def read(self) -> bytes | Status | None:
+        try:
+            response = FollowResponse()
+            return None if self._rpc.closed else self.feed.next_message(response, response)
+        except Exception as error:
+            return self._admission.refuse(METHOD, error)
+
+    def send(self, message: bytes | Status | None) -> None:
         """gRPC's `send` waits until the follower has room, so it has one block at a time."""
         rpc = self._rpc
-        try:
-            if rpc.closed or not (message := self._next_message()):
-                return
+        if isinstance(message, Status):
+            rpc.context.set_code(message.code)
+            rpc.context.set_details(message.details)
+            self._send(None)
+        elif message:
             rpc.note_reply(message)
             self.sending = time.monotonic(), len(message)
             self._send(message)
-        except Exception as error:
-            status = self._admission.refuse(METHOD, error)
-            rpc.context.set_code(status.code)
-            rpc.context.set_details(status.details)
-            return self._send(None)
-        self.sending = rpc.waiting_since = None
-        self.wake()
+            self.sending = rpc.waiting_since = None
+            self.wake()
 
     def cut(self) -> None:
         self._rpc.cut()
-
-    def _next_message(self) -> bytes | None:
-        return self.feed.next_message(response := FollowResponse(), response)

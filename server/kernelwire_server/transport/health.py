@@ -13,6 +13,8 @@ import grpc
 from google.protobuf.message import DecodeError
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
+from kernelwire_server.transport.placement import PLACE_HEADER, Placement
+
 SERVICE_NAME = "grpc.health.v1.Health"
 
 # Past these the oldest is dropped, so that a new caller is always answered.
@@ -30,7 +32,8 @@ _Send = Callable[[bytes | None], None]
 
 
 class Health:
-    def __init__(self, services: Collection[str]) -> None:
+    def __init__(self, services: Collection[str], placement: Placement) -> None:
+        self._placement = placement
         self._services = {"", *services}
         self._reply = _SERVING
         self._lock = threading.Lock()
@@ -65,6 +68,8 @@ class Health:
         with self._waiting_for(context):
             if not self._asks_for_ours(requests, context):
                 context.abort(grpc.StatusCode.NOT_FOUND, "this server has no such service")
+        if place := dict(context.invocation_metadata()).get(PLACE_HEADER):
+            context.send_initial_metadata(self._placement.answer(str(place)))
         return self._reply
 
     def _watch(self, requests: Iterator[bytes], context: grpc.ServicerContext, send: _Send) -> None:

@@ -107,7 +107,7 @@ def _state(backend: Backend, lines: Sized) -> Iterator[Metric]:
     evictions = CounterMetricFamily(
         "kernelwire_evictions", "Sessions, durable tensors and functions let go.", labels=["kind"]
     )
-    counts = sessions.evictions | {"function": compiler.cache.functions.evictions}
+    counts = sessions.evictions | {"function": service.functions.cache.evictions}
     for kind, count in counts.items():
         evictions.add_metric([kind], count)
     yield evictions

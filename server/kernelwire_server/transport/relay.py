@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from typing import Protocol
+from typing import Any, Protocol
 
 from kernelwire_server.transport.workers import Workers
 
@@ -15,13 +15,17 @@ _PATIENCE_SECONDS, _SLOWEST_BYTES_A_SECOND = 0.1, 10 << 20
 
 
 class Job(Protocol):
+    session: object
     connection: object
     """The same for the streams of one connection."""
     sending: tuple[float, int] | None
     """Since when, and how many bytes."""
 
-    def run(self) -> None:
-        """It must not raise."""
+    def read(self) -> Any:
+        """What to send next. It waits for the session's writer, and must not raise."""
+
+    def send(self, message: Any) -> None:
+        """It waits for the follower, and must not raise."""
 
     def cut(self) -> None: ...
 
@@ -33,11 +37,12 @@ class Relay:
         self._runner = self._taken = 0
         self._running: dict[int, Job] = {}
         """By runner."""
+        self._reading: set[Job] = set()
         self._lock = threading.Lock()
-        self._cut: dict[Job, list[Job]] = {}
-        """Those that were cut off and are still blocked, each with the jobs that wait for it.
+        self._blocked: dict[object, tuple[Job, list[Job]]] = {}
+        """By session or connection: a job that waits for it, and the jobs that would wait too.
 
-        gRPC ends no send while its connection's socket is full, so those would block too.
+        gRPC ends no send while its connection's socket is full, even one that was cut off.
         """
         self._active = threading.Event()
         self._closing = False
@@ -60,24 +65,34 @@ class Relay:
     def _run(self, runner: int) -> None:
         while runner == self._runner and (job := self._jobs.get()):
             self._taken += 1
-            if self._cut and self._defer(job):
-                continue
-            with self._lock:
-                self._running[runner] = job
-            job.run()
-            with self._lock:
-                del self._running[runner]
-                for deferred in self._cut.pop(job, ()):
-                    self.put(deferred)
+            if not (self._blocked and self._defer(job)):
+                self._serve(runner, job)
             del job
+
+    def _serve(self, runner: int, job: Job) -> None:
+        with self._lock:
+            self._running[runner] = job
+            self._reading.add(job)
+        message = job.read()
+        with self._lock:
+            self._reading.discard(job)
+            self._unblock(job.session, job)
+        job.send(message)
+        with self._lock:
+            del self._running[runner]
+            self._unblock(job.connection, job)
 
     def _defer(self, job: Job) -> bool:
         with self._lock:
-            for blocked, deferred in self._cut.items():
-                if blocked.connection == job.connection:
-                    deferred.append(job)
-                    return True
-        return False
+            blocked = self._blocked.get(job.session) or self._blocked.get(job.connection)
+            if blocked:
+                blocked[1].append(job)
+            return bool(blocked)
+
+    def _unblock(self, cause: object, job: Job) -> None:
+        if cause in self._blocked and self._blocked[cause][0] is job:
+            for deferred in self._blocked.pop(cause)[1]:
+                self.put(deferred)
 
     def _watch(self) -> None:
         """It sleeps for good while no jobs wait."""
@@ -100,13 +115,16 @@ class Relay:
     def _make_room(self) -> bool:
         """Says whether there is room for another runner."""
         with self._lock:
-            now = time.monotonic()
-            jobs = [job for job in self._running.values() if job not in self._cut]
+            # A busy session keeps one runner waiting, however many follow it.
+            for job in self._reading:
+                self._blocked.setdefault(job.session, (job, []))
+            now, running = time.monotonic(), self._running.values()
+            jobs = [job for job in running if job.connection not in self._blocked]
             sends = [(job, *sending) for job in jobs if (sending := job.sending)]
-            if len(jobs) < _MOST_THREADS and sum(nbytes for _, _, nbytes in sends) < _MOST_BYTES:
+            if len(sends) < _MOST_THREADS and sum(nbytes for _, _, nbytes in sends) < _MOST_BYTES:
                 return True
             for job, since, nbytes in sends:
                 if now - since > _PATIENCE_SECONDS + nbytes / _SLOWEST_BYTES_A_SECOND:
-                    self._cut[job] = []
+                    self._blocked.setdefault(job.connection, (job, []))
                     job.cut()
         return False

@@ -15,6 +15,7 @@ from kernelwire_server.service.footprint import MessageBudget
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport.access import Access
 from kernelwire_server.transport.gateway import LEFT, Gateway, Peer
+from kernelwire_server.transport.placement import PLACE_HEADER, Placement
 
 _PROXY_HEADERS = (wire.PROXY_HEADER, "forwarded", "x-forwarded-for", "x-forwarded-proto", "via")
 _NO_DEADLINE_SECONDS = 1e9
@@ -27,7 +28,12 @@ class Rpc(Peer):
     """One gRPC call or stream."""
 
     def __init__(
-        self, method: str, context: grpc.ServicerContext, access: Access, budget: MessageBudget
+        self,
+        method: str,
+        context: grpc.ServicerContext,
+        access: Access,
+        placement: Placement,
+        budget: MessageBudget,
     ) -> None:
         headers: dict[str, Any] = dict(context.invocation_metadata())
         super().__init__(method, access.owner(context, headers.get("authorization", "")), budget)
@@ -35,9 +41,11 @@ class Rpc(Peer):
         self.is_admin = self.owner in access.admins
         self.proxied = not headers.keys().isdisjoint(_PROXY_HEADERS)
         self._routed_to: str | None = headers.get(wire.SESSION_HEADER)
+        self._headers = headers
+        self._placement = placement
 
     def session_key(self, session_id: str, incarnation: int = 0) -> SessionKey:
-        """Checks that a proxy could have routed the call to this session's replica."""
+        """Checks that a proxy has routed the call to this session's replica."""
         key = super().session_key(session_id, incarnation)
         header = wire.session_header(session_id)
         if self._routed_to != header and (self.proxied or self._routed_to is not None):
@@ -46,6 +54,8 @@ class Rpc(Peer):
                 f"a proxy routes session {show_name(session_id)} by a header that {problem}; "
                 f"add '{wire.SESSION_HEADER}: {header}'"
             )
+        if PLACE_HEADER in self._headers:
+            self._placement.check(self._headers, key)
         return key
 
     def owner_meant(self, request: Any) -> str:
@@ -72,7 +82,8 @@ class Rpc(Peer):
 
 
 class Rpcs:
-    def __init__(self, gateway: Gateway, access: Access) -> None:
+    def __init__(self, gateway: Gateway, access: Access, placement: Placement) -> None:
+        self.placement = placement
         self.gateway = gateway
         self._access = access
         self._admission = gateway.admission
@@ -103,7 +114,7 @@ class Rpcs:
     def open(self, method: str, context: grpc.ServicerContext) -> Rpc:
         """Admit a stream or abort it."""
         try:
-            rpc = Rpc(method, context, self._access, self._admission.budget)
+            rpc = Rpc(method, context, self._access, self.placement, self._admission.budget)
             self.gateway.open(rpc, self.gateway.limits.streams)
         except Error as error:
             _abort(context, self._admission.refuse(method, error))

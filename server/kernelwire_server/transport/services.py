@@ -50,7 +50,7 @@ _STEP_OF_METHOD = {
 
 
 def add_services(server: grpc.Server, rpcs: Rpcs, backend: Backend) -> health.Health:
-    checks = health.Health([service.full_name for service in _SERVICES])
+    checks = health.Health([service.full_name for service in _SERVICES], rpcs.placement)
     for service in _SERVICES:
         handlers = {method.name: _handler(method, rpcs, backend) for method in service.methods}
         server.add_generic_rpc_handlers(

@@ -11,7 +11,8 @@ from kernelwire.errors import InvalidArgument
 from kernelwire.v1 import sessions_pb2 as pb
 from kernelwire_server.limits import check_name
 from kernelwire_server.service.codec import encode_spec
-from kernelwire_server.sessions.records import SessionSpec
+from kernelwire_server.service.model_state import state_of
+from kernelwire_server.sessions.records import SessionSpec, TensorSpec
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.transport.backend import Backend
@@ -67,18 +68,29 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
             session = stack.enter_context(sessions.using(key))
             stack.enter_context(session.lock.reading(rpc.cancel))
         session.check_open()
-        if request.HasField("name"):
-            specs = [session.describe(request.name)]
-        elif request.HasField("only"):
-            specs = [named.spec] if (named := session.tensors.get(request.only)) else []
-        else:
-            specs = session.listing()
+        tensors, results = _described(backend, session, request)
         info = _inspected(session) if inspects else None
-    page, token = _page(request, {spec.name: spec for spec in specs})
-    response = pb.DescribeResponse(tensors=map(encode_spec, page), next_page_token=token, info=info)
-    for tensor, spec in zip(response.tensors, page, strict=True):
-        tensor.nbytes = spec.nbytes
+    page, token = _page(request, {spec.name: spec for spec in tensors + results})
+    response, kept = pb.DescribeResponse(next_page_token=token, info=info), set(results)
+    for spec in page:
+        listed = response.results if spec in kept else response.tensors
+        listed.add(nbytes=spec.nbytes).MergeFrom(encode_spec(spec))
     return response
+
+
+def _described(
+    backend: Backend, session: LiveSession, request: pb.DescribeRequest
+) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """What may be on the page, for the reply's `tensors` and for its `results`."""
+    if request.HasField("name"):
+        return [session.describe(request.name)], []
+    if request.HasField("only"):
+        return [named.spec] if (named := session.tensors.get(request.only)) else [], []
+    if request.state_of:
+        return state_of(backend.service.functions.served, session, request.state_of), []
+    # One more shows whether another page follows.
+    after, count = request.page_token, request.page_size + 1 if request.page_size else None
+    return session.listing(after, count), session.results.unheld(after, count)
 
 
 def hold(
@@ -118,10 +130,10 @@ def _info(spec: SessionSpec) -> pb.SessionInfo:
 
 
 def _inspected(session: LiveSession) -> pb.SessionInfo:
-    info, results = _info(session.spec), session.results.listing()
+    info = _info(session.spec)
     info.owner, info.idle_seconds = session.spec.owner, session.idle_seconds(time.monotonic())
     info.tensors, info.tensor_bytes = len(session.tensors), session.tensor_bytes
-    info.results, info.result_bytes = len(results), sum(each.spec.nbytes for each in results)
+    info.results, info.result_bytes = len(session.results), session.results.nbytes
     return info
 
 

@@ -100,19 +100,24 @@ def _program(
 ) -> tuple[Graph, dict[str, HostView]]:
     """A step for each tensor, however many, and its layout under the name that errors give it."""
     views: dict[str, HostView] = {}
+    state: dict[str, str] = {}
     steps, digest = [], hashlib.sha256(bytes([overwrite]))
     for info in infos:
         check_name("a tensor's name", info.name)
         argument = f"tensor {len(views)}, {show_name(info.name)}"
         views[argument] = contiguous(NOT_YET, *codec.decode_layout(argument, info)[:2])
         options = wire.settings_of(info)
+        if model := options.pop("model", ""):
+            check_name(f"the model of {argument}", model)
+            state[info.name] = model
         steps.append(Step("restore", {"value": argument}, options | {"overwrite": overwrite}))
         digest.update(repr(options).encode())
     names = list({info.name: None for info in infos})
     if len(names) < len(infos):
         raise InvalidArgument("two of the tensors have one name")
     key, block = (owner, b"\0restore\0" + digest.digest()), Block(list(views), steps, ())
-    return Graph(key, names, [], [], block, Effect.WRITES, (), len(steps), 0, 0), views
+    graph = Graph(key, names, [], [], block, Effect.WRITES, (), len(steps), 0, 0, state=state)
+    return graph, views
 
 
 @contextlib.contextmanager
