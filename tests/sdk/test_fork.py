@@ -1,4 +1,4 @@
-"""A forked child can't use its parent's clients, and can make its own."""
+"""A forked child can't use its parent's clients, and can make its own. Its arrays are its own."""
 
 import pytest
 
@@ -139,3 +139,77 @@ def test_a_child_holds_none_of_its_parent_s_lines(server):
         print(k.add(1, 2), len(set(lines)), os.get_inheritable(descriptor))
     """
     assert run_script(script, server.address) == ["False", "3 1 False"]
+
+
+def test_writes_after_a_fork_stay_in_their_process(server):
+    script = """
+        import os, sys, numpy as np, kernelwire as kw
+
+        def fork(work):
+            if (child := os.fork()) == 0:
+                os._exit(work())
+            return lambda: os.waitpid(child, 0)[1]
+
+        def hold(value):
+            return all((array == value).all() for array in arrays)
+
+        def write(value):
+            for array in arrays:
+                array[...] = value
+            return 0
+
+        def child():
+            os.read(reader, 1)  # The parent has written.
+            before = hold(1)
+            write(3)
+            fork(lambda: write(4))()
+            return not (before and hold(3))
+
+        k, ones = kw.connect(sys.argv[1]), np.ones(1 << 17)
+        with kw.connect(sys.argv[1]) as closed:
+            arrays = [closed.abs(ones)]
+        arrays += [k.abs(ones) for _ in range(5)][-2:]  # These come in spare segments.
+        arrays += [k.empty(1 << 20), k.abs(ones)[100:], np.from_dlpack(k.abs(ones))]
+        maps = [line.split()[0].split("-") for line in open("/proc/self/maps") if "memfd:" in line]
+        print(all(any(int(a, 16) <= x.ctypes.data < int(b, 16) for a, b in maps) for x in arrays))
+        write(1)
+        reader, writer = os.pipe()
+        wait = fork(child)
+        write(2)
+        os.write(writer, b"x")
+        print(wait(), fork(lambda: write(5))(), hold(2))
+        print([k.mean(array).item() for array in arrays])
+    """
+    assert run_script(script, server.address) == ["True", "0 0 True", str([2.0] * 6)]
+
+
+def test_calls_in_flight_and_their_results_are_untouched_by_forks(server):
+    script = """
+        import os, sys, threading, numpy as np, kernelwire as kw
+
+        k, results, wrong, stop = kw.connect(sys.argv[1]), [], [], threading.Event()
+
+        def call(size):
+            own, step = k.empty(size, "int32"), 0
+            while not stop.is_set():
+                own[:] = step = step + 1
+                results.append((k.add(own, np.full(size, step, np.int32)), 2 * step))
+                array, expected = results.pop(0) if len(results) > 4 else results[-1]
+                wrong.append((array != expected).any() or (own != step).any())
+
+        k.info()
+        threads = [threading.Thread(target=call, args=(size,)) for size in (1 << 17, 1 << 21)]
+        for thread in threads:
+            thread.start()
+        while len(wrong) < 100:
+            if (child := os.fork()) == 0:
+                for array, _ in results:
+                    array[::1024] = -1
+                os._exit(0)
+            os.waitpid(child, 0)
+        stop.set()
+        for thread in threads:
+            thread.join()
+        print(any(wrong))
+    """
+    assert run_script(script, server.address) == ["False"]

@@ -107,8 +107,9 @@ class Client(Runner[Array, Indexed[Array]]):
         nbytes = math.prod(shape) * dtype.itemsize
         # A small array travels inside the message, so a segment would gain it nothing.
         arena = self._connection.arena() if wire.INLINE_BYTES < nbytes < 2**63 else None
-        held = arena.allocate(nbytes, self._connection.patience().remaining()) if arena else None
-        return np.empty(shape, dtype) if held is None else np.ndarray(shape, dtype, held.memory)
+        if arena and (held := arena.allocate(nbytes, self._connection.patience().remaining())):
+            return np.ndarray(shape, dtype, arena.hand_out(held))
+        return np.empty(shape, dtype)
 
     def session(
         self, id: str | None = None, ttl: float | None = None, durable: bool | None = None

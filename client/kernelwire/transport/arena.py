@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import mmap
 import os
 import select
 import socket
@@ -17,7 +16,7 @@ from kernelwire.dtypes import Array
 from kernelwire.errors import Unavailable
 from kernelwire.inputs.arrays import address_of
 from kernelwire.process.finalizers import when_dropped
-from kernelwire.transport.mapping import map_segment
+from kernelwire.transport.mapping import Mapping
 from kernelwire.transport.spares import Held, Segment, Spares
 from kernelwire.v1.server_pb2 import OpenSharedMemoryResponse, SegmentRequest, SegmentResponse
 from kernelwire.v1.tensor_pb2 import SharedRange
@@ -53,7 +52,7 @@ class Arena:
         self._socket.settimeout(_ANSWER_SECONDS)
         self._asking = threading.Lock()
         self._unanswered = 0
-        self._mappings: dict[int, mmap.mmap] = {}
+        self._mappings: dict[int, Mapping] = {}
         self._held: dict[int, Segment] = {}
         when_dropped(self, self._socket.close)
         _arenas.add(self)
@@ -70,6 +69,14 @@ class Arena:
             raise Unavailable(wire.ARENA_GONE)
         return held
 
+    def hand_out(self, held: Held) -> Array:
+        """Its bytes, for the user. It is spare once they and their views are dropped."""
+        memory = np.frombuffer(held.memory.data, np.uint8)
+        held.segment.handed_out = weakref.ref(memory)
+        self.spares.add(held)
+        # A fork on another thread may have passed this segment over already.
+        return memory.copy() if _forking.locked() else memory
+
     def open_line(self, timeout: float | None) -> socket.socket | None:
         end = self._ask(SegmentRequest(line=True), timeout) if self._has_lines else None
         return None if isinstance(end, Held) else end
@@ -79,8 +86,8 @@ class Arena:
         if array.base is not None and array.flags.c_contiguous and array.dtype.isnative:
             address = address_of(array)
             for segment in self._held.copy().values():
-                if address in segment.addresses:
-                    return segment, address - segment.addresses.start
+                if address in (mapping := segment.mapping).addresses and mapping.shared:
+                    return segment, address - mapping.addresses.start
         return None
 
     def close(self) -> None:
@@ -140,17 +147,17 @@ class Arena:
             return socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, fileno=descriptors[0])
         for descriptor in descriptors:
             try:
-                self._mappings[answer.segment] = map_segment(descriptor, answer.size)
+                self._mappings[answer.segment] = Mapping(descriptor, answer.size)
             finally:
                 os.close(descriptor)
         for number in answer.discarded:
             self._mappings.pop(number, None)
         if not answer.segment:
             return None
+        segment = Segment(answer.segment, self._mappings[answer.segment])
         # NumPy makes this array the base of all its views, so it outlives them.
-        memory = np.frombuffer(self._mappings[answer.segment], np.uint8)
-        addresses = range(start := address_of(memory), start + memory.size)
-        self._held[answer.segment] = segment = Segment(answer.segment, addresses)
+        memory = np.frombuffer(segment.mapping.memory, np.uint8)
+        self._held[answer.segment] = segment
         when_dropped(memory, functools.partial(self._give_back, answer.segment))
         return Held(segment, memory)
 
@@ -168,13 +175,20 @@ def _deadline(timeout: float | None) -> float:
 
 
 _arenas: "weakref.WeakSet[Arena]" = weakref.WeakSet()
+_forking = threading.Lock()
 
 
 def _before_fork() -> None:
-    """The child will see the arrays that exist now, so their segments can never be reused."""
+    """The user's arrays turn copy-on-write, so nobody may ever write to their segments again.
+
+    The other segments stay shared, since calls in progress may be filling them.
+    """
     for arena in list(_arenas):
         for segment in arena._held.copy().values():
-            segment.users.append(None)
+            memory = segment.handed_out()  # While this is held, no call takes it as a spare.
+            if memory is not None and segment.mapping.shared:
+                segment.users.append(None)
+                segment.mapping.make_private()
 
 
 def _in_child() -> None:
@@ -184,3 +198,7 @@ def _in_child() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+    # The last `before` runs first.
+    os.register_at_fork(
+        before=_forking.acquire, after_in_parent=_forking.release, after_in_child=_forking.release
+    )

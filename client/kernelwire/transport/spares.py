@@ -1,14 +1,13 @@
 """Segments that a client keeps for a moment, since asking for one takes as long as filling it."""
 
 import collections
-import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from kernelwire.dtypes import Array
 from kernelwire.process import finalizers
+from kernelwire.transport.mapping import Mapping
 
 _LARGEST_BYTES = 4 << 20
 _MOST = 8
@@ -17,10 +16,12 @@ _MOST = 8
 @dataclass(eq=False)
 class Segment:
     number: int
-    addresses: range
+    mapping: Mapping
     users: list[None] = field(default_factory=list)
     """One for each call that names it, until the reply. A call that failed may still be running,
     and a forked child maps it too, so those count for good: it can never be used again."""
+    handed_out: Callable[[], Array | None] = lambda: None
+    """The base of the user's arrays in it, while there are any."""
 
 
 class Held(NamedTuple):
@@ -33,33 +34,26 @@ class Spares:
     """Whoever takes one owns it, and to drop it is always right. So a Ctrl-C loses none."""
 
     def __init__(self) -> None:
-        self._recent: collections.deque[tuple[Held, weakref.ref[Array] | None]]
-        self._recent = collections.deque(maxlen=_MOST)
+        self._recent: collections.deque[Held] = collections.deque(maxlen=_MOST)
 
     def __bool__(self) -> bool:
         return bool(self._recent)
 
-    def add(self, held: Held, reader: "weakref.ref[Array] | None" = None) -> None:
+    def add(self, held: Held) -> None:
         if held.memory.size <= _LARGEST_BYTES:
-            self._recent.append((held, reader))
+            self._recent.append(held)
             finalizers.later(self._recent.clear)
-
-    def hand_out(self, held: Held) -> Array:
-        """Its bytes, for a result. It is spare once they and their views are dropped."""
-        memory = np.frombuffer(held.memory.data, np.uint8)
-        self.add(held, weakref.ref(memory))
-        return memory
 
     def take(self) -> dict[int, Held]:
         """All that nothing reads, by number."""
         found = {}
         for _ in range(len(self._recent)):
             try:
-                held, reader = self._recent.popleft()
+                held = self._recent.popleft()
             except IndexError:  # Another thread was quicker.
                 break
-            if reader and reader() is not None:
-                self.add(held, reader)
+            if held.segment.handed_out() is not None:
+                self.add(held)
             elif not held.segment.users:
                 found[held.segment.number] = held
         return found

@@ -223,7 +223,7 @@ class Transfer:
         if tensor.chunked or self._arena is None:
             return np.empty(shape, dtype)
         held = self._spares.pop(where.segment, None) or self._arena.take(where)
-        return np.ndarray(shape, dtype, self._arena.spares.hand_out(held), where.offset)
+        return np.ndarray(shape, dtype, self._arena.hand_out(held), where.offset)
 
     def _download(self, memory: Array) -> None:
         filled = 0
