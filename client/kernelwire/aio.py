@@ -29,7 +29,7 @@ from kernelwire.tracing.function import trace_of_call
 from kernelwire.tracing.nesting import leaves
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.runner import Runner, writing_rows
-from kernelwire.tracing.syntax import TensorSyntax
+from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport.call import Call
 from kernelwire.transport.channel import TlsOption
@@ -248,7 +248,7 @@ class RemoteTensor(
     def __init__(self, session: "Session", tensor: blocking_session.RemoteTensor) -> None:
         self._session = session
         self._tensor = tensor
-        self._resident = tensor._resident
+        self._resident, self._stored_as = tensor._resident, tensor._stored_as
 
     @property
     def _operators(self) -> "Session":
@@ -287,6 +287,8 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
 
     def __getitem__(self, name: str) -> RemoteTensor:
         return RemoteTensor(self, self._session[name])
+
+    __setitem__ = refuse_assignment
 
     def __delitem__(self, name: str) -> None:
         """Blocks for one small call, since `del` can't be awaited. Prefer `drop`."""

@@ -33,6 +33,7 @@ class Resident:
     def __init__(self, link: "Link", name: str, info: TensorInfo | None = None) -> None:
         self.link = link
         self.name = name
+        self.is_named = info is None
         self._info = info
         if info:
             finalizers.when_dropped(self, functools.partial(link.release, name))

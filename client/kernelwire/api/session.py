@@ -4,7 +4,7 @@ import contextlib
 import functools
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from kernelwire import wire
 from kernelwire.api.follower import Follower
@@ -21,7 +21,7 @@ from kernelwire.tracing.function import function, trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program, recording
 from kernelwire.tracing.runner import Runner, writing_rows
-from kernelwire.tracing.syntax import TensorSyntax
+from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
 from kernelwire.tracing.trace import Handle, Trace
 from kernelwire.transport.call import Call
 from kernelwire.transport.connection import Connection
@@ -87,6 +87,7 @@ class RemoteTensor(Described, TensorSyntax["RemoteTensor", Indexed["RemoteTensor
     def __init__(self, session: "Session", resident: Resident) -> None:
         self._session = session
         self._resident = resident
+        self._stored_as = resident.name if resident.is_named else None
 
     @property
     def _operators(self) -> "Session":
@@ -142,9 +143,7 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
     def __getitem__(self, name: str) -> RemoteTensor:
         return RemoteTensor(self, Resident(self._link, text("name", name)))
 
-    def __setitem__(self, name: str, value: TensorLike) -> NoReturn:
-        # `s[name] += 1` would look atomic, and be two calls.
-        raise InvalidArgument("store a tensor with put(value, name), or with p.put in a program")
+    __setitem__ = refuse_assignment  # `s[name] = s[name] + 1` would look atomic, and be two calls.
 
     def __delitem__(self, name: str) -> None:
         self.drop(name)

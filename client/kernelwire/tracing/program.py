@@ -18,6 +18,7 @@ from kernelwire.tracing.nesting import leaves, refilled
 from kernelwire.tracing.operators import DTypeLike, Indexed, Operators, TensorLike
 from kernelwire.tracing.parameters import Parameters
 from kernelwire.tracing.signature import bound_by_name
+from kernelwire.tracing.syntax import refuse_assignment
 from kernelwire.tracing.trace import Definition, Handle, Resident, Trace
 from kernelwire.tracing.traced import Traced, outside
 from kernelwire.v1 import program_pb2
@@ -91,7 +92,11 @@ class Program(Operators[Traced, Indexed[Traced]]):
 
     def __getitem__(self, name: str) -> Traced:
         """A session's named tensor, as it stands at this step."""
-        return self._one("get", {}, name=text("name", name))
+        tensor = self._one("get", {}, name=text("name", name))
+        tensor._stored_as = name
+        return tensor
+
+    __setitem__ = refuse_assignment
 
     def first_index(self, name: str) -> Traced:
         """The index of a named tensor's oldest row, as a size."""

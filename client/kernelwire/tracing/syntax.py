@@ -3,11 +3,11 @@
 import abc
 import builtins
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, NoReturn
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn
 
 import numpy as np
 
-from kernelwire.errors import InvalidArgument
+from kernelwire.errors import InvalidArgument, show_name
 from kernelwire.inputs.arguments import unpacked
 from kernelwire.tracing.array_like import call_numpy
 from kernelwire.tracing.operators import Integers, One, Operators, TensorLike, Two
@@ -42,9 +42,26 @@ def _cast(dtype: str) -> "Callable[[TensorSyntax[One, Any]], One]":
     return lambda self: self._operators.to(self, dtype)
 
 
+def _augmented(symbol: str) -> "Callable[[TensorSyntax[One, Any], TensorLike], One]":
+    def method(self: Any, other: TensorLike) -> Any:
+        if self._stored_as is None:
+            return NotImplemented  # Python then binds the variable to a new result.
+        raise self._unchanging(f"t {symbol}= x", f"t {symbol} x")
+
+    return method
+
+
+def refuse_assignment(self: object, name: str, value: TensorLike) -> NoReturn:
+    """The `__setitem__` of sessions and programs."""
+    raise InvalidArgument("store a tensor with put(value, name), or with p.put in a program")
+
+
 class TensorSyntax(abc.ABC, Generic[One, Two]):
     # NumPy then leaves `array + tensor` to the reflected methods here.
     __array_ufunc__ = None
+    _stored_as: str | None = None
+    """Its name in the session, if it is a named tensor."""
+    _put = "s.put"
 
     @property
     @abc.abstractmethod
@@ -159,6 +176,9 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
     __mul__, __truediv__ = mul, div
     __lt__, __le__, __gt__, __ge__ = lt, le, gt, ge
     __eq__, __ne__ = eq, ne  # type: ignore[assignment]
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_augmented, "+-*/")
+    __imod__, __imatmul__, __iand__, __ior__, __ixor__ = map(_augmented, "%@&|^")
+    __ifloordiv__, __ipow__, __ilshift__, __irshift__ = map(_augmented, ("//", "**", "<<", ">>"))
 
     @property
     def T(self) -> One:
@@ -202,6 +222,33 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
         self, function: Any, types: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
         return call_numpy(function, arguments, keywords)
+
+    def __setitem__(self, key: object, value: TensorLike) -> NoReturn:
+        raise self._unchanging("t[key] = x", "t.slice_scatter(x, ...)", rows=True)
+
+    if not TYPE_CHECKING:  # A type checker would allow any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            """PyTorch's methods that work in place, such as `add_`."""
+            if name.startswith("_") or not name.endswith("_"):
+                return object.__getattribute__(self, name)
+
+            def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
+                exists = hasattr(type(self), name[:-1])
+                raise self._unchanging(f"t.{name}(...)", f"t.{name[:-1]}(...)" if exists else "x")
+
+            return refuse
+
+    def _unchanging(self, written: str, result: str, rows: builtins.bool = False) -> Exception:
+        if self._stored_as is None:
+            return InvalidArgument(f"`{written}` can't change a result; write `t = {result}`")
+        name = show_name(self._stored_as)
+        update = f", or `update({name}, indices, rows)` for whole rows" if rows else ""
+        return InvalidArgument(
+            f"`{written}` can't change the named tensor {name} in place. To store a new value, "
+            f"write `{self._put}({result}, {name})`{update}; to leave it as it is and go on with "
+            f"a new result, write `t = {result}`"
+        )
 
     def __hash__(self) -> builtins.int:
         return id(self)

@@ -14,6 +14,8 @@ class Traced(TensorSyntax["Traced", Indexed["Traced"]], Symbolic):
     One that is a size, or an integer argument of rank 0, may stand wherever an integer does.
     """
 
+    _put = "p.put"
+
     def __init__(
         self, program: "Operators[Traced, Indexed[Traced]]", block: object, variable: str
     ) -> None:
