@@ -10,7 +10,6 @@ import functools
 import os
 import time
 from collections.abc import Callable, Coroutine, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,7 +21,7 @@ from kernelwire.api.info import Info
 from kernelwire.api.listing import SessionInfo, TensorInfo
 from kernelwire.api.schema import Columns
 from kernelwire.dtypes import Array
-from kernelwire.errors import InvalidArgument
+from kernelwire.errors import DeadlineExceeded, InvalidArgument
 from kernelwire.process import threads
 from kernelwire.process.patience import Interrupt, current_interrupt
 from kernelwire.tracing.function import trace_of_call
@@ -39,7 +38,6 @@ T = TypeVar("T")
 Later: TypeAlias = Coroutine[Any, Any, T]
 
 _CALLS_AT_ONCE = 64
-_WAITS_AT_ONCE = 10_000
 _TURNS_BEFORE_WAITING = 10
 
 
@@ -64,8 +62,7 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
 
     def __init__(self, client: blocking.Client) -> None:
         self._client = client
-        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "kernelwire-aio")
-        self._waiters = ThreadPoolExecutor(_WAITS_AT_ONCE, "kernelwire-aio-waiter")
+        self._threads = threads.Helpers()
         self._turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -79,8 +76,6 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
 
     async def close(self) -> None:
         await asyncio.to_thread(self._client.close)
-        self._threads.shutdown(wait=False)
-        self._waiters.shutdown(wait=False)
 
     async def run(
         self,
@@ -148,45 +143,57 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     async def _make(self, call: Call) -> list[Array]:
         """As `Call.run`."""
         try:
-            async with self._turn():
+            turn = await self._turn()
+            try:
                 if line := call.begin():
                     await _readable(line)
                     if (arrays := call.end_at_once()) is not None:
                         return arrays
-                return (await self._on_a_thread(self._threads, Interrupt(), call.finish))[1]
+                return (await self._on_a_thread(Interrupt(), call.finish))[1]
+            finally:
+                turn.release()
         except BaseException:
             call.abandon()
             raise
 
     async def _offload(self, function: Callable[..., T], *arguments: Any) -> T:
         interrupt = Interrupt()  # The wait for a turn counts against the call's timeout.
-        async with self._turn():
-            return await self._on_a_thread(self._threads, interrupt, function, *arguments)
+        turn = await self._turn()
+        try:
+            return await self._on_a_thread(interrupt, function, *arguments)
+        finally:
+            turn.release()
 
     async def _wait(self, function: Callable[..., T], *arguments: Any) -> T:
         """For what may wait on other calls, and so must not take their turns."""
-        return await self._on_a_thread(self._waiters, Interrupt(), function, *arguments)
+        return await self._on_a_thread(Interrupt(), function, *arguments)
 
-    def _turn(self) -> asyncio.Semaphore:
-        """A semaphore serves only one loop, and a client may outlive that."""
+    async def _turn(self) -> asyncio.Semaphore:
+        """Acquired. A semaphore serves only one loop, and a client may outlive that."""
         turns, loop = self._turns, asyncio.get_running_loop()
         if turns is None or turns[0] is not loop:
             self._turns = turns = loop, asyncio.Semaphore(_CALLS_AT_ONCE)
-        return turns[1]
+        if not (turn := turns[1]).locked():
+            await turn.acquire()
+            return turn
+        try:
+            async with asyncio.timeout(self._client._connection.patience().remaining()):
+                await turn.acquire()
+        except TimeoutError:
+            raise DeadlineExceeded(
+                f"the deadline passed behind the client's {_CALLS_AT_ONCE} calls in progress"
+            ) from None
+        return turn
 
     async def _on_a_thread(
-        self,
-        pool: ThreadPoolExecutor,
-        interrupt: Interrupt,
-        function: Callable[..., T],
-        *arguments: Any,
+        self, interrupt: Interrupt, function: Callable[..., T], *arguments: Any
     ) -> T:
         self._client._connection.check_usable()
         context = contextvars.copy_context()
         context.run(current_interrupt.set, interrupt)
         loop = asyncio.get_running_loop()
         try:
-            return await loop.run_in_executor(pool, context.run, function, *arguments)
+            return await loop.run_in_executor(self._threads, context.run, function, *arguments)
         except asyncio.CancelledError:
             threads.cancel(interrupt)
             raise

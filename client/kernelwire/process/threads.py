@@ -12,23 +12,32 @@ import contextlib
 import contextvars
 import functools
 import gc
+import math
 import operator
 import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
 from typing import Any, ParamSpec, TypeVar
 
-from kernelwire.errors import FailedPrecondition
+from kernelwire.errors import DeadlineExceeded, FailedPrecondition
 from kernelwire.process.patience import Interrupt, current_interrupt
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # A signal that another thread received doesn't end the main thread's wait.
-_WAKE_SECONDS = 0.1
-MOST_TOGETHER = _MOST_IDLE_HELPERS = 4
+WAKE_SECONDS = 0.1
+# A call that does end at its deadline has a more telling error.
+_GRACE_SECONDS = 0.2
+MOST_TOGETHER = 4
+_IDLE_SECONDS = 1
+
+_deadlines = contextvars.ContextVar[list[float] | None]("deadlines", default=None)
+"""On a helper, those that the thread which waits for it watches."""
 
 
 class _Collecting(threading.local):
@@ -110,22 +119,64 @@ def shielded(function: Callable[P, T]) -> Callable[P, T]:
             return context.run(function, *arguments, **options)
         if threading.get_ident() != threading.main_thread().ident:
             return function(*arguments, **options)
-        job = _Job(functools.partial(function, *arguments, **options))
-        try:
-            if not _hand_over(job):
-                job.run()
-                job.done.release()
-            while not job.done.acquire(timeout=_WAKE_SECONDS):
-                pass
-        except BaseException:
-            job.abandon()
-            raise
-        if job.errors:
-            raise job.errors.pop()
-        result: T = job.results.pop()
-        return result
+        return _on_a_helper(functools.partial(function, *arguments, **options))
 
     return call
+
+
+def bounded(work: Callable[[], T], deadline: float | None) -> T:
+    """Stop waiting for it soon after the deadline, even if it goes on.
+
+    gRPC heeds no deadline, cancellation or `close` while a peer that reads nothing has left one of
+    its writes unfinished. So the work runs on a helper, which can be left behind.
+    """
+    if deadline is None or alone():
+        return work()
+    if (deadlines := _deadlines.get()) is None:
+        return _on_a_helper(lambda: bounded(work, deadline))
+    deadlines.append(deadline)
+    try:
+        return work()
+    finally:
+        deadlines.pop()
+
+
+def _on_a_helper(work: Callable[[], T]) -> T:
+    job = _Job(work)
+    try:
+        if not _hand_over(job):
+            job.run()
+            job.done.release()
+        while not job.done.acquire(timeout=WAKE_SECONDS):
+            if time.monotonic() > min(job.deadlines[:], default=math.inf) + _GRACE_SECONDS:
+                raise DeadlineExceeded("the deadline passed before the server answered")
+    except BaseException:
+        job.abandon()
+        raise
+    if job.errors:
+        raise job.errors.pop()
+    result: T = job.results.pop()
+    return result
+
+
+class Helpers(Executor):
+    """Unlike a pool's threads, these don't make Python's exit wait for a call that was given up."""
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
+        future: Future[T] = Future()
+        job = _Job(functools.partial(_fulfil, future, functools.partial(fn, *args, **kwargs)))
+        if not _hand_over(job):
+            job.run()
+        return future
+
+
+def _fulfil(future: "Future[T]", work: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+            del future, work  # The error's traceback holds this frame.
 
 
 def together(works: Sequence[Callable[[], object]]) -> None:
@@ -147,10 +198,12 @@ class _Job:
         self.errors: list[BaseException] = []
         self.done = threading.Lock()
         self.done.acquire()
+        self.deadlines: list[float] = []
         self._work = [work]
         self._context = contextvars.copy_context()
         self._interrupt = current_interrupt.get() or Interrupt()
         self._context.run(current_interrupt.set, self._interrupt)
+        self._context.run(_deadlines.set, self.deadlines)
 
     def run(self) -> None:
         results, errors = self.results, self.errors
@@ -188,12 +241,15 @@ def _hand_over(job: _Job) -> bool:
 
 
 def _help(inbox: "queue.SimpleQueue[_Job]") -> None:
-    stays = True
-    while stays:
-        job = inbox.get()
+    while True:
+        try:
+            job = inbox.get(timeout=_IDLE_SECONDS if len(_idle) > MOST_TOGETHER else None)
+        except queue.Empty:
+            with contextlib.suppress(ValueError):  # A job is on its way.
+                return _idle.remove(inbox)
+            continue
         job.run()
-        if stays := len(_idle) < _MOST_IDLE_HELPERS:
-            _idle.append(inbox)
+        _idle.append(inbox)
         job.done.release()
         del job
 

@@ -51,7 +51,7 @@ class Arena:
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.settimeout(_ANSWER_SECONDS)
         self._asking = threading.Lock()
-        self._unanswered = 0
+        self._unanswered = False
         self._mappings: dict[int, Mapping] = {}
         self._held: dict[int, Segment] = {}
         when_dropped(self, self._socket.close)
@@ -117,17 +117,18 @@ class Arena:
         return None
 
     def _converse(self, request: SegmentRequest, deadline: float) -> _Answer:
-        """Answers that came too late for their questions are read first, and given back."""
+        """An answer that came too late for its question is read first, and given back."""
+        if self._unanswered and isinstance(late := self._await_answer(deadline), socket.socket):
+            late.close()
         self._socket.send(request.SerializeToString(), socket.MSG_NOSIGNAL)
-        self._unanswered += 1
-        while self._unanswered:
-            if not self._poll(select.POLLIN, max(deadline - time.monotonic(), 0)):
-                raise TimeoutError
-            answer = self._read_answer()
-            self._unanswered -= 1
-            if self._unanswered and isinstance(answer, socket.socket):
-                answer.close()
-        return answer
+        self._unanswered = True
+        return self._await_answer(deadline)
+
+    def _await_answer(self, deadline: float) -> _Answer:
+        if not self._poll(select.POLLIN, max(deadline - time.monotonic(), 0)):
+            raise TimeoutError
+        self._unanswered = False
+        return self._read_answer()
 
     def _poll(self, events: int, seconds: float) -> bool:
         poll = select.poll()

@@ -1,7 +1,9 @@
 """One client's way to a server: its channel, streams, lines and shared memory."""
 
+import contextlib
 import functools
 import os
+import time
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
@@ -9,6 +11,7 @@ import grpc
 
 from kernelwire import wire
 from kernelwire.errors import (
+    DeadlineExceeded,
     FailedPrecondition,
     InvalidArgument,
     NotFound,
@@ -31,6 +34,8 @@ from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from kernelwire.v1.signature_pb2 import ListFunctionsRequest, ListFunctionsResponse
 
 T = TypeVar("T")
+
+_CLOSE_SECONDS = 0.5
 
 
 class _Stubs:
@@ -153,7 +158,6 @@ class Connection:
             patience, lambda: self.attachment.arena(patience), contacts_server=False
         )
 
-    @shielded
     def close(self) -> None:
         if self.closed or self.inherited:
             return
@@ -161,7 +165,8 @@ class Connection:
         if threads.alone():
             threads.start(self._hang_up, "close")
         else:
-            self._hang_up()
+            with contextlib.suppress(DeadlineExceeded):  # It ends once the connection does.
+                threads.bounded(self._hang_up, time.monotonic() + _CLOSE_SECONDS)
 
     def check_usable(self) -> None:
         if self.inherited:
@@ -171,12 +176,12 @@ class Connection:
         threads.check_not_green()
 
     def _hang_up(self) -> None:
-        with forking.InFlight():
-            self.streams.close()
-            self._usual.channel.close()
-            self._spare.channel.close()
         self.attachment.close()
         self.lines.close()
+        with forking.InFlight():
+            self.streams.close()
+            self._spare.channel.close()
+            self._usual.channel.close()
 
     def persist(
         self, patience: Patience, attempt: Callable[[], T], contacts_server: bool = True
@@ -191,8 +196,9 @@ class Connection:
                 self.check_usable()  # gRPC's word for a channel that another thread just closed.
                 raise
 
+        attempts = functools.partial(patience.persist, checked, self._has_answered)
         try:
-            result = patience.persist(checked, expect_server=self._has_answered)
+            result = threads.bounded(attempts, patience.backstop())
         except Unavailable as error:
             raise Unavailable(f"the server at {self.address} is unavailable: {error}") from None
         self._has_answered |= contacts_server
