@@ -3,6 +3,9 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,25 +116,135 @@ def test_it_blocks_when_too_far_ahead():
         assert (ahead, len(s["t"])) == (4, 40)
 
 
+ENDINGS = """
+    import asyncio, atexit, multiprocessing, sys, threading, time, kernelwire as kw
+
+    def write(name, last):
+        s = kw.connect(sys.argv[1]).attach(sys.argv[2])
+        w = s.writer(name)
+        for row in [*range(100), last]:
+            w.append(row)
+        return s, w
+
+    def in_a_table(last):
+        table = kw.connect(sys.argv[1]).attach(sys.argv[2]).table("t", {"x": ((), "int64")}, 200)
+        w = table.writer()
+        for row in [*range(100), last]:
+            w.append({"x": row})
+
+    async def awaited(last):
+        async with kw.aio.connect(sys.argv[1]) as k:
+            w = (await k.attach(sys.argv[2])).writer("t/x")
+            for row in [*range(100), last]:
+                await w.append(row)
+
+    def on_a_thread(last):
+        wait = threading.main_thread().join
+        threading.Thread(target=lambda: (wait(), write("t/x", last))).start()
+
+    def in_a_child(work, *arguments):
+        (child := multiprocessing.get_context("fork").Process(target=work, args=arguments)).start()
+        child.join()
+        sys.exit(child.exitcode)
+
+    class Late:
+        def __init__(self, last):
+            self.w, self.last = write("t/x", 99)[1], last
+
+        def __del__(self):
+            self.w.append(self.last)
+
+    atexit.register(print, "other handlers ran")
+"""
+
+
+def run_to_its_end(script, *arguments):
+    command = [sys.executable, "-c", textwrap.dedent(script), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("end", ["write()", "write(), k.close()", "atexit.register(write)"])
-def test_rows_land_or_their_loss_is_told_if_the_program_just_ends(server, end):
-    script = f"""
-        import atexit, logging, sys, kernelwire as kw
-        logging.basicConfig(stream=sys.stdout)
-        k = kw.connect(sys.argv[1])
-        w = k.attach(sys.argv[2]).writer("t")
-        def write():
-            try:
-                for row in [*range(100), [1, 2]]:
-                    w.append(row)
-            except kw.InvalidArgument as error:
-                print(error)
-        {end}
+@pytest.mark.parametrize(
+    "end",
+    [
+        "write('t/x', last)",
+        "in_a_table(last)",
+        "asyncio.run(awaited(last))",
+        "on_a_thread(last)",
+        "in_a_child(write, 't/x', last)",
+        "in_a_child(on_a_thread, last)",
+        "atexit.register(write, 't/x', last)",
+        "late = Late(last)",
+    ],
+)
+def test_at_exit_the_rows_land_or_the_process_fails(server, end):
+    with kw.connect(server.address) as k, k.session() as good, k.session() as bad:
+        with ThreadPoolExecutor() as pool:
+            landed, lost = pool.map(
+                lambda s, last: run_to_its_end(
+                    f"{ENDINGS}\n    last = {last}\n    {end}", server.address, s.id
+                ),
+                (good, bad),
+                (100, [1, 2]),
+            )
+        assert (landed.returncode, landed.stderr) == (0, "")
+        assert good["t/x"].numpy()[[0, 99, -1]].tolist() == [0, 99, 100]
+        assert lost.returncode == 120 and "a writer lost rows: InvalidArgument" in lost.stderr
+        assert f"first {len(good['t/x']) - 1} rows landed" in lost.stderr
+        assert landed.stdout == lost.stdout == "other handlers ran\n"
+
+
+@pytest.mark.slow
+def test_a_loss_that_was_raised_and_a_daemon_that_writes_on_leave_the_exit_alone(server):
+    script = f"""{ENDINGS}
+    s, w = write("t", 100)
+    try:
+        write("failed", [1, 2])[1].flush()
+    except kw.InvalidArgument:
+        threading.Thread(target=lambda: [w.append(0) for _ in iter(int, 1)], daemon=True).start()
     """
     with kw.connect(server.address) as k, k.session() as s:
-        (logged,) = run_script(script, server.address, s.id)
-        assert "first 100 rows landed" in logged and len(s["t"]) == 100
+        assert run_script(script, server.address, s.id) == ["other handlers ran"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "handler", ["raise KeyboardInterrupt", "w.flush(); raise KeyboardInterrupt"]
+)
+def test_ctrl_c_at_any_moment_loses_and_doubles_no_row(server, handler):
+    script = f"""
+        import random, signal, sys, kernelwire as kw
+
+        def ctrl_c(*_):
+            {handler}
+
+        signal.signal(signal.SIGALRM, ctrl_c)
+        random.seed(0)
+        with kw.connect(sys.argv[1], timeout=30) as k, k.session() as s:
+            row, doubtful = 0, set()
+            for turn in range(400):
+                w = s.writer("t")
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 0.001))
+                    while True:
+                        w.append(row)
+                        row += 1
+                        if turn % 3 == 1:
+                            w.flush()
+                        elif turn % 3 == 2:
+                            w.close()
+                            w = s.writer("t")
+                except KeyboardInterrupt:
+                    doubtful.add(row)
+                    row += 1
+                if turn % 3 < 2:
+                    w.append(row)
+                    row += 1
+                w.close()
+            rows = s["t"].numpy().tolist()
+            print(rows == sorted(set(rows)), set(rows) | doubtful == set(range(row)))
+    """
+    assert run_script(script, server.address) == ["True True"]
 
 
 def test_a_forked_child_can_t_append(server, s):

@@ -30,18 +30,22 @@ class _Writing(Generic[W]):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self._offload(self._writer.__exit__, *exception)
+    async def __aexit__(self, kind: object, failure: object, traceback: object) -> None:
+        with writing.noted_on(failure):
+            await self.close()
 
     @property
     def landed(self) -> int:
         return self._writer.landed
 
     async def flush(self) -> None:
-        await self._offload(self._writer.flush)
+        await self._offload(self._writer._drain)
+        # Here, since a cancelled task would never hear of an error on the other thread.
+        self._writer._raise_if_failed()
 
     async def close(self) -> None:
-        await self._offload(self._writer.close)
+        await self._offload(self._writer._shut)
+        self._writer._raise_if_failed(again=False)
 
     async def _add(self, kinds: list[Kind], cells: list[Cell]) -> None:
         while not self._writer._add(kinds, cells):

@@ -1,17 +1,25 @@
-"""Appends rows in batches, from a thread of its own."""
+"""Appends rows in batches, from a thread of its own.
 
-import collections
+A caller takes no lock: it adds a row to a list in one step, and the sender removes rows once they
+have landed. So a Ctrl-C may come anywhere, and a signal handler may use the writer too.
+"""
+
+import contextlib
+import functools
+import itertools
 import logging
 import os
+import queue
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
 
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error, FailedPrecondition, Unavailable
-from kernelwire.inputs.arrays import Input
 from kernelwire.inputs.rows import Cell, Kind, copy_row, row_bytes, stacked
+from kernelwire.process import exiting, finalizers, threads
 from kernelwire.process.patience import block_deadline
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.transport.connection import Connection
@@ -19,183 +27,185 @@ from kernelwire.transport.connection import Connection
 _BATCH_BYTES, _BATCH_ROWS = 1 << 20, 8192
 _MOST_BATCHES = 4
 _DELAY_SECONDS = 0.002
-# The thread is no daemon, so that Python's exit waits for the last rows. It ends once it is idle.
 _IDLE_SECONDS = 0.1
-# A signal that another thread received doesn't end the main thread's wait.
-_WAKE_SECONDS = 0.1
 
 _log = logging.getLogger(__name__)
-_sending: set["Batching"] = set()
-"""The writers that have a thread."""
+_writers: "set[weakref.ref[Batching]]" = set()
+"""No Python may run where one dies, as it would for a `WeakSet`."""
+_unraised: dict[object, str] = {}
+"""The losses that no caller has been told of, which outlive their writers."""
 
 
-class _Batch:
-    """Rows of one kind. So a row of the wrong shape or dtype takes no earlier one with it."""
+class _Layout(NamedTuple):
+    """A batch has rows of one layout, so a row of a wrong one takes no earlier row with it."""
 
-    def __init__(self, kinds: list[Kind], nbytes: int) -> None:
-        self.kinds = kinds
-        self.cells: list[Cell] = []
-        self.most_cells = len(kinds) * min(max(_BATCH_BYTES // (nbytes or 1), 1), _BATCH_ROWS)
-        self.due = time.monotonic() + _DELAY_SECONDS
-
-    def __len__(self) -> int:
-        return len(self.cells) // len(self.kinds)
-
-    def columns(self) -> list[Input]:
-        return [
-            stacked(kind, self.cells[at :: len(self.kinds)]) for at, kind in enumerate(self.kinds)
-        ]
+    kinds: list[Kind]
+    batch_cells: int
 
 
 class Batching:
     """What writers share. Rows land in order, and none lands after one that failed."""
 
-    def __init__(self, connection: Connection, extend: Callable[..., object]) -> None:
+    def __init__(self, connection: Connection, extend: Callable[..., object], columns: int) -> None:
         """`extend` takes a block of rows for each column."""
         self.landed = 0
         """How many rows the server has acknowledged."""
         self._connection = connection
         self._extend = extend
-        self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
-        self._batches: collections.deque[_Batch] = collections.deque()
-        self._open: _Batch | None = None
-        self._sender: threading.Thread | None = None
+        self._cells: list[Cell] = []
+        """For each row that has yet to land, its cells and then its layout."""
+        self._width = columns + 1
+        self._layout = _Layout([], 0)
+        self._flowing = False
+        """The writer is in order and its sender is awake, so an append need only add its row."""
+        self._sending = threading.Lock()
+        self._wake_sender = threads.new_queue()
+        self._wake_callers: list[queue.SimpleQueue[None]] = []
         self._failure: Exception | None = None
-        self._unreported: weakref.finalize[Any, Batching] | None = None
+        self._key = object()
         self._closed = False
+        _writers.add(weakref.ref(self, _writers.discard))
+        exiting.after_threads(_drain_at_exit, _check_at_exit)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, failure: object, traceback: object) -> None:
-        try:
+        with noted_on(failure):
             self.close()
-        except Error as error:
-            if not isinstance(failure, BaseException):
-                raise
-            failure.add_note(f"The writer failed too: {error}")
 
     def flush(self) -> None:
         """Wait until every row so far has landed."""
-        if self._batches:
-            self._connection.check_usable()
-            self._drain()
+        self._drain()
         self._raise_if_failed()
 
     def close(self) -> None:
         """Flush, and take no more rows. An error that was raised before is not raised again."""
-        closed, self._closed = self._closed, True
-        reported = self._unreported and not self._unreported.alive
-        if not (closed or reported):
-            self.flush()
-
-    def _drain(self) -> None:
-        deadline = block_deadline()
-        with self._lock:
-            self._seal()
-            last = self._batches[-1] if self._batches else None
-            while last in self._batches:
-                self._wait(deadline)
+        self._shut()
+        self._raise_if_failed(again=False)
 
     def _add(self, kinds: list[Kind], cells: list[Cell]) -> bool:
         """False if the writer is too far ahead to take the row."""
-        with self._lock:
-            batch = self._open
-            if batch is None or batch.kinds != kinds:
-                return self._begin(kinds, cells)
-            batch.cells += cells
-            if len(batch.cells) >= batch.most_cells:
-                self._seal()
+        layout = self._layout
+        if kinds != layout.kinds:
+            rows = min(max(_BATCH_BYTES // (row_bytes(cells) or 1), 1), _BATCH_ROWS)
+            self._layout = layout = _Layout(kinds, rows * self._width)
+        if not self._flowing:
+            self._start_flow()
+        if len(self._cells) >= _MOST_BATCHES * layout.batch_cells:
+            return False
+        cells.append(layout)
+        self._cells += cells
+        if not self._flowing:  # The sender may have looked for the last time.
+            self._rouse()
+            if exiting.too_late():
+                self.flush()
         return True
 
-    def _begin(self, kinds: list[Kind], cells: list[Cell]) -> bool:
+    def _start_flow(self) -> None:
         self._connection.check_usable()
-        self._seal()
-        if len(self._batches) >= _MOST_BATCHES:
-            return False
         self._raise_if_failed()
         if self._closed:
             raise FailedPrecondition("the writer is closed")
-        batch = _Batch(kinds, row_bytes(cells))
-        batch.cells += cells
-        self._batches.append(batch)
-        self._open = batch if len(cells) < batch.most_cells else None
-        self._rouse()
-        main = threading.main_thread()
-        if threading.current_thread() is main and not main.is_alive():
-            # At exit, Python waits for no new thread.
-            self._seal()
-            while self._batches:
-                self._wait(None)
-            self._raise_if_failed()
-        return True
+        if not exiting.too_late():
+            try:
+                self._flowing = True
+                self._rouse()
+            except BaseException:
+                self._flowing = False
+                raise
 
     def _wait_for_room(self) -> None:
-        deadline = block_deadline()
-        with self._lock:
-            while len(self._batches) >= _MOST_BATCHES:
-                self._wait(deadline)
+        self._wait_until(lambda: len(self._cells) < _MOST_BATCHES * self._layout.batch_cells)
 
-    def _seal(self) -> None:
-        if self._open is not None:
-            self._open = None
-            self._changed.notify_all()
+    def _drain(self) -> None:
+        # Read in this order, the sum is never too low.
+        target = len(self._cells) // self._width + self.landed
+        self._wait_until(lambda: self.landed >= target or not self._cells)
 
-    def _wait(self, deadline: float | None) -> None:
-        if deadline and time.monotonic() > deadline:
-            raise DeadlineExceeded(
-                f"the deadline passed with {self.landed} rows landed; the writer is still sending"
-            )
-        self._rouse()  # In case a Ctrl-C came between a batch and its thread.
-        self._changed.wait(_WAKE_SECONDS)
+    def _shut(self) -> None:
+        self._drain()  # If this is interrupted, the writer stays open.
+        self._closed, self._flowing = True, False
+        self._drain()
+
+    def _wait_until(self, done: Callable[[], bool]) -> None:
+        deadline, wake = block_deadline(), threads.new_queue()
+        while not done():
+            self._connection.check_usable()
+            if deadline and time.monotonic() > deadline:
+                raise DeadlineExceeded(
+                    f"the deadline passed with {self.landed} rows landed; "
+                    "the writer is still sending"
+                )
+            if wake not in self._wake_callers:
+                self._wake_callers.append(wake)
+            self._rouse()
+            if not done():
+                _wait_for(wake, threads.WAKE_SECONDS)
 
     def _rouse(self) -> None:
-        if self._sender is None:
-            thread = threading.Thread(target=self._send, name="kernelwire-writer", daemon=False)
-            thread.start()
-            self._sender = thread
-            _sending.add(self)
-        self._changed.notify_all()
+        self._wake_sender.put(None)
+        if sys.is_finalizing():  # Other threads have stopped for good.
+            self._send_batch()
+        elif not (self._sending.locked() or threads.start(self._send, "writer")):
+            self._send(idle_seconds=0)
 
-    def _send(self) -> None:
-        while (batch := self._next_batch()) is not None:
+    def _send(self, idle_seconds: float = _IDLE_SECONDS) -> None:
+        """Until it is idle. A caller that found the lock held counts on one more look."""
+        while not self._wake_sender.empty() and self._sending.acquire(blocking=False):
             try:
-                self._extend(*batch.columns())
+                while (
+                    _wait_for(self._wake_sender, 0 if self._cells else idle_seconds) or self._cells
+                ):
+                    if not self._wake_callers and len(self._cells) < self._layout.batch_cells:
+                        _wait_for(self._wake_sender, _DELAY_SECONDS)
+                    self._send_batch()
+            finally:
+                self._sending.release()
+
+    def _send_batch(self) -> None:
+        cells, width = self._cells, self._width
+        if cells and not self._failure:
+            kinds, most = cells[width - 1]
+            _, alike = next(itertools.groupby(cells[width - 1 : most : width]))
+            end = (count := len(list(alike))) * width
+            try:
+                self._extend(*(stacked(kind, cells[at:end:width]) for at, kind in enumerate(kinds)))
             except Exception as error:
-                with self._lock:
-                    self._failure, self._open = _told(error, self.landed, len(batch)), None
-                    message = "a writer lost rows, and nothing raised its error: %s"
-                    self._unreported = weakref.finalize(self, _log.error, message, str(error))
-                    self._batches.clear()
-                    self._changed.notify_all()
+                self._fail(error, count)
             else:
-                with self._lock:
-                    self.landed += len(self._batches.popleft())
-                    self._changed.notify_all()
+                self.landed += count
+                del cells[:end]
+        if self._failure or not cells:
+            self._flowing = False
+        if self._failure:
+            cells.clear()
+        while self._wake_callers:
+            self._wake_callers.pop().put(None)
 
-    def _next_batch(self) -> _Batch | None:
-        with self._lock:
-            if self._sender is not threading.current_thread():  # A Ctrl-C came as it started.
-                return None
-            if not self._changed.wait_for(lambda: self._batches, _IDLE_SECONDS):
-                self._sender = None
-                _sending.discard(self)
-                return None
-            batch = self._batches[0]
-            self._changed.wait_for(lambda: self._open is not batch, batch.due - time.monotonic())
-            if self._open is batch:
-                self._open = None
-            return batch
+    def _fail(self, error: Exception, count: int) -> None:
+        in_doubt = isinstance(error, Unavailable | DeadlineExceeded | Cancelled)
+        doubt = f"the next {count} all did or none did, " if in_doubt else ""
+        landed = f"the writer's first {self.landed} rows landed, {doubt}and no later ones"
+        error.args = (f"{error} ({landed})",)
+        _unraised[self._key] = f"{type(error).__name__}: {error}"
+        self._failure = error
+        finalizers.when_dropped(self, functools.partial(_log_if_unraised, self._key))
 
-    def _raise_if_failed(self) -> None:
-        if self._failure and self._unreported:
-            self._unreported.detach()
-            raise self._failure
+    def _raise_if_failed(self, again: bool = True) -> None:
+        if self._failure:
+            cause = _unraised.pop(self._key, None)
+            if cause and exiting.in_handler():
+                _fail_process([cause])
+            if cause or again:
+                raise self._failure
 
 
 class Writer(Batching):
     """Appends to one accumulator. Threads may share it."""
+
+    def __init__(self, connection: Connection, extend: Callable[..., object]) -> None:
+        super().__init__(connection, extend, 1)
 
     def append(self, row: TensorLike) -> None:
         """Copy the row, to be sent shortly. It blocks while the writer is too far ahead."""
@@ -211,25 +221,73 @@ class Writer(Batching):
         return kinds, cells
 
 
+@contextlib.contextmanager
+def noted_on(failure: object) -> Iterator[None]:
+    """A writer's error must not hide one that is already leaving its `with` block."""
+    try:
+        yield
+    except Error as error:
+        if not isinstance(failure, BaseException):
+            raise
+        failure.add_note(f"The writer failed too: {error}")
+
+
 def drain_writers(connection: Connection) -> None:
-    for writer in _sending.copy():
-        if writer._connection is connection:
+    for writer in _all_writers():
+        if writer._connection is connection and not connection.closed:
             writer._drain()
+            writer._flowing = False
+
+
+def _all_writers() -> list[Batching]:
+    return [writer for reference in _writers.copy() if (writer := reference())]
+
+
+def _wait_for(signals: "queue.SimpleQueue[None]", seconds: float) -> bool:
+    """Whether any came. It takes them all."""
+    try:
+        signals.get(timeout=seconds)
+    except queue.Empty:
+        return False
+    while not signals.empty():
+        signals.get()
+    return True
+
+
+def _log_if_unraised(key: object) -> None:
+    if cause := _unraised.get(key):
+        _log.error("a writer lost rows, and nothing raised its error: %s", cause)
+
+
+def _drain_at_exit() -> None:
+    for writer in _all_writers():
+        writer._flowing = False  # From here on, each append waits for its row.
+        try:
+            writer._drain()
+        except FailedPrecondition as error:  # Its client was closed with rows on their way.
+            _unraised.setdefault(writer._key, str(error))
+
+
+def _check_at_exit(interrupted: bool) -> None:
+    for writer in _all_writers() if interrupted else ():
+        if writer._cells:
+            cause = f"the exit was interrupted with {writer.landed} rows landed"
+            _unraised.setdefault(writer._key, cause)
+    if causes := [_unraised.pop(key) for key in list(_unraised)]:
+        _fail_process(causes)
+
+
+def _fail_process(causes: list[str]) -> None:
+    exiting.fail("\n".join(f"kernelwire: a writer lost rows: {cause}" for cause in causes))
 
 
 def _in_child() -> None:
-    """So that an `append` gets as far as finding that the client is the parent's."""
-    while _sending:
-        writer = _sending.pop()
-        writer._lock, writer._open = threading.Lock(), None
+    """The rows and the losses are the parent's. An `append` must get as far as finding that out."""
+    for writer in _all_writers():
+        writer._flowing = False
+    _writers.clear()
+    _unraised.clear()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_in_child)
-
-
-def _told(error: Exception, landed: int, count: int) -> Exception:
-    in_doubt = isinstance(error, Unavailable | DeadlineExceeded | Cancelled)
-    doubt = f"the next {count} all did or none did, " if in_doubt else ""
-    error.args = (f"{error} (the writer's first {landed} rows landed, {doubt}and no later ones)",)
-    return error
