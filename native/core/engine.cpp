@@ -48,8 +48,9 @@ bool folds(Reduction op, DType from, DType to) {
   if (op == Reduction::kArgmax || op == Reduction::kArgmin) {
     return to == DType::kInt64 && !is_wide_unsigned(from);
   }
-  return (op == Reduction::kDeviations ? is_float(from) : is_number(from)) &&
-         (to == from || (is_half(from) && to == DType::kFloat32));
+  const bool keeps = to == from || (is_half(from) && to == DType::kFloat32);
+  if (op == Reduction::kDeviations) return is_float(from) && (keeps || to == DType::kFloat64);
+  return is_number(from) && keeps;
 }
 
 void check_ranking(const View& src, const View& values, const View& indices, int axis) {

@@ -26,6 +26,15 @@ constexpr int64_t kLongLine = 256;
 constexpr int64_t kFewestRows = 4, kMostRows = 1 << 20;
 constexpr int64_t kValuesBetweenChecks = 1 << 16;
 
+// Whether a float32 sum of squares may have overflowed, or lost digits in terms that underflowed.
+bool is_doubtful(double squares) { return !(squares >= 0x1p-80) | (squares == HUGE_VAL); }
+
+bool any_doubtful(const std::byte* sums, int64_t count) {
+  int64_t found = 0;
+  for (int64_t i = 0; i < count; ++i) found |= is_doubtful(load<double>(sums + i * sizeof(double)));
+  return found;
+}
+
 template <int64_t kBytes>
 class Room {
  public:
@@ -93,16 +102,18 @@ struct Lines {
   int64_t count() const { return planes * columns; }
 };
 
-// The plan, which all tasks share.
+// The plan, which all tasks share. One that `mends` folds in float64, and replaces only the results
+// that are doubtful.
 struct Reducer {
   Reducer(const Context& context, const Expression& expression, const View& dst, Reduction op,
-          int count)
+          int count, bool mends)
       : context(context),
+        mends(mends),
         operands(expression.sources, dst, count),
         length(operands.length),
         width(operands.width),
         terms(terms_of({{operands.sources, expression.sources.size()}, expression.nodes}, op)),
-        fold(fold_for(op, terms.term, expression.dtype(), length)),
+        fold(fold_for(op, terms.term, mends ? DType::kFloat64 : expression.dtype(), length)),
         chain(context, terms.values, fold.dtype),
         results(operands.dst),
         size(size_of(fold.dtype)),
@@ -160,19 +171,36 @@ struct Reducer {
     }
   }
 
+  bool needs(const Lines& lines) const {
+    if (!mends) return true;
+    std::byte earlier[kBlockBytes];
+    results.gather(lines.plane * width + lines.column, lines.count(), earlier);
+    return any_doubtful(earlier, lines.count());
+  }
+
   void write(const Lines& lines, Partials partials) const {
     alignas(kCacheLine) std::byte converted[2 * kBlockBytes];
+    const int64_t first = lines.plane * width + lines.column;
     const std::byte* answers = partials.data;
+    if (mends) {
+      results.gather(first, lines.count(), converted);
+      for (int64_t at = 0; at < lines.count() * size; at += size) {
+        if (is_doubtful(load<double>(converted + at)))
+          store(converted + at, load<double>(answers + at));
+      }
+      answers = converted;
+    }
     // A bool's byte may be any value until it is cast.
     if (const DType from = fold.answer == DType::kBool ? DType::kUInt8 : fold.answer;
         from != operands.dst.dtype) {
       cast_loop(from, operands.dst.dtype)(&answers, converted, round_up(lines.count(), kPiece));
       answers = converted;
     }
-    results.scatter(lines.plane * width + lines.column, lines.count(), answers, false);
+    results.scatter(first, lines.count(), answers, false);
   }
 
   const Context& context;
+  const bool mends;
   const Arrangement operands;
   const int64_t length, width;
   const Terms terms;
@@ -279,8 +307,8 @@ class Task {
 };
 
 void fold_lines(const Context& context, const Expression& expression, const View& dst, Reduction op,
-                int count) {
-  const Reducer plan(context, expression, dst, op, count);
+                int count, bool mends = false) {
+  const Reducer plan(context, expression, dst, op, count, mends);
   const int64_t groups = plan.groups(), whole = power_of_two_from(plan.runs);
   const double cost = 1.0 * dst.size() * plan.length * plan.cost();
 
@@ -296,6 +324,7 @@ void fold_lines(const Context& context, const Expression& expression, const View
       Room<kBlockBytes> partials;
       for (int64_t group = begin; group < end; ++group) {
         const Lines lines = plan.group(group);
+        if (!plan.needs(lines)) continue;
         task.fold(lines, 0, whole, partials);
         plan.write(lines, partials);
       }
@@ -327,6 +356,12 @@ void fold_lines(const Context& context, const Expression& expression, const View
 void reduce(const Context& context, const Expression& expression, const View& dst, Reduction op,
             int count) {
   const View& values = expression.sources[0];
+  if (dst.dtype == DType::kFloat64 && expression.dtype() != DType::kFloat64) {
+    // Deviations in float64's range. Float32 is twice as fast, and nearly always enough.
+    fold_lines(context, expression, dst, op, count);
+    if (any_doubtful(dst.data, dst.size())) fold_lines(context, expression, dst, op, count, true);
+    return;
+  }
   int split = values.rank;
   while (split > dst.rank && values.size(split, values.rank) < kLongLine) --split;
   const int64_t rows = values.size(dst.rank, split);

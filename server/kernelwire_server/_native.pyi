@@ -117,6 +117,7 @@ class Engine:
         `sum`, `prod` and `deviations` (the sum of squared deviations from the mean) give the
         values' dtype, or float32 for 16-bit floats. `max` and `min` keep it; `argmax` and `argmin`
         give the first such position as an int64. In those four NaN wins, and a line can't be empty.
+        `deviations` may also give float64 for any float, with float64's range.
         """
     def normalize(
         self,

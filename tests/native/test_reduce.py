@@ -233,3 +233,18 @@ def test_a_vast_line_stops_at_the_deadline(shape):
     for engine in ENGINES[:2]:
         with pytest.raises(Stopped):
             engine.reduce(view_of(src), view_of(dst), (), "sum", 1, Cancel(0.01))
+
+
+@each("shape", [(3000, 5), (9, 300), (3, 400_000)])
+def test_a_line_that_needs_float64_changes_no_other(shape):
+    def deviations(src):
+        return run("reduce", [src], [(shape[:1], FLOAT64)], (), "deviations", 1)
+
+    src = np.random.default_rng(0).standard_normal(shape, FLOAT32)
+    usual = reduce("deviations", src).astype(FLOAT64)
+    src[0] *= 1e30
+    src[-1] *= 1e-30
+    for layout in src, np.asfortranarray(src):
+        actual = deviations(layout)
+        assert_same_bits(actual[1:-1], usual[1:-1])
+        np.testing.assert_allclose(actual, src.astype(FLOAT64).var(1) * shape[1], 1e-5)

@@ -141,6 +141,22 @@ def test_var_survives_a_large_mean(ops, rng):
         np.testing.assert_allclose(ops.var(x, dim), x.astype(float).var(dim, ddof=1), 1e-5)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_spread_has_the_whole_range_of_its_dtype(ops, rng, dtype):
+    limits = torch.finfo(getattr(torch, dtype))
+    # PyTorch has nothing wider to square a float64 in.
+    ends = (1e-150, 1e150) if dtype == "float64" else (8 * limits.tiny, limits.max)
+    for length, dim in (3, 1), (70, 0), (5000, 1):
+        x = rng.uniform(-1, 1, (40, length)) * np.geomspace(*ends, 40)[:, None]
+        x[7], x[8, 0], x[9, 1] = 0, INF, NAN
+        x = torch.from_numpy(x if dim else x.T.copy()).to(getattr(torch, dtype))
+        for name in "std", "var":
+            expected = getattr(torch, name)(x, dim).double().numpy()
+            actual = getattr(ops, name)(to_numpy(x), dim).astype(float)
+            rtol = max(limits.eps, 64 * roundoff(dtype))
+            np.testing.assert_allclose(actual, expected, rtol, limits.tiny)
+
+
 def test_logsumexp(ops, rng):
     for x, options in cases(rng, "logsumexp", [*FLOATS, "bool", "int16"]):
         dtype = x.dtype.name if x.dtype.name in FLOATS else "float32"

@@ -7,7 +7,7 @@ them, since computing it twice is cheaper than storing it.
 import functools
 import math
 
-from kernelwire.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, UINT8, DType, Shape
+from kernelwire.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, FLOATS, INT64, UINT8, DType, Shape
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import NUMBERS, axis_of, check_dtype
@@ -170,14 +170,38 @@ def _spread(
     check_dtype("input", input.dtype, FLOATS)
     if correction < 0 and lines.length == 0:
         return lines.filled(math.nan, input.dtype, keepdim)
-    dtype = working_dtype(input.dtype)
+    # The squares of these dtypes may be out of float32's range, even if the result is not.
+    dtype, values, scale = working_dtype(input.dtype), input, None
+    if input.dtype in (FLOAT32, BFLOAT16):
+        if plan.device is plan.cpu:
+            dtype = FLOAT64
+        elif lines.length > 0:  # Shaders have no float64.
+            scale = _scale_of(plan, lines, input)
+            values = compute(plan, "mul", dtype, plan.cast(input, dtype), scale)
     if float(correction).is_integer() and abs(correction) < 2**31:
         divisor = scalar(plan, larger(lines.length - int(correction), 0), dtype)
     else:  # Sizes take only integer arithmetic.
         length, less = scalar(plan, lines.length, dtype), scalar(plan, correction, dtype)
         divisor = compute(plan, "relu", dtype, compute(plan, "sub", dtype, length, less))
-    spread = compute(plan, "div", dtype, lines.fold("deviations", input, dtype, keepdim), divisor)
-    return plan.cast(compute(plan, "sqrt", dtype, spread) if root else spread, input.dtype)
+    spread = compute(plan, "div", dtype, lines.fold("deviations", values, dtype, keepdim), divisor)
+    if root:
+        spread = compute(plan, "sqrt", dtype, spread)
+    if scale is not None:
+        scale = contiguous(scale.storage, dtype, spread.shape)
+        for _ in range(1 if root else 2):
+            spread = compute(plan, "div", dtype, spread, scale)
+    return plan.cast(spread, input.dtype)
+
+
+def _scale_of(plan: Plan, lines: Lines, input: Planned) -> Planned:
+    """For each line, a power of two that brings its largest magnitude between 2**-16 and 2**32."""
+    number = functools.partial(scalar, plan, dtype=FLOAT32)
+    peak = lines.fold("max", compute(plan, "abs", FLOAT32, plan.cast(input, FLOAT32)), FLOAT32)
+    scale = number(1)
+    for test, bound, exponent in ("gt", 32, 48), ("gt", 80, 96), ("lt", -16, -48), ("lt", -64, -96):
+        is_past = compute(plan, test, BOOL, peak, number(2.0**bound))
+        scale = compute(plan, "where", FLOAT32, is_past, number(2.0**-exponent), scale)
+    return scale
 
 
 @operator()
