@@ -21,6 +21,7 @@ from kernelwire_server.operators.promotion import check_holds, dtype_of
 from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.shapes import tensor_of
 from kernelwire_server.operators.sizes import INT64_MAX, larger, smaller
+from kernelwire_server.operators.storing import check_storable
 
 
 @operator(effect=Effect.WRITES)
@@ -160,9 +161,9 @@ def first_index(drafts: Drafts, name: str) -> Planned:
 def _write(drafts: Drafts, name: str, rows: Planned, index: int | None) -> Planned:
     plan = drafts.plan
     check_rank("a tensor of value's rows", len(rows.shape))
-    draft = drafts.find_named(name) or _create(
-        drafts, name, rows.storage.device, dtype_of(rows), (0, *rows.shape[1:])
-    )
+    if (draft := drafts.find_named(name)) is None:
+        check_storable(plan, "value", rows, None)
+        draft = _create(drafts, name, rows.storage.device, dtype_of(rows), (0, *rows.shape[1:]))
     draft = _writable(drafts, draft)
     _check_rows_fit(plan, "value", name, rows, draft.view)
     count, old_end = rows.shape[0], draft.end
@@ -284,7 +285,9 @@ def _check_rows_fit(plan: Plan, argument: str, name: str, rows: Planned, target:
             f"{argument} has rows of shape {show_shape(rows.shape[1:])} and {show_name(name)} has "
             f"rows of shape {show_shape(target.shape[1:])}; they must be equal"
         )
-    if rows.dtype != target.dtype and not (source.weak and target.dtype in FLOATS):
+    if source.weak and target.dtype in FLOATS:
+        check_storable(plan, argument, rows, target.dtype)
+    elif rows.dtype != target.dtype:
         if not is_literal(rows):
             raise InvalidArgument(
                 f"{argument} is {rows.dtype} and {show_name(name)} is {target.dtype}; "

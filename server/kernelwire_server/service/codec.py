@@ -9,7 +9,6 @@ from kernelwire import wire
 from kernelwire.dtypes import (
     ALL,
     BOOL,
-    FLOAT32,
     FLOAT64,
     FLOATS,
     INT64,
@@ -29,6 +28,7 @@ from kernelwire_server.devices.cpu import array_of, bytes_of
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.operators.checks import check_rank, check_size
 from kernelwire_server.operators.promotion import check_holds
+from kernelwire_server.operators.storing import check_no_overflow, rounded
 from kernelwire_server.sessions.records import TensorSpec
 
 READABLE = {"floats": FLOAT64, "ints": INT64, "uints": UINT64, "bools": BOOL}
@@ -81,10 +81,8 @@ def decode_readable(argument: str, tensor: Tensor, field: str) -> HostView:
         )
     values = np.fromiter(items, READABLE[field], len(items))
     check_holds(argument, values, dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
-        if dtype in FLOATS and dtype.itemsize == 2:
-            values = values.astype(FLOAT32)  # PyTorch rounds in these two steps.
-        return contiguous(values.astype(dtype, copy=False), dtype, shape)
+    check_no_overflow(argument, values, dtype)
+    return contiguous(rounded(values, dtype), dtype, shape)
 
 
 def inline(argument: str, tensor: Tensor, view: HostView, owned: bool = False) -> Inline:
