@@ -6,7 +6,9 @@ from kernelwire.errors import InvalidArgument, show_name, show_shape
 from kernelwire_server.devices.device import Device
 from kernelwire_server.operators.drafts import Drafts
 from kernelwire_server.operators.plan import Planned, is_whole
+from kernelwire_server.operators.promotion import dtype_of
 from kernelwire_server.operators.registry import Effect, operator
+from kernelwire_server.operators.storing import check_storable
 
 
 @operator(effect=Effect.READS)
@@ -16,10 +18,14 @@ def get(drafts: Drafts, name: str) -> Planned:
     raise drafts.missing(name)
 
 
-@operator(effect=Effect.WRITES)
+@operator(effect=Effect.WRITES, literals=("value",))
 def put(
     drafts: Drafts, value: Planned, name: str | None = None, device: str = "", storage: str = ""
 ) -> Planned | tuple[()]:
+    if value.storage.weak:
+        if name is not None:
+            check_storable(drafts.plan, "value", value, None)
+        value = drafts.plan.cast(value, dtype_of(value))
     slot = value.storage
     target = drafts.devices.get(device) if device else slot.device
     texture = _wants_texture(storage, target, value)
