@@ -119,7 +119,7 @@ def test_float_pairs(gpu, rng, op):
     elif op == "remainder":  # PyTorch's gives NaN if the quotient overflows.
         assert_near(got, a.double() % b.double(), 0.5)
     else:
-        assert_near(got, getattr(torch, op)(a, b).double(), 3 if "div" in op else 0)
+        assert_near(got, getattr(torch, op)(a, b).double(), 3 if op == "floor_divide" else 0)
 
 
 @pytest.mark.parametrize(

@@ -51,12 +51,33 @@ fn float_mul(x: f32, y: f32) -> f32 { return x * y; }
 fn float_neg(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ SIGN); }
 fn float_abs(x: f32) -> f32 { return with_sign(x, 0u); }
 fn float_reciprocal(x: f32) -> f32 { return float_div(1.0, x); }
-fn float_rsqrt(x: f32) -> f32 { return 1.0 / opaque(float_sqrt(x)); }
+fn float_rsqrt(x: f32) -> f32 { return float_div(1.0, float_sqrt(x)); }
 
+// Correctly rounded. A driver's quotient may be 2.5 ULP off, which would make trunc(41 / 41) zero,
+// so it is only an estimate here, and an exact remainder corrects it.
 fn float_div(x: f32, y: f32) -> f32 {
-    // GPUs multiply by a reciprocal, which would be subnormal for the largest divisors.
-    let scale = select(1.0, 0.25, abs(y) > 0x1p126f);
-    return (x * scale) / opaque(y * scale);
+    let a = scaled(x, ONE);
+    let b = scaled(y, ONE);
+    let below = a.fraction < b.fraction;
+    let dividend = u32(a.fraction * 0x1p23f) << u32(below);
+    let divisor = i32(b.fraction * 0x1p23f);
+    // 25 bits. The remainder is small, so it is right although its terms wrap.
+    var quotient = i32(f32(dividend) / f32(divisor) * 0x1p24f);
+    var rest = bitcast<i32>((dividend << 24u) - u32(quotient) * u32(divisor));
+    let error = i32(round(f32(rest) / f32(divisor)));
+    rest -= error * divisor;
+    quotient += error - i32(rest < 0);
+
+    let exponent = a.exponent - b.exponent - i32(below) + 126;  // 0 for the smallest normal.
+    let spare_bits = u32(clamp(2 - exponent, 2, 28));
+    let fraction = shift_rounding_to_even(u32(2 * quotient) | u32(rest != 0), spare_bits);
+    var bits = min((u32(max(exponent, 0)) << 23u) + fraction, INFINITY);
+
+    let vanishes = magnitude_of(x) == 0u || !is_finite(y);
+    let explodes = magnitude_of(y) == 0u || !is_finite(x);
+    bits = select(select(bits, 0u, vanishes), INFINITY, explodes) | (sign_of(x) ^ sign_of(y));
+    let undefined = (vanishes && explodes) || is_nan(bitcast<u32>(x)) || is_nan(bitcast<u32>(y));
+    return bitcast<f32>(select(bits, NAN, undefined));
 }
 
 fn float_sign(x: f32) -> f32 {
