@@ -54,6 +54,13 @@ _FILE = _File(exists=True, dir_okay=False)
 )
 @click.option("--owner-memory-limit", metavar="SIZE", help="The most that one owner may hold.")
 @click.option("--gpu-memory-limit", metavar="SIZE", help="For the Vulkan device.")
+@click.option(
+    "--gpu-adapter",
+    type=int,
+    metavar="NUMBER",
+    show_default="one of the fastest type",
+    help="Which Vulkan adapter to use, from 0. A wrong number lists them.",
+)
 @click.option("--state-dir", type=click.Path(file_okay=False), help="Where durable sessions live.")
 @click.option(
     "--functions",

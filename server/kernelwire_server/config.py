@@ -32,6 +32,7 @@ class Config:
     functions: Path | str | None = None
     admin: str | Sequence[str] = ()
     owner_memory_limit: int | str | None = None
+    gpu_adapter: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("stall_timeout", "shutdown_grace"):

@@ -103,7 +103,7 @@ class Server:
         cpu = Cpu(config.threads or usable_cpus(), limits.memory_bytes)
         shutdown.callback(cpu.pool.trim)
         self.devices = devices = Devices(
-            cpu, parse_size("--gpu-memory-limit", config.gpu_memory_limit)
+            cpu, parse_size("--gpu-memory-limit", config.gpu_memory_limit), config.gpu_adapter
         )
         shutdown.callback(devices.close)
         store = Store(Path(config.state_dir)) if config.state_dir else None

@@ -237,8 +237,8 @@ def workers(monkeypatch):
     started = []
 
     class Recorded(Queue):
-        def __init__(self):
-            super().__init__()
+        def __init__(self, number):
+            super().__init__(number)
             started.append(self.process)
 
     monkeypatch.setattr("kernelwire_server.devices.vulkan.device.Queue", Recorded)

@@ -13,14 +13,19 @@ if TYPE_CHECKING:
 
 
 class Devices:
-    """The CPU, and Vulkan from its first use."""
+    """The CPU, and Vulkan from its first use. An adapter that was picked must open at once."""
 
-    def __init__(self, cpu: Cpu, gpu_memory_limit: int | None = None) -> None:
+    def __init__(
+        self, cpu: Cpu, gpu_memory_limit: int | None = None, gpu_adapter: int | None = None
+    ) -> None:
         self.cpu = cpu
         self.opened_vulkan: Vulkan | None = None
         self._gpu_memory_limit = gpu_memory_limit
+        self._gpu_adapter = gpu_adapter
         self._looked = False
         self._opening = threading.Lock()
+        if gpu_adapter is not None:
+            self._vulkan()
 
     def get(self, name: str) -> Device:
         match name.strip().lower():
@@ -47,5 +52,5 @@ class Devices:
 
         with self._opening:
             if self.opened_vulkan is None:
-                self.opened_vulkan = Vulkan(self.cpu, self._gpu_memory_limit)
+                self.opened_vulkan = Vulkan(self.cpu, self._gpu_memory_limit, self._gpu_adapter)
             return self.opened_vulkan

@@ -73,8 +73,8 @@ PRIMITIVES = {
 class Context:
     """One opening of the adapter. When it is lost its tensors go with it, and another is opened."""
 
-    def __init__(self, cpu: Cpu, memory_limit: int | None) -> None:
-        self.queue = Queue()
+    def __init__(self, cpu: Cpu, memory_limit: int | None, adapter: int | None) -> None:
+        self.queue = Queue(adapter)
         if memory_limit is None:
             memory_limit = DEFAULT_MEMORY_LIMIT
             if self.queue.info["adapter_type"] != "DiscreteGPU":  # Its memory is the host's.
@@ -89,9 +89,10 @@ class Vulkan:
     copy: Callable[..., None]
     scatter: Callable[..., None]
 
-    def __init__(self, cpu: Cpu, memory_limit: int | None) -> None:
+    def __init__(self, cpu: Cpu, memory_limit: int | None, adapter: int | None = None) -> None:
         self._cpu = cpu
-        self._context = Context(cpu, memory_limit)
+        self._adapter_number = adapter
+        self._context = Context(cpu, memory_limit, adapter)
         self.memory_limit = self._context.memory.limit
         # Beside its sources, a reduction binds two buffers.
         limits = self._context.queue.limits
@@ -274,7 +275,7 @@ class Vulkan:
                     raise data_loss()
                 if self._context.queue.lost:
                     self._context.queue.close()
-                    self._context = Context(self._cpu, self.memory_limit)
+                    self._context = Context(self._cpu, self.memory_limit, self._adapter_number)
         return self._context
 
     def _trim(self) -> None:

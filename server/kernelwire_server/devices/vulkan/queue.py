@@ -77,7 +77,8 @@ class Queue:
     can't disturb anyone who shares its batch.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, number: int | None) -> None:
+        """On the adapter with that number, or else on one of the fastest type."""
         if importlib.util.find_spec("wgpu") is None:
             raise FailedPrecondition(
                 'the vulkan device needs wgpu on the server: pip install ".[gpu]" in its checkout'
@@ -95,7 +96,7 @@ class Queue:
         self._courier = futures.ThreadPoolExecutor(1, thread_name_prefix="kernelwire-vulkan")
         self._last = self._courier.submit(lambda: None)
 
-        adapter = self._start_worker()
+        adapter = self._start_worker(number)
         self.info: dict[str, Any] = adapter["info"]
         self.limits: dict[str, int] = adapter["limits"]
         self._batch_cost = BATCH_COST.get(self.info["adapter_type"], OTHER_BATCH_COST)
@@ -222,7 +223,7 @@ class Queue:
             raise Refused(refusal)
         return result
 
-    def _start_worker(self) -> Any:
+    def _start_worker(self, number: int | None) -> Any:
         ours, theirs = socket.socketpair()
         with theirs, open(sealed_memory(2 * CHUNK), "wb") as file:
             shared = np.frombuffer(mmap.mmap(file.fileno(), 2 * CHUNK), UINT8)
@@ -240,7 +241,12 @@ class Queue:
             )
             fd = file.fileno()
         try:
-            adapter = self._ask("open", fd, CONSTANTS, CHUNK, STAGING)
+            names = self._ask("list_adapters")
+            if names and number not in (None, *range(len(names))):
+                self.close()
+                listed = " or ".join(f"{at} for {name!r}" for at, name in enumerate(names))
+                raise FailedPrecondition(f"--gpu-adapter is {number!r}; it must be {listed}")
+            adapter = self._ask("open", number, fd, CONSTANTS, CHUNK, STAGING) if names else None
             problem = "found no Vulkan driver"
         except (DataLoss, Refused) as error:
             log.error("the Vulkan device did not open: %r", error)

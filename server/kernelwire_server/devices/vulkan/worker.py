@@ -20,13 +20,22 @@ TIMESTAMP_FEATURES = {"timestamp-query", "timestamp-query-inside-encoders"}
 class Worker:
     """Resources go by the numbers that the server gives them."""
 
-    def open(self, fd: int, constants: int, chunk: int, staging: int) -> dict[str, Any] | None:
-        """Describes the adapter, if there is one."""
+    def list_adapters(self) -> list[str]:
         extras.set_instance_extras(backends=["Vulkan"])
-        try:
-            adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
-        except RuntimeError:
-            return None
+        self.adapters = wgpu.gpu.enumerate_adapters_sync()
+        return [adapter.info["device"] for adapter in self.adapters]
+
+    def open(
+        self, number: int | None, fd: int, constants: int, chunk: int, staging: int
+    ) -> dict[str, Any] | None:
+        """Describes the adapter, if there is one."""
+        if number is not None:
+            adapter = self.adapters[number]
+        else:
+            try:
+                adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+            except RuntimeError:
+                return None
         self.device = device = adapter.request_device_sync(
             required_features=TIMESTAMP_FEATURES & adapter.features
         )
