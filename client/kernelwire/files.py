@@ -1,13 +1,15 @@
 """Safetensors files, and writing any file wholly or not at all."""
 
+import atexit
 import contextlib
 import os
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from kernelwire.dtypes import Array, named
-from kernelwire.errors import DataLoss
+from kernelwire.errors import DataLoss, InvalidArgument
 
 
 @contextlib.contextmanager
@@ -17,19 +19,27 @@ def replacing(path: Path) -> Iterator[Path]:
     if target.exists() and not target.is_file():
         raise OSError(f"{path} is not a regular file")
     partial = target.with_name(f".{os.urandom(8).hex()}.partial")
+    owner = os.getpid()
+
+    @atexit.register  # The exit doesn't wait for the thread of an awaited call that was cancelled.
+    def remove() -> None:
+        if os.getpid() == owner:
+            partial.unlink(missing_ok=True)
+
     try:
         partial.touch()
         # safetensors would leave its file private, and a server may be another user.
         mode = (target if target.exists() else partial).stat().st_mode
         yield partial
-        with partial.open("rb") as file:
+        with partial.open("r+b") as file:  # Windows syncs only what is open for writing.
             os.fsync(file.fileno())
         partial.chmod(mode)
         partial.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        remove()
+        atexit.unregister(remove)
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Array], metadata: dict[str, str]) -> None:
@@ -52,4 +62,23 @@ def open_tensors(path: Path) -> Iterator[Any]:
         with safe_open(path, "numpy") as file:
             yield file
     except SafetensorError as error:
+        if kind := _other_format(path):
+            raise InvalidArgument(f"{path}: it is no safetensors file, but {kind}") from None
         raise DataLoss(f"{path}: it is damaged, or is no safetensors file: {error}") from None
+
+
+def _other_format(path: Path) -> str | None:
+    """What the file is, if it is one that people keep tensors in."""
+    with path.open("rb") as file:
+        start = file.read(8)
+    if start.startswith(b"\x93NUMPY"):
+        return "a NumPy .npy file, which `kernelwire put` takes"
+    is_torch = start == b"\x80\x02\x8a\x0al\xfc\x9cF"  # Its format from before the zip.
+    if start.startswith((b"PK\3\4", b"PK\5\6")):
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            if all(name.endswith(".npy") for name in archive.namelist()):
+                return "a NumPy .npz archive"
+            is_torch = any(name.endswith("/data.pkl") for name in archive.namelist())
+        if not is_torch:
+            return "a zip archive"
+    return "a PyTorch file from torch.save" if is_torch else None

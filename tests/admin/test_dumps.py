@@ -1,6 +1,7 @@
 """`dump` and `restore`."""
 
 import contextlib
+import itertools
 import json
 import os
 import resource
@@ -16,9 +17,10 @@ from safetensors.torch import load_file
 from safetensors.torch import save_file as save_torch
 
 import kernelwire as kw
+from kernelwire.api import dumps
 from kernelwire.v1.sessions_pb2 import DumpRequest, RestoreRequest
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
-from support.processes import eventually
+from support.processes import eventually, run_script
 from support.stubs import refused
 from support.tensors import ALL, assert_same, random_array, random_shape
 from support.vulkan import require_device
@@ -62,9 +64,10 @@ def test_everything_comes_back_and_lasts(start, command, rng, tmp_path):
     assert load_file("dump")["ring"].shape == (40, 999)
 
 
-def test_format_1_opens(k):
-    k.restore("format 1", Path(__file__).with_name("format-1.safetensors"), durable=False)
-    with k.attach("format 1") as s:
+@pytest.mark.parametrize("version", range(1, dumps.VERSION + 1))
+def test_every_format_opens(k, version):
+    k.restore("format", Path(__file__).with_name(f"format-{version}.safetensors"), durable=False)
+    with k.attach("format") as s:
         assert s.copy_index("ring", [6, 7]) == 3
         assert (s["ring"].numpy().tolist(), s["ring"].first_index) == ([[4, 5], [6, 7]], 2)
         assert_same(s["__metadata__"].numpy(), torch.tensor(1.5, dtype=torch.bfloat16))
@@ -176,6 +179,53 @@ def test_neither_overwrites_unless_told_to(command, s):
     assert [s[name].item() for name in "abc"] == [1, 2, 4]
 
 
+def test_no_flipped_bit_restores(k, s, tmp_path):
+    s.accumulator("ring", 2, "int8", keep_last=2)
+    s.extend("ring", [[1, 2], [3, 4], [5, 6]])
+    s.put(np.ones((0, 3), np.float16), "e")  # Its shape can change, and its size stay.
+    k.dump(s.id, path := tmp_path / "dump")
+    whole = path.read_bytes()
+    with path.open("r+b", 0) as file:
+        for at, bit in itertools.product(range(len(whole)), range(8)):
+            os.pwrite(file.fileno(), bytes([whole[at] ^ 1 << bit]), at)
+            with pytest.raises(kw.DataLoss, match="damaged"):
+                k.restore("never made", path)
+            os.pwrite(file.fileno(), whole[at : at + 1], at)
+    assert "never made" not in k.sessions()
+
+
+@pytest.mark.slow
+def test_neither_holds_a_tensor_in_the_client_s_memory(server, s, tmp_path):
+    script = """
+        import resource, sys, threading, kernelwire as kw
+
+        threading.stack_size(1 << 20)
+        k, (id, path) = kw.connect(sys.argv[1]), sys.argv[2:]
+
+        def there_and_back():
+            k.dump(id, path, overwrite=True)
+            k.attach(id).drop("x")
+            k.restore(id, path)
+
+        k.attach(id).put([1], "x")
+        there_and_back()  # This starts the threads, whose stacks count too.
+        k.attach(id).run(lambda p: p.put(p.arange(12 << 20), "x"))
+        used = next(int(line.split()[1]) for line in open("/proc/self/status") if "VmData" in line)
+        resource.setrlimit(resource.RLIMIT_DATA, ((used << 10) + (80 << 20), -1))
+        there_and_back()
+    """
+    run_script(script, server.address, s.id, tmp_path / "dump")
+    assert s.run(lambda p: (p["x"] == p.arange(12 * MIB)).all())
+
+
+def saved_by(save):
+    def write(path):
+        with open(path, "wb") as file:
+            save(file)
+
+    return write
+
+
 def with_settings(**settings):
     described = {"version": settings.pop("version", 1), "tensors": {"z": settings}}
     metadata = {"kernelwire.session": json.dumps(described)}
@@ -186,13 +236,21 @@ def with_settings(**settings):
     ("write", "cause"),
     [
         (lambda path: Path(path).write_text("text"), "is no safetensors file"),
+        (saved_by(lambda file: np.savez(file, a=np.ones(2))), "but a NumPy .npz archive"),
+        (saved_by(lambda file: np.save(file, np.ones(2))), "but a NumPy .npy file"),
+        (saved_by(lambda file: torch.save({"a": torch.ones(2)}, file)), "but a PyTorch file"),
+        (
+            saved_by(lambda file: torch.save([], file, _use_new_zipfile_serialization=False)),
+            "but a PyTorch file",
+        ),
+        (saved_by(lambda file: file.write(b"PK\3\4 and no more")), "but a zip archive"),
         (
             lambda path: save_torch({"z": torch.ones(1).to(torch.float8_e5m2)}, path),
             "'z' is F8_E5M2",
         ),
         (lambda path: save_file({"a": np.ones(1), "z" * 300: np.ones(1)}, path), "limit is 256"),
         (lambda path: save_file({"z": np.ones([1] * 17)}, path), "17 dimensions"),
-        (with_settings(version=2), "format version 2"),
+        (with_settings(version=3), "format version 3"),
         (with_settings(keep_last="many"), "metadata is damaged"),
         (with_settings(name="a"), "have one name"),
         (with_settings(keep_last=2), "can't have max_rows=None, keep_last=2"),

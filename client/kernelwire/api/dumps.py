@@ -1,14 +1,18 @@
-"""A session as a safetensors file. The metadata has what that format has no place for."""
+"""A session as a safetensors file. The metadata has what that format has no place for.
+
+It also repeats each tensor's layout, with a checksum of its bytes. A second key has the checksum of
+the first, so whichever key is damaged, the other still shows that the file is a dump.
+"""
 
 import contextlib
 import json
 import os
 import re
 import tempfile
-import threading
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -21,8 +25,8 @@ from kernelwire.transport import snapshots
 from kernelwire.transport.connection import Connection
 from kernelwire.v1.tensor_pb2 import TensorInfo
 
-VERSION = 1
-_KEY = "kernelwire.session"
+VERSION = 2
+_KEY, _CHECKSUM_KEY = "kernelwire.session", "kernelwire.session.crc32"
 _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "BOOL": "bool"}
 
 
@@ -37,15 +41,19 @@ def dump(connection: Connection, id: str, path: Path, overwrite: bool, progress:
         header = snapshots.download(connection, id, spool, progress)
         spool.flush()
         data = np.memmap(spool, UINT8, "r") if spool.tell() else np.empty(0, UINT8)
-        tensors, settings, start = {}, {}, 0
+        tensors, settings, checks, start = {}, {}, {}, 0
         for info in header.tensors:
             # The format keeps one key for itself. Its stand-in is too long for any tensor's name.
             key = info.name.ljust(wire.NAME_BYTES + 1) if info.name == "__metadata__" else info.name
-            tensors[key] = np.ndarray(info.shape[:], wire.dtype_numbered(info.dtype), data, start)
+            dtype, end = wire.dtype_numbered(info.dtype), start + snapshots.nbytes_of(info)
+            tensors[key] = np.ndarray(info.shape[:], dtype, data, start)
             settings[key] = wire.settings_of(info)
-            start += tensors[key].nbytes
-        described = {"version": VERSION, "durable": header.durable, "tensors": settings}
-        files.save_tensors(partial, tensors, {_KEY: json.dumps(described)})
+            checks[key] = [dtype.name, info.shape[:], zlib.crc32(data[start:end].data)]
+            start = end
+        described = json.dumps(
+            {"version": VERSION, "durable": header.durable, "tensors": settings, "checks": checks}
+        )
+        files.save_tensors(partial, tensors, {_KEY: described, _CHECKSUM_KEY: _checksum(described)})
         check_free()
 
 
@@ -53,7 +61,7 @@ def dump(connection: Connection, id: str, path: Path, overwrite: bool, progress:
 def contents(
     source: str | os.PathLike[str] | Mapping[str, Any],
 ) -> Iterator[tuple[list[TensorInfo], Iterable[Array], bool]]:
-    """The tensors to restore, their elements, and whether their session was durable."""
+    """The tensors to restore, their elements in order, and whether their session was durable."""
     if isinstance(source, Mapping):
         if not all(isinstance(each, np.ndarray) for each in source.values()):
             raise InvalidArgument("source is a dict; its values must be NumPy arrays")
@@ -66,45 +74,80 @@ def contents(
         ]
         yield infos, arrays, False
         return
-    with files.open_tensors(path := Path(source).expanduser()) as file:
-        keys, stored = file.keys(), (file.metadata() or {}).get(_KEY)
+    with (path := Path(source).expanduser()).open("rb") as file:
+        with files.open_tensors(path) as header:
+            metadata = header.metadata() or {}
+            slices = ((key, header.get_slice(key)) for key in header.offset_keys())
+            layouts = {key: (each.get_dtype(), each.get_shape()) for key, each in slices}
         try:
-            described: Any = json.loads(stored) if stored else {"version": VERSION, "tensors": {}}
-            if described["version"] != VERSION:
-                raise FailedPrecondition(
-                    f"{path}: it has format version {described['version']}, and this release "
-                    f"reads up to {VERSION}; use a newer release"
-                )
-            infos = [
-                TensorInfo(**{"name": key, **described["tensors"].get(key, {})}) for key in keys
-            ]
+            described = _described(path, metadata)
+            checks = described["checks"] if described["version"] > 1 else None
+            if checks is not None:
+                _check_layouts(path, layouts, checks)
+            settings = described["tensors"]
+            infos = [TensorInfo(**{"name": key, **settings.get(key, {})}) for key in layouts]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise DataLoss(f"{path}: its metadata is damaged ({error!r})") from None
-        for key, info in zip(keys, infos, strict=True):
-            _fill_layout(info, file.get_slice(key))
-        # gRPC's thread reads the tensors, and the file must not close under it.
-        reading = threading.Lock()
-
-        def read() -> Iterator[Array]:
-            for key in keys:
-                if not reading.acquire(blocking=False):
-                    return
-                try:
-                    array = file.get_tensor(key)
-                finally:
-                    reading.release()
-                yield array
-
-        try:
-            yield infos, read(), bool(described.get("durable"))
-        finally:
-            reading.acquire()
+        for info, (code, shape) in zip(infos, layouts.values(), strict=True):
+            if (name := _dtype_name(code)) not in dtypes.NAMES:
+                raise InvalidArgument(
+                    f"tensor {show_name(info.name)} is {code}, which Kernelwire doesn't have"
+                )
+            info.dtype, info.shape[:] = wire.dtype_number(dtypes.named(name)), shape
+        # The library would load each tensor whole. It has checked that they fill the file's end.
+        sizes = list(map(snapshots.nbytes_of, infos))
+        start = file.seek(-sum(sizes), os.SEEK_END)
+        if checks is not None:
+            for key, size in zip(layouts, sizes, strict=True):
+                _check_bytes(path, key, _pieces(file, size), checks[key][2])
+            file.seek(start)
+        pieces = (piece for size in sizes for piece in _pieces(file, size))
+        yield infos, pieces, bool(described.get("durable"))
 
 
-def _fill_layout(info: TensorInfo, stored: Any) -> None:
-    name = re.sub(r"^[A-Z]+", lambda kind: _KINDS.get(kind[0], ""), stored.get_dtype())
-    if name not in dtypes.NAMES:
-        raise InvalidArgument(
-            f"tensor {show_name(info.name)} is {stored.get_dtype()}, which Kernelwire doesn't have"
+def _described(path: Path, metadata: dict[str, str]) -> Any:
+    """Another tool's file counts as format 1, which has no checksums."""
+    stored, checksum = metadata.get(_KEY, ""), metadata.get(_CHECKSUM_KEY)
+    if checksum not in (None, _checksum(stored)):
+        raise _damaged(path, "its metadata")
+    described: Any = json.loads(stored) if stored else {"version": 1, "tensors": {}}
+    if described["version"] > VERSION:
+        raise FailedPrecondition(
+            f"{path}: it has format version {described['version']}, and this release "
+            f"reads up to {VERSION}; use a newer release"
         )
-    info.dtype, info.shape[:] = wire.dtype_number(dtypes.named(name)), stored.get_shape()
+    if checksum is None and described["version"] != 1:
+        raise _damaged(path, "its metadata")
+    return described
+
+
+def _check_layouts(path: Path, layouts: dict[str, Any], checks: dict[str, Any]) -> None:
+    found = {key: [_dtype_name(code), shape] for key, (code, shape) in layouts.items()}
+    if found != {key: [dtype, shape] for key, (dtype, shape, _) in checks.items()}:
+        raise _damaged(path, "its list of tensors")
+
+
+def _check_bytes(path: Path, key: str, pieces: Iterable[Array], expected: int) -> None:
+    checksum = 0
+    for piece in pieces:
+        checksum = zlib.crc32(piece.data, checksum)
+    if checksum != expected:
+        raise _damaged(path, f"tensor {show_name(key)}")
+
+
+def _pieces(file: IO[bytes], nbytes: int) -> Iterator[Array]:
+    with contextlib.suppress(ValueError):  # The call was refused, and the file is closed.
+        for start in range(0, nbytes, wire.CHUNK_BYTES):
+            yield np.frombuffer(file.read(min(wire.CHUNK_BYTES, nbytes - start)), UINT8)
+
+
+def _dtype_name(code: str) -> str:
+    return re.sub(r"^[A-Z]+", lambda kind: _KINDS.get(kind[0], ""), code)
+
+
+def _checksum(described: str) -> str:
+    return str(zlib.crc32(described.encode()))
+
+
+def _damaged(path: Path, part: str) -> DataLoss:
+    return DataLoss(f"{path}: it is damaged: {part} doesn't match its checksum")
