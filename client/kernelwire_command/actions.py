@@ -51,14 +51,18 @@ def ls(k: kw.Client, session: str | None, owner: str | None, as_json: bool) -> N
         print(reports.sessions(k.inspect_all(owner), with_owners=k.info().admin))
 
 
-def get(k: kw.Client, session: str, name: str, output: Path | None) -> None:
+def get(k: kw.Client, session: str, name: str, output: str | None) -> None:
     array = k.attach(session)[name].numpy(progress=bool(output) and sys.stderr.isatty())
     if output is None:
         return print(_text(array))
     if array.dtype.name == "bfloat16":
         click.echo("kernelwire: .npy has no bfloat16, so the values are saved as float32", err=True)
         array = array.astype(np.float32)
-    with files.replacing(output) as partial, partial.open("wb") as file:
+    if output == "-":
+        # Given a real file NumPy would seek, which a pipe can't.
+        writer: Any = types.SimpleNamespace(write=sys.stdout.buffer.write)
+        return np.save(writer, array, allow_pickle=False)
+    with files.replacing(Path(output)) as partial, partial.open("wb") as file:
         np.save(file, array, allow_pickle=False)
 
 
@@ -93,10 +97,8 @@ def tail(k: kw.Client, session: str, name: str, rows: int, follow: bool) -> None
     _print_rows(int(index), block)
     if not follow:
         return
-    reader_left = select.poll()
-    reader_left.register(sys.stdout, select.POLLERR)
     with s.follow(name, int(index) + len(block)) as follower:
-        while not reader_left.poll(0):
+        while not _reader_left():
             with contextlib.suppress(kw.DeadlineExceeded), kw.timeout(_WATCH_OUTPUT_SECONDS):
                 _print_rows(*next(follower))
 
@@ -124,6 +126,15 @@ def restore(
             raise
         k.restore(session, file, force, False, device, sys.stderr.isatty())
         click.echo("kernelwire: the server has no --state-dir, so it is not durable", err=True)
+
+
+def _reader_left() -> bool:
+    """Whether the output is a closed pipe. Windows tells that only at the next write."""
+    if not hasattr(select, "poll"):
+        return False
+    output = select.poll()
+    output.register(sys.stdout, select.POLLERR)
+    return bool(output.poll(0))
 
 
 def _json(value: object) -> str:

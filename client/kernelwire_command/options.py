@@ -98,7 +98,9 @@ _command(
     "Print a tensor, or save it as a .npy file.",
     session,
     click.argument("name"),
-    click.option("-o", "--output", type=_FILE, metavar="FILE.npy", help="Save it there."),
+    click.option(
+        "-o", "--output", metavar="FILE.npy", help="Save it there, or with - to standard output."
+    ),
 )
 _command(
     "put",
@@ -158,8 +160,9 @@ _command(
 
 def main() -> NoReturn:
     """An error is one line. The status is 1, or 2 for wrong arguments, or 130 if interrupted."""
-    for stop in signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(stop) is signal.SIG_DFL:  # Not under nohup.
+    for name in "SIGTERM", "SIGHUP":  # Windows has only the first.
+        stop = getattr(signal, name, None)
+        if stop and signal.getsignal(stop) is signal.SIG_DFL:  # Not under nohup.
             signal.signal(stop, signal.default_int_handler)  # So that it cleans up.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -115,6 +115,14 @@ def test_put_reads_a_pipe(spawn, s):
     assert s["x"].numpy().tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
+def test_get_writes_to_a_pipe(spawn, s, tmp_path):
+    s.put(array := np.arange(100_000).reshape(2, -1), "x")
+    with spawn("get", s.id, "x", "-o", "-", cwd=tmp_path) as get:
+        assert_same(np.load(io.BytesIO(get.stdout.buffer.read())), array)
+        assert (get.wait(30), get.stderr.read(), os.listdir(tmp_path)) == (0, "", [])
+
+
 def test_an_error_is_one_line(command, s):
     s.put(1, "scalar")
     for words, status, cause in [

@@ -96,7 +96,8 @@ class Patience:
 
     def lock_timeout(self) -> float:
         """`remaining`, as a lock's `acquire` takes it."""
-        return -1 if (remaining := self.remaining()) is None else remaining
+        remaining = self.remaining()
+        return -1 if remaining is None else min(remaining, threading.TIMEOUT_MAX)
 
     def persist(self, attempt: Callable[[], T], expect_server: bool) -> T:
         """Call `attempt` until the server is available. Writes carry ids that make this safe."""
