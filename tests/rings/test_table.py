@@ -188,3 +188,24 @@ def test_awaited(server):
             assert set((await table.sample(9, prioritized=True)).keys) == {2} and len(table) == 4
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        lambda s: s.copy_index("t/a", -1),
+        lambda s: s.truncate("t/b", 9),
+        lambda s: s.put(s["t/b"] * 2, "t/b"),
+    ],
+)
+def test_columns_that_are_out_of_step_are_never_paired(s, stray):
+    table = s.table("t", {"a": ((), "int64"), "b": ((), "int64")}, capacity=4)
+    table.extend({"a": range(10), "b": range(10)})
+    stray(s)
+    for use in (
+        lambda: table.append({"a": 10, "b": 10}),
+        lambda: table.sample(1),
+        lambda: table.sample(1, prioritized=True),
+    ):
+        with pytest.raises(kw.InvalidArgument, match="table 't': its columns hold different rows"):
+            use()

@@ -7,7 +7,7 @@ empty `t/.columns` has a checksum of their names as its shape, so that no call w
 import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NoReturn, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -65,6 +65,12 @@ class Schema:
     def confirm(self, p: Program) -> None:
         """A step that fails if the table has other columns."""
         p.accumulator(self.marker, self._checksum, "uint8")
+
+    def confirm_level(self, p: Program) -> None:
+        """A `narrow_copy` that fails unless all the rings hold the same keys."""
+        (first, length), *others = [(p.first_index(ring), p[ring].shape[0]) for ring in self.rings]
+        gaps: Any = sum(abs(start - first) + abs(rows - length) for start, rows in others)
+        p.zeros(0).narrow_copy(0, 0, gaps)
 
     def declare(self, p: Program) -> None:
         self.confirm(p)

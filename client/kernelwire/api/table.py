@@ -131,6 +131,11 @@ class Table:
             cause = re.sub(r"^step \d+ \(\w+\): ", "", str(error))
             if wire.NO_WEIGHT in cause:
                 cause = "its priorities are all zero; make one positive, or sample uniformly"
+            elif "(narrow_copy)" in str(error):
+                cause = (
+                    "its columns hold different rows, since one of their rings was written alone; "
+                    "undo that write, or drop the table"
+                )
             elif cause.startswith(f"name {show_name(self._schema.marker)} is already"):
                 cause = "it has been declared with other columns; join it afresh"
             raise type(error)(f"table {show_name(self.name)}: {cause}") from None
@@ -192,8 +197,8 @@ def _joined_or_declared(
 
 
 def _extend(schema: Schema, p: Program, *blocks: Traced) -> Traced:
+    schema.confirm_level(p)
     for ring, block in zip(schema.rings, blocks, strict=True):
-        p.first_index(ring)  # Or a ring that was dropped would come back as a plain accumulator.
         key = p.extend(ring, block)
     schema.confirm(p)
     return key
@@ -225,6 +230,7 @@ def _draw_by_priority(schema: Schema, p: Program, count: Any, seed: Traced) -> l
 
 
 def _rows_at(schema: Schema, p: Program, places: Traced) -> list[Traced]:
+    schema.confirm_level(p)
     keys = places + p.first_index(schema.priorities)
     return [keys, *(p[ring][places] for ring in schema.rings[1:])]
 
