@@ -315,3 +315,11 @@ def test_grpcurl(service, k, s):
 def test_the_benchmark_runs():
     command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--smoke"]
     assert "10 rows gave PyTorch's results" in subprocess.check_output(command, text=True)
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_the_std_of_a_chain_keeps_its_range_in_a_map_too(s, device):
+    x = torch.tensor([[1.0, -2, 4]]) * torch.tensor([[1e30], [1], [1e-30]])
+    t = s.put(x, device=device)
+    for got in s.run(lambda p: ((t * 3 - t).std(1), p.map(lambda row: (row * 3 - row).std(), t))):
+        np.testing.assert_allclose(got, (x * 3 - x).std(1), 1e-6)
