@@ -37,6 +37,13 @@ def test_a_lone_row_lands_without_a_flush(s):
         eventually(lambda: "t" in s and len(s["t"]) == count)  # noqa: B023
 
 
+def test_deleting_its_session_is_no_loss(k):
+    with k.session() as s:
+        (w := s.writer("t")).append(1)
+    w.close()
+    assert w.landed == 1
+
+
 @pytest.mark.parametrize(
     ("dtype", "rows"),
     [

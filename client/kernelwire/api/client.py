@@ -21,7 +21,6 @@ from kernelwire.api.writer import drain_writers
 from kernelwire.dtypes import Array, as_dtype
 from kernelwire.errors import InvalidArgument, NotFound
 from kernelwire.inputs.arguments import integers, text, texts
-from kernelwire.process import threads
 from kernelwire.process.janitor import Janitor
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.function import trace_of_call
@@ -74,8 +73,7 @@ class Client(Runner[Array, Indexed[Array]]):
     def close(self) -> None:
         """Writers' rows land first. Arrays stay valid, and the server frees unnamed results."""
         try:
-            if not threads.alone():
-                drain_writers(self._connection)
+            drain_writers(self._connection)
         finally:
             self._janitor.stop()
             self._connection.close()

@@ -11,7 +11,7 @@ from kernelwire.api.follower import Follower
 from kernelwire.api.link import Link, Resident
 from kernelwire.api.schema import Columns
 from kernelwire.api.table import Table
-from kernelwire.api.writer import Writer
+from kernelwire.api.writer import Writer, drain_writers
 from kernelwire.dtypes import Array, DType, Shape
 from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
@@ -220,7 +220,7 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
     def writer(self, name: str) -> Writer:
         """Appends rows in batches, in the background. Use it in a `with` block."""
-        return Writer(self._link.connection, functools.partial(self.extend, text("name", name)))
+        return Writer(self._link, functools.partial(self.extend, text("name", name)))
 
     def follow(self, name: str, start: int | None = None) -> Follower:
         """Blocks of committed rows, each after its index, from `start` or else from the end."""
@@ -262,6 +262,7 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
     def delete(self) -> None:
         """Delete the session and its tensors, for every client."""
+        drain_writers(self._link.connection, self.id)
         delete(self._link.connection, **self._link.address)
 
     @property

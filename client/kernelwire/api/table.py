@@ -157,7 +157,7 @@ class TableWriter(Batching):
     """Appends to a table. Threads may share it."""
 
     def __init__(self, table: Table) -> None:
-        super().__init__(table._session._link.connection, table._write, len(table._schema.rings))
+        super().__init__(table._session._link, table._write, len(table._schema.rings))
         self._copied = table._schema.copied
 
     def append(self, row: Row, priority: float = 1.0) -> None:

@@ -17,6 +17,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
+from kernelwire.api.link import Link
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error, FailedPrecondition, Unavailable
 from kernelwire.inputs.rows import Cell, Kind, copy_row, row_bytes, stacked
 from kernelwire.process import exiting, finalizers, threads
@@ -46,11 +47,11 @@ class _Layout(NamedTuple):
 class Batching:
     """What writers share. Rows land in order, and none lands after one that failed."""
 
-    def __init__(self, connection: Connection, extend: Callable[..., object], columns: int) -> None:
+    def __init__(self, link: Link, extend: Callable[..., object], columns: int) -> None:
         """`extend` takes a block of rows for each column."""
         self.landed = 0
         """How many rows the server has acknowledged."""
-        self._connection = connection
+        self._connection, self._session_id = link.connection, link.info.id
         self._extend = extend
         self._cells: list[Cell] = []
         """For each row that has yet to land, its cells and then its layout."""
@@ -152,13 +153,12 @@ class Batching:
 
     def _send(self, idle_seconds: float = _IDLE_SECONDS) -> None:
         """Until it is idle. A caller that found the lock held counts on one more look."""
-        while not self._wake_sender.empty() and self._sending.acquire(blocking=False):
+        wake = self._wake_sender
+        while not wake.empty() and self._sending.acquire(blocking=False):
             try:
-                while (
-                    _wait_for(self._wake_sender, 0 if self._cells else idle_seconds) or self._cells
-                ):
+                while _wait_for(wake, 0 if self._cells else idle_seconds) or self._cells:
                     if not self._wake_callers and len(self._cells) < self._layout.batch_cells:
-                        _wait_for(self._wake_sender, _DELAY_SECONDS)
+                        _wait_for(wake, _DELAY_SECONDS)
                     self._send_batch()
             finally:
                 self._sending.release()
@@ -204,8 +204,8 @@ class Batching:
 class Writer(Batching):
     """Appends to one accumulator. Threads may share it."""
 
-    def __init__(self, connection: Connection, extend: Callable[..., object]) -> None:
-        super().__init__(connection, extend, 1)
+    def __init__(self, link: Link, extend: Callable[..., object]) -> None:
+        super().__init__(link, extend, 1)
 
     def append(self, row: TensorLike) -> None:
         """Copy the row, to be sent shortly. It blocks while the writer is too far ahead."""
@@ -232,9 +232,10 @@ def noted_on(failure: object) -> Iterator[None]:
         failure.add_note(f"The writer failed too: {error}")
 
 
-def drain_writers(connection: Connection) -> None:
-    for writer in _all_writers():
-        if writer._connection is connection and not connection.closed:
+def drain_writers(connection: Connection, session_id: str | None = None) -> None:
+    """Before their client closes or their session is deleted, which would count as a loss."""
+    for writer in () if connection.closed or threads.alone() else _all_writers():
+        if writer._connection is connection and session_id in (None, writer._session_id):
             writer._drain()
             writer._flowing = False
 
