@@ -21,7 +21,6 @@ from kernelwire.api.writer import drain_writers
 from kernelwire.dtypes import Array, as_dtype
 from kernelwire.errors import InvalidArgument, NotFound
 from kernelwire.inputs.arguments import integers, text, texts
-from kernelwire.process import threads
 from kernelwire.process.janitor import Janitor
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.function import trace_of_call
@@ -74,8 +73,7 @@ class Client(Runner[Array, Indexed[Array]]):
     def close(self) -> None:
         """Writers' rows land first. Arrays stay valid, and the server frees unnamed results."""
         try:
-            if not threads.alone():
-                drain_writers(self._connection)
+            drain_writers(self._connection)
         finally:
             self._janitor.stop()
             self._connection.close()
@@ -107,8 +105,9 @@ class Client(Runner[Array, Indexed[Array]]):
         nbytes = math.prod(shape) * dtype.itemsize
         # A small array travels inside the message, so a segment would gain it nothing.
         arena = self._connection.arena() if wire.INLINE_BYTES < nbytes < 2**63 else None
-        held = arena.allocate(nbytes, self._connection.patience().remaining()) if arena else None
-        return np.empty(shape, dtype) if held is None else np.ndarray(shape, dtype, held.memory)
+        if arena and (held := arena.allocate(nbytes, self._connection.patience().remaining())):
+            return np.ndarray(shape, dtype, arena.hand_out(held))
+        return np.empty(shape, dtype)
 
     def session(
         self, id: str | None = None, ttl: float | None = None, durable: bool | None = None
