@@ -6,20 +6,27 @@ AGAINST ?= main
 BIN := .venv/bin
 STAMPS := .venv/stamps
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH):/usr/sbin
+# The tests start Python hundreds of times, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Folders are listed too, so that removing a file counts as a change.
 NATIVE := $(shell find native)
 CPP := $(filter %.cpp %.h,$(NATIVE))
 PROTOS := $(wildcard protos/kernelwire/v1/*.proto)
 SERVICES := $(shell grep -l '^service ' $(PROTOS))
-# A file's tests share servers and builds, so each file stays on one worker.
-PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+# A file's tests share servers and builds, so each file stays on one worker. Many of them wait, so
+# there is a worker more than there are cores.
+PARALLEL ?= --numprocesses $(shell expr $$(nproc) + 1) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 HAS_AVX2 := grep -q avx2 /proc/cpuinfo
 
 # Or make would try to build the folder native/check from native/check.sh.
 .SUFFIXES:
 .NOTPARALLEL:
+TESTED := $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/strict-module
+LINTS := ruff-check ruff-format mypy clang-format fresh-stubs buf-lint
+NATIVE_CHECKS := address thread aarch64 no-avx
 .PHONY: help demo serve examples bench check test lint pytest native-check image-test stubs breaking clean
+.PHONY: quick-tests $(LINTS) $(NATIVE_CHECKS)
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F '|' '{ printf "make %-13s %s\n", $$1, $$2 }'
@@ -46,29 +53,55 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Run the benchmarks
 	$(call run-if,command -v redis-server,redis-server,$(BIN)/python benchmarks/rings.py)
 	$(call run-if,command -v haproxy,haproxy,$(BIN)/python benchmarks/proxy.py)
 
-check: lint ## Run lint and the quick tests
+check: ## Run lint and the quick tests
+	$(call run-stages,$(LINTS) quick-tests)
+
+test: $(STAMPS)/build ## Run the next three
+	$(call run-stages,$(LINTS) pytest no-avx,address thread aarch64)
+
+lint: ## Check style, types, stubs and protos
+	$(call run-stages,$(LINTS))
+
+pytest: $(TESTED) ## Run the tests, or those that ARGS picks
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+native-check: ## Run the kernels under sanitizers and emulators
+	$(call run-stages,$(NATIVE_CHECKS))
+
+quick-tests: $(TESTED)
 	$(BIN)/pytest $(PARALLEL) -m 'not slow and not image' $(ARGS)
 
-test: lint pytest native-check ## Run the next three
-
-lint: $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/strict-module .venv-stubs/stamp ## Check style, types, stubs and protos
+ruff-check: $(STAMPS)/test
 	$(BIN)/ruff check
+
+ruff-format: $(STAMPS)/test
 	$(BIN)/ruff format --check
+
+mypy: $(TESTED)
 	$(BIN)/mypy
+
+clang-format: $(STAMPS)/test
 	@echo clang-format; $(BIN)/clang-format --dry-run --Werror $(CPP)
+
+fresh-stubs: .venv-stubs/stamp
 	$(call generate-stubs,build/stubs)
 	@diff -r -x __init__.py -x __pycache__ build/stubs/kernelwire/v1 client/kernelwire/v1 \
 		|| { echo "The stubs are stale: run make stubs"; exit 1; }
+
+buf-lint:
 	$(call run-if,command -v buf,buf,buf lint)
 
-pytest: $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/strict-module ## Run the tests, or those that ARGS picks
-	$(BIN)/pytest $(PARALLEL) $(ARGS)
+address: $(STAMPS)/build
+	$(call run-if,$(HAS_AVX2),an AVX2 processor,native/check.sh $@)
 
-native-check: $(STAMPS)/build ## Run the kernels under sanitizers and emulators
-	$(call run-if,$(HAS_AVX2),an AVX2 processor,native/check.sh address thread wide)
-	$(call run-if,$(HAS_AVX2) && command -v g++-11,g++-11 and an AVX2 processor,native/check.sh gcc-11)
-	$(call run-if,$(HAS_AVX2) && command -v qemu-x86_64,qemu-user on x86-64,native/check.sh no-avx)
-	$(call run-if,command -v qemu-aarch64 && command -v aarch64-linux-gnu-g++,qemu-user and g++-aarch64-linux-gnu,native/check.sh aarch64)
+thread: $(STAMPS)/build
+	$(call run-if,$(HAS_AVX2) && command -v g++-11,g++-11 and an AVX2 processor,native/check.sh $@)
+
+aarch64: $(STAMPS)/build
+	$(call run-if,command -v qemu-aarch64 && command -v aarch64-linux-gnu-g++,qemu-user and g++-aarch64-linux-gnu,native/check.sh $@)
+
+no-avx: $(STAMPS)/strict-module
+	$(call run-if,$(HAS_AVX2) && command -v qemu-x86_64,qemu-user on x86-64,native/check.sh $@)
 
 # The tests get a network and processes of their own, since the image listens on every interface.
 image-test: export STORAGE_DRIVER := vfs
@@ -88,6 +121,15 @@ breaking: ## Check protos/ for breaking changes since the git ref AGAINST
 
 clean: ## Remove the environments and what was built
 	rm -rf .venv .venv-stubs build
+
+# $(call run-stages,TARGETS,TARGETS FOR IDLE CORES). It goes on past a failure, and names them all at
+# the end. The pipe only runs the two lists side by side.
+define run-stages
+@failed=$$(mktemp); trap 'rm $$failed' EXIT; \
+	for stage in $(2); do nice -n 19 $(MAKE) --no-print-directory $$stage || echo $$stage >>$$failed; done >&2 | \
+	for stage in $(1); do $(MAKE) --no-print-directory $$stage || echo $$stage >>$$failed; done; \
+	if [ -s $$failed ]; then echo "These stages failed:" $$(cat $$failed); exit 1; fi
+endef
 
 # $(call run-if,CONDITION,WHAT IT TESTS FOR,COMMAND). In CI, nothing is skipped.
 define run-if

@@ -2,7 +2,6 @@ cmake_minimum_required(VERSION 3.21)
 project(kernelwire_native LANGUAGES CXX)
 
 option(KERNELWIRE_MODULE "Build the Python module" ON)
-option(KERNELWIRE_CHECK "Build the stand-alone self-check" OFF)
 set(KERNELWIRE_ISAS "baseline;x86-64-v3;x86-64-v4" CACHE STRING "Instruction sets, oldest first")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -57,9 +56,8 @@ if(KERNELWIRE_MODULE)
   install(TARGETS _native DESTINATION kernelwire_server)
 endif()
 
-if(KERNELWIRE_CHECK)
-  file(GLOB check_sources CONFIGURE_DEPENDS check/*.cpp)
-  add_library(checks OBJECT ${check_sources})
-  add_executable(self_check $<TARGET_OBJECTS:checks> ${objects})
-  target_link_libraries(self_check PRIVATE Threads::Threads)
-endif()
+# Built only when it is named, from the same objects as the module.
+file(GLOB check_sources CONFIGURE_DEPENDS check/*.cpp)
+add_library(checks OBJECT EXCLUDE_FROM_ALL ${check_sources})
+add_executable(self_check EXCLUDE_FROM_ALL $<TARGET_OBJECTS:checks> ${objects})
+target_link_libraries(self_check PRIVATE Threads::Threads)

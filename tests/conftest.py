@@ -1,3 +1,4 @@
+import signal
 import zlib
 
 import numpy as np
@@ -10,6 +11,8 @@ from support.processes import ServerProcess, eventually
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell's background job ignores Ctrl-C, and passes that on. Some tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -47,7 +47,7 @@ def run(seconds: float, clients: int, seed: int) -> Report:
     with (
         tempfile.TemporaryDirectory() as folder,
         open(Path(folder, "outcomes"), "a+") as outcomes,
-        ServerProcess("--memory-limit", LIMIT, "--state-dir", folder) as server,
+        ServerProcess("--memory-limit", LIMIT, "--state-dir", folder, env={}) as server,
         kw.connect(server.address, shared_memory=False) as k,
     ):
 

@@ -217,30 +217,37 @@ def is_refused(call):
     return False
 
 
-@pytest.mark.parametrize("name", OPERATORS)
-def test_error_inputs(ops, op_db, name):
-    failures = []
-    for entry in entries_of(op_db, name):
-        for case in entry.error_inputs_func(entry, "cpu") if entry.error_inputs_func else ():
-            sample = case.sample_input
-            if hasattr(entry, "supports_rhs_python_scalar") and not all(
-                map(torch.is_tensor, [sample.input, *sample.args])
-            ):
-                continue  # We take a number wherever we take a tensor.
-            if (call := call_for(ops, name, sample)) and not is_refused(call):
-                failures.append(f"{described(call)} passed, for: {case.error_regex}")
+def test_error_inputs(ops, op_db):
+    """One test for all, since PyTorch has such inputs for only some operators."""
+    tried, failures = set(), []
+    for name in OPERATORS:
+        for entry in entries_of(op_db, name):
+            for case in entry.error_inputs_func(entry, "cpu") if entry.error_inputs_func else ():
+                sample = case.sample_input
+                if hasattr(entry, "supports_rhs_python_scalar") and not all(
+                    map(torch.is_tensor, [sample.input, *sample.args])
+                ):
+                    continue  # We take a number wherever we take a tensor.
+                if call := call_for(ops, name, sample):
+                    tried.add(name)
+                    if not is_refused(call):
+                        failures.append(f"{name}{described(call)} passed, for: {case.error_regex}")
     report(failures)
+    assert len(tried) >= 26
 
 
-@pytest.mark.parametrize("name", OPERATORS)
-def test_dtypes_that_pytorch_refuses(k, op_db, name):
-    failures = []
-    for entry in entries_of(op_db, name):
-        for dtype in set(DTYPES) - entry.supported_dtypes("cpu") - ALSO_OFFERED.get(name, set()):
-            for sample in generated(entry, dtype)[:3]:
+def test_dtypes_that_pytorch_refuses(k, op_db):
+    tried, failures = set(), []
+    for name in OPERATORS:
+        for entry in entries_of(op_db, name):
+            refused = set(DTYPES) - entry.supported_dtypes("cpu") - ALSO_OFFERED.get(name, set())
+            for sample in (each for dtype in refused for each in generated(entry, dtype)[:3]):
                 try:
                     results_of(entry, sample)
                 except (RuntimeError, TypeError):
-                    if (call := call_for(k, name, sample)) and not is_refused(call):
-                        failures.append(f"{described(call)} passed")
+                    if call := call_for(k, name, sample):
+                        tried.add(name)
+                        if not is_refused(call):
+                            failures.append(f"{name}{described(call)} passed")
     report(failures)
+    assert len(tried) >= 43

@@ -102,6 +102,14 @@ def files_of(package):
     return {str(path.relative_to(package.parent)) for path in package.rglob("*") if path.is_file()}
 
 
+def committed(folder):
+    git, identity = tool("git"), ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    run(git, "init", cwd=folder)
+    run(git, "add", ".", cwd=folder)
+    run(git, *identity, "commit", "--no-gpg-sign", "--no-verify", "-m", "Test", cwd=folder)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     """The working tree as a repository of its own, with a module left over from a build."""
@@ -112,11 +120,7 @@ def source(tmp_path_factory):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
     (folder / "server/kernelwire_server/_native.stray.so").write_text("stale")
-    run(git, "init", cwd=folder)
-    run(git, "add", ".", cwd=folder)
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    run(git, *identity, "commit", "--no-gpg-sign", "--no-verify", "-m", "Test", cwd=folder)
-    return folder
+    return committed(folder)
 
 
 @pytest.fixture(scope="module")
@@ -136,9 +140,12 @@ def oldest(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def wheel(sdist, oldest):
-    build = ("wheel", "--no-build-isolation", "--no-deps", "--no-cache-dir", sdist)
-    oldest.pip(*build, **QUICK_BUILD)
+def wheel(sdist, oldest, tmp_path_factory):
+    """From the sdist's files by way of a git URL, so that one compilation shows that both work."""
+    folder = tmp_path_factory.mktemp("unpacked")
+    run("tar", "-xf", sdist, "--strip-components=1", cwd=folder)
+    build = ("wheel", "--no-build-isolation", "--no-deps", "--no-cache-dir")
+    oldest.pip(*build, f"git+{committed(folder).as_uri()}", **QUICK_BUILD)
     (path,) = oldest.folder.glob(f"kernelwire-{kw.__version__}-*.whl")
     return path
 
@@ -168,9 +175,9 @@ def test_the_wheel_runs_on_the_oldest_dependencies(wheel, oldest):
     oldest.check_server_and_sdk()
 
 
-def test_a_git_url_installs_the_server_and_the_sdk(source, tmp_path):
+def test_the_wheel_brings_what_the_server_and_the_sdk_need(wheel, tmp_path):
     environment = Environment(tmp_path)
-    environment.install(f"git+{source.as_uri()}", **QUICK_BUILD)
+    environment.install(wheel)
     environment.check_server_and_sdk()
 
 

@@ -8,22 +8,30 @@ import tempfile
 import textwrap
 import time
 
+from support.forkserver import ForkedServer
+
 
 class ServerProcess:
-    """`kernelwire-server` with these flags, on a free loopback port unless they say otherwise."""
+    """`kernelwire-server` with these flags, on a free loopback port unless they say otherwise.
+
+    With an `env`, even an empty one, it starts from the command and not from a fork.
+    """
 
     def __init__(self, *flags, env=None):
         flags = [str(flag) for flag in flags]
         if "--listen" not in flags and "KERNELWIRE_LISTEN" not in (env or {}):
             flags += ["--listen", "127.0.0.1:0"]
         self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "kernelwire_server", *flags],
-            env=os.environ | (env or {}),
-            stdout=subprocess.PIPE,
-            stderr=self._stderr,
-            text=True,
-        )
+        if env is None:
+            self.process = ForkedServer(flags, self._stderr)
+        else:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "kernelwire_server", *flags],
+                env=os.environ | env,
+                stdout=subprocess.PIPE,
+                stderr=self._stderr,
+                text=True,
+            )
         self.pid = self.process.pid
         line = self.read_line()
         if not line.startswith("listening on "):
