@@ -39,10 +39,10 @@ class _Local(Runner[Array, Indexed[Array]]):
     ) -> Any:
         """As `Client.run`."""
         if isinstance(fn, Function) and not profile:
-            tensors, named = tuple(fn._in_order(tensors, named)), {}
-            if builtins.all(type(each) is np.ndarray for each in tensors):
-                trace = fn._recorded(len(tensors))
-                outputs = self._replay((trace.function,), tensors, lambda: trace)
+            inputs = tuple(fn._in_order(tensors, named))
+            if builtins.all(type(each) is np.ndarray for each in inputs):
+                trace = fn._recorded(len(inputs))
+                outputs = self._replay((trace.function,), inputs, lambda: trace)
                 if outputs is not None:
                     return trace.restructure(outputs if type(outputs) is tuple else [outputs])
         return self._run_trace(trace_of_call(fn, tensors, named, profile))

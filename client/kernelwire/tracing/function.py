@@ -155,7 +155,7 @@ class Function(Reusable):
             else:
                 inputs.append(as_array(f"tensor {position}", value))
         if len(inputs) > 1 and repeats([each.array for each in inputs if isinstance(each, Input)]):
-            return Program.trace(self.__call__, tensors, served)
+            return Program.trace(lambda p, *each: p._call(self, *each), tensors, served)
         return Trace(trace.program, inputs, residents, *trace[3:])
 
     def _recorded(self, arguments: int, served: Served = serves_none) -> Trace:

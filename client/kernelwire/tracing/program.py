@@ -150,6 +150,10 @@ class Program(Operators[Traced, Indexed[Traced]]):
         if not isinstance(fn, Reusable):
             names = [self._variable(f"run: tensor {i}", t) for i, t in enumerate(tensors)]
             return fn(self, *map(self._traced, names))
+        return self._call(fn, *tensors)
+
+    def _call(self, fn: Reusable, *tensors: TensorLike) -> Any:
+        """The tensors are in the order of the function's inputs already."""
         trace = fn._recorded(len(tensors), self._served)
         inputs = [self._operand(f"run: tensor {i}", t) for i, t in enumerate(tensors)]
         self._functions.update((each.name, each) for each in trace.functions)
