@@ -68,12 +68,18 @@ def encode(nest: Any, key: object = None) -> Nest:
 
 def leaves_as(form: Nest, nest: Any) -> list[Any]:
     """In the form's order, whatever that of a dict. A leaf may itself be a list."""
-    if form.kind in (Nest.KIND_UNSPECIFIED, Nest.KIND_NONE):
-        return [] if form.kind == Nest.KIND_NONE else [nest]
-    items = None
-    if form.kind in (Nest.KIND_DICT, Nest.KIND_RECORD):
+    if form.kind == Nest.KIND_UNSPECIFIED:
+        return [nest]
+    items: list[Any] | None = None
+    if form.kind == Nest.KIND_NONE:
+        items = [] if nest is None else None
+    elif form.kind in (Nest.KIND_DICT, Nest.KIND_RECORD):
         fields = nest if isinstance(nest, Mapping) else getattr(nest, "__dict__", {})
-        items = [fields[key] for key in _keys(form) if key in fields]
+        keys = _keys(form)
+        if form.kind == Nest.KIND_RECORD:  # It may hide its Nones, and have other attributes.
+            items = [fields.get(key) for key in keys]
+        elif fields.keys() == set(keys):
+            items = [fields[key] for key in keys]
     elif isinstance(nest, tuple | list):
         items = list(nest)
     if items is None or len(items) != len(form.items):

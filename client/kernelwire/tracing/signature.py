@@ -82,19 +82,22 @@ def inputs_among(
 ) -> list[Any]:
     """The fixed arguments may be left out, and otherwise must be as they were exported."""
     names = [each.name for each in info.inputs]
-    if (outer := info.arguments.items) and len(given) + len(named) == len(outer):
-        with contextlib.suppress(InvalidArgument):  # The leaves may have been given one by one.
-            pairs = zip(outer, in_order([each.name for each in outer], given, named), strict=True)
-            given, named = [leaf for pair in pairs for leaf in nesting.leaves_as(*pair)], {}
-    if not info.fixed:
+    if not (info.fixed or info.arguments.items or info.keyword_only):
         return in_order(names, given, named)
     every = names.copy()
     for fixed in info.fixed:
         every.insert(fixed.position, fixed.name)
+    if (outer := info.arguments.items) and len(given) + len(named) == len(outer):
+        _check_positions(info, [each.name for each in outer], given)
+        with contextlib.suppress(InvalidArgument):  # The leaves may have been given one by one.
+            pairs = zip(outer, in_order([each.name for each in outer], given, named), strict=True)
+            leaves = [leaf for pair in pairs for leaf in nesting.leaves_as(*pair)]
+            given, named = (), dict(zip(every, leaves, strict=True))
     if len(given) + len(named.keys() & set(names)) <= len(names):
         every = [*names, *(each.name for each in info.fixed)]
     left_out = {each.name for each in info.fixed} - named.keys() - set(every[: len(given)])
     every = [name for name in every if name not in left_out]
+    _check_positions(info, every, given)
     arguments = dict(zip(every, in_order(every, given, named), strict=True))
     for fixed in info.fixed:
         if fixed.name in arguments and repr(arguments[fixed.name]) != fixed.value:
@@ -102,3 +105,13 @@ def inputs_among(
                 f"{fixed.name} must be {fixed.value}, as it was when the model was exported"
             )
     return [arguments[name] for name in names]
+
+
+def _check_positions(
+    info: signature_pb2.FunctionInfo, names: Sequence[str], given: Sequence[Any]
+) -> None:
+    if misplaced := [name for name in names[: len(given)] if name in info.keyword_only]:
+        raise InvalidArgument(
+            f"{', '.join(misplaced)} came by position, where the model's forward may take another "
+            f"argument; pass by name, as {misplaced[0]}=..."
+        )

@@ -70,7 +70,7 @@ class FixedArgument(_message.Message):
     def __init__(self, name: _Optional[str] = ..., position: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
 
 class FunctionInfo(_message.Message):
-    __slots__ = ("name", "pinned_name", "inputs", "fixed", "outputs", "batch", "writes", "state", "arguments")
+    __slots__ = ("name", "pinned_name", "inputs", "fixed", "outputs", "batch", "writes", "state", "arguments", "keyword_only")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PINNED_NAME_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +80,7 @@ class FunctionInfo(_message.Message):
     WRITES_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    KEYWORD_ONLY_FIELD_NUMBER: _ClassVar[int]
     name: str
     pinned_name: str
     inputs: _containers.RepeatedCompositeFieldContainer[InputInfo]
@@ -89,7 +90,8 @@ class FunctionInfo(_message.Message):
     writes: bool
     state: _containers.RepeatedScalarFieldContainer[str]
     arguments: Nest
-    def __init__(self, name: _Optional[str] = ..., pinned_name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[InputInfo, _Mapping]]] = ..., fixed: _Optional[_Iterable[_Union[FixedArgument, _Mapping]]] = ..., outputs: _Optional[_Union[Nest, _Mapping]] = ..., batch: bool = ..., writes: bool = ..., state: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Union[Nest, _Mapping]] = ...) -> None: ...
+    keyword_only: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., pinned_name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[InputInfo, _Mapping]]] = ..., fixed: _Optional[_Iterable[_Union[FixedArgument, _Mapping]]] = ..., outputs: _Optional[_Union[Nest, _Mapping]] = ..., batch: bool = ..., writes: bool = ..., state: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Union[Nest, _Mapping]] = ..., keyword_only: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ListFunctionsRequest(_message.Message):
     __slots__ = ()
