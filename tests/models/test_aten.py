@@ -80,6 +80,7 @@ GROUPS = {
         x.index_fill(3, PICKS, 1.5), put(x, x > 0, 2), put(x, i > 0, 0)
         put(x, (slice(None), 1), x[:, 0]), put(x, (..., slice(1, 3)), 4)
         put(x, (slice(None), PICKS[:2]), x[:, :1])
+        x.diagonal_scatter(x[..., 0].mT, 0, 1, 3)
         i.index_put((i[0] * 0, i[0] % 4), i[0], accumulate=True), i.masked_scatter(i > 0, -i)
         torch.bucketize(i, PICKS[1:]), torch.searchsorted(i.sort()[0], i, right=True)
         [f.embedding_bag(i.flatten() % 4, x[0, :, 0], BAGS, mode=m) for m in ("sum", "mean", "max")]

@@ -1,5 +1,7 @@
 """Exports, and comparisons of their functions with PyTorch."""
 
+import io
+
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
@@ -22,13 +24,23 @@ class Module(torch.nn.Module):
         return self._forward(self, *inputs)
 
 
-def exported(model, *example, batch=False, **options):
-    """A model, or a function of tensors."""
+def program_of(model, *example, **options):
+    """The export of a model, or of a function of tensors."""
     if not isinstance(model, torch.nn.Module):
         model = Module(lambda _, *inputs, fn=model: fn(*inputs))
     if isinstance(model, Module) and "dynamic_shapes" in options:
         options["dynamic_shapes"] = (tuple(options["dynamic_shapes"]),)
-    return kw.from_torch(torch.export.export(model.eval(), example, **options), batch=batch)
+    return torch.export.export(model.eval(), example, **options)
+
+
+def exported(model, *example, batch=False, **options):
+    return kw.from_torch(program_of(model, *example, **options), batch=batch)
+
+
+def reloaded(program):
+    torch.export.save(program, file := io.BytesIO())
+    file.seek(0)
+    return torch.export.load(file)
 
 
 def assert_agrees(ours, theirs, tolerance=1e-4):
@@ -36,7 +48,8 @@ def assert_agrees(ours, theirs, tolerance=1e-4):
         leaves(ours), [each for each in tree_leaves(theirs) if each is not None], strict=True
     )
     for actual, expected in pairs:
-        expected = to_numpy(torch.as_tensor(expected).detach())
+        dtype = torch.float64 if type(expected) is float else None
+        expected = to_numpy(torch.as_tensor(expected, dtype=dtype).detach())
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)

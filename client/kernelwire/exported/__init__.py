@@ -1,9 +1,12 @@
 """`kw.from_torch`. The modules beside this one import PyTorch."""
 
+import re
 from typing import Any
 
-from kernelwire.errors import InvalidArgument
+from kernelwire.errors import Error, InvalidArgument
 from kernelwire.tracing.function import Function, function
+
+_OLDEST_TORCH = (2, 13)
 
 
 def from_torch(exported: Any, batch: bool = False) -> Function:
@@ -17,6 +20,23 @@ def from_torch(exported: Any, batch: bool = False) -> Function:
             f"exported is of type {type(exported).__name__}; it must be what torch.export.export "
             "or torch.export.load returns"
         )
-    from kernelwire.exported.model import translate
+    _check_version()
+    try:
+        from kernelwire.exported.model import translate
 
-    return function(translate(exported), batch=batch)
+        return function(translate(exported), batch=batch)
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise InvalidArgument(f"the export can't be converted ({cause})") from error
+
+
+def _check_version() -> None:
+    import torch
+
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST_TORCH:
+        raise InvalidArgument(
+            f"PyTorch is {torch.__version__}; from_torch needs "
+            f"{'.'.join(map(str, _OLDEST_TORCH))} or later, so run: pip install --upgrade torch"
+        )

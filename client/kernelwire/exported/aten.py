@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from kernelwire.exported.sizes import Known, Unsupported
+from kernelwire.exported.assumptions import dim_order, is_dense
+from kernelwire.exported.numbers import Number, Unsupported
+from kernelwire.exported.sizes import Known
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
 
-_ALIKE = """
+ALIKE = """
     abs all amax amin any argmax argmin avg_pool2d avg_pool3d bitwise_and bitwise_not bitwise_or
     bitwise_xor bmm cat ceil clamp cos cumsum eq erf exp expm1 flip floor floor_divide full ge gelu
     gt index_add index_select isinf isnan le linear log log1p log2 logical_and logical_not
@@ -31,7 +34,7 @@ _RENAMED = {
 
 TABLE: dict[str, Callable[..., Any]] = {
     f"aten.{theirs}": getattr(Program, ours)
-    for theirs, ours in ({name: name for name in _ALIKE.split()} | _RENAMED).items()
+    for theirs, ours in ({name: name for name in ALIKE.split()} | _RENAMED).items()
 }
 """By an operator's name without its overload."""
 
@@ -39,6 +42,23 @@ TABLE: dict[str, Callable[..., Any]] = {
 def name_of(target: Any) -> str:
     packet = getattr(target, "overloadpacket", None)
     return str(packet) if packet else getattr(target, "__name__", str(target))
+
+
+def arguments_of(node: Any) -> list[tuple[Any, Any]]:
+    """Each argument of an operator's schema, with what the node gives it."""
+    forms = node.target._schema.arguments
+    named = [node.kwargs.get(form.name, form.default_value) for form in forms[len(node.args) :]]
+    return list(zip(forms, [*node.args, *named], strict=True))
+
+
+def promoted(x: Any, y: Any) -> Any:
+    """The dtype in which PyTorch combines two tensors or numbers."""
+    examples = [n.kind(1) if isinstance(n, Number) else getattr(n, "example", n) for n in (x, y)]
+    return torch.result_type(*examples)
+
+
+def widened(dtype: Any) -> Any:
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
 def _for(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -86,8 +106,8 @@ def _split(p: Program, x: Known, sizes: Sequence[int], dim: int = 0) -> list[Tra
 def _as_strided(
     p: Program, x: Known, size: Sequence[int], stride: Sequence[int], offset: int | None = None
 ) -> Traced:
-    order = x.example.dim_order()
-    if not x.example.permute(order).is_contiguous() or x.example.storage_offset() != 0:
+    order = dim_order(x.example)
+    if not is_dense(x.example):
         raise Unsupported("of a slice")
     places = p.full((), offset or 0)
     for count, step in zip(size, stride, strict=True):
@@ -134,7 +154,11 @@ def _scalar_tensor(p: Program, value: float, dtype: Any) -> Traced:
 
 
 def _with_alpha(name: str, p: Program, x: Known, y: Any, alpha: Any = 1) -> Any:
-    return getattr(p, name)(x, y if type(alpha) is int and alpha == 1 else y * alpha)
+    if _is(1, alpha):
+        return getattr(p, name)(x, y)
+    dtype = promoted(x, y)
+    x, y = (_to(p, _to(p, each, dtype), widened(dtype)) for each in (x, y))
+    return p.to(getattr(p, name)(x, y * p.to(alpha, widened(dtype))), dtype)
 
 
 for _name in ("add", "sub"):
@@ -147,18 +171,22 @@ def _div(p: Program, x: Known, y: Any, rounding_mode: str | None = None) -> Trac
         return p.div(x, y)
     if rounding_mode == "floor":
         return p.floor_divide(x, y)
-    if isinstance(y, float) or any(
-        isinstance(each, Known) and each.dtype.is_floating_point for each in (x, y)
-    ):
+    if promoted(x, y).is_floating_point:
         return p.div(x, y).trunc()
     return p.floor_divide(x, y) + ((p.remainder(x, y) != 0) & (p.lt(x, 0) != p.lt(y, 0)))
 
 
 @_for("addmm")
 def _addmm(p: Program, bias: Known, a: Known, b: Known, beta: Any = 1, alpha: Any = 1) -> Any:
-    if (beta, alpha) == (1, 1):
+    if _is(1, beta) and _is(1, alpha):
         return p.linear(a, b.transpose(0, 1), bias)
-    return (a @ b) * alpha + bias * beta if beta else (a @ b) * alpha
+
+    def scaled(term: Traced, factor: Any) -> Traced:
+        """A factor of 0 hides NaN."""
+        factor = p.to(factor, widened(a.dtype))
+        return p.where(factor != 0, p.to(term, widened(a.dtype)) * factor, 0)
+
+    return p.to(scaled(a @ b, alpha) + scaled(bias, beta), a.dtype)
 
 
 @_for("_softmax")
@@ -218,7 +246,7 @@ def _index_put(
 ) -> Traced:
     *before, last = indices
     only_a_mask = _is_mask(last) and all(each is None for each in before)
-    if last is not None and only_a_mask and values.example.numel() == 1:
+    if last is not None and only_a_mask and statically_known_true(values.example.numel() == 1):
         mask = last[(..., *[None] * (x.ndim - len(before) - last.ndim))]
         value = values.reshape(())
         return p.where(mask, x + value if accumulate else value, x)
@@ -232,6 +260,10 @@ def _index_put(
 def _index_copy(p: Program, x: Known, dim: int, index: Known, source: Known) -> Traced:
     places = index.reshape([-1] + [1] * (source.ndim - 1 - dim % max(source.ndim, 1)))
     return p.scatter(x, dim, places.expand(source.sizes or [1]), source)
+
+
+def _is(constant: int, number: Any) -> bool:
+    return not isinstance(number, Traced) and number == constant
 
 
 def _is_mask(index: Known | None) -> bool:

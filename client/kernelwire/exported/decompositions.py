@@ -5,10 +5,11 @@ These are in PyTorch, so that their parts that depend on weights alone get folde
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch.nn import functional
 
 aten = torch.ops.aten
@@ -16,7 +17,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 Rule = Callable[..., Any]
 
 
-def _for(*overloads: Any) -> Callable[[Rule], Rule]:
+def decomposes(*overloads: Any) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         DECOMPOSITIONS.update(dict.fromkeys(overloads, rule))
         return rule
@@ -24,14 +25,18 @@ def _for(*overloads: Any) -> Callable[[Rule], Rule]:
     return register
 
 
-def _wide(x: Any) -> Any:
+def wide(x: Any) -> Any:
     return x if x is None or x.dtype == torch.float64 else x.float()
+
+
+def _require(condition: Any, message: str) -> None:
+    aten._assert_async.msg(condition.all(), message)
 
 
 def _in_floats(formula: Rule, *operands: Any) -> Any:
     """It rounds to 16 bits only once."""
     dtype = torch.result_type(operands[0], operands[-1])
-    result = formula(*(_wide(each.to(dtype)) for each in operands))
+    result = formula(*(wide(each.to(dtype)) for each in operands))
     return result.to(dtype) if dtype.is_floating_point else result
 
 
@@ -63,6 +68,11 @@ def _asinh(x: Any) -> Any:
     return x.sign() * torch.where(size > 1e9, size.log() + math.log(2), small)
 
 
+def _hypot(x: Any, y: Any) -> Any:
+    length = (x.double() ** 2 + y.double() ** 2).sqrt().to(x.dtype)
+    return torch.where(x.isinf() | y.isinf(), math.inf, length)
+
+
 def _erfc(x: Any) -> Any:
     deviations = x.clamp(1, 30) * math.sqrt(2)  # Our `gelu` keeps its digits far into the tail.
     return torch.where(x < 1, 1 - x.erf(), -2 * functional.gelu(-deviations) / deviations)
@@ -79,55 +89,60 @@ _FORMULAS: dict[str, Rule] = {
     "asinh": _asinh,
     "acosh": lambda x: (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p(),
     "atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
-    "hypot": lambda x, y: (x.double() ** 2 + y.double() ** 2).sqrt().to(x.dtype),
+    "hypot": _hypot,
     "log10": lambda x: x.log2() * math.log10(2),
     "exp2": lambda x: 2**x,
     "erfc": _erfc,
 }
 for _name, _formula in _FORMULAS.items():
-    _for(getattr(aten, _name).default)(functools.partial(_in_floats, _formula))
+    decomposes(getattr(aten, _name).default)(functools.partial(_in_floats, _formula))
 
 
-@_for(aten.copy.default)
+@decomposes(aten.copy.default)
 def _copy(x: Any, src: Any, non_blocking: bool = False) -> Any:
     """PyTorch drops one that gives a buffer its new value, even if it casts or broadcasts."""
     return src.to(x.dtype).expand(x.shape).clone(memory_format=torch.contiguous_format)
 
 
-@_for(aten.__lshift__.Scalar, aten.__lshift__.Tensor, aten.bitwise_left_shift.Tensor)
+@decomposes(aten.rrelu_with_noise_functional.default)
+def _rrelu(x: Any, noise: Any, lower: float = 1 / 8, upper: float = 1 / 3, *rest: Any) -> Any:
+    return functional.leaky_relu(x, (lower + upper) / 2), noise.clone()
+
+
+@decomposes(aten.__lshift__.Scalar, aten.__lshift__.Tensor, aten.bitwise_left_shift.Tensor)
 def _shift_left(x: Any, bits: Any) -> Any:
     return x * 2**bits
 
 
-@_for(aten.__rshift__.Scalar, aten.__rshift__.Tensor, aten.bitwise_right_shift.Tensor)
+@decomposes(aten.__rshift__.Scalar, aten.__rshift__.Tensor, aten.bitwise_right_shift.Tensor)
 def _shift_right(x: Any, bits: Any) -> Any:
     half = bits // 2  # In two steps, since the whole divisor may not fit the dtype.
     return x // 2**half // 2 ** (bits - half)
 
 
-@_for(aten.fmod.Tensor, aten.fmod.Scalar)
+@decomposes(aten.fmod.Tensor, aten.fmod.Scalar)
 def _fmod(x: Any, y: Any) -> Any:
     rest = x.abs() % abs(y)
     return torch.where(x < 0, -rest, rest)
 
 
-@_for(aten.randperm.default)
+@decomposes(aten.randperm.default)
 def _randperm(count: int, dtype: Any = torch.int64, **place: Any) -> Any:
     return torch.rand(count, dtype=torch.float64).argsort().to(dtype)
 
 
-@_for(aten._native_batch_norm_legit_no_training.default)
+@decomposes(aten._native_batch_norm_legit_no_training.default)
 def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, var: Any, _: float, eps: float) -> Any:
-    scale = (_wide(var) + eps).rsqrt() * (1 if weight is None else _wide(weight))
-    shift = (0 if bias is None else _wide(bias)) - _wide(mean) * scale
+    scale = (wide(var) + eps).rsqrt() * (1 if weight is None else wide(weight))
+    shift = (0 if bias is None else wide(bias)) - wide(mean) * scale
     shape = [-1] + [1] * (x.ndim - 2)
     return (x * scale.view(shape) + shift.view(shape)).to(x.dtype), x.new_empty(0), x.new_empty(0)
 
 
-@_for(aten.native_group_norm.default)
+@decomposes(aten.native_group_norm.default)
 def _group_norm(x: Any, weight: Any, bias: Any, *sizes: Any) -> Any:
     batch, channels, area, groups, eps = sizes
-    lines = _wide(x).reshape(batch, groups, channels // groups * area)
+    lines = wide(x).reshape(batch, groups, channels // groups * area)
     var, mean = torch.var(lines, 2, correction=0), lines.mean(2)
     scale, shape = (var + eps).rsqrt(), [-1] + [1] * (x.ndim - 2)
     out = ((lines - mean[..., None]) * scale[..., None]).reshape(x.shape)
@@ -135,17 +150,19 @@ def _group_norm(x: Any, weight: Any, bias: Any, *sizes: Any) -> Any:
     return (out if bias is None else out + bias.view(shape)).to(x.dtype), mean, scale
 
 
-@_for(aten.var_mean.correction)
+@decomposes(aten.var_mean.correction)
 def _var_mean(x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
     return torch.var(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
 
 
-@_for(aten.convolution.default)
+@decomposes(aten.convolution.default)
 def _transposed_convolution(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
     """Spreads the input out, and slides the filters over it backwards."""
     *lists, transposed, output_padding, groups = options
     if not transposed:
         return NotImplemented
+    # An infinite one would meet the zeros in the gaps too.
+    _require(weight.isfinite(), "a transposed convolution's weight must be finite")
     rank, widths = weight.ndim - 2, []
     stride, padding, dilation, extra = (n * (rank // len(n)) for n in (*lists, output_padding))
     for at in reversed(range(rank)):
@@ -160,37 +177,69 @@ def _transposed_convolution(x: Any, weight: Any, bias: Any, *options: Any) -> An
     return aten.convolution(x, filters, bias, [1] * rank, none, dilation, False, none, groups)
 
 
-@_for(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
-def _adaptive_avg_pool(x: Any, counts: Sequence[int]) -> Any:
-    """A product with each dimension's windows, so that the input's sizes may vary."""
-    out = _wide(x)
-    for axis, count in enumerate(counts, x.ndim - len(counts)):
-        size, numbers = x.shape[axis], torch.arange(count)
-        places = torch.arange(size)[:, None]
-        inside = (places >= numbers * size // count) & (places * count < (numbers + 1) * size)
-        out = (out.movedim(axis, -1) @ inside.to(out.dtype) / inside.sum(0)).movedim(-1, axis)
-    return out.to(x.dtype).contiguous()
+@decomposes(aten.addmv.default)
+def _addmv(bias: Any, matrix: Any, vector: Any, **factors: Any) -> Any:
+    return torch.addmm(bias[..., None], matrix, vector[:, None], **factors)[:, 0]
 
 
-@_for(aten._cdist_forward.default)
+@decomposes(aten._cdist_forward.default)
 def _cdist(a: Any, b: Any, p: float, mode: int | None) -> Any:
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
 
-@_for(aten._pdist_forward.default)
+@decomposes(aten._pdist_forward.default)
 def _pdist(x: Any, p: float = 2) -> Any:
     first, second = torch.triu_indices(len(x), len(x), 1)
     return torch.linalg.vector_norm(x[first] - x[second], p, -1)
 
 
-@_for(aten.masked_scatter.default)
+@decomposes(aten.masked_scatter.default)
 def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
     x, mask = torch.broadcast_tensors(x, mask)
     places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
     return torch.where(mask, source.flatten()[places].view(x.shape), x)
 
 
-@_for(aten.scatter_reduce.two)
+@decomposes(aten.diagonal_scatter.default)
+def _diagonal_scatter(x: Any, src: Any, *where: int) -> Any:
+    places = torch.arange(x.numel()).view(x.shape).diagonal(*where)
+    torch._check(src.shape == places.shape, lambda: "src must have the diagonal's shape")
+    return x.flatten().scatter(0, places.flatten(), src.flatten().to(x.dtype)).view(x.shape)
+
+
+@decomposes(aten.bucketize.Tensor)
+def _bucketize(x: Any, boundaries: Any, **options: bool) -> Any:
+    """PyTorch's own unrolls a search for one number of boundaries."""
+    return torch.searchsorted(boundaries, x, **options)
+
+
+@decomposes(aten.binary_cross_entropy.default)
+def _binary_cross_entropy(x: Any, target: Any, *options: Any) -> Any:
+    for each in x, target:
+        _require((each >= 0) & (each <= 1), "binary_cross_entropy takes values from 0 to 1")
+    return decomposition_table[aten.binary_cross_entropy.default](x, target, *options)
+
+
+def _quantile(overload: Any, x: Any, q: Any, *options: Any, **named: Any) -> Any:
+    _require((q >= 0) & (q <= 1), "quantile's q must be from 0 to 1")
+    return overload._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, x, q, *options, **named)
+
+
+for _overload in (aten.quantile.default, aten.nanquantile.default):
+    decomposes(_overload)(functools.partial(_quantile, _overload))
+
+
+def _margin_loss(overload: Any, x: Any, *options: Any) -> Any:
+    """PyTorch's rule spreads NaN where its kernel skips it."""
+    _require(x.isfinite(), "a margin loss's input must be finite")
+    return decomposition_table[overload](x, *options)
+
+
+for _loss in (aten.multi_margin_loss.default, aten.multilabel_margin_loss_forward.default):
+    decomposes(_loss)(functools.partial(_margin_loss, _loss))
+
+
+@decomposes(aten.scatter_reduce.two)
 def _scatter_reduce(
     x: Any, dim: int, index: Any, src: Any, reduce: str, *, include_self: bool = True
 ) -> Any:
@@ -198,9 +247,11 @@ def _scatter_reduce(
         return NotImplemented
     src = src[tuple(slice(size) for size in index.shape)]
     if reduce in ("amax", "amin"):
-        src, order = src.sort(dim, descending=reduce == "amin")
-        # Of several writes, ours keeps the last.
-        last = x.scatter(dim, index.gather(dim, order), src)
+        # Of several writes, ours keeps the last. NaN sorts last, whatever its sign.
+        order = (src if reduce == "amax" else -src if src.is_floating_point() else ~src).argsort(
+            dim
+        )
+        last = x.scatter(dim, index.gather(dim, order), src.gather(dim, order))
         extreme = torch.maximum if reduce == "amax" else torch.minimum
         return extreme(x, last) if include_self else last
     total = (x if include_self else x.scatter(dim, index, 0)).scatter_add(dim, index, src)
@@ -210,7 +261,7 @@ def _scatter_reduce(
     return total.div(counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
 
 
-@_for(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+@decomposes(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
 def _embedding_bag(
     weight: Any,
     indices: Any,
@@ -222,11 +273,19 @@ def _embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int = -1,
 ) -> Any:
-    count, rows = offsets.shape[0] - include_last_offset, _wide(weight[indices])
+    count, rows = offsets.shape[0] - include_last_offset, wide(weight[indices])
+    edges = torch.cat([offsets, offsets.new_full([1], indices.shape[0])])
+    _require((edges[0] == 0) & (edges[:-1] <= edges[1:]), "offsets must rise from 0, within input")
     if per_sample_weights is not None:
         rows = rows * per_sample_weights[:, None]
-    bags = torch.searchsorted(offsets.long(), torch.arange(indices.shape[0]), right=True) - 1
+    places = torch.arange(indices.shape[0])
+    bags = torch.searchsorted(offsets.long(), places, right=True) - 1
     bags = torch.where(indices == padding_idx, count, bags)  # One more bag takes the padding.
+    if mode == 2:  # PyTorch's maximum keeps a NaN only from a bag's first row.
+        firsts = bags.new_zeros(count + 1).scatter_reduce(
+            0, bags, places, "amin", include_self=False
+        )
+        rows = torch.where(rows.isnan() & (firsts[bags] != places)[:, None], -math.inf, rows)
     totals = rows.new_zeros(count + 1, weight.shape[1]).scatter_reduce(
         0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False
     )

@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kernelwire.dtypes import NAMES
+from kernelwire.exported.aten import name_of
 
 # A result up to here is always worth keeping. One up to the second is, if it frees its operands.
 _SMALL_BYTES, _MODEST_BYTES = 16 << 10, 1 << 20
@@ -25,7 +26,7 @@ def fold(nodes: list[Any], weights: Mapping[Any, Any]) -> dict[Any, Any]:
     """The value of each weight, and of each node that is better not left to every call."""
     constant = set(weights)
     for node in nodes:
-        if _is_pure(node) and constant.issuperset(node.all_input_nodes):
+        if _is_pure(node, weights) and constant.issuperset(node.all_input_nodes):
             constant.add(node)
     needed_anyway = {
         _memory_of(operand, weights)
@@ -47,6 +48,8 @@ def fold(nodes: list[Any], weights: Mapping[Any, Any]) -> dict[Any, Any]:
             arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
             on_cpu = {"device": "cpu"} if "device" in keywords else {}
             values[node] = node.target(*arguments, **{**keywords, **on_cpu})
+            if "empty" in name_of(node.target):
+                values[node].untyped_storage().fill_(0)
     return values
 
 
@@ -55,11 +58,17 @@ def has_our_dtypes(node: Any) -> bool:
     return all(str(each.dtype).removeprefix("torch.") in NAMES for each in tensors)
 
 
-def _is_pure(node: Any) -> bool:
+def _is_pure(node: Any, weights: Mapping[Any, Any]) -> bool:
     if node.target is operator.getitem:
         return True
     if getattr(node.target, "namespace", "") not in ("aten", "prims"):
         return False
+    name = name_of(node.target)
+    weight = weights.get(_base_of(node.args[0])) if "as_strided" in name else None
+    if "resize" in name or (
+        weight is not None and weight.untyped_storage().nbytes() > weight.nbytes
+    ):
+        return False  # It could bring in memory that is no part of the model.
     examples = tree_leaves(node.meta.get("val"))
     is_static = all(
         isinstance(each, torch.Tensor) and type(each.numel()) is int for each in examples
@@ -69,9 +78,14 @@ def _is_pure(node: Any) -> bool:
 
 def _memory_of(node: Any, weights: Mapping[Any, Any]) -> object:
     """The same for tied weights, and for their views."""
+    base = _base_of(node)
+    return weights[base].untyped_storage().data_ptr() if base in weights else base
+
+
+def _base_of(node: Any) -> Any:
     while is_view(node):
         node = node.args[0]
-    return weights[node].untyped_storage().data_ptr() if node in weights else node
+    return node
 
 
 def _bytes_of(node: Any) -> int:

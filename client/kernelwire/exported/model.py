@@ -6,15 +6,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.export.graph_signature import InputKind, OutputKind
 
 from kernelwire import wire
 from kernelwire.dtypes import INT64, as_dtype
 from kernelwire.errors import InvalidArgument
+from kernelwire.exported import guards
+from kernelwire.exported.arguments import Argument, arguments_in_order
 from kernelwire.exported.buffers import Buffer, name_state
-from kernelwire.exported.guards import require_guards
+from kernelwire.exported.numbers import Arithmetic, Number, Origin, Unsupported
 from kernelwire.exported.preparation import prepared
 from kernelwire.exported.sizes import Sizes, dimension_of
+from kernelwire.exported.training import check_not_training
 from kernelwire.exported.walk import Walk
 from kernelwire.tracing import nesting
 from kernelwire.tracing.function import Recorded, definition_of, record
@@ -36,23 +39,38 @@ def translate(original: Any) -> Recorded:
 
 class _Model:
     def __init__(self, original: Any) -> None:
-        self._exported = exported = prepared(original)
-        self._original, self._names = original, _input_names(original)
-        self._examples: list[Any] = []
-        self._inputs: list[Any] = []
+        check_not_training(original)
+        for name, weight in (original.state_dict | original.constants).items():
+            if getattr(weight, "is_meta", False):
+                raise InvalidArgument(f"{name} is on the meta device, and has no values")
+        exported, assumed = prepared(original)
+        self._exported, self._ranges = exported, original.range_constraints
+        self._inputs: dict[int, Any] = {}
+        """In the order of `info.inputs`, by their positions among the export's arguments."""
         self._weights: dict[Any, Any] = {}
         self._targets: dict[str, Any] = {}
         self.info = FunctionInfo()
-        if containers := _containers(original):
-            self.info.arguments.CopyFrom(nesting.encode(containers))
+
+        arguments, before = arguments_in_order(original), _user_inputs(original)
+        self._nodes = _user_inputs(exported)
+        names = [node.name for node in before]
+        if all(each.spec.is_leaf() for each in arguments):  # The graph may spell them otherwise.
+            names = [each.name for each in sorted(arguments, key=lambda each: each.leaves.start)]
+        else:
+            nests = {each.name: _nested(each.spec, itertools.repeat("")) for each in arguments}
+            self.info.arguments.CopyFrom(nesting.encode(nests))
+        examples = [node.meta.get("val") for node in before]
+        for argument in arguments:
+            self._declare(argument, names, examples)
+        self._guards = [
+            *guards.guards_of(original, names, examples),
+            *guards.guards_from(assumed, names, [node.meta.get("val") for node in self._nodes]),
+        ]
+
         stored = exported.state_dict | exported.constants
         nodes = exported.graph.find_nodes(op="placeholder")
         for node, spec in zip(nodes, exported.graph_signature.input_specs, strict=True):
-            if spec.kind is InputKind.USER_INPUT:
-                self._declare(node, spec.arg)
-            elif isinstance(weight := stored.get(spec.target), torch.Tensor):
-                if weight.is_meta:
-                    raise InvalidArgument(f"{spec.target} is on the meta device, and has no values")
+            if isinstance(weight := stored.get(spec.target), torch.Tensor):
                 self._weights[node], self._targets[spec.target] = weight.detach().cpu(), node
 
     def run(self, p: Program, *inputs: Traced) -> Any:
@@ -69,9 +87,12 @@ class _Model:
             elif node := self._targets.get(spec.target):
                 buffers.append(Buffer(spec.target, node, self._weights.pop(node), result))
 
-        given = dict(zip(self._inputs, inputs, strict=True))
-        sizes = Sizes([(node.meta["val"], value) for node, value in given.items()])
-        unchecked = require_guards(p, self._original, self._names, self._examples, sizes)
+        given = {
+            node: each if _is_tensor(node) else Number(each, int, Origin.ARGUMENTS)
+            for node, each in zip(self._inputs.values(), inputs, strict=True)
+        }
+        sizes = Sizes(Arithmetic(p), [(node.meta["val"], value) for node, value in given.items()])
+        unchecked = self._require_guards(sizes, given)
         given |= {each.node: each.read(p, inputs) for each in buffers}
         in_place = {each.result: each.update for each in buffers if each.axis is not None}
         walk = Walk(p, sizes, dict.fromkeys(unchecked), in_place)
@@ -81,42 +102,55 @@ class _Model:
             raise InvalidArgument(f"the model uses what Kernelwire doesn't have: {listed}")
         for buffer, value in zip(buffers, values[len(results) :], strict=True):
             buffer.write(p, value)
-        return _nested(self._exported.call_spec.out_spec, iter(values))
+        outputs = (p.to(each, "float64") if type(each) is float else each for each in values)
+        return _nested(self._exported.call_spec.out_spec, outputs)
 
-    def _declare(self, node: Any, argument: Any) -> None:
-        name = self._names[position := len(self._examples)]
-        self._examples.append(node.meta.get("val"))
-        if isinstance(argument, ConstantArgument):
-            self.info.fixed.add(name=name, position=position, value=repr(argument.value))
-            return
-        example, dtype, shape = node.meta["val"], INT64, []
-        if isinstance(example, torch.Tensor):
+    def _require_guards(self, sizes: Sizes, given: dict[Any, Any]) -> list[str]:
+        """Gives those that it can't check."""
+
+        def value_of(size: guards.Size) -> Any:
+            node = self._nodes[size.position]
+            value = given.get(node, example := node.meta["val"])
+            return value if size.axis is None else sizes.of(value, size.axis, example)
+
+        unchecked = []
+        for guard in self._guards:
             try:
-                dtype = as_dtype(example.dtype)
-            except InvalidArgument as error:
-                raise InvalidArgument(f"input {name}: {error}") from None
-            shape = [dimension_of(size, self._original.range_constraints) for size in example.shape]
-        self.info.inputs.add(name=name, dtype=wire.dtype_number(dtype), shape=shape)
-        self._inputs.append(node)
+                guards.require(sizes.arithmetic, guard, value_of)
+            except Unsupported as error:
+                unchecked.append(str(error))
+        return unchecked
+
+    def _declare(self, argument: Argument, names: Sequence[str], examples: Sequence[Any]) -> None:
+        info = self.info
+        if argument.keyword_only:
+            info.keyword_only.extend(
+                dict.fromkeys([argument.name, *(names[at] for at in argument.leaves)])
+            )
+        for at in argument.leaves:
+            name, example, dtype, shape = names[at], examples[at], INT64, []
+            if isinstance(example, torch.Tensor):
+                try:
+                    dtype = as_dtype(example.dtype)
+                except InvalidArgument as error:
+                    raise InvalidArgument(f"input {name}: {error}") from None
+                shape = [dimension_of(size, self._ranges) for size in example.shape]
+            elif not isinstance(example, torch.SymInt):
+                position = len(info.inputs) + len(info.fixed)
+                info.fixed.add(name=name, position=position, value=repr(example))
+                continue
+            info.inputs.add(name=name, dtype=wire.dtype_number(dtype), shape=shape)
+            self._inputs[at] = self._nodes[at]
 
 
-def _containers(exported: Any) -> dict[str, Any]:
-    """`forward`'s arguments by name, if any of them holds several tensors."""
-    names = exported.module_call_graph[0].signature.forward_arg_names or ()
-    specs = [each for group in exported.call_spec.in_spec.children() for each in group.children()]
-    if all(spec.is_leaf() for spec in specs) or len(names) != len(specs):
-        return {}
-    return {
-        name: _nested(spec, itertools.repeat("")) for name, spec in zip(names, specs, strict=True)
-    }
+def _user_inputs(exported: Any) -> list[Any]:
+    nodes, specs = exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs
+    pairs = zip(nodes, specs, strict=True)
+    return [node for node, spec in pairs if spec.kind is InputKind.USER_INPUT]
 
 
-def _input_names(exported: Any) -> Sequence[str]:
-    """`forward`'s own if it takes no containers, since the graph may spell them otherwise."""
-    specs = exported.graph_signature.input_specs
-    in_graph = [spec.arg.name for spec in specs if spec.kind is InputKind.USER_INPUT]
-    own = exported.module_call_graph[0].signature.forward_arg_names or ()
-    return own if len(own) == len(in_graph) and not _containers(exported) else in_graph
+def _is_tensor(node: Any) -> bool:
+    return isinstance(node.meta["val"], torch.Tensor)
 
 
 def _nested(spec: Any, values: Iterator[Any]) -> Any:

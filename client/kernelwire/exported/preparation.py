@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.export.graph_signature import InputKind
 
-from kernelwire.errors import InvalidArgument
+from kernelwire.exported import resampling  # noqa: F401
+from kernelwire.exported.aliases import check_reads_are_owned, check_writes_are_private, separate
+from kernelwire.exported.assumptions import Assumptions
 from kernelwire.exported.aten import TABLE, name_of
 from kernelwire.exported.decompositions import DECOMPOSITIONS
 
 aten = torch.ops.aten
+_AUTOGRAD = torch._C.DispatchKey.Autograd
 
 # PyTorch would break these up, and our own are faster or round as its kernels do.
 _WHOLE = (
@@ -21,21 +23,25 @@ _WHOLE = (
     *(aten.silu, aten.logsumexp, aten.index_copy, aten.index_add, aten.tril, aten.triu, aten.stack),
 )
 _MASKED_FILLS = (aten.masked_fill.Scalar, aten.masked_fill.Tensor)
+# PyTorch's rules for these write in place, which an export can't hold.
+_BROKEN = (aten.complex.default, aten.polar.default, aten.as_strided_scatter.default)
 
 
-def prepared(exported: Any) -> Any:
+def prepared(exported: Any) -> tuple[Any, list[Any]]:
+    """The decomposed export, and what it assumes of its sizes beyond what `exported` does."""
+    check_reads_are_owned(exported)
+    assumptions = Assumptions(exported.range_constraints)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about PyTorch's insides.
-        try:
-            decomposed = _with_plain_buffers(exported).run_decompositions(_decompositions())
-        except Exception as error:
-            raise InvalidArgument(f"PyTorch can't decompose the model: {error}") from error
+        own = _copy_of(exported, assumptions)
+        decomposed = own.run_decompositions(_decompositions())
+    check_writes_are_private(exported, own, decomposed)
     graph = decomposed.graph
     for node in graph.find_nodes(
         op="call_function", target=aten.scaled_dot_product_attention.default
     ):
         _share_heads(node)
-    return decomposed
+    return decomposed, [*assumptions.noted, *(each.expr for each in assumptions.guards)]
 
 
 def _decompositions() -> dict[Any, Callable[..., Any]]:
@@ -48,36 +54,48 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
         and name_of(overload) not in TABLE
     }
     table |= torch.export.default_decompositions().materialize() | DECOMPOSITIONS
-    for overload in (*(packet.default for packet in _WHOLE), *_MASKED_FILLS):
+    for overload in (*(packet.default for packet in _WHOLE), *_MASKED_FILLS, *_BROKEN):
         table.pop(overload, None)
     return table
 
 
-def _with_plain_buffers(exported: Any) -> Any:
-    """A copy whose constants are buffers, and that knows each buffer by one name.
-
-    An export that isn't strict may change a constant, even one that is a buffer too. PyTorch can
-    decompose neither.
-    """
-    module = torch.fx.GraphModule(exported.graph_module, copy.deepcopy(exported.graph))
-    for copied, original in zip(module.graph.nodes, exported.graph.nodes, strict=True):
-        copied.name = original.name  # Copying renames one that is called like a builtin.
-    signature = copy.deepcopy(exported.graph_signature)
+def _copy_of(exported: Any, assumptions: Assumptions) -> Any:
+    module, signature = _copied(exported.graph_module), copy.deepcopy(exported.graph_signature)
     state, constants = dict(exported.state_dict), dict(exported.constants)
-    first: dict[object, Any] = {}
-    nodes = module.graph.find_nodes(op="placeholder")
-    for node, spec in zip(nodes, signature.input_specs, strict=True):
-        if spec.kind is InputKind.CONSTANT_TENSOR:
-            spec.kind, spec.persistent = InputKind.BUFFER, False
-        if spec.kind is InputKind.BUFFER:
-            holder = state if spec.persistent else constants
-            tensor = holder[spec.target]
-            place = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-            if (earlier := first.setdefault(place, node)) is not node:
-                node.replace_all_uses_with(earlier)
-                holder[spec.target] = torch.empty_like(tensor)
+    separate(module.graph, signature, state, constants)
     module.recompile()
-    return exported._update(module, signature, state_dict=state, constants=constants)
+    own = exported._update(module, signature, state_dict=state, constants=constants)
+    own._example_inputs, own._range_constraints = None, {}
+    for each in own.graph_module.modules():
+        for node in each.graph.nodes:
+            example = node.meta.pop("val", None)
+            node.meta.pop("unbacked_bindings", None)
+            node.meta.pop("example_value", None)
+            if node.target in DECOMPOSITIONS and _AUTOGRAD in node.target.py_kernels:
+                node.target = _as_function(DECOMPOSITIONS[node.target])  # Or theirs comes first.
+            if node.op == "placeholder" and each is own.graph_module:
+                node.meta["val"] = assumptions.renewed(example)
+    # PyTorch looks for the symbols on a tensor, and the inputs may all be integers.
+    own.graph.output_node().meta["val"] = assumptions.renewed(torch.zeros(()))
+    return own
+
+
+def _as_function(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """A graph needs a name for what it calls."""
+
+    def decomposition(*arguments: Any, **keywords: Any) -> Any:
+        return rule(*arguments, **keywords)
+
+    return decomposition
+
+
+def _copied(module: Any) -> Any:
+    twin = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
+    for copied, original in zip(twin.graph.nodes, module.graph.nodes, strict=True):
+        copied.name = original.name  # Copying renames one that is called like a builtin.
+    for name, body in list(twin.named_children()):
+        setattr(twin, name, _copied(body))
+    return twin
 
 
 def _share_heads(attention: Any) -> None:

@@ -1,16 +1,20 @@
 """Records a graph's nodes as the steps of a program."""
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.fx.graph import magic_methods
 
 from kernelwire.errors import InvalidArgument
-from kernelwire.exported.aten import TABLE, name_of
+from kernelwire.exported.assumptions import dim_order, is_dense
+from kernelwire.exported.aten import TABLE, arguments_of, name_of
 from kernelwire.exported.folding import fold, has_our_dtypes, is_view
-from kernelwire.exported.sizes import SYMBOLIC, Known, Sizes, Unsupported
+from kernelwire.exported.numbers import SYMBOLIC, Number, Origin, Unsupported
+from kernelwire.exported.scalars import call_with_numbers
+from kernelwire.exported.sizes import Known, Sizes
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
 
@@ -22,6 +26,7 @@ _NO_EFFECT_HERE = (
     "non_blocking",
     "requires_grad",
 )
+_ASSERTIONS = ("aten._assert_async", "aten._assert_scalar")
 
 
 class Walk:
@@ -57,19 +62,12 @@ class Walk:
         return list(torch.fx.map_arg(results, self._value))
 
     def _needed(self, graph: Any, results: Sequence[Any]) -> list[Any]:
-        """Without the assertions on sizes, and without what only sizes are taken from."""
         needed = {each for each in results if isinstance(each, torch.fx.Node)}
-        needed.update(node for node in graph.nodes if name_of(node.target) == "aten._assert_async")
+        needed.update(node for node in graph.nodes if name_of(node.target) in _ASSERTIONS)
         for node in reversed(graph.nodes):
-            if node in needed and not self._is_size(node):
+            if node in needed:
                 needed.update(node.all_input_nodes)
         return [node for node in graph.nodes if node in needed]
-
-    def _is_size(self, node: Any) -> bool:
-        example = node.meta.get("val")
-        if isinstance(example, SYMBOLIC):
-            return self._sizes.follow_from_inputs(example)
-        return isinstance(example, int | float)
 
     def _value(self, node: Any) -> Any:
         if node not in self._values:
@@ -84,12 +82,15 @@ class Walk:
 
     def _translated(self, node: Any) -> Any:
         target, entry = node.target, TABLE.get(name_of(node.target))
-        if self._is_size(node):
-            return self._sizes.of(node.meta["val"])
+        example, arithmetic = node.meta.get("val"), self._sizes.arithmetic
+        if isinstance(example, int | float):
+            return example
         if node.op == "get_attr":
             return operator.attrgetter(target)(node.graph.owning_module)
         if not has_our_dtypes(node):
             raise Unsupported("with complex or quantized tensors")
+        if name_of(target) == "aten._assert_async" and self._folded.get(node.args[0]):
+            return None
         if node in self._folded and not (is_view(node) and (entry or target is operator.getitem)):
             return torch.fx.node.map_aggregate(self._folded[node], self._constant)
         arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), self._value)
@@ -99,30 +100,39 @@ class Walk:
             return arguments[0][arguments[1]]
         if target is torch.ops.higher_order.map_impl:
             return self._map(*arguments)
-        if target is torch.ops.aten._local_scalar_dense.default:
-            return self._sizes.learn(
-                node.meta["val"], arguments[0], node.args[0].op == "placeholder"
-            )
-        if isinstance(node.meta.get("val"), SYMBOLIC) and not hasattr(target, "namespace"):
-            return self._stand_in(None)  # Arithmetic on a size whose origin has been reported.
+        if target is torch.ops.aten._assert_scalar.default:
+            return arithmetic.require(arguments[0], f"the export assumes {_stated(node.args[0])}")
+        if type(example) in SYMBOLIC:
+            return self._number(node, *arguments)
         if (entry := self._special.get(node, entry)) is None:
             raise Unsupported
         keywords = {name: value for name, value in keywords.items() if name not in _NO_EFFECT_HERE}
-        if self._sizes_by_values(node):
-            raise Unsupported("with a size that depends on values")
-        if "dtype" in (each.name for each in target._schema.arguments if each.kwarg_only):
-            keywords["dtype"] = node.meta["val"].dtype
-        return entry(self._p, *arguments, **keywords)
+        if any(form.name == "dtype" and form.kwarg_only for form, _ in arguments_of(node)):
+            keywords["dtype"] = example.dtype
+        return call_with_numbers(self._p, arithmetic, node, entry, arguments, keywords)
 
-    def _sizes_by_values(self, node: Any) -> bool:
-        """A number from `item` may be an operand, but the server needs sizes before it runs."""
-        return any(
-            self._sizes.comes_from_values(each.meta.get("val"))
-            for form, argument in zip(node.target._schema.arguments, node.args, strict=False)
-            if str(form.type) not in ("Tensor", "number", "Optional[number]")
-            for each in tree_leaves(argument)
-            if isinstance(each, torch.fx.Node)
-        ) or any(map(self._sizes.comes_from_values, getattr(node.meta.get("val"), "shape", ())))
+    def _number(self, node: Any, *arguments: Any) -> Any:
+        arithmetic, first = self._sizes.arithmetic, arguments[0]
+        times = functools.partial(arithmetic.apply, operator.mul)
+        match name_of(node.target):
+            case "aten.sym_size":
+                return self._sizes.of(first, arguments[1], first.example)
+            case "aten.sym_numel":
+                return functools.reduce(times, first.sizes)
+            case "aten.sym_stride" if is_dense(first.example):
+                order, sizes = dim_order(first.example), first.sizes
+                inner = order[order.index(arguments[1] % first.ndim) + 1 :]
+                return functools.reduce(times, [sizes[axis] for axis in inner], 1)
+            case "aten._local_scalar_dense":
+                is_argument = node.args[0].op == "placeholder" and not first.ndim
+                return arithmetic.item(
+                    first.reshape(()) if first.ndim else first,
+                    SYMBOLIC[type(node.meta["val"])],
+                    Origin.ARGUMENTS if is_argument else Origin.VALUES,
+                )
+        if hasattr(node.target, "namespace"):
+            raise Unsupported
+        return arithmetic.apply(node.target, *arguments)
 
     def _map(self, body: Any, xs: Sequence[Traced], captured: Sequence[Any]) -> Any:
         def step(*rows: Traced) -> list[Any]:
@@ -143,7 +153,22 @@ class Walk:
 
     def _stand_in(self, example: Any) -> Any:
         nothing = self._p.zeros(())
+        if type(example) in SYMBOLIC:
+            return Number(nothing, SYMBOLIC[type(example)], Origin.SHAPES)
         return [nothing] * len(example) if isinstance(example, list | tuple) else nothing
+
+
+def _stated(node: Any) -> str:
+    """A condition in the model's own terms, where PyTorch's message has only symbols."""
+    if not isinstance(node, torch.fx.Node) or node.op == "placeholder":
+        return str(node)
+    name = name_of(node.target)
+    if name == "aten.sym_size":
+        return f"{node.args[0]}.shape[{node.args[1]}]"
+    if name == "aten._local_scalar_dense":
+        return f"{node.args[0]}.item()"
+    form = magic_methods.get(name.strip("_"), f"{name}({', '.join(['{}'] * len(node.args))})")
+    return str(form.format(*(f"({x})" if " " in x else x for x in map(_stated, node.args))))
 
 
 def _shown(node: Any) -> str:
