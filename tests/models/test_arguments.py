@@ -88,3 +88,8 @@ def test_containers_go_in_order_and_nothing_in_them_is_ignored(k):
     for given in (Batch(A), {"x": B, "y": C}), (Batch(A, C), {"x": B}):
         with pytest.raises(kw.InvalidArgument, match=r"of type (Batch|dict)"):
             k.run(function, *given)
+
+
+def test_a_lone_leaf_may_stand_for_its_dataclass(k):
+    function = exported(lambda batch: batch.ids * 2, Batch(B))
+    assert k.run(function, Batch(C)) == k.run(function, C) == 6

@@ -77,7 +77,10 @@ def leaves_as(form: Nest, nest: Any) -> list[Any]:
         fields = nest if isinstance(nest, Mapping) else getattr(nest, "__dict__", {})
         keys = _keys(form)
         if form.kind == Nest.KIND_RECORD:  # It may hide its Nones, and have other attributes.
-            items = [fields.get(key) for key in keys]
+            pairs = zip(keys, form.items, strict=True)
+            items = [
+                fields.get(k) for k, item in pairs if k in fields or item.kind == item.KIND_NONE
+            ]
         elif fields.keys() == set(keys):
             items = [fields[key] for key in keys]
     elif isinstance(nest, tuple | list):
