@@ -1,3 +1,5 @@
+import gc
+import os
 import signal
 import zlib
 
@@ -13,6 +15,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and passes that on. Some tests send one.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The idle threads of PyTorch and of NumPy's BLAS spin, on the cores that the servers need.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all of PyTorch and transformers.
 
 
 @pytest.fixture(scope="session")

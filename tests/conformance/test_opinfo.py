@@ -70,10 +70,7 @@ def op_db():
     from torch.testing._internal.common_methods_invocations import op_db
 
     settings.load_profile("seeded")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # Its idle threads spin, on the cores that the server needs.
-    yield op_db
-    torch.set_num_threads(threads)
+    return op_db
 
 
 def entries_of(op_db, name):

@@ -13,6 +13,27 @@ ON_GPU = "Checked: every operator ran in shaders"
 SEEDS = np.arange(4000)
 
 
+@pytest.fixture(scope="module")
+def exports():
+    return {}
+
+
+@pytest.fixture
+def run(run, load, exports, monkeypatch):
+    """Each example's model is exported once for all the tests."""
+
+    def run_with_one_export(example, *arguments, **options):
+        def once(model, export=load(example).export):
+            if example not in exports:
+                exports[example] = export(model)
+            return exports[example]
+
+        monkeypatch.setattr(load(example), "export", once)
+        return run(example, *arguments, **options)
+
+    return run_with_one_export
+
+
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_search(load, run, device):
     question = load("search").read_passages()[35]  # Padded in its batch, but not as a query.

@@ -5,14 +5,10 @@ import kernelwire as kw
 
 
 @pytest.fixture(autouse=True)
-def seeded_torch_on_one_thread():
-    """Its idle threads spin, which starves the server on a small machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def seeded_torch():
     torch.manual_seed(0)
     with torch.no_grad():
         yield
-    torch.set_num_threads(threads)
 
 
 @pytest.fixture

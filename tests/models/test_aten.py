@@ -9,7 +9,7 @@ from torch.nn import functional as f
 
 import kernelwire as kw
 from kernelwire.exported.aten import TABLE, name_of
-from kernelwire.exported.preparation import _decompositions
+from kernelwire.exported.passes.preparation import _decompositions
 from support.models import Module, assert_agrees, exported
 
 pytestmark = pytest.mark.slow

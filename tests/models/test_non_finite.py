@@ -65,6 +65,15 @@ def test_they_stay_in_their_places(k, model, dynamic):
             assert_agrees(k.run(function, x), model(x))
 
 
+def test_a_deviation_whose_square_overflows_stays_finite(k):
+    def model(x):
+        return x.std(), x.std(1, False), x.std(0, correction=0), *torch.std_mean(x, 1, keepdim=True)
+
+    x = torch.randn(3, 4) * 1e30
+    for ours, theirs in zip(k.run(exported(model, x), x), model(x), strict=True):
+        torch.testing.assert_close(torch.from_numpy(ours), theirs)
+
+
 def test_what_would_spread_them_or_hide_an_error_is_refused(k):
     def model(weight, scores, chances, offsets):
         return (

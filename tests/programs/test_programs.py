@@ -242,16 +242,17 @@ def test_outputs_may_nest(s):
         assert (out["pair"].nothing, out["x"][0].shape) == (None, (2,))
 
 
-def test_reusing_a_large_buffer_while_tracing_is_refused(s):
-    def program(p):
+def test_a_large_buffer_may_be_reused_too(s):
+    def rows():
         row = np.zeros(MIB)
         for i in range(3):
-            row[:] = i
-            p.copy_index("t", row)
+            row[1 + i], row[i] = 1, 0
+            yield row
 
-    with pytest.raises(kw.InvalidArgument, match="changed a large array"):
-        s.run(program)
-    assert s.names() == []
+    s.run(lambda p: [p.copy_index("t", row) for row in rows()])
+    assert s["t"].numpy()[:, :5].tolist() == np.eye(3, 5, 1).tolist()
+    places = s.map(lambda x: tuple((x + row).argmax() for row in rows()), np.zeros(1))
+    assert [each.item() for each in places] == [1, 2, 3]
 
 
 def test_a_write_can_t_bypass_the_program(s):

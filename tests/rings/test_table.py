@@ -154,8 +154,9 @@ def test_a_sample_waits_for_min_rows_until_the_timeout(server, s):
     table.extend(rows([0, 1]))
     with pytest.raises(kw.DeadlineExceeded, match=r"min_rows \(3\)"), kw.timeout(1):
         table.sample(1, min_rows=3)
-    threading.Timer(0.1, table.extend, [rows([2])]).start()
+    (later := threading.Timer(0.1, table.extend, [rows([2])])).start()
     assert set(table.sample(100, min_rows=3).keys) == {0, 1, 2}
+    later.join()
 
 
 @pytest.mark.slow

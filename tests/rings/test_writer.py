@@ -1,8 +1,6 @@
 """`Session.writer`."""
 
 import asyncio
-import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -110,14 +108,14 @@ def test_it_blocks_when_too_far_ahead():
             for _ in range(40):
                 given.append(w.append(np.ones(1 << 20, np.uint8)))
 
-        os.kill(server.pid, signal.SIGSTOP)
+        server.freeze()
         (thread := threading.Thread(target=write)).start()
         eventually(lambda: len(given) >= 4)
         thread.join(0.3)
         ahead = len(given)
         with pytest.raises(kw.DeadlineExceeded, match="still sending"), kw.timeout(0.05):
             w.flush()
-        os.kill(server.pid, signal.SIGCONT)
+        server.thaw()
         thread.join()
         w.flush()
         assert (ahead, len(s["t"])) == (4, 40)

@@ -1,6 +1,4 @@
 import asyncio
-import os
-import signal
 import time
 
 import numpy as np
@@ -96,15 +94,14 @@ def test_the_loop_goes_on_while_a_call_waits_for_a_server_that_hangs(way):
     async def main():
         async with kw.aio.connect(server.address) as k:
             await k.add(X, X)
-            server.process.send_signal(signal.SIGSTOP)
-            os.waitpid(server.pid, os.WUNTRACED)
+            server.freeze()
             with kw.timeout(0.5):
                 call = asyncio.ensure_future(k.add(X, X))
             await asyncio.sleep(0.01)
             assert not call.done()
             with pytest.raises(kw.DeadlineExceeded):
                 await call
-            server.process.send_signal(signal.SIGCONT)
+            server.thaw()
             assert_same(await k.add(X, 1), X + 1)
 
     with ServerProcess() as server:

@@ -1,6 +1,5 @@
 import itertools
 import pickle
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -48,11 +47,11 @@ def test_a_deadline_belongs_to_one_call(k):
 def test_a_deadline_holds_when_the_server_hangs(way):
     with ServerProcess() as server, kw.connect(server.address) as k:
         k.add(1, 1)
-        server.process.send_signal(signal.SIGSTOP)
+        server.freeze()
         for x in (1, np.ones(1 << 20)):
             with kw.timeout(0.3), pytest.raises(kw.DeadlineExceeded):
                 k.add(x, 1)
-        server.process.send_signal(signal.SIGCONT)
+        server.thaw()
         assert_same(k.add(x, 1), x + 1)
 
 

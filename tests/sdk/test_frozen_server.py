@@ -4,9 +4,6 @@ Nothing here is timed. Without its timeout a call would wait for as long as the 
 or until the kernel gives up on the connection, and its error would then be another.
 """
 
-import os
-import signal
-
 import pytest
 
 from support.processes import ServerProcess, run_script
@@ -102,5 +99,5 @@ SCRIPT = """
 def test_every_call_ends_and_so_does_the_process(tmp_path):
     with ServerProcess() as server:
         printed = run_script(SCRIPT, server.address, server.pid, tmp_path, seconds=60)
-        os.kill(server.pid, signal.SIGCONT)
+        server.thaw()
     assert printed == ["{'DeadlineExceeded'}", "{}", "{'done'} []"]

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from pathlib import Path
 
 from support.forkserver import ForkedServer
 
@@ -57,6 +58,13 @@ class ServerProcess:
         """SIGTERM. Returns the exit code."""
         self.process.send_signal(signal.SIGTERM)
         return self.process.wait(60)
+
+    def freeze(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        eventually(lambda: "(stopped)" in Path(f"/proc/{self.pid}/status").read_text())
+
+    def thaw(self):
+        os.kill(self.pid, signal.SIGCONT)
 
     def kill(self):
         self.process.kill()

@@ -92,4 +92,5 @@ def test_a_function_that_the_server_lost_is_sent_again(way):
     with serve(memory_limit="16MiB") as server, kw.connect(server.address) as k:
         for _ in range(3):
             assert k.run(plus, np.ones(4)).tolist() == [1, 2, 3, 4]
-            assert server.devices.cpu.constants.give_up(1 << 30)
+            (lost,) = [v for cache in server.devices.cpu.caches[1:] for v in cache.victims(1)[0]]
+            lost.cache.evict(lost.key)

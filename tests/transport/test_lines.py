@@ -2,9 +2,7 @@
 
 import contextlib
 import json
-import os
 import select
-import signal
 import socket
 import struct
 import threading
@@ -265,11 +263,10 @@ def test_a_write_that_was_given_up_before_the_server_read_it_never_runs():
     with ServerProcess() as server, kw.connect(server.address) as k:
         s = k.session()
         s.copy_index("t", X)
-        server.process.send_signal(signal.SIGSTOP)
-        os.waitpid(server.pid, os.WUNTRACED)
+        server.freeze()
         with kw.timeout(0.2), pytest.raises(kw.DeadlineExceeded):
             s.copy_index("t", X)
-        server.process.send_signal(signal.SIGCONT)
+        server.thaw()
         assert s.copy_index("t", X) == 1
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from kernelwire.exported.assumptions import dim_order, is_dense
-from kernelwire.exported.numbers import Number, Unsupported
-from kernelwire.exported.sizes import Known
+from kernelwire.exported.symbolic.assumptions import dim_order, is_dense
+from kernelwire.exported.symbolic.numbers import Number, Unsupported
+from kernelwire.exported.symbolic.sizes import Known
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
 
@@ -22,7 +22,7 @@ ALIKE = """
     logical_or logsumexp lt masked_fill matmul max maximum mean min minimum mul ne neg permute pow
     prod rand randint randn reciprocal relu remainder rms_norm round rsqrt
     scaled_dot_product_attention scatter_add searchsorted sigmoid sign silu sin slice_scatter
-    sort sqrt squeeze stack sum tanh topk tril triu trunc unsqueeze var where
+    sort sqrt squeeze stack std sum tanh topk tril triu trunc unsqueeze var where
 """
 _RENAMED = {
     "mm": "matmul",

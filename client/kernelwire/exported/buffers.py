@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kernelwire.exported.sizes import Known
+from kernelwire.exported.symbolic.sizes import Known
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.trace import Definition
 from kernelwire.tracing.traced import Traced

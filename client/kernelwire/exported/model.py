@@ -11,13 +11,13 @@ from torch.export.graph_signature import InputKind, OutputKind
 from kernelwire import wire
 from kernelwire.dtypes import INT64, as_dtype
 from kernelwire.errors import InvalidArgument
-from kernelwire.exported import guards
 from kernelwire.exported.arguments import Argument, arguments_in_order
 from kernelwire.exported.buffers import Buffer, name_state
-from kernelwire.exported.numbers import Arithmetic, Number, Origin, Unsupported
-from kernelwire.exported.preparation import prepared
-from kernelwire.exported.sizes import Sizes, dimension_of
-from kernelwire.exported.training import check_not_training
+from kernelwire.exported.passes.preparation import prepared
+from kernelwire.exported.passes.training import check_not_training
+from kernelwire.exported.symbolic import guards
+from kernelwire.exported.symbolic.numbers import Arithmetic, Number, Origin, Unsupported
+from kernelwire.exported.symbolic.sizes import Sizes, dimension_of
 from kernelwire.exported.walk import Walk
 from kernelwire.tracing import nesting
 from kernelwire.tracing.function import Recorded, definition_of, record

@@ -9,12 +9,12 @@ import torch
 from torch.fx.graph import magic_methods
 
 from kernelwire.errors import InvalidArgument
-from kernelwire.exported.assumptions import dim_order, is_dense
 from kernelwire.exported.aten import TABLE, arguments_of, name_of
-from kernelwire.exported.folding import fold, has_our_dtypes, is_view
-from kernelwire.exported.numbers import SYMBOLIC, Number, Origin, Unsupported
-from kernelwire.exported.scalars import call_with_numbers
-from kernelwire.exported.sizes import Known, Sizes
+from kernelwire.exported.passes.folding import fold, has_our_dtypes, is_view
+from kernelwire.exported.symbolic.assumptions import dim_order, is_dense
+from kernelwire.exported.symbolic.numbers import SYMBOLIC, Number, Origin, Unsupported
+from kernelwire.exported.symbolic.scalars import call_with_numbers
+from kernelwire.exported.symbolic.sizes import Known, Sizes
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
 

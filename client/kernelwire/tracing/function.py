@@ -67,7 +67,7 @@ def trace_of_call(
     """For the arguments of a `run`."""
     if isinstance(fn, str):
         fn = served(fn)
-    trace = Program.trace(fn, in_its_order(fn, tensors, named), served)
+    trace = Program.trace(fn, in_its_order(fn, tensors, named), served, copies=True)
     return trace._replace(profile=Profile()) if profile else trace
 
 
@@ -227,8 +227,8 @@ class Recorded(Function):
 
 def record(fn: Callable[..., Any], arguments: int, served: Served = serves_none) -> Trace:
     """Its inputs are the arguments, and then copies of what it captures."""
-    p = Program(copies=True, served=served)
-    return p._trace(fn, lambda: [p._parameter(p._parameters.add("")) for _ in range(arguments)])
+    p = Program(served)
+    return p._trace(fn, [p._parameter(p._parameters.add("")) for _ in range(arguments)], True)
 
 
 def definition_of(trace: Trace) -> Definition:

@@ -4,20 +4,16 @@ import numpy as np
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
-from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arrays import Input, address_of, as_array
-
-_SAMPLES = 64
 
 
 class Parameters:
-    def __init__(self, copies: bool) -> None:
-        """With `copies`, a large array is copied too."""
+    def __init__(self) -> None:
         self.values: list[Input | str] = []
         """A str is a resident tensor's name."""
-        self._copies = copies
+        self.copies = False
+        """Set once the user's code runs, which may go on to change an array that it has used."""
         self._known: dict[object, int] = {}
-        self._samples: list[tuple[Array, bytes]] = []
 
     def add(self, value: Input | str) -> int:
         self.values.append(value)
@@ -31,21 +27,11 @@ class Parameters:
         for key in keys:
             if (at := self._known.get(key)) is not None and _same(self.values[at], new):
                 return at
-        # The function may go on to reuse a small buffer. A large one costs too much to copy.
         array = new.array
-        if array.nbytes > wire.INLINE_BYTES and not self._copies:
-            self._samples.append((array, _sample(array)))
-        else:
+        if self.copies or array.nbytes <= wire.INLINE_BYTES:
             new = new._replace(array=np.array(array, array.dtype.newbyteorder("="), order="C"))
         self._known.update(dict.fromkeys(keys, at := self.add(new)))
         return at
-
-    def check_unchanged(self) -> None:
-        if any(_sample(array) != sample for array, sample in self._samples):
-            raise InvalidArgument(
-                "the function changed a large array after using it, and the array is read only "
-                "when the call is sent; give each step a copy"
-            )
 
 
 def _place(array: Array) -> object:
@@ -63,8 +49,5 @@ def _same(sent: Input | str, new: Input) -> bool:
         return False
     if a.nbytes > wire.INLINE_BYTES and (a.dtype, _place(a)) == (b.dtype, _place(b)):
         return True
-    return a.tobytes() == b.astype(a.dtype, copy=False).tobytes()
-
-
-def _sample(array: Array) -> bytes:
-    return bytes(array.flat[:: array.size // _SAMPLES | 1].tobytes())
+    bits = f"u{a.itemsize}"
+    return np.array_equal(a.view(bits), b.astype(a.dtype, copy=False).view(bits))

@@ -69,10 +69,10 @@ def in_its_order(
 class Program(Operators[Traced, Indexed[Traced]]):
     """The `p` that `run` passes to its function."""
 
-    def __init__(self, copies: bool = False, served: Served = serves_none) -> None:
+    def __init__(self, served: Served = serves_none) -> None:
         self._blocks = [program_pb2.Program()]
         """The top level, then each open `map` body. Empty once the trace is over."""
-        self._parameters = Parameters(copies)
+        self._parameters = Parameters()
         self._residents: list[Resident] = []
         self._functions: dict[str, Definition] = {}
         self._names = (f"v{number}" for number in itertools.count())
@@ -84,12 +84,17 @@ class Program(Operators[Traced, Indexed[Traced]]):
 
     @classmethod
     def trace(
-        cls, fn: Callable[..., Any], tensors: Sequence[TensorLike], served: Served = serves_none
+        cls,
+        fn: Callable[..., Any],
+        tensors: Sequence[TensorLike],
+        served: Served = serves_none,
+        copies: bool = False,
     ) -> Trace:
+        """With `copies`, the arrays that `fn` captures are copied as it uses them."""
         if isinstance(fn, Reusable):
             return fn._bound(tensors, served)
-        p = cls(served=served)
-        return p._trace(fn, lambda: [p._input(f"tensor {i}", t) for i, t in enumerate(tensors)])
+        p = cls(served)
+        return p._trace(fn, [p._input(f"tensor {i}", t) for i, t in enumerate(tensors)], copies)
 
     def __getitem__(self, name: str) -> Traced:
         """A session's named tensor, as it stands at this step."""
@@ -169,16 +174,15 @@ class Program(Operators[Traced, Indexed[Traced]]):
         fields = {"function": trace.function, "inputs": inputs}
         return trace.restructure(self._add_step("run", fields, len(trace.program.outputs)))
 
-    def _trace(self, fn: Callable[..., Any], arguments: Callable[[], list[str]]) -> Trace:
-        top = self._blocks[0]
+    def _trace(self, fn: Callable[..., Any], arguments: list[str], copies: bool) -> Trace:
+        top, self._parameters.copies = self._blocks[0], copies
         # In a context of its own, `_recording` needs no reset that a Ctrl-C could skip.
         context = contextvars.copy_context()
         context.run(_recording.set, self)
         try:
-            returned = self._set_outputs(context.run(fn, self, *map(self._traced, arguments())))
+            returned = self._set_outputs(context.run(fn, self, *map(self._traced, arguments)))
         finally:
             self._blocks = []
-        self._parameters.check_unchanged()
         inputs, functions = self._parameters.values, list(self._functions.values())
         return Trace(
             top, inputs, self._residents, self._writes, returned, functions, "", [*self._state]
@@ -247,6 +251,7 @@ class Program(Operators[Traced, Indexed[Traced]]):
             raise wire.maps_too_deep()
         block = program_pb2.Program(parameters=[next(self._names) for _ in xs])
         self._blocks.append(block)
+        self._parameters.copies = True
         try:
             returned = self._set_outputs(body(*map(self._traced, block.parameters)))
         finally:

@@ -155,6 +155,11 @@ def _var_mean(x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool 
     return torch.var(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
 
 
+@decomposes(aten.std_mean.correction)
+def _std_mean(x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return torch.std(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
+
+
 @decomposes(aten.convolution.default)
 def _transposed_convolution(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
     """Spreads the input out, and slides the filters over it backwards."""

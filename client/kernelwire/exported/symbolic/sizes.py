@@ -7,7 +7,7 @@ from typing import Any, Self
 import sympy
 import torch
 
-from kernelwire.exported.numbers import Arithmetic, Number, Origin
+from kernelwire.exported.symbolic.numbers import Arithmetic, Number, Origin
 from kernelwire.tracing.traced import Traced
 from kernelwire.v1.signature_pb2 import Dimension
 

@@ -8,11 +8,15 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from kernelwire.exported import resampling  # noqa: F401
-from kernelwire.exported.aliases import check_reads_are_owned, check_writes_are_private, separate
-from kernelwire.exported.assumptions import Assumptions
 from kernelwire.exported.aten import TABLE, name_of
-from kernelwire.exported.decompositions import DECOMPOSITIONS
+from kernelwire.exported.passes import resampling  # noqa: F401
+from kernelwire.exported.passes.aliases import (
+    check_reads_are_owned,
+    check_writes_are_private,
+    separate,
+)
+from kernelwire.exported.passes.decompositions import DECOMPOSITIONS
+from kernelwire.exported.symbolic.assumptions import Assumptions
 
 aten = torch.ops.aten
 _AUTOGRAD = torch._C.DispatchKey.Autograd
@@ -22,7 +26,7 @@ _WHOLE = (
     *(aten.linear, aten.matmul, aten.scaled_dot_product_attention, aten.layer_norm, aten.rms_norm),
     *(aten.silu, aten.logsumexp, aten.index_copy, aten.index_add, aten.tril, aten.triu, aten.stack),
 )
-_MASKED_FILLS = (aten.masked_fill.Scalar, aten.masked_fill.Tensor)
+_WHOLE_OVERLOADS = (aten.masked_fill.Scalar, aten.masked_fill.Tensor, aten.std.correction)
 # PyTorch's rules for these write in place, which an export can't hold.
 _BROKEN = (aten.complex.default, aten.polar.default, aten.as_strided_scatter.default)
 
@@ -54,7 +58,7 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
         and name_of(overload) not in TABLE
     }
     table |= torch.export.default_decompositions().materialize() | DECOMPOSITIONS
-    for overload in (*(packet.default for packet in _WHOLE), *_MASKED_FILLS, *_BROKEN):
+    for overload in (*(packet.default for packet in _WHOLE), *_WHOLE_OVERLOADS, *_BROKEN):
         table.pop(overload, None)
     return table
 

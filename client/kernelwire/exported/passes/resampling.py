@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch._decomp.decompositions import _compute_weight_precision, upsample_compute_output_size
 
-from kernelwire.exported.decompositions import aten, decomposes, wide
+from kernelwire.exported.passes.decompositions import aten, decomposes, wide
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)

@@ -10,7 +10,7 @@ import torch
 from torch.fx.node import map_aggregate
 
 from kernelwire.exported.aten import name_of, promoted, widened
-from kernelwire.exported.numbers import Arithmetic, Number, Origin
+from kernelwire.exported.symbolic.numbers import Arithmetic, Number, Origin
 from kernelwire.tracing.program import Program
 
 _OPERANDS = ("Tensor", "number", "Optional[number]")

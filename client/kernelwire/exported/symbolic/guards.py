@@ -16,9 +16,9 @@ import torch
 from torch.utils._pytree import keystr, tree_leaves_with_path
 from torch.utils._sympy.printers import PythonPrinter
 
-from kernelwire.exported.numbers import Arithmetic, Unsupported
-from kernelwire.exported.sizes import line_of
-from kernelwire.exported.squeezes import assumed_by_squeezes
+from kernelwire.exported.symbolic.numbers import Arithmetic, Unsupported
+from kernelwire.exported.symbolic.sizes import line_of
+from kernelwire.exported.symbolic.squeezes import assumed_by_squeezes
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},

@@ -20,7 +20,7 @@ from torch.utils._sympy.functions import Max
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from kernelwire.exported.sizes import dimension_of
+from kernelwire.exported.symbolic.sizes import dimension_of
 
 # What these functions of PyTorch's ask decides only strides, and the server has its own.
 _ABOUT_LAYOUT = """

@@ -7,8 +7,8 @@ import torch
 from torch.export.graph_signature import InputKind
 
 from kernelwire.errors import InvalidArgument
-from kernelwire.exported.assumptions import is_dense
 from kernelwire.exported.aten import name_of
+from kernelwire.exported.symbolic.assumptions import is_dense
 
 
 def check_reads_are_owned(exported: Any) -> None:

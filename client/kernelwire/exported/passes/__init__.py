@@ -1,0 +1,1 @@
+"""Checks and rewrites an exported graph, in PyTorch, before it is walked."""

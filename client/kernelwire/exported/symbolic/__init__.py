@@ -1,0 +1,1 @@
+"""The sizes and numbers that only a call knows, and what an export assumes of them."""
