@@ -22,7 +22,7 @@ from support.processes import ServerProcess
 from support.tools import ROOT, SEARCH_PATH, tool
 from support.vulkan import require_device
 
-PAGES = [ROOT / "README.md", ROOT / "client/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "client/README.md", *sorted(ROOT.glob("docs/*.md"))]
 OPERATORS_PAGE = ROOT / "docs/operators.md"
 ADDRESS = "127.0.0.1:50051"
 
