@@ -23,7 +23,9 @@ def run(run, load, exports, monkeypatch):
     """Each example's model is exported once for all the tests."""
 
     def run_with_one_export(example, *arguments, **options):
-        def once(model, export=load(example).export):
+        export = load(example).export
+
+        def once(model):
             if example not in exports:
                 exports[example] = export(model)
             return exports[example]

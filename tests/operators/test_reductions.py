@@ -130,7 +130,13 @@ def test_the_dtype_of_a_sum_or_a_mean(ops):
 def test_spread(ops, rng, name):
     for x, options in cases(rng, name, FLOATS):
         options |= pick(rng, [{}, {}, *({"correction": c} for c in (0, 2, 0.5, -1))])
-        exact = getattr(torch, name)(to_torch(x).double(), **options)
+        theirs = getattr(torch, name)(to_torch(x).double(), **options)
+        # In float64, PyTorch's own error on a long line is past our bound.
+        wide, ddof = np.atleast_1d(x).astype(np.longdouble), options.get("correction", 1)
+        with np.errstate(all="ignore"):
+            exact = getattr(np, name)(wide, options.get("dim"), ddof=ddof)
+        exact = torch.from_numpy(np.array(exact, np.float64)).reshape(theirs.shape)
+        torch.testing.assert_close(exact, theirs, equal_nan=True)
         slack = 64 * roundoff(x.dtype.name) * exact
         assert_close(getattr(ops, name)(x, **options), exact, x.dtype.name, slack)
 
