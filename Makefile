@@ -162,12 +162,13 @@ $(STAMPS)/environment:
 	$(call create-environment,.venv)
 	@mkdir -p $(STAMPS) && touch $@
 
+# Few of the installed modules are ever imported, so each is compiled only then.
 $(addprefix $(STAMPS)/,build demo examples test): $(STAMPS)/%: pyproject.toml $(STAMPS)/environment
-	$(BIN)/pip install --quiet --group $*
+	$(BIN)/pip install --quiet --no-compile --group $*
 	@touch $@
 
 $(STAMPS)/torch: $(STAMPS)/environment
-	$(BIN)/pip install torch==2.13.0
+	$(BIN)/pip install --no-compile torch==2.13.0
 	@touch $@
 
 # Once strict, it stays so, since a change of flags compiles everything again.

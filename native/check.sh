@@ -33,7 +33,7 @@ for mode in "$@"; do
   build=$build_root/$mode
   case $mode in
     address)
-      build x86-64-v3 "-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+      build x86-64-v3 "-O0 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
       "$build/self_check"
       ;;
     thread)

@@ -1,6 +1,8 @@
 import gc
 import os
+import re
 import signal
+import sys
 import zlib
 
 import numpy as np
@@ -21,6 +23,13 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection walks all of PyTorch and transformers.
+
+
+@pytest.fixture(autouse=True)
+def wgpu_only_where_it_is_named(request, monkeypatch):
+    """Or the first `k.info()` of each server that a test starts takes a second to open Vulkan."""
+    if not re.search("vulkan|gpu", request.node.nodeid):
+        monkeypatch.setitem(sys.modules, "wgpu", None)
 
 
 @pytest.fixture(scope="session")

@@ -3,17 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from kernelwire_server import local
-
 if TYPE_CHECKING:
+    from kernelwire_server import local
     from kernelwire_server.server import Server, serve
 
 __all__ = ["Server", "local", "serve"]
 
 
 def __getattr__(name: str) -> Any:
-    """`local` needs no transport, so the server is imported at its first use."""
-    if name not in ("Server", "serve", "server"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    server = importlib.import_module("kernelwire_server.server")
-    return server if name == "server" else getattr(server, name)
+    """Each is imported at its first use, since `local` needs no transport."""
+    if name in ("local", "server"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in ("Server", "serve"):
+        return getattr(__getattr__("server"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

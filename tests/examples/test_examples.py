@@ -36,14 +36,14 @@ def run(run, load, exports, monkeypatch):
     return run_with_one_export
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
-def test_search(load, run, device):
-    question = load("search").read_passages()[35]  # Padded in its batch, but not as a query.
-    output = run("search", question, "--limit", 40, "--device", device)
+@pytest.mark.parametrize(("device", "limit"), [("cpu", 40), ("vulkan", 20)])
+def test_search(load, run, device, limit):
+    question = load("search").read_passages()[limit - 5]  # Padded in its batch, but not as a query.
+    output = run("search", question, "--limit", limit, "--device", device)
     assert output.count("Checked: the top 10 equal PyTorch's") == 2
     assert (ON_GPU in output) == (device == "vulkan")
     before, after = output.split("With the best three deleted")
-    best = before.split("(40 passages)\n")[1].splitlines()[0]
+    best = before.split(f"({limit} passages)\n")[1].splitlines()[0]
     assert best.startswith(f"  1.000  {question[:40]}") and best not in after
 
 

@@ -26,8 +26,8 @@ KERNELS = (
     "reduce",
 )
 SHOW_ISA = """
-import numpy as np
 from kernelwire_server import _native
+import numpy as np
 
 src, dst = np.arange(100, dtype=np.float16), np.empty(100, np.float32)
 views = [(array, array.dtype, (100,), (1,), 0) for array in (src, dst)]

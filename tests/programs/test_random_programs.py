@@ -177,12 +177,14 @@ def check_program(s, seed, device, outcomes):
 
 
 @pytest.mark.parametrize(
-    ("device", "seeds"),
+    ("way", "device", "seeds"),
     [
-        ("cpu", range(30)),
-        pytest.param("cpu", range(30, 200), marks=pytest.mark.slow),
-        pytest.param("vulkan", range(400, 425), marks=pytest.mark.slow),
+        ("line", "cpu", range(30)),
+        pytest.param("line", "cpu", range(30, 120), marks=pytest.mark.slow),
+        pytest.param("grpc", "cpu", range(120, 200), marks=pytest.mark.slow),
+        pytest.param("line", "vulkan", range(400, 425), marks=pytest.mark.slow),
     ],
+    indirect=["way"],
     ids=str,
 )
 def test_random_programs_agree_with_pytorch(k, s, device, seeds):

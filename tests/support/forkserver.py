@@ -23,7 +23,8 @@ class ForkedServer:
 
     def __init__(self, flags, stderr):
         (output, their_output), (news, their_news) = os.pipe(), os.pipe()
-        request = json.dumps([flags, dict(os.environ), os.getcwd()]).encode()
+        hidden = {name: None for name, module in sys.modules.copy().items() if module is None}
+        request = json.dumps([flags, dict(os.environ), os.getcwd(), hidden]).encode()
         with _lock:
             socket.send_fds(_parent(), [request], [their_output, stderr.fileno(), their_news])
         os.close(their_output), os.close(their_news)
@@ -96,6 +97,7 @@ if __name__ == "__main__":
     import kernelwire_server.server  # noqa: F401
     from kernelwire_server.cli import main
 
-    sys.argv[1:], environment, folder = _await_request()
+    sys.argv[1:], environment, folder, hidden_modules = _await_request()
     os.environ.clear(), os.environ.update(environment), os.chdir(folder)
+    sys.modules.update(hidden_modules)
     main(prog_name="kernelwire-server")

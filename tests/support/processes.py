@@ -1,5 +1,6 @@
 """Real servers, in processes of their own."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -61,7 +62,13 @@ class ServerProcess:
 
     def freeze(self):
         os.kill(self.pid, signal.SIGSTOP)
-        eventually(lambda: "(stopped)" in Path(f"/proc/{self.pid}/status").read_text())
+
+        def has_stopped(thread):
+            with contextlib.suppress(OSError):  # It has ended.
+                return "(stopped)" in (thread / "status").read_text()
+            return True
+
+        eventually(lambda: all(map(has_stopped, Path(f"/proc/{self.pid}/task").iterdir())))
 
     def thaw(self):
         os.kill(self.pid, signal.SIGCONT)
