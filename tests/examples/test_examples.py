@@ -97,7 +97,7 @@ def test_sampling_draws_from_the_nucleus_in_proportion(load, k):
     assert shares(1.0) == pytest.approx(np.exp(logits), abs=0.03)
 
 
-def test_a_cpu_fallback_fails(load):
+def test_a_cpu_fallback_from_vulkan_fails(load):
     with (
         pytest.raises(click.ClickException, match="not true that every operator ran in shaders"),
         load("search").connect(None, "vulkan") as (k, _),

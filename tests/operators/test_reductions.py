@@ -126,18 +126,23 @@ def test_the_dtype_of_a_sum_or_a_mean(ops):
     assert_same(ops.mean(np.full(70_000, 2, np.float16)), np.array(2, np.float16))
 
 
+def exact_spread(name, x, dim=None, correction=1, keepdim=False):
+    """In float64, PyTorch's own error on a long line is past our bound."""
+    theirs = getattr(torch, name)(to_torch(x).double(), dim, correction=correction, keepdim=keepdim)
+    if not x.size:
+        return theirs
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(np.atleast_1d(x).astype(np.longdouble), dim, ddof=correction)
+    exact = torch.from_numpy(np.array(exact, np.float64)).reshape(theirs.shape)
+    torch.testing.assert_close(exact, theirs, equal_nan=True)
+    return exact
+
+
 @pytest.mark.parametrize("name", ["var", "std"])
 def test_spread(ops, rng, name):
     for x, options in cases(rng, name, FLOATS):
         options |= pick(rng, [{}, {}, *({"correction": c} for c in (0, 2, 0.5, -1))])
-        theirs = getattr(torch, name)(to_torch(x).double(), **options)
-        # In float64, PyTorch's own error on a long line is past our bound.
-        wide, ddof = np.atleast_1d(x).astype(np.longdouble), options.get("correction", 1)
-        with np.errstate(all="ignore"):
-            exact = getattr(np, name)(wide, options.get("dim"), ddof=ddof)
-        exact = torch.from_numpy(np.array(exact, np.float64)).reshape(theirs.shape)
-        exact = exact if x.size else theirs
-        torch.testing.assert_close(exact, theirs, equal_nan=True)
+        exact = exact_spread(name, x, **options)
         slack = 64 * roundoff(x.dtype.name) * exact
         assert_close(getattr(ops, name)(x, **options), exact, x.dtype.name, slack)
 
@@ -158,7 +163,7 @@ def test_spread_has_the_whole_range_of_its_dtype(ops, rng, dtype):
         x[7], x[8, 0], x[9, 1] = 0, INF, NAN
         x = torch.from_numpy(x if dim else x.T.copy()).to(getattr(torch, dtype))
         for name in "std", "var":
-            expected = getattr(torch, name)(x, dim).double().numpy()
+            expected = exact_spread(name, to_numpy(x), dim).to(x.dtype).double().numpy()
             actual = getattr(ops, name)(to_numpy(x), dim).astype(float)
             rtol = max(limits.eps, 64 * roundoff(dtype))
             np.testing.assert_allclose(actual, expected, rtol, limits.tiny)

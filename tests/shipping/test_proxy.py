@@ -27,6 +27,9 @@ def cluster(tmp_path_factory):
     """Tests leave its three replicas and its proxy running."""
     with Cluster(tmp_path_factory.mktemp("cluster"), "--memory-limit", "2GiB") as cluster:
         cluster.start()
+        with kw.connect(cluster.address, timeout=60) as k:  # Until each has taken its place.
+            for number in range(3):
+                k.session(session_on(number, "first")).delete()
         yield cluster
 
 
@@ -299,7 +302,8 @@ def test_tls_ends_at_the_proxy_and_tokens_pass_through(tmp_path, certificate):
     with Cluster(tmp_path, "--token", "sesame") as cluster:
         cluster.start(TLS_PEM=str(certificate))
         cluster.await_spread([0, 1, 2], tls=tls, token="sesame")
-        with kw.connect(cluster.address, tls=tls, token="sesame") as k, k.session() as s:
+        k = kw.connect(cluster.address, tls=tls, token="sesame", timeout=60)
+        with k, k.session() as s:
             assert s.cumsum([1, 2], 0).numpy().tolist() == [1, 3]
         stranger = kw.connect(cluster.address, tls=tls, shared_memory=False)
         with stranger as k, pytest.raises(kw.Unauthenticated):
@@ -363,14 +367,13 @@ def test_a_stale_address_makes_no_session_again(cluster, k, impostor):
         cluster.names.stale[1] = impostor
         moved = f"kernelwire-1 changed its IP from {host_of(1)} to {host_of(impostor)}"
         eventually(lambda: moved in cluster.proxy_log())
-        cluster.replicas[1].kill()  # Or the proxy would keep its connection.
         for call in lambda: k.session(s.id, durable=True), s["x"].numpy:
             with pytest.raises(kw.Unavailable, match="DNS may be stale"), kw.timeout(0.5):
                 call()
     finally:
         cluster.names.stale.clear()
-        restart_replica(cluster, 1)
-        if impostor == 3:
-            cluster.replicas[3].kill()
-            cluster.names.replicas.remove(3)
-    assert (s["x"].item(), holders(cluster, s.id)) == (7, [1])
+    with kw.timeout(10):
+        assert (s["x"].item(), holders(cluster, s.id)) == (7, [1])
+    if impostor == 3:
+        cluster.replicas[3].kill()
+        cluster.names.replicas.remove(3)
