@@ -205,6 +205,22 @@ def test_what_was_stored_opens_under_a_lower_limit(start, tmp_path):
     s.put(1, "y")
 
 
+def test_results_from_before_it_was_full_leave_an_owner_its_allowance():
+    with serve(owner_memory_limit="1MiB") as server, kw.connect(server.address) as k:
+        s = k.session()
+        large = s.put(np.ones(400_000, np.uint8))
+        for rows in 100_000, 1000, 10:
+            with pytest.raises(kw.ResourceExhausted):
+                while True:
+                    s.extend("log", np.ones(rows, np.uint8))
+        assert s["log"][0].item() == large[0].item() == 1
+        held = []
+        with pytest.raises(kw.ResourceExhausted):
+            while len(held) < 10:
+                held.append(large[:100_000])
+        assert len(held) == 2
+
+
 @pytest.mark.parametrize("limit", ["1MiB", "512KiB"], ids=["at it", "past it"])
 def test_a_full_owner_reads_samples_and_frees(tmp_path, limit):
     with serve(state_dir=tmp_path, owner_memory_limit="1MiB") as server:

@@ -98,6 +98,35 @@ def test_state_from_before_it_was_marked_is_known_by_its_name(serving):
         assert k.attach("1").names() == []
 
 
+def test_unmarked_state_that_may_be_another_model_s_is_never_dropped(serving):
+    with serving(total=total(1)) as k:
+        k.restore("beside", {total(scale).state[0]: X * 5 for scale in (1, 3)})
+        k.attach("beside").reset("total")
+        assert k.attach("beside").run(total(3), X) == 18
+
+        k.restore("alike", {"model-0123/sum": X, "model-0123/count": X})
+        (s := k.attach("alike")).reset("total")
+        with pytest.raises(kw.FailedPrecondition, match="'model-0123/', which may be the state"):
+            s.run("total", X)
+        assert len(s.names()) == 2
+
+
+def test_a_file_under_two_names_and_a_version_without_buffers(serving):
+    with serving(total=total(1), twin=total(1)) as k:
+        s = k.session("s", durable=True)
+        assert [s.run(name, X).item() for name in ("total", "twin", "total", "twin")] == [
+            1,
+            2,
+            3,
+            4,
+        ]
+    with serving(total=total(10)), pytest.raises(kw.FailedPrecondition, match=EARLIER):
+        s.run("total", X)
+    with serving(total=kw.function(lambda p, x: x)):
+        s.reset("total")
+        assert s.names() == []
+
+
 def test_a_pinned_name_and_a_file_that_uses_it_take_new_weights(serving):
     wrapper = kw.function(lambda p, x: p.run("total", x) + 0)
     with serving(total=total(1)) as k, grpc.insecure_channel(k._connection.address) as channel:

@@ -1,10 +1,12 @@
 """What is deleted leaves the state folder, and nothing else does."""
 
+import base64
 import contextlib
 import re
 import sqlite3
 import subprocess
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -33,10 +35,13 @@ def marked(number, rows):
     return np.tile(np.frombuffer(b"<M%04d>." % number, np.uint8), (rows, 1))
 
 
-def marks_in(folder):
+def bytes_in(folder):
     # Another process reads, since closing a file here would drop the server's locks on it.
-    contents = subprocess.run(["cat", *folder.iterdir()], capture_output=True, check=True).stdout
-    return set(map(int, re.findall(rb"<M(\d{4})>", contents)))
+    return subprocess.run(["cat", *folder.iterdir()], capture_output=True, check=True).stdout
+
+
+def marks_in(folder):
+    return set(map(int, re.findall(rb"<M(\d{4})>", bytes_in(folder))))
 
 
 def test_every_way_of_deleting(k, state):
@@ -53,6 +58,18 @@ def test_every_way_of_deleting(k, state):
     s.drop("dropped"), s.put(0, "replaced"), s.truncate("truncated", 0), s.truncate("kept", 5000)
     s.extend("ring", marked(0, 4096)), doomed.delete()
     eventually(lambda: marks_in(state) == {0})
+
+
+def test_a_reply_with_deleted_rows_goes_once_it_is_settled(k, state):
+    s = k.session("s", durable=True)
+    s.put(marked(1, 5000), "t")
+    rows, _ = s.run(lambda p: (p["t"][:1000] + 0, p.truncate("t", 0)))
+    eventually(lambda: not marks_in(state))
+    reply = base64.b64encode(rows.tobytes())[:64]
+    assert reply in bytes_in(state)
+    time.sleep(0.2)  # For the truncation's erasures to end.
+    s.copy_index("other", 1)
+    eventually(lambda: reply not in bytes_in(state))
 
 
 @pytest.mark.parametrize("seed", range(3))

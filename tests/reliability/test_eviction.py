@@ -1,6 +1,7 @@
 """Functions, compiled code and durable tensors give way in the order of their last use."""
 
 import itertools
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ from kernelwire import wire
 from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.kernels_pb2_grpc import KernelsStub
 from kernelwire_server import serve
+from kernelwire_server.devices.lru import Entry, Lru
 from kernelwire_server.service import uploads
 from support.mebibytes import MIB, outer
 from support.metrics import scrape
@@ -121,3 +123,17 @@ def test_a_caller_that_never_uploads_loses_its_turn(server, k, monkeypatch, leav
         with kw.timeout(20):
             assert k.run(holding(1, 1), 0) == 1
         done.set()
+
+
+def test_victims_are_found_while_other_threads_use_the_entries():
+    cache, interval = Lru(), sys.getswitchinterval()
+    for key in range(100):
+        cache._add(Entry(key, 1))
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            uses = pool.submit(lambda: [cache.get(key % 100) for key in range(200_000)])
+            while not uses.done():
+                assert cache.victims(3)[1] == 3
+    finally:
+        sys.setswitchinterval(interval)

@@ -97,7 +97,7 @@ def test_a_readable_field_refuses_it(server, s):
 
 def test_an_inferred_float32_loses_no_whole_units(s):
     for name, write in (APPENDS | PUTS).items():
-        for number in TIMESTAMP, -(2.0**24 + 1), 1e39:
+        for number in TIMESTAMP, 1_798_686_080.25, -(2.0**24 + 1), 1e39:
             with pytest.raises(kw.InvalidArgument, match=r"float32.*declare the dtype"):
                 write(s, number)
             assert s.names() == [], name

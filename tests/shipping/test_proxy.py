@@ -357,6 +357,35 @@ def test_another_number_of_replicas_makes_no_session_again(tmp_path):
         assert sorted(k.sessions()) == sorted(ids)
 
 
+def test_a_new_proxy_knows_a_stranger_and_a_lost_volume_needs_a_word(tmp_path):
+    id, place = session_on(1, "kept"), tmp_path / "1/place"
+    with Cluster(tmp_path) as cluster, kw.connect(cluster.address, timeout=60) as k:
+        cluster.start()
+        k.session(id, durable=True).put([7], "x")
+        first = tmp_path / "0/place"
+        eventually(lambda: first.exists() and "all settled" in first.read_text())
+
+        def assert_refused():
+            for call in lambda: k.session(id, durable=True), k.sessions:
+                with pytest.raises(kw.Unavailable, match="write 1/3 to the file"), kw.timeout(1):
+                    call()
+
+        cluster.start_replica(3)
+        cluster.names.stale[1] = 3
+        cluster.start_proxy()
+        assert_refused()
+        cluster.names.stale.clear()
+
+        cluster.replicas[1].stop(), place.unlink(), cluster.start_replica(1)  # As from a backup.
+        assert k.session(session_on(1, "new")).names() == []
+        assert k.attach(id)["x"].item() == 7
+
+        cluster.replicas[1].stop(), shutil.rmtree(place.parent), cluster.start_replica(1)
+        assert_refused()
+        place.write_text("1/3\n"), restart_replica(cluster, 1)
+        assert k.session(id, durable=True).names() == []
+
+
 @pytest.mark.parametrize("impostor", [2, 3], ids=["another's", "a stateless one's"])
 def test_a_stale_address_makes_no_session_again(cluster, k, impostor):
     s = k.session(session_on(1, f"stale-{impostor}"), durable=True)
@@ -367,7 +396,7 @@ def test_a_stale_address_makes_no_session_again(cluster, k, impostor):
         cluster.names.stale[1] = impostor
         moved = f"kernelwire-1 changed its IP from {host_of(1)} to {host_of(impostor)}"
         eventually(lambda: moved in cluster.proxy_log())
-        for call in lambda: k.session(s.id, durable=True), s["x"].numpy:
+        for call in lambda: k.session(s.id, durable=True), s["x"].numpy, k.sessions:
             with pytest.raises(kw.Unavailable, match="DNS may be stale"), kw.timeout(0.5):
                 call()
     finally:

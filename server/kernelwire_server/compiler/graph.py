@@ -11,7 +11,8 @@ from kernelwire_server.operators.registry import Effect
 
 BOUNDS = ("start", "end", "step")
 SENT_MODEL = "/"
-"""Stands for any model that is not served. No file's name is this."""
+"""Stands for any model that is not served. No file's name has this."""
+_MOST_MARKED = 8
 
 
 class Inline(NamedTuple):
@@ -142,3 +143,12 @@ def variables_read(step: Step) -> Iterator[str]:
 def step_label(operator: str, position: int, numbered: bool) -> str:
     """How an error names a step. A single call needs no number."""
     return f"step {position} ({operator})" if numbered else operator
+
+
+def mark_of(models: Sequence[str]) -> str:
+    """A buffer's `TensorSpec.model`. Copies of one file are models with the same buffers."""
+    return SENT_MODEL.join([*dict.fromkeys(models)][:_MOST_MARKED]) or SENT_MODEL
+
+
+def models_in(mark: str) -> list[str]:
+    return [name for name in mark.split(SENT_MODEL) if name]

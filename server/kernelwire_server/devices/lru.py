@@ -33,7 +33,7 @@ class Victim(NamedTuple):
 class Lru:
     """Entries in the order of their last use.
 
-    It takes no lock, so that `local` works in a forked child. Each step is atomic under the GIL.
+    It takes no lock, so that `local` works in a forked child. Each change is atomic under the GIL.
     """
 
     def __init__(self) -> None:
@@ -81,7 +81,13 @@ class Lru:
     def _oldest_first(self) -> Iterator[Entry]:
         """From copies, since other threads change the order, and no more of them than is read."""
         start, stop = 0, _FIRST_LOOK
-        while entries := list(itertools.islice(self._entries.values(), start, stop)):
+        while True:
+            try:
+                entries = list(itertools.islice(self._entries.values(), start, stop))
+            except RuntimeError:  # One of them did so just then.
+                continue
+            if not entries:
+                return
             yield from entries
             start, stop = stop, stop * 4
 

@@ -14,6 +14,9 @@ from kernelwire_server.operators.promotion import dtype_of
 
 # Python goes through so many numbers before NumPy has started.
 _FEW = 128
+# From here on float32 steps by 4 or more. A number that happens to lie near a step is refused with
+# the rest of its kind, or else a first timestamp would now and then make a log float32.
+_COARSE = 2.0**25
 
 
 def rounded(values: Array, dtype: DType) -> Array:
@@ -36,7 +39,7 @@ def check_storable(plan: Plan, argument: str, numbers: Planned, dtype: DType | N
     if inferred:
         tolerance = 1
         fault = (
-            f"{dtype}, the dtype inferred for it, would change by 1 or more; declare the dtype, as "
+            f"{dtype}, the dtype inferred for it, is too coarse for; declare the dtype, as "
             "in accumulator(name, row_shape, 'float64'), or give a NumPy array"
         )
     if is_literal(numbers):
@@ -46,6 +49,13 @@ def check_storable(plan: Plan, argument: str, numbers: Planned, dtype: DType | N
     exact, stored = plan.copy(numbers, FLOAT64), plan.copy(plan.copy(numbers, dtype), FLOAT64)
     errors = compute(plan, "abs", FLOAT64, compute(plan, "sub", FLOAT64, stored, exact))
     misfits = compute(plan, "ge", BOOL, errors, scalar(plan, tolerance, FLOAT64))
+    if inferred:
+        size = compute(plan, "abs", FLOAT64, exact)
+        coarse = compute(plan, "ge", BOOL, size, scalar(plan, _COARSE, FLOAT64))
+        errors = compute(plan, "gt", BOOL, errors, scalar(plan, 0.0, FLOAT64))
+        misfits = compute(
+            plan, "maximum", BOOL, misfits, compute(plan, "mul", BOOL, coarse, errors)
+        )
     plan.require(misfits, 0, 0, f"{argument} has a computed value, which {fault}")
 
 
@@ -57,7 +67,8 @@ def _check_rounding(
         return
     with np.errstate(invalid="ignore"):
         errors = np.abs(rounded(values, dtype).astype(FLOAT64) - values)
-    if misfits := values[errors >= tolerance][:1].tolist():
+        is_coarse = (errors > 0) & (np.abs(values) >= _COARSE * tolerance)
+    if misfits := values[(errors >= tolerance) | is_coarse][:1].tolist():
         raise InvalidArgument(f"{argument} has the value {misfits[0]}, which {fault}")
 
 

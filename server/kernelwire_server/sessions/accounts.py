@@ -66,8 +66,9 @@ class Account:
         return claimed
 
     def allows(self, kind: Kind, nbytes: int) -> bool:
-        """Whether it would hold so little of this kind that the limit doesn't apply."""
-        return self._pools[kind].in_use + nbytes <= _ALLOWANCE_BYTES
+        """Whether so little of this kind would lie past the limit that it is let through."""
+        excess = min(self._pools[kind].in_use, max(-self.room, 0))
+        return excess + nbytes <= _ALLOWANCE_BYTES
 
     def _refusal(self, nbytes: int) -> ResourceExhausted:
         parts = [f"{show_bytes(n)} in {k.replace('_', ' ')}" for k, n in self.held.items() if n]

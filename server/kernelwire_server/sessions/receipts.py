@@ -60,8 +60,8 @@ class Receipts:
 
     def forget(self, session: SessionSpec, request_ids: Iterable[str]) -> None:
         for request_id in request_ids:
-            if self._remove(session, request_id) and self._store and session.durable:
-                self._store.forget_later(session, request_id)
+            if (receipt := self._remove(session, request_id)) and self._store and session.durable:
+                self._store.forget_later(session, request_id, receipt)
 
     def close(self, session: SessionSpec) -> None:
         for request_id in list(self._sessions.get(session, ())):
@@ -73,16 +73,16 @@ class Receipts:
                 expired = _written_before(self._sessions.get(session, {}), now - self._seconds)
             self.forget(session, expired)
 
-    def _remove(self, session: SessionSpec, request_id: str) -> bool:
+    def _remove(self, session: SessionSpec, request_id: str) -> Receipt | None:
         with self._lock:
             receipts = self._sessions.get(session)
-            if not (receipts and receipts.pop(request_id, None)):
-                return False
+            if not (receipts and (receipt := receipts.pop(request_id, None))):
+                return None
             if not receipts:
                 del self._sessions[session]
             self._count -= 1
             self._reply_bytes -= self._replies.pop((session, request_id), 0)
-            return True
+            return receipt
 
     def _keep_reply(self, key: tuple[SessionSpec, str], nbytes: int) -> None:
         """Older replies give way, since a retry comes soon or never."""
@@ -96,9 +96,10 @@ class Receipts:
 
     def _drop_reply(self, session: SessionSpec, request_id: str) -> None:
         receipts = self._sessions[session]
-        receipts[request_id] = receipts[request_id]._replace(outputs=None, reply_charges=())
+        receipt = receipts[request_id]
+        receipts[request_id] = receipt._replace(outputs=None, reply_charges=())
         if self._store and session.durable:
-            self._store.drop_reply_later(session, request_id)
+            self._store.drop_reply_later(session, request_id, receipt)
 
 
 def reply_bytes(sizes: Sequence[int]) -> int:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import math
 import os
 import sqlite3
 import sys
@@ -56,6 +57,7 @@ class Store:
         check_sqlite()
         # An earlier run may have ended just after a deletion.
         self._erasures_due = _ERASURES if (folder / FILE_NAME).exists() else 0
+        self._deleted_at = -math.inf
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(os.close, lock_folder(folder))
             self._database = cleanup.enter_context(contextlib.closing(open_database(folder)))
@@ -87,6 +89,9 @@ class Store:
         """Get what was deleted out of the files. Gives the seconds to wait before the next try."""
         began = time.monotonic()
         if self._erasures_due:
+            if self._forgotten or self._replyless:
+                with contextlib.suppress(Error):  # The disk is full, and they stay in line.
+                    self._commit_together([])
             with self._reading(Cancel()) as reader, reader.connection:
                 self._erase(reader)
         return max((time.monotonic() - began) * _PAUSE_PER_ERASING_SECOND, ERASURE_PAUSE_SECONDS)
@@ -105,6 +110,7 @@ class Store:
                 lambda request_id, *columns: (request_id, receipt_from(*columns)),
             )
             yield SessionSpec(owner, name, key, ttl, durable=True), list(tensors), receipts
+        self._deleted_at = time.monotonic()  # Any of those receipts may have seen a deletion.
 
     def create(self, session: SessionSpec, cancel: Cancel) -> None:
         row = (session.incarnation, session.owner, session.id, session.ttl)
@@ -122,12 +128,14 @@ class Store:
     def commit(self, commit: Commit) -> None:
         self._batcher.submit(commit, Cancel())
 
-    def forget_later(self, session: SessionSpec, request_id: str) -> None:
-        """Remove a receipt with the next commit."""
+    def forget_later(self, session: SessionSpec, request_id: str, receipt: Receipt) -> None:
+        """Remove a receipt with the next commit or erasure."""
         self._forgotten.append((session.incarnation, request_id))
+        self._erase_if_deleted_since(receipt)
 
-    def drop_reply_later(self, session: SessionSpec, request_id: str) -> None:
+    def drop_reply_later(self, session: SessionSpec, request_id: str, receipt: Receipt) -> None:
         self._replyless.append((session.incarnation, request_id))
+        self._erase_if_deleted_since(receipt)
 
     def load(self, session: SessionSpec, named: Named, devices: Devices, cancel: Cancel) -> object:
         """A tensor's storage, on its device, with its rows where they were."""
@@ -144,6 +152,11 @@ class Store:
         placed = host._replace(storage=device.allocate(spec.dtype, shape, spec.texture))
         device.upload(host, placed, Cancel())
         return placed.storage
+
+    def _erase_if_deleted_since(self, receipt: Receipt) -> None:
+        """Its reply may have the rows that went."""
+        if receipt.outputs and receipt.written_at <= self._deleted_at:
+            self._erasures_due = _ERASURES
 
     def _rows(self, columns: str, session: int, convert: Callable[..., T]) -> Iterator[T]:
         try:
@@ -202,7 +215,7 @@ class Store:
                     with self._database:
                         self._database.execute("BEGIN IMMEDIATE")
                         if change():
-                            self._erasures_due = _ERASURES
+                            self._erasures_due, self._deleted_at = _ERASURES, time.monotonic()
                         self._make_room()
                     return
                 except (sqlite3.OperationalError, OSError) as error:
@@ -235,4 +248,8 @@ class Store:
 
 
 def _taken(queue: collections.deque[T]) -> list[T]:
-    return [queue.popleft() for _ in range(len(queue))]
+    taken = []
+    with contextlib.suppress(IndexError):  # An erasure and a commit may both be at it.
+        for _ in range(len(queue)):
+            taken.append(queue.popleft())
+    return taken

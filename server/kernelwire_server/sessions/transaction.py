@@ -18,7 +18,7 @@ from kernelwire.errors import (
 from kernelwire_server._native import Cancel, Reservation
 from kernelwire_server.compiler.assembly import Residents
 from kernelwire_server.compiler.executable import Destination, Launch, anywhere
-from kernelwire_server.compiler.graph import SENT_MODEL, Graph, Input, Stored
+from kernelwire_server.compiler.graph import Graph, Input, Stored, mark_of, models_in
 from kernelwire_server.devices.cpu import bytes_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import contiguous
@@ -227,13 +227,13 @@ class _Transaction:
             self.borrowed.append(name)
 
     def _mark_state(self, versions: dict[str, Named | None], state: dict[str, str]) -> None:
-        """A served model's buffer stays its own when a client's copy of that model writes it."""
+        """A buffer stays that of each served name that has used it, whoever writes it next."""
         for name, model in state.items():
             if named := versions.get(name):
-                if model == SENT_MODEL and (old := self._session.tensors.get(name)):
-                    model = old.spec.model or model
-                if model != named.spec.model:
-                    versions[name] = named._replace(spec=named.spec._replace(model=model))
+                old = self._session.tensors.get(name, named).spec.model
+                mark = old if old == model else mark_of([*models_in(old), *models_in(model)])
+                if mark != named.spec.model:
+                    versions[name] = named._replace(spec=named.spec._replace(model=mark))
 
     def _publish(self, versions: dict[str, Named | None], preparation: Preparation) -> None:
         session = self._session

@@ -68,8 +68,9 @@ class Health:
         with self._waiting_for(context):
             if not self._asks_for_ours(requests, context):
                 context.abort(grpc.StatusCode.NOT_FOUND, "this server has no such service")
-        if place := dict(context.invocation_metadata()).get(PLACE_HEADER):
-            context.send_initial_metadata(self._placement.answer(str(place)))
+        headers: dict[str, Any] = dict(context.invocation_metadata())
+        if PLACE_HEADER in headers:
+            context.send_initial_metadata(self._placement.answer(headers))
         return self._reply
 
     def _watch(self, requests: Iterator[bytes], context: grpc.ServicerContext, send: _Send) -> None:

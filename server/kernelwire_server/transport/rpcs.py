@@ -58,6 +58,11 @@ class Rpc(Peer):
             self._placement.check(self._headers, key)
         return key
 
+    def check_listing(self) -> None:
+        """Checks that a proxy has reached the replica whose sessions it asks for."""
+        if PLACE_HEADER in self._headers:
+            self._placement.check_listing(self._headers)
+
     def owner_meant(self, request: Any) -> str:
         """For the few methods whose request may name one."""
         owner: str = request.owner if request.HasField("owner") else self.owner

@@ -50,6 +50,7 @@ def delete(backend: Backend, rpc: Rpc, request: pb.DeleteRequest) -> pb.DeleteRe
 
 
 def list_sessions(backend: Backend, rpc: Rpc, request: pb.ListRequest) -> pb.ListResponse:
+    rpc.check_listing()
     everyone = request.all_owners and rpc.is_admin and not request.HasField("owner")
     sessions = backend.service.sessions.listed(None if everyone else rpc.owner_meant(request))
     page, token = _page(request, {f"{s.spec.owner}\0{s.spec.id}": s for s in sessions})

@@ -13,7 +13,7 @@ from kernelwire.errors import Error, InvalidArgument, NotFound, ResourceExhauste
 from kernelwire.v1 import sessions_pb2 as pb
 from kernelwire.v1.tensor_pb2 import TensorInfo
 from kernelwire_server._native import Cancel
-from kernelwire_server.compiler.graph import Block, Graph, Inline, Step
+from kernelwire_server.compiler.graph import Block, Graph, Inline, Step, models_in
 from kernelwire_server.devices.view import HostView, contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.operators.registry import Effect
@@ -108,7 +108,8 @@ def _program(
         views[argument] = contiguous(NOT_YET, *codec.decode_layout(argument, info)[:2])
         options = wire.settings_of(info)
         if model := options.pop("model", ""):
-            check_name(f"the model of {argument}", model)
+            for name in models_in(model):
+                check_name(f"the model of {argument}", name)
             state[info.name] = model
         steps.append(Step("restore", {"value": argument}, options | {"overwrite": overwrite}))
         digest.update(repr(options).encode())
