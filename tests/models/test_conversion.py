@@ -24,12 +24,23 @@ class WithGradients(nn.Dropout):
             return super().forward(x)
 
 
+class DropPath(nn.Module):
+    def forward(self, x):
+        return x * (torch.rand(len(x), 1, 1) + 0.9).floor() / 0.9 if self.training else x
+
+
+class StochasticDepth(nn.Module):
+    def forward(self, x):
+        return x * x.new_empty(len(x), 1, 1).bernoulli_(0.9) if self.training else x
+
+
 @pytest.mark.parametrize(
     "layer",
     [
         *(nn.Dropout(inplace=True), nn.Dropout1d(), nn.AlphaDropout(), nn.RReLU()),
         *(nn.BatchNorm1d(2), nn.InstanceNorm1d(2, track_running_stats=True)),
         *(nn.GRU(4, 4, 2, dropout=0.1), Attention(), WithGradients()),
+        *(DropPath(), StochasticDepth()),
     ],
     ids=lambda layer: type(layer).__name__,
 )

@@ -117,4 +117,24 @@ def test_a_squeeze_of_a_dynamic_size(k):
 
     x = torch.randn(1, 3, 4)
     assert_agrees(k.run(build(lambda x: x.squeeze().softmax(1)), x), x[0].softmax(1))
+
+    def activations(x):
+        names = "elu celu selu leaky_relu relu6 hardtanh hardsigmoid hardswish mish softplus"
+        y = x.squeeze()
+        layers = [getattr(f, name)(y) for name in [*names.split(), "logsigmoid"]]
+        return layers, 1 - y, y.square(), y.clip(0), y.clamp_min(0), y.clamp_max(0), y.nan_to_num()
+
+    assert_agrees(k.run(build(activations), x), activations(x))
     refuses(k, build(lambda x: x.squeeze().flatten(1)), x, match=r"shape\[0\] != 1")
+
+
+def test_indices_and_widths_that_pytorch_s_kernels_refuse(k):
+    def padded(x):
+        return f.pad(x, (2, 1), "circular")
+
+    function = exported(padded, torch.ones(1, 1, 8), dynamic_shapes=[{2: AUTO}])
+    assert_agrees(k.run(function, x := torch.randn(1, 1, 3)), padded(x))
+    refuses(k, function, torch.ones(1, 1, 1), match="assumes")
+
+    bags = exported(lambda ids: f.embedding_bag(ids, torch.eye(3)), torch.tensor([[0, 1]]))
+    refuses(k, bags, torch.tensor([[0, -1]]), match="-1")

@@ -65,6 +65,13 @@ def test_they_stay_in_their_places(k, model, dynamic):
             assert_agrees(k.run(function, x), model(x))
 
 
+def test_hyperbolic_functions_overflow_only_with_their_results(k):
+    x = torch.tensor([-90, -89, -0.5, 0, 89, 90, math.inf])
+    for function in torch.cosh, torch.sinh:
+        ours = torch.from_numpy(k.run(exported(function, x), x))
+        torch.testing.assert_close(ours, function(x.double()).float())
+
+
 def test_a_deviation_whose_square_overflows_stays_finite(k):
     def model(x):
         return x.std(), x.std(1, False), x.std(0, correction=0), *torch.std_mean(x, 1, keepdim=True)

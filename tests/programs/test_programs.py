@@ -255,6 +255,28 @@ def test_a_large_buffer_may_be_reused_too(s):
     assert [each.item() for each in places] == [1, 2, 3]
 
 
+def test_changing_a_large_argument_while_tracing_is_refused(k):
+    array = np.ones(MIB)
+    with pytest.raises(kw.InvalidArgument, match="changed an array that is its argument"):
+        k.run(lambda p, x: (x.sum(), array.fill(2)), array)
+
+
+def test_adding_in_place_to_a_parameter_that_is_a_named_tensor_is_refused(s):
+    def bump(p, other, t):
+        t += 1
+        return t
+
+    named, traced = s.put(1, "n"), kw.function(bump)
+    for fn in bump, traced, kw.function(lambda p, t, other: p.run(traced, t, other)):
+        for call in (
+            lambda fn=fn: s.run(fn, 0, named),
+            lambda fn=fn: s.run(lambda p: p.run(fn, 0, p["n"])),
+        ):
+            with pytest.raises(kw.InvalidArgument, match=r"named tensor 'n'.*t = t \+ x"):
+                call()
+        assert s.run(fn, named, named + 1) == s.run(fn, named, 2) == 3
+
+
 def test_a_write_can_t_bypass_the_program(s):
     with pytest.raises(kw.InvalidArgument, match=r"use p\.put"):
         s.run(lambda p: s.copy_index("t", 1))

@@ -152,6 +152,10 @@ ENDINGS = """
         child.join()
         sys.exit(child.exitcode)
 
+    def outlive_the_others():
+        while sum(each.is_alive() and not each.daemon for each in threading.enumerate()) > 1:
+            threading.Event().wait(0.01)
+
     class Late:
         def __init__(self, last):
             self.w, self.last = write("t/x", 99)[1], last
@@ -180,6 +184,8 @@ def run_to_its_end(script, *arguments):
         "in_a_child(on_a_thread, last)",
         "atexit.register(write, 't/x', last)",
         "late = Late(last)",
+        "atexit.register(lambda: setattr(sys, 'stderr', sys.__stderr__)); write('t/x', last)",
+        "write('t/x', last); threading.Thread(target=outlive_the_others).start()",
     ],
 )
 def test_at_exit_the_rows_land_or_the_process_fails(server, end):
@@ -197,6 +203,26 @@ def test_at_exit_the_rows_land_or_the_process_fails(server, end):
         assert lost.returncode == 120 and "a writer lost rows: InvalidArgument" in lost.stderr
         assert f"first {len(good['t/x']) - 1} rows landed" in lost.stderr
         assert landed.stdout == lost.stdout == "other handlers ran\n"
+
+
+@pytest.mark.slow
+def test_the_rows_of_a_pool_s_workers_land_though_it_terminates_them(server):
+    script = """
+        import multiprocessing, sys, kernelwire as kw
+
+        def connect():
+            global w
+            w = kw.connect(sys.argv[1]).attach(sys.argv[2]).writer("t")
+
+        def append(row):
+            w.append(row)
+
+        with multiprocessing.get_context("fork").Pool(2, connect) as pool:
+            pool.map(append, range(1000))
+    """
+    with kw.connect(server.address) as k, k.session() as s:
+        run_script(script, server.address, s.id)
+        assert sorted(s["t"].numpy()) == list(range(1000))
 
 
 @pytest.mark.slow

@@ -148,6 +148,7 @@ class Client(Runner[Array, Indexed[Array]]):
 
     def delete_session(self, id: str, owner: str | None = None) -> None:
         """An admin may delete any owner's."""
+        drain_writers(self._connection, _session_id(id))
         delete(self._connection, session=_session_id(id), **texts(owner=owner))
 
     def dump(

@@ -21,7 +21,7 @@ from kernelwire.api.link import Link
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error, FailedPrecondition, Unavailable
 from kernelwire.inputs.rows import Cell, Kind, copy_row, row_bytes, stacked
 from kernelwire.process import exiting, finalizers, threads
-from kernelwire.process.patience import block_deadline
+from kernelwire.process.patience import block_deadline, timeout
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.transport.connection import Connection
 
@@ -29,6 +29,7 @@ _BATCH_BYTES, _BATCH_ROWS = 1 << 20, 8192
 _MOST_BATCHES = 4
 _DELAY_SECONDS = 0.002
 _IDLE_SECONDS = 0.1
+_TERMINATION_SECONDS = 10
 
 _log = logging.getLogger(__name__)
 _writers: "set[weakref.ref[Batching]]" = set()
@@ -67,6 +68,7 @@ class Batching:
         self._closed = False
         _writers.add(weakref.ref(self, _writers.discard))
         exiting.after_threads(_drain_at_exit, _check_at_exit)
+        exiting.before_termination(_drain_briefly)
 
     def __enter__(self) -> Self:
         return self
@@ -267,6 +269,12 @@ def _drain_at_exit() -> None:
             writer._drain()
         except FailedPrecondition as error:  # Its client was closed with rows on their way.
             _unraised.setdefault(writer._key, str(error))
+
+
+def _drain_briefly() -> None:
+    with contextlib.suppress(DeadlineExceeded), timeout(_TERMINATION_SECONDS):
+        _drain_at_exit()
+    _check_at_exit(interrupted=True)
 
 
 def _check_at_exit(interrupted: bool) -> None:

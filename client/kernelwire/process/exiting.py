@@ -1,12 +1,13 @@
 """Work that the process must finish before it ends, and failing the process if that goes wrong.
 
-`atexit` won't do: a child of `multiprocessing` skips it, and its handlers can't set the status.
+`atexit` won't do alone: workers of `multiprocessing` skip it, and a handler can't set the status.
 """
 
 import atexit
 import contextlib
 import functools
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -41,16 +42,34 @@ def after_threads(finish: Callable[[], object], check: Callable[[bool], object])
     def begin() -> None:
         global _main_has_ended
         _main_has_ended = True
+        if not _is_a_worker():
+            atexit.register(finish_and_check)
+            return
         try:
             threading.Thread(target=watch, name=_NAME, daemon=False).start()
         except RuntimeError:  # Python 3.12.0 to 3.12.2 start no more threads by now.
-            atexit.register(finish_and_check)
+            finish_and_check()
 
     atexit.register(check, True)
     try:
         threading._register_atexit(begin)  # type: ignore[attr-defined]
     except RuntimeError:  # The main thread has ended already.
         begin()
+
+
+def before_termination(finish: Callable[[], object]) -> None:
+    """A `multiprocessing.Pool` ends its workers with SIGTERM, even when all has gone well."""
+
+    def handle(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            finish()
+        finally:
+            signal.raise_signal(number)
+
+    if _is_a_worker() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        with contextlib.suppress(ValueError):  # Only the main thread may.
+            signal.signal(signal.SIGTERM, handle)
 
 
 def in_handler() -> bool:
@@ -67,9 +86,9 @@ def fail(cause: str) -> None:
     """Make the exit status say so. Other handlers still run, and files are still closed."""
     with contextlib.suppress(OSError, ValueError):
         print(cause, file=sys.stderr, flush=True)
-    children = sys.modules.get("multiprocessing.process")
-    if not (sys.is_finalizing() or (children and children.parent_process())):
-        sys.stderr = _Unflushable(sys.stderr)
+    if not (sys.is_finalizing() or _is_a_worker()):
+        for name in "stderr", "__stderr__":  # A later handler may put the second in the first.
+            setattr(sys, name, _Unflushable(getattr(sys, name)))
         return
     try:  # Nothing that follows here would heed that stream.
         sys.stdout.flush()
@@ -79,6 +98,8 @@ def fail(cause: str) -> None:
 
 class _Unflushable:
     """A stream whose last flush fails, which gives `_STATUS`."""
+
+    closed = False
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -90,6 +111,12 @@ class _Unflushable:
         self._stream.flush()
         if sys.is_finalizing():
             raise OSError
+
+
+def _is_a_worker() -> bool:
+    """Whether `multiprocessing` started this process."""
+    module = sys.modules.get("multiprocessing.process")
+    return bool(module and module.parent_process())
 
 
 def _is_awaited(thread: threading.Thread) -> bool:

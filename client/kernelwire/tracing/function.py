@@ -17,6 +17,7 @@ from kernelwire.tracing.profile import Profile
 from kernelwire.tracing.program import Program, Reusable, Served, in_its_order, serves_none
 from kernelwire.tracing.runner import repeats
 from kernelwire.tracing.signature import InputInfo, input_info, inputs_among, parameters_of
+from kernelwire.tracing.syntax import check_rebinding
 from kernelwire.tracing.trace import Definition, Handle, Trace
 from kernelwire.tracing.traced import Traced, outside
 from kernelwire.v1 import program_pb2
@@ -144,6 +145,8 @@ class Function(Reusable):
 
     def _bound(self, tensors: Sequence[TensorLike], served: Served) -> Trace:
         trace = self._recorded(len(tensors), served)
+        for position, symbol in trace.rebound:
+            check_rebinding(tensors[position], symbol)
         inputs: list[Input | str] = []
         residents = trace.residents
         for position, value in enumerate(tensors):
@@ -228,7 +231,11 @@ class Recorded(Function):
 def record(fn: Callable[..., Any], arguments: int, served: Served = serves_none) -> Trace:
     """Its inputs are the arguments, and then copies of what it captures."""
     p = Program(served)
-    return p._trace(fn, [p._parameter(p._parameters.add("")) for _ in range(arguments)], True)
+    parameters = [p._traced(p._parameter(p._parameters.add(""))) for _ in range(arguments)]
+    rebound: dict[int, str] = {}
+    for position, parameter in enumerate(parameters):
+        parameter._tell_caller = functools.partial(rebound.setdefault, position)
+    return p._trace(fn, parameters, copies=True)._replace(rebound=[*rebound.items()])
 
 
 def definition_of(trace: Trace) -> Definition:

@@ -4,20 +4,35 @@ import numpy as np
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
+from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arrays import Input, address_of, as_array
+
+_SAMPLES = 64
 
 
 class Parameters:
     def __init__(self) -> None:
         self.values: list[Input | str] = []
         """A str is a resident tensor's name."""
-        self.copies = False
-        """Set once the user's code runs, which may go on to change an array that it has used."""
+        self._copies = False
+        self._samples: list[tuple[Array, bytes]] = []
         self._known: dict[object, int] = {}
 
     def add(self, value: Input | str) -> int:
         self.values.append(value)
         return len(self.values) - 1
+
+    def start_copying(self) -> None:
+        """The user's code runs next, and may change an array after it has used it."""
+        if not self._copies:
+            arrays = (each.array for each in self.values if isinstance(each, Input))
+            self._samples = [(a, _sample(a)) for a in arrays if a.nbytes > wire.INLINE_BYTES]
+        self._copies = True
+
+    def check_unchanged(self) -> None:
+        """Large arguments are read where they lie, once the call is sent."""
+        if any(_sample(array) != sample for array, sample in self._samples):
+            raise InvalidArgument("the function changed an array that is its argument; pass a copy")
 
     def place_of(self, argument: str, value: object) -> int:
         """The same at each use, unless the tensor was changed in between."""
@@ -28,7 +43,7 @@ class Parameters:
             if (at := self._known.get(key)) is not None and _same(self.values[at], new):
                 return at
         array = new.array
-        if self.copies or array.nbytes <= wire.INLINE_BYTES:
+        if self._copies or array.nbytes <= wire.INLINE_BYTES:
             new = new._replace(array=np.array(array, array.dtype.newbyteorder("="), order="C"))
         self._known.update(dict.fromkeys(keys, at := self.add(new)))
         return at
@@ -51,3 +66,7 @@ def _same(sent: Input | str, new: Input) -> bool:
         return True
     bits = f"u{a.itemsize}"
     return np.array_equal(a.view(bits), b.astype(a.dtype, copy=False).view(bits))
+
+
+def _sample(array: Array) -> bytes:
+    return bytes(array.flat[:: array.size // _SAMPLES | 1].tobytes())

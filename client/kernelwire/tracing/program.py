@@ -1,6 +1,7 @@
 """Records a Python function's operator calls as a program. Shapes are left to the server."""
 
 import contextvars
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -18,7 +19,7 @@ from kernelwire.tracing.nesting import leaves, refilled
 from kernelwire.tracing.operators import DTypeLike, Indexed, Operators, TensorLike
 from kernelwire.tracing.parameters import Parameters
 from kernelwire.tracing.signature import bound_by_name
-from kernelwire.tracing.syntax import refuse_assignment
+from kernelwire.tracing.syntax import check_rebinding, refuse_assignment
 from kernelwire.tracing.trace import Definition, Handle, Resident, Trace
 from kernelwire.tracing.traced import Traced, outside
 from kernelwire.v1 import program_pb2
@@ -94,7 +95,8 @@ class Program(Operators[Traced, Indexed[Traced]]):
         if isinstance(fn, Reusable):
             return fn._bound(tensors, served)
         p = cls(served)
-        return p._trace(fn, [p._input(f"tensor {i}", t) for i, t in enumerate(tensors)], copies)
+        names = [p._input(f"tensor {i}", t) for i, t in enumerate(tensors)]
+        return p._trace(fn, list(map(p._standing_for, tensors, names)), copies)
 
     def __getitem__(self, name: str) -> Traced:
         """A session's named tensor, as it stands at this step."""
@@ -160,12 +162,14 @@ class Program(Operators[Traced, Indexed[Traced]]):
         tensors = tuple(in_its_order(fn, tensors, named))
         if not isinstance(fn, Reusable):
             names = [self._variable(f"run: tensor {i}", t) for i, t in enumerate(tensors)]
-            return fn(self, *map(self._traced, names))
+            return fn(self, *map(self._standing_for, tensors, names))
         return self._call(fn, *tensors)
 
     def _call(self, fn: Reusable, *tensors: TensorLike) -> Any:
         """The tensors are in the order of the function's inputs already."""
         trace = fn._recorded(len(tensors), self._served)
+        for position, symbol in trace.rebound:
+            check_rebinding(tensors[position], symbol)
         inputs = [self._operand(f"run: tensor {i}", t) for i, t in enumerate(tensors)]
         self._functions.update((each.name, each) for each in trace.functions)
         self._residents += trace.residents
@@ -174,15 +178,18 @@ class Program(Operators[Traced, Indexed[Traced]]):
         fields = {"function": trace.function, "inputs": inputs}
         return trace.restructure(self._add_step("run", fields, len(trace.program.outputs)))
 
-    def _trace(self, fn: Callable[..., Any], arguments: list[str], copies: bool) -> Trace:
-        top, self._parameters.copies = self._blocks[0], copies
+    def _trace(self, fn: Callable[..., Any], arguments: list[Traced], copies: bool) -> Trace:
+        top = self._blocks[0]
+        if copies:
+            self._parameters.start_copying()
         # In a context of its own, `_recording` needs no reset that a Ctrl-C could skip.
         context = contextvars.copy_context()
         context.run(_recording.set, self)
         try:
-            returned = self._set_outputs(context.run(fn, self, *map(self._traced, arguments)))
+            returned = self._set_outputs(context.run(fn, self, *arguments))
         finally:
             self._blocks = []
+        self._parameters.check_unchanged()
         inputs, functions = self._parameters.values, list(self._functions.values())
         return Trace(
             top, inputs, self._residents, self._writes, returned, functions, "", [*self._state]
@@ -251,7 +258,7 @@ class Program(Operators[Traced, Indexed[Traced]]):
             raise wire.maps_too_deep()
         block = program_pb2.Program(parameters=[next(self._names) for _ in xs])
         self._blocks.append(block)
-        self._parameters.copies = True
+        self._parameters.start_copying()
         try:
             returned = self._set_outputs(body(*map(self._traced, block.parameters)))
         finally:
@@ -273,6 +280,11 @@ class Program(Operators[Traced, Indexed[Traced]]):
 
     def _traced(self, variable: str) -> Traced:
         return Traced(self, self._blocks[-1], variable)
+
+    def _standing_for(self, argument: TensorLike, variable: str) -> Traced:
+        parameter = self._traced(variable)
+        parameter._tell_caller = functools.partial(check_rebinding, argument)
+        return parameter
 
     def _set_outputs(self, returned: Any) -> Any:
         """Gives the arrangement of `returned`, without its tensors."""

@@ -44,11 +44,19 @@ def _cast(dtype: str) -> "Callable[[TensorSyntax[One, Any]], One]":
 
 def _augmented(symbol: str) -> "Callable[[TensorSyntax[One, Any], TensorLike], One]":
     def method(self: Any, other: TensorLike) -> Any:
-        if self._stored_as is None:
-            return NotImplemented  # Python then binds the variable to a new result.
-        raise self._unchanging(f"t {symbol}= x", f"t {symbol} x")
+        check_rebinding(self, symbol)
+        return NotImplemented  # Python then binds the variable to a new result.
 
     return method
+
+
+def check_rebinding(tensor: object, symbol: str) -> None:
+    """Refuse `t += x` and its kin on a named tensor, or on a parameter that was given one."""
+    if isinstance(tensor, TensorSyntax):
+        if tensor._stored_as is not None:
+            raise tensor._unchanging(f"t {symbol}= x", f"t {symbol} x")
+        if tensor._tell_caller:
+            tensor._tell_caller(symbol)
 
 
 def refuse_assignment(self: object, name: str, value: TensorLike) -> NoReturn:
@@ -61,6 +69,8 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
     __array_ufunc__ = None
     _stored_as: str | None = None
     """Its name in the session, if it is a named tensor."""
+    _tell_caller: Callable[[str], object] | None = None
+    """If it is a function's parameter. It takes the `+` of a `+=`."""
     _put = "s.put"
 
     @property

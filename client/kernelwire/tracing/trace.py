@@ -55,6 +55,8 @@ class Trace(NamedTuple):
     """The session's tensors that hold the buffers of its models."""
     profile: Profile | None = None
     """If there is one, the call fills it."""
+    rebound: Sequence[tuple[int, str]] = ()
+    """The arguments that a function applies `+=` or its kin to, with the `+`."""
 
     def restructure(self, outputs: Iterable[Any]) -> Any:
         """The outputs, arranged as the traced function returned them."""

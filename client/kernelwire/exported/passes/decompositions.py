@@ -13,6 +13,7 @@ from torch._decomp import decomposition_table
 from torch.nn import functional
 
 aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 Rule = Callable[..., Any]
 
@@ -55,11 +56,18 @@ def _atan2(y: Any, x: Any) -> Any:
     return torch.where(_is_negative(y), -angle, angle)
 
 
+def _half_exp(x: Any) -> Any:
+    """`exp(x) / 2`, which may be finite where `exp(x)` is not."""
+    root = (x / 2).exp()
+    return root / 2 * root
+
+
 def _sinh(x: Any) -> Any:
-    half = (x / 2).exp()
-    return torch.where(
-        x.abs() < 1, (x.expm1() - (-x).expm1()) / 2, half / 2 * half - (-x).exp() / 2
-    )
+    return torch.where(x.abs() < 1, (x.expm1() - (-x).expm1()) / 2, _half_exp(x) - _half_exp(-x))
+
+
+def _cosh(x: Any) -> Any:
+    return _half_exp(x) + _half_exp(-x)
 
 
 def _asinh(x: Any) -> Any:
@@ -81,7 +89,7 @@ def _erfc(x: Any) -> Any:
 _FORMULAS: dict[str, Rule] = {
     "tan": lambda x: x.sin() / x.cos(),
     "sinh": _sinh,
-    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "cosh": _cosh,
     "atan2": _atan2,
     "atan": lambda x: _atan2(x, torch.ones_like(x)),
     "asin": lambda x: _atan2(x, ((1 - x) * (1 + x)).sqrt()),
@@ -227,11 +235,18 @@ def _binary_cross_entropy(x: Any, target: Any, *options: Any) -> Any:
 
 def _quantile(overload: Any, x: Any, q: Any, *options: Any, **named: Any) -> Any:
     _require((q >= 0) & (q <= 1), "quantile's q must be from 0 to 1")
-    return overload._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, x, q, *options, **named)
+    return overload._op_dk(_COMPOSITE, x, q, *options, **named)
 
 
 for _overload in (aten.quantile.default, aten.nanquantile.default):
     decomposes(_overload)(functools.partial(_quantile, _overload))
+
+
+@decomposes(aten.pad.default)
+def _pad(x: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
+    for at, width in enumerate(pad if mode == "circular" else ()):
+        torch._check(width <= x.shape[-1 - at // 2], lambda: "padding may wrap only once")
+    return aten.pad.default._op_dk(_COMPOSITE, x, pad, mode, value)
 
 
 def _margin_loss(overload: Any, x: Any, *options: Any) -> Any:
@@ -278,7 +293,7 @@ def _embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int = -1,
 ) -> Any:
-    count, rows = offsets.shape[0] - include_last_offset, wide(weight[indices])
+    count, rows = offsets.shape[0] - include_last_offset, wide(weight.index_select(0, indices))
     edges = torch.cat([offsets, offsets.new_full([1], indices.shape[0])])
     _require((edges[0] == 0) & (edges[:-1] <= edges[1:]), "offsets must rise from 0, within input")
     if per_sample_weights is not None:

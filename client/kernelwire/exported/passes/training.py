@@ -8,6 +8,8 @@ import torch
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import arguments_of, name_of
 
+_RANDOM_IN_TRAINING = re.compile("dropout|rrelu|Drop(out|Path|Block)|StochasticDepth")
+
 
 def check_not_training(exported: Any) -> None:
     graphs = [each.graph for each in exported.graph_module.modules() if hasattr(each, "graph")]
@@ -28,8 +30,10 @@ def _trains(node: Any) -> bool:
     if not flags:
         # In an export that was decomposed already, only the draw is left of some layers.
         is_draw = torch.Tag.nondeterministic_seeded in node.target.tags
-        origin = node.meta.get("torch_fn", ("", ""))[1]
-        return bool(given.get("dropout_p") or (is_draw and re.search("dropout|rrelu", origin)))
+        # Stochastic depth is written by hand, so only its layer's class tells.
+        _, layer = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
+        origin = f"{node.meta.get('torch_fn', ('', ''))[1]} {str(layer).rpartition('.')[2]}"
+        return bool(given.get("dropout_p") or (is_draw and _RANDOM_IN_TRAINING.search(origin)))
     if flags[0] is False:
         return False
     if "norm" in name_of(node.target):  # One that keeps no statistics is the same in both modes.

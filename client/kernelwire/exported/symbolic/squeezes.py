@@ -8,11 +8,14 @@ import torch
 
 from kernelwire.exported.aten import ALIKE, arguments_of, name_of
 
-# These reach the server with the model's own arguments, so they hold for any rank.
+# These reach the server with the model's own arguments, or as elementwise steps that name no
+# shape, so they hold for any rank.
 _FOR_ANY_RANK = {"getitem", "output"} | {
     f"aten.{name}"
     for name in f"""{ALIKE} add sub div select slice softmax _softmax log_softmax _log_softmax
-    layer_norm to _to_copy clone contiguous detach dropout _assert_tensor_metadata""".split()
+    layer_norm to _to_copy clone contiguous detach dropout _assert_tensor_metadata rsub square clip
+    clamp_min clamp_max nan_to_num elu celu selu leaky_relu relu6 hardtanh hardsigmoid hardswish
+    mish softplus log_sigmoid""".split()
 }
 _OF_ONE_RANK = ("aten.view", "aten.reshape")
 
