@@ -39,8 +39,8 @@ def check_storable(plan: Plan, argument: str, numbers: Planned, dtype: DType | N
     if inferred:
         tolerance = 1
         fault = (
-            f"{dtype}, the dtype inferred for it, is too coarse for; declare the dtype, as "
-            "in accumulator(name, row_shape, 'float64'), or give a NumPy array"
+            f"is too large for {dtype}, the dtype inferred for it, to hold exactly; declare the "
+            "dtype, as in accumulator(name, row_shape, 'float64'), or give a NumPy array"
         )
     if is_literal(numbers):
         check = functools.partial(_check_rounding, argument, fault, dtype, tolerance)
@@ -52,17 +52,15 @@ def check_storable(plan: Plan, argument: str, numbers: Planned, dtype: DType | N
     if inferred:
         size = compute(plan, "abs", FLOAT64, exact)
         coarse = compute(plan, "ge", BOOL, size, scalar(plan, _COARSE, FLOAT64))
-        errors = compute(plan, "gt", BOOL, errors, scalar(plan, 0.0, FLOAT64))
-        misfits = compute(
-            plan, "maximum", BOOL, misfits, compute(plan, "mul", BOOL, coarse, errors)
-        )
+        inexact = compute(plan, "ne", BOOL, stored, exact)
+        misfits = compute(plan, "add", BOOL, misfits, compute(plan, "mul", BOOL, coarse, inexact))
     plan.require(misfits, 0, 0, f"{argument} has a computed value, which {fault}")
 
 
 def _check_rounding(
     argument: str, fault: str, dtype: DType, tolerance: float, values: Array
 ) -> None:
-    """Refuse a finite value that the dtype would change by `tolerance` or more."""
+    """Refuse a finite value that the dtype would change by `tolerance` or more, or coarsely."""
     if _peak(values) <= _always_within(dtype, tolerance):
         return
     with np.errstate(invalid="ignore"):
