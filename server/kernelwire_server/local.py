@@ -72,7 +72,7 @@ class _Local(Runner[Array, Indexed[Array]]):
             if not builtins.all(_is_plain(array) for array in arrays) or traced().residents:
                 return None
             inputs = [Inline(view_of(array)) for array in arrays]
-            launch = service.compiler.launch(_graph_of(service, traced()), inputs)
+            launch = service.compiler.launch(_graph_of(service, traced()), inputs, Cancel())
             if not launch.executable.needs_only_arrays:
                 return None
             known = (launch.job, *known)[:_LAYOUTS_PER_CALL]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kernelwire.errors import InvalidArgument, ResourceExhausted
 from kernelwire_server._native import Buffer, Code
 from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
+from kernelwire_server.compiler.dynamic_sizes import Pattern, input_layouts
 from kernelwire_server.compiler.epilogues import with_epilogues
 from kernelwire_server.compiler.executable import (
     Effects,
@@ -27,6 +28,7 @@ from kernelwire_server.compiler.lowering import Lowering
 from kernelwire_server.compiler.outputs import for_caller, for_session
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import Device, Legend
+from kernelwire_server.devices.view import View
 from kernelwire_server.operators.drafts import Drafts, Held, Journal, run_time_sizes
 from kernelwire_server.operators.plan import (
     Formula,
@@ -57,7 +59,7 @@ class Assembly:
     def __init__(
         self, devices: Devices, graph: Graph, residents: Residents | None, arguments: Sequence[int]
     ) -> None:
-        """`arguments` has the run-time sizes of each name, and then the graph's positions."""
+        """`arguments` has the run-time sizes of each name, and then those of the prepared call."""
         self._plan = Plan(devices.cpu)
         self._graph = graph
         self._arguments = arguments
@@ -68,7 +70,7 @@ class Assembly:
         self._devices = devices
         self._residents = residents
 
-    def compile(self, operands: Sequence[Input], keeps: bool) -> Executable:
+    def compile(self, operands: Sequence[Input], pattern: Pattern, keeps: bool) -> Executable:
         """`operands` are the call's inputs, and then the graph's literals."""
         plan, graph, residents = self._plan, self._graph, self._residents
         numbers = itertools.count()
@@ -77,13 +79,17 @@ class Assembly:
             for name, held in (residents.held.items() if residents else ())
         }
         drafts = residents and Drafts(plan, self._devices, *residents, sizes.__getitem__)
-        positions = [self._argument(next(numbers)) for _ in graph.positions]
+        first = next(numbers)
+        layouts = input_layouts(plan.tape, operands, pattern, first)
+        positions = list(map(self._argument, range(first + len(pattern), len(self._arguments))))
         lowering = Lowering(plan, drafts, positions)
         try:
             if drafts:
                 drafts.protect = lowering.protect
             views = [
-                self._input(at, operand) if isinstance(operand, Inline) else lowering.view(operand)
+                self._input(at, operand, layouts[at])
+                if isinstance(operand, Inline)
+                else lowering.view(operand)
                 for at, operand in enumerate(operands)
             ]
             count = len(operands) - len(graph.literals)
@@ -102,8 +108,8 @@ class Assembly:
     def _argument(self, position: int) -> int:
         return self._plan.tape.argument(position, self._arguments[position])
 
-    def _input(self, position: int, operand: Inline) -> Planned:
-        view, origin = operand.view, Origin.OWN if operand.owned else Origin.BORROWED
+    def _input(self, position: int, operand: Inline, view: View[Any]) -> Planned:
+        origin = Origin.OWN if operand.owned else Origin.BORROWED
         slot = self._plan.slot(self._plan.cpu, view.dtype, view.shape, Source.GIVEN, origin)
         slot.weak, slot.counts_as = operand.weak, operand.counts_as
         if not view.shape and view.dtype.kind in "iu":

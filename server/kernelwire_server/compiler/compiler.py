@@ -1,17 +1,18 @@
 """Finds the executable for a call, and compiles one if there is none."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
+from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.assembly import Assembly, Residents, size_in
-from kernelwire_server.compiler.cache import LIMIT_SHARE, STEP_BYTES, Cache
+from kernelwire_server.compiler.cache import LIMIT_SHARE, Cache
+from kernelwire_server.compiler.compilations import Compilations, Request
 from kernelwire_server.compiler.executable import Executable, Launch, Sized
-from kernelwire_server.compiler.graph import Graph, Inline, Input
+from kernelwire_server.compiler.graph import Graph, Input
+from kernelwire_server.compiler.prepared_call import PreparedCall, prepare
+from kernelwire_server.compiler.variants import Variants
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.operators.drafts import run_time_sizes
 
-# For one program and layout, with different guards: an accumulator that is empty, say.
-_VARIANTS = 8
 _MOST_PROGRAM_BYTES = 64 << 20
 
 
@@ -22,61 +23,83 @@ class Compiler:
         """Graphs and executables, which the server can make again."""
         self.compilations = 0
         self.devices = devices
+        self._variants = Variants(self.programs)
+        self._compilations = Compilations(cpu, self._variants.find, _fits, self._build)
+
+    prepare = staticmethod(prepare)
+
+    def executables(self, call: PreparedCall, layouts: Hashable) -> Sequence[Executable]:
+        """Those to try, in order. `layouts` stands for the layouts of the session's tensors."""
+        return self._variants.find(call, layouts)
+
+    def compile(
+        self,
+        call: PreparedCall,
+        layouts: Hashable,
+        residents: Residents | None,
+        operands: Sequence[Input],
+        cancel: Cancel,
+    ) -> Executable:
+        """One whose guards hold for these. `operands` are the inputs, and then the literals."""
+        request = Request(call, layouts, residents, operands)
+        return self._compilations.executable_for(request, cancel)
 
     def launch(
         self,
         graph: Graph,
         inputs: Sequence[Input],
+        cancel: Cancel,
         residents: Residents | None = None,
         keeps: bool = False,
     ) -> Launch:
         """Check a call, all but its values. With `keeps`, its outputs stay in the session."""
-        operands = [*inputs, *graph.literals]
-        key, arguments = _key(graph, operands, residents, keeps)
-        known: tuple[Executable, ...] = self.programs.get(key) or ()
-        for executable in known:
-            if launch := self._try(executable, operands, arguments):
-                return launch
-
-        executable = Assembly(self.devices, graph, residents, arguments).compile(operands, keeps)
-        self.compilations += bool(graph.block.steps)  # A call that only frees results has none.
-        known = (executable, *known[: _VARIANTS - 1])
-        key_bytes = len(graph.key[1]) + len(key) * STEP_BYTES // 4
-        self.programs.put(key, known, key_bytes + sum(each.nbytes for each in known), graph.owner)
-        launch = self._try(executable, operands, arguments)
-        assert launch, "an executable's guards hold for the call that it was compiled for"
-        return launch
-
-    def _try(
-        self, executable: Executable, operands: Sequence[Input], arguments: list[int]
-    ) -> Launch | None:
-        if executable.size_inputs:
-            arguments = arguments + [size_in(operands[at]) for at in executable.size_inputs]
-        sized = executable.fixed or Sized.of(executable.code, arguments)
-        return Launch(self.devices.cpu, executable, sized, operands) if sized else None
-
-
-def _key(
-    graph: Graph, operands: Sequence[Input], residents: Residents | None, keeps: bool
-) -> tuple[tuple[Any, ...], list[int]]:
-    """All that an executable is compiled for, and the sizes that it takes at run time."""
-    key: list[Any] = [graph.key, keeps, residents is None]
-    names = residents.held if residents else {}
-    places: dict[str, int] = {}
-    for operand in operands:
-        if isinstance(operand, Inline):
-            key.append((operand.view[1:], operand[1:]))
+        call = prepare(graph, inputs, residents is not None, keeps)
+        operands, layouts = [*inputs, *graph.literals], _layouts_of(residents)
+        arguments = _arguments(call, residents)
+        for executable in self.executables(call, layouts):
+            if sized := _sized(executable, operands, arguments):
+                break
         else:
-            places = places or {name: at for at, name in enumerate(names)}
-            key.append(places.get(operand.name))
-    arguments: list[int] = []
-    for held in names.values():
+            executable = self.compile(call, layouts, residents, operands, cancel)
+            sized = _sized(executable, operands, arguments)
+            assert sized, "an executable's guards hold for the call that it was compiled for"
+        return Launch(self.devices.cpu, executable, sized, operands)
+
+    def _build(self, request: Request) -> Executable:
+        call, layouts, residents, operands = request
+        pattern = self._variants.pattern(call, layouts, operands)
+        assembly = Assembly(self.devices, call.graph, residents, _arguments(call, residents))
+        executable = assembly.compile(operands, pattern, call.keeps)
+        self.compilations += bool(call.graph.block.steps)  # A call that only frees has none.
+        self._variants.add(call, layouts, pattern, executable)
+        return executable
+
+
+def _arguments(call: PreparedCall, residents: Residents | None) -> list[int]:
+    """The code's arguments, up to the values of its `size_inputs`."""
+    tensors = residents.held.values() if residents else ()
+    return [size for held in tensors for size in run_time_sizes(held)] + call.arguments
+
+
+def _sized(executable: Executable, operands: Sequence[Input], arguments: list[int]) -> Sized | None:
+    if executable.size_inputs:
+        arguments = arguments + [size_in(operands[at]) for at in executable.size_inputs]
+    return executable.fixed or Sized.of(executable.code, arguments)
+
+
+def _fits(request: Request, executable: Executable) -> bool:
+    arguments = _arguments(request.call, request.residents)
+    return _sized(executable, request.operands, arguments) is not None
+
+
+def _layouts_of(residents: Residents | None) -> Hashable:
+    layouts: list[Hashable] = []
+    for held in residents.held.values() if residents else ():
         if held is None:
-            key.append(None)
-        elif sizes := run_time_sizes(held):
+            layouts.append(None)
+        elif run_time_sizes(held):
             _, dtype, shape, device, _, max_rows, keep_last, _, _ = held.spec
-            key.append((dtype, shape[1:], device, max_rows, keep_last))
-            arguments += sizes
+            layouts.append((dtype, shape[1:], device, max_rows, keep_last))
         else:
-            key.append((held.spec[1:], held.strides))
-    return tuple(key), arguments + graph.positions
+            layouts.append((held.spec[1:], held.strides))
+    return tuple(layouts)

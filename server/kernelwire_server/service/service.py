@@ -150,7 +150,7 @@ class Service:
     def _launch(self, call: Call) -> Launch:
         if call.keep:
             raise InvalidArgument("keep needs a session, and the call names none")
-        return self.compiler.launch(call.graph, call.inputs)
+        return self.compiler.launch(call.graph, call.inputs, call.cancel)
 
     def _decoder(self, owner: str) -> Decoder:
         return Decoder(owner, functools.partial(self.functions.find, owner), lifts=True)

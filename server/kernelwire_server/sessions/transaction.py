@@ -141,7 +141,9 @@ class _Transaction:
             if type(each) is Stored:
                 held[each.name] = tensors.get(each.name) or results.find(each.name)
         residents, names = tuple.__new__(Residents, (session.spec.id, held)), list(held)
-        launch = session.compiler.launch(call.graph, call.inputs, residents, bool(call.keep))
+        launch = session.compiler.launch(
+            call.graph, call.inputs, call.cancel, residents, bool(call.keep)
+        )
         if session.store:
             self._borrow([names[at] for at, _ in launch.executable.effects.reads])
         if call.keep:
