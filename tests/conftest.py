@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 
 import kernelwire as kw
-from kernelwire.transport.arena import Arena
+from kernelwire.transport.same_host.arena import Arena
 from support.processes import ServerProcess, eventually
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -40,11 +40,11 @@ def server():
         assert '"level": "error"' not in process.log()
 
 
-@pytest.fixture(params=["line", pytest.param("grpc", marks=pytest.mark.slow)])
+@pytest.fixture(params=["local", pytest.param("grpc", marks=pytest.mark.slow)])
 def way(request, monkeypatch):
-    """How this process's calls reach a server. Without lines, it is as a released client."""
+    """How this process's calls reach a server. Either way it has shared memory."""
     if request.param == "grpc":
-        monkeypatch.setattr(Arena, "open_line", lambda arena, timeout: None)
+        monkeypatch.setattr(Arena, "open_socket", lambda arena, timeout: None)
     return request.param
 
 

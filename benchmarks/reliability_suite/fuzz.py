@@ -26,7 +26,7 @@ from kernelwire.v1.tensor_pb2 import SharedRange, Tensor
 from reliability_suite.messages import RINGS, SESSIONS, Messages
 from reliability_suite.process import faults_in
 from support.processes import ServerProcess, eventually
-from support.same_host import RawLine, framed
+from support.same_host import RawSocket, framed
 
 THREADS = 4
 HANG_SECONDS = 60
@@ -41,6 +41,7 @@ _METHODS = {
     if method.name != "Exchange"
 }
 _RUN, _EXCHANGE = "/kernelwire.v1.Kernels/Run", "/kernelwire.v1.Kernels/Exchange"
+_ARENA_GONE = "SHARED_MEMORY_GONE"  # A mutation may spoil the arena's key.
 _ANSWERS = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION"}
 _ANSWERS.add("PERMISSION_DENIED")
 
@@ -62,7 +63,7 @@ class Fuzzer:
         self._arena, self._segment = b"", 0
 
     def run(self, requests: int) -> Report:
-        ways = [self._unary, self._exchange, self._on_a_line, self._packet]
+        ways = [self._unary, self._exchange, self._on_a_local_socket, self._packet]
         for count in range(requests):
             if count % _REQUESTS_PER_SESSION == 0:
                 self._renew_sessions()
@@ -79,26 +80,26 @@ class Fuzzer:
     def _exchange(self) -> None:
         self._call("exchange", _EXCHANGE, self._stream())
 
-    def _on_a_line(self) -> None:
+    def _on_a_local_socket(self) -> None:
         """The bytes come in pieces of any size, and some with their framing spoiled."""
         data = b"".join(map(framed, self._stream()))
         if self._random.random() < 0.2:
             data = self._messages.corrupt(data[:6]) + data[6:]
         self._socket.send(SegmentRequest(line=True).SerializeToString())
         _, (descriptor,), _, _ = socket.recv_fds(self._socket, wire.PACKET_BYTES, 1)
-        with RawLine(descriptor) as line:
+        with RawSocket(descriptor) as local:
             with contextlib.suppress(ConnectionError):
                 cuts = sorted(self._random.choices(range(len(data) + 1), k=3))
                 for start, end in itertools.pairwise([0, *cuts, len(data)]):
-                    line.sendall(data[start:end])
-                line.shutdown(socket.SHUT_WR)
-            failure = [Failure(code="OK"), *(r.failure for r in iter(line.reply, None))][-1]
+                    local.sendall(data[start:end])
+                local.shutdown(socket.SHUT_WR)
+            failure = [Failure(code="OK"), *(r.failure for r in iter(local.reply, None))][-1]
         code = failure.code or "OK"
         # The end of the bytes may leave a call waiting for its chunks.
-        expected = code in ("CANCELLED", "DEADLINE_EXCEEDED")
-        self._note("line", code, failure.details, expected, [data])
+        expected = code in ("CANCELLED", "DEADLINE_EXCEEDED") or failure.reason == _ARENA_GONE
+        self._note("local", code, failure.details, expected, [data])
 
-    def _brief(self) -> bytes:
+    def _prepared(self) -> bytes:
         run = self._messages.request(RunRequest)
         form = RunRequest(program=run.program, function=run.function, session=run.session)
         brief = Brief(request_id=run.request_id)
@@ -115,7 +116,7 @@ class Fuzzer:
             follow = self._messages.request(sessions_pb2.FollowRequest)
             return [self._mutated(ExchangeRequest(follow=follow))] * self._random.choice([1, 2])
         if self._random.random() < 0.3:
-            return [self._brief()] * self._random.choice([1, 2])
+            return [self._prepared()] * self._random.choice([1, 2])
         run, parts = self._messages.request(RunRequest), []
         for tensor in [*(each for f in run.functions for each in f.constants), *run.inputs]:
             if data := tensor.data:
@@ -179,7 +180,7 @@ class Fuzzer:
 
     def _call(self, way: str, method: str, stream: list[bytes]) -> None:
         call = self._channel.stream_stream(method)(iter(stream), timeout=HANG_SECONDS)
-        code, details = "OK", ""
+        code, details, reason = "OK", "", ""
         try:
             for reply in call:
                 if method == _EXCHANGE:
@@ -190,17 +191,17 @@ class Fuzzer:
                     call.cancel()
                     break
         except grpc.RpcError as error:
-            code, details = error.code().name, error.details()
+            status = wire.Status.of_rpc(error)
+            code, details, reason = status.code.name, status.details, status.reason
         # A mutation may set the request's own timeout.
         timed_out = code == "DEADLINE_EXCEEDED" and call.time_remaining() > 1
-        self._note(way, code, details, timed_out, stream, method)
+        self._note(way, code, details, timed_out or reason == _ARENA_GONE, stream, method)
 
     def _note(
         self, way: str, code: str, details: str, expected: bool, sent: list[bytes], method: str = ""
     ) -> None:
         self.report.outcomes[way, code] += 1
-        # A mutation may spoil the arena's key.
-        if code not in _ANSWERS and not expected and details != wire.ARENA_GONE:
+        if code not in _ANSWERS and not expected:
             shown = " ".join(message[:1000].hex() for message in sent)
             self.report.failures.append(f"{method or way}: {code} ({details}) for {shown}")
 

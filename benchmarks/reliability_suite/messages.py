@@ -51,7 +51,7 @@ class Messages:
         if self._random.random() < 0.04:  # No elements, and so no bytes to bound the sizes.
             self._shape = [0, pick(_INTEGERS[5:15]), pick([1, 3, 2**20])]
             self._random.shuffle(self._shape)
-        self._dtype = pick([*wire.DTYPES, *[FLOAT32, INT64] * 6])
+        self._dtype = pick([*wire.dtypes_by_number(), *[FLOAT32, INT64] * 6])
         self._variables, self._sizes = [], set()
         message = kind()
         self._in_session = hasattr(message, "session") and (
@@ -206,7 +206,7 @@ class Messages:
                 count = rank if name == "dims" else self._random.randint(0, rank)
                 value.extend(self._random.sample(range(rank), count))
             elif name == "dtype":
-                message.dtype = pick([self._dtype, *wire.DTYPES])
+                message.dtype = pick([self._dtype, *wire.dtypes_by_number()])
             elif name in ("name", "id", "holder"):
                 setattr(message, name, pick(NAMES))
             elif name in _SMALL:
@@ -249,7 +249,7 @@ class Messages:
         forms = ["data", "data", "data", "floats", "ints", "uints", "bools"]
         form = self._random.choice(forms + ["ints"] * 9 * (dtype == INT64))  # Indices in range.
         if form == "data":
-            itemsize = np.dtype(wire.DTYPES[tensor.dtype]).itemsize
+            itemsize = np.dtype(wire.dtypes_by_number()[tensor.dtype]).itemsize
             tensor.data = self._random.randbytes(count * itemsize)
         else:
             values = self._random.choices([0, 1], k=count)

@@ -23,19 +23,20 @@ from kernelwire.errors import (
     InvalidArgument,
     NotFound,
     PermissionDenied,
+    Reason,
     ResourceExhausted,
     Unauthenticated,
     Unavailable,
 )
 from kernelwire.exported import from_torch
-from kernelwire.process.patience import timeout
+from kernelwire.process.retry_policy import timeout
 from kernelwire.tracing.function import Function, function, load
 from kernelwire.tracing.operators import Indexed
 from kernelwire.tracing.profile import Profile
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.signature import Dimension, InputInfo
 from kernelwire.tracing.traced import Traced
-from kernelwire.transport.channel import Tls
+from kernelwire.transport.rpc.channel import Tls
 
 __version__ = "0.1.0"
 
@@ -59,6 +60,7 @@ __all__ = [
     "PermissionDenied",
     "Profile",
     "Program",
+    "Reason",
     "RemoteTensor",
     "ResourceExhausted",
     "Session",

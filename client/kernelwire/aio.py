@@ -1,7 +1,7 @@
 """The SDK with `await`.
 
-A small call on a line stays on the event loop. Any other runs the blocking client on a worker
-thread, so large copies never hold up the loop. Cancelling the task cancels the call on the server.
+A small call on a local socket stays on the event loop. Any other runs the blocking client on a
+worker thread, so large copies never hold up the loop. Cancelling a task cancels its call.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from kernelwire.api.schema import Columns
 from kernelwire.dtypes import Array
 from kernelwire.errors import DeadlineExceeded, InvalidArgument
 from kernelwire.process import threads
-from kernelwire.process.patience import Interrupt, current_interrupt
+from kernelwire.process.retry_policy import Interrupt, current_interrupt
 from kernelwire.tracing.function import trace_of_call
 from kernelwire.tracing.nesting import leaves
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
@@ -31,8 +31,8 @@ from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport.call import Call
-from kernelwire.transport.channel import TlsOption
-from kernelwire.transport.line import Line
+from kernelwire.transport.rpc.channel import TlsOption
+from kernelwire.wire.local_socket import LocalSocket
 
 T = TypeVar("T")
 Later: TypeAlias = Coroutine[Any, Any, T]
@@ -130,10 +130,10 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
         named: dict[str, TensorLike],
         profile: bool,
     ) -> Trace:
-        connection = self._client._connection
+        endpoint = self._client._endpoint
         if isinstance(fn, str):
-            fn = connection.served.get(fn) or await self._offload(connection.function_named, fn)
-        return trace_of_call(fn, tensors, named, profile, connection.function_named)
+            fn = endpoint.served.get(fn) or await self._offload(endpoint.function_named, fn)
+        return trace_of_call(fn, tensors, named, profile, endpoint.function_named)
 
     async def _run_trace(self, trace: Trace) -> Any:
         if call := self._client._plain_call(trace):
@@ -177,7 +177,7 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
             await turn.acquire()
             return turn
         try:
-            async with asyncio.timeout(self._client._connection.patience().remaining()):
+            async with asyncio.timeout(self._client._endpoint.retry_policy().remaining()):
                 await turn.acquire()
         except TimeoutError:
             raise DeadlineExceeded(
@@ -188,7 +188,7 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     async def _on_a_thread(
         self, interrupt: Interrupt, function: Callable[..., T], *arguments: Any
     ) -> T:
-        self._client._connection.check_usable()
+        self._client._endpoint.check_usable()
         context = contextvars.copy_context()
         context.run(current_interrupt.set, interrupt)
         loop = asyncio.get_running_loop()
@@ -199,8 +199,8 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
             raise
 
 
-async def _readable(line: Line) -> None:
-    """Or until the line's deadline."""
+async def _readable(line: LocalSocket) -> None:
+    """Or until the local socket's deadline."""
     # Most replies come sooner than the loop could register a socket and remove it again.
     for _ in range(_TURNS_BEFORE_WAITING):
         await asyncio.sleep(0)
@@ -347,10 +347,10 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
 
     def follow(self, name: str, start: int | None = None) -> Follower:
         """Without `start`, it blocks for one small call, to find the end as it is now."""
-        feed = self._session._link.feed(name, start)
+        stream = self._session._link.follow_stream(name, start)
         if start is None:
-            feed.open()
-        return Follower(self._wait, feed)
+            stream.open()
+        return Follower(self._wait, stream)
 
     async def table(
         self, name: str, columns: Columns | None = None, capacity: int | None = None

@@ -1,14 +1,59 @@
 """One exception tree, with a class for each gRPC status that the service returns."""
 
+import copy
+import enum
 from collections.abc import Sequence
+from typing import Self
 
 from grpc import StatusCode
+
+
+class Reason(enum.StrEnum):
+    """Why a call failed, for code to read. `errors.proto` describes each."""
+
+    GENERAL = "GENERAL"
+    SESSION_NOT_FOUND = "SESSION_NOT_FOUND"
+    TENSOR_NOT_FOUND = "TENSOR_NOT_FOUND"
+    FUNCTION_MISSING = "FUNCTION_MISSING"
+    NAME_TAKEN = "NAME_TAKEN"
+    REQUEST_ID_REUSED = "REQUEST_ID_REUSED"
+    MEMORY_LIMIT = "MEMORY_LIMIT"
+    OWNER_LIMIT = "OWNER_LIMIT"
+    OVERLOADED = "OVERLOADED"
+    REPLY_TOO_LARGE = "REPLY_TOO_LARGE"
+    REPLY_LOST = "REPLY_LOST"
+    NO_STATE_DIR = "NO_STATE_DIR"
+    SHARED_MEMORY_GONE = "SHARED_MEMORY_GONE"
+    SHUTTING_DOWN = "SHUTTING_DOWN"
 
 
 class Error(Exception):
     """The base of every Kernelwire error. `code` is its gRPC status."""
 
     code: StatusCode = StatusCode.UNKNOWN
+    reason = Reason.GENERAL
+    step = ""
+    """The step that failed, as the start of the message names it: "step 2 (cumsum)"."""
+
+    def __init__(self, message: str = "", reason: Reason | None = None) -> None:
+        super().__init__(message)
+        if reason:
+            self.reason = reason
+
+    @property
+    def problem(self) -> str:
+        """The message without its step."""
+        return str(self).removeprefix(f"{self.step}: ")
+
+    def reworded(self, message: str, step: str = "") -> Self:
+        """A copy with the same class and reason."""
+        error = copy.copy(self)
+        error.args, error.step = (f"{step}: {message}" if step else message,), step
+        return error
+
+    def in_step(self, label: str) -> Self:
+        """A copy that names the step that it came from, before any inner step."""
+        return self.reworded(self.problem, ": ".join(filter(None, (label, self.step))))
 
 
 class InvalidArgument(Error, ValueError):

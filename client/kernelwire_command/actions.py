@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import re
 import select
 import sys
 import tokenize
@@ -29,9 +28,13 @@ def run(command: str, connection: dict[str, Any], options: dict[str, Any]) -> No
         with kw.connect(connection["address"], token=connection["token"], tls=tls) as k:
             globals()[command](k, **options)
     except kw.Error as error:
-        message = re.sub(r"^(step \d+ \(restore\)|restore): ", "", str(error))
-        message = message.replace("overwrite is not set", "--force was not given")
-        raise click.ClickException(message.replace("token= to connect", "--token")) from None
+        message = error.problem if command == "restore" else str(error)
+        # The SDK's messages name its keywords, where the command has flags.
+        if error.reason is kw.Reason.NAME_TAKEN:
+            message += "; pass --force to set it"
+        elif isinstance(error, kw.Unauthenticated) and not connection["token"]:
+            message = "this server needs a token; pass --token"
+        raise click.ClickException(message) from None
 
 
 def info(k: kw.Client, as_json: bool) -> None:
@@ -122,7 +125,7 @@ def restore(
     try:
         k.restore(session, file, force, durable, device, sys.stderr.isatty())
     except kw.FailedPrecondition as error:
-        if durable is not None or "--state-dir" not in str(error):
+        if durable is not None or error.reason is not kw.Reason.NO_STATE_DIR:
             raise
         k.restore(session, file, force, False, device, sys.stderr.isatty())
         click.echo("kernelwire: the server has no --state-dir, so it is not durable", err=True)

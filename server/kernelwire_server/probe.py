@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from kernelwire.transport.channel import open_channel
+from kernelwire.transport.rpc.channel import open_channel
 from kernelwire_server import cli
 from kernelwire_server.transport.addresses import Address
 

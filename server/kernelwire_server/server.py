@@ -25,18 +25,18 @@ from kernelwire_server.process_memory import (
 from kernelwire_server.service.admission import Admission
 from kernelwire_server.service.service import Service
 from kernelwire_server.sessions.store import ERASURE_PAUSE_SECONDS, Store
-from kernelwire_server.transport.access import Access, server_credentials
 from kernelwire_server.transport.addresses import Address
-from kernelwire_server.transport.arenas import Arenas
 from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.follower_sender import FollowerSender
 from kernelwire_server.transport.gateway import Gateway
-from kernelwire_server.transport.lines import Lines
 from kernelwire_server.transport.metrics import Metrics
-from kernelwire_server.transport.placement import Placement
-from kernelwire_server.transport.relay import Relay
-from kernelwire_server.transport.rpcs import Rpcs
-from kernelwire_server.transport.segment_socket import SegmentSocket
-from kernelwire_server.transport.services import add_services
+from kernelwire_server.transport.rpc.access import Access, server_credentials
+from kernelwire_server.transport.rpc.placement import Placement
+from kernelwire_server.transport.rpc.rpcs import Rpcs
+from kernelwire_server.transport.rpc.services import add_services
+from kernelwire_server.transport.same_host.arenas import Arenas
+from kernelwire_server.transport.same_host.local_sockets import LocalSockets
+from kernelwire_server.transport.same_host.segment_socket import SegmentSocket
 from kernelwire_server.transport.workers import Workers
 
 _log = logging.getLogger(__name__)
@@ -133,18 +133,18 @@ class Server:
         gateway = Gateway(limits, Admission(limits, cpu, metrics.record if metrics else None))
         server = grpc.server(workers, options=_GRPC_OPTIONS)  # type: ignore[arg-type]
         # Its own threads, so that followers can't take those of calls.
-        relay_workers = Workers(limits.streams)
-        shutdown.callback(relay_workers.shutdown)
-        relay = Relay(relay_workers)
-        shutdown.callback(relay.close)
-        backend = Backend(service, arenas, segment_socket, workers, relay)
-        lines: Sized = ()
+        follower_sender_workers = Workers(limits.streams)
+        shutdown.callback(follower_sender_workers.shutdown)
+        follower_sender = FollowerSender(follower_sender_workers)
+        shutdown.callback(follower_sender.close)
+        backend = Backend(service, arenas, segment_socket, workers, follower_sender)
+        sockets: Sized = ()
         if segment_socket:
-            lines = Lines(gateway, backend)
-            shutdown.callback(lines.close)
-            segment_socket.open_line = lines.open
+            sockets = LocalSockets(gateway, backend)
+            shutdown.callback(sockets.close)
+            segment_socket.open_socket = sockets.open
         if metrics:
-            metrics.watch(backend, lines)
+            metrics.watch(backend, sockets)
         health = add_services(server, Rpcs(gateway, access, placement), backend)
         bound = [address.bind(server, credentials) for address in listen]
         self.addresses, self.address = [str(address) for address in bound], bound[0].to_dial()

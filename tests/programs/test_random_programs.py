@@ -179,10 +179,10 @@ def check_program(s, seed, device, outcomes):
 @pytest.mark.parametrize(
     ("way", "device", "seeds"),
     [
-        ("line", "cpu", range(30)),
-        pytest.param("line", "cpu", range(30, 120), marks=pytest.mark.slow),
+        ("local", "cpu", range(30)),
+        pytest.param("local", "cpu", range(30, 120), marks=pytest.mark.slow),
         pytest.param("grpc", "cpu", range(120, 200), marks=pytest.mark.slow),
-        pytest.param("line", "vulkan", range(400, 425), marks=pytest.mark.slow),
+        pytest.param("local", "vulkan", range(400, 425), marks=pytest.mark.slow),
     ],
     indirect=["way"],
     ids=str,

@@ -17,7 +17,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 import kernelwire as kw
-from kernelwire.transport.arena import Arena
+from kernelwire.transport.same_host.arena import Arena
 from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.kernels_pb2_grpc import KernelsStub
 from kernelwire.v1.program_pb2 import RunRequest

@@ -7,7 +7,7 @@ import pytest
 
 from kernelwire_server import serve
 from kernelwire_server.transport.exchange import _Exchange
-from kernelwire_server.transport.segment_socket import SegmentSocket
+from kernelwire_server.transport.same_host.segment_socket import SegmentSocket
 from support.mebibytes import MIB, mib, outer
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import kernelwire as kw
-from kernelwire.transport.line import Line, LineClosed
-from kernelwire.transport.stream import Stream
+from kernelwire.transport.rpc.stream import Stream
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import CopyIndexRequest, CreateRequest, DropRequest, PutRequest
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
+from kernelwire.wire.local_socket import LocalSocket, SocketClosed
 from support.processes import ServerProcess
 from support.stubs import raw, refused
 from support.tensors import assert_same
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def lose_a_reply(way, monkeypatch):
     """The next reply of a call that has run never arrives. Gives the list that it ends up in."""
-    kind, name = (Line, "read") if way == "line" else (Stream, "receive")
+    kind, name = (LocalSocket, "read") if way == "local" else (Stream, "receive")
     read, lost = getattr(kind, name), []
 
     def start(then=lambda: None):
@@ -35,7 +35,7 @@ def lose_a_reply(way, monkeypatch):
             lost.append(part)
             stream.cancel()
             then()
-            raise LineClosed
+            raise SocketClosed
 
         monkeypatch.setattr(kind, name, losing)
         return lost
@@ -120,7 +120,7 @@ APPEND = kw.function(lambda p, row, other: p.copy_index("t", row + other))
     ],
     ids=["strided", "empty", "mixed list", "number", "function"],
 )
-def test_a_brief_write_is_known_when_it_comes_again_in_full(s, lose_a_reply, write):
+def test_a_prepared_write_is_known_when_it_comes_again_in_full(s, lose_a_reply, write):
     s.put(1.0, "other")
     assert write(s) == 0
     lost = lose_a_reply()

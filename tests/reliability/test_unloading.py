@@ -167,7 +167,7 @@ def test_clients_that_create_one_durable_session_at_once_share_it(k):
         assert sorted(rows) == list(range(8))
 
 
-@pytest.mark.parametrize("way", ["line"], indirect=True)
+@pytest.mark.parametrize("way", ["local"], indirect=True)
 @pytest.mark.parametrize("keep_last", [None, 1 << 20])
 @pytest.mark.parametrize("length", [0, 1, 1000, 5461, 10**9])
 def test_a_truncation_loads_nothing(k, s, state, server, rng, keep_last, length):

@@ -118,16 +118,16 @@ print(rows == list(range(50)))
     assert run_script(script, server.address) == ["True"]
 
 
-def test_a_child_holds_none_of_its_parent_s_lines(server):
+def test_a_child_holds_none_of_its_parent_s_local_sockets(server):
     script = """
         import os, sys, kernelwire as kw
-        from kernelwire.transport.line import Line
+        from kernelwire.wire.local_socket import LocalSocket
 
         def is_open(descriptor):
             return os.path.exists(f"/proc/self/fd/{descriptor}")
 
-        lines, write = [], Line.write
-        Line.write = lambda line, message: (lines.append(line), write(line, message))
+        lines, write = [], LocalSocket.write
+        LocalSocket.write = lambda line, message: (lines.append(line), write(line, message))
         k = kw.connect(sys.argv[1])
         k.add(1, 2)
         descriptor = lines[0].descriptor

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import kernelwire as kw
-from kernelwire.transport import connection
+from kernelwire.transport import endpoint
 from kernelwire_server import local
 from support.processes import ServerProcess
 from support.tensors import assert_same
@@ -198,12 +198,12 @@ def test_repr_follows_a_named_tensor(s):
 
 @pytest.mark.slow
 def test_repr_neither_raises_nor_retries(monkeypatch):
-    attempts, unary = [], connection._unary
+    attempts, unary = [], endpoint._unary
     with ServerProcess() as server, kw.connect(server.address) as k:
         s = k.session("kept")
         named, result = s.put(X, "x"), s.put(T)
         server.kill()
-        monkeypatch.setattr(connection, "_unary", lambda *a: attempts.append(a) or unary(*a))
+        monkeypatch.setattr(endpoint, "_unary", lambda *a: attempts.append(a) or unary(*a))
         assert repr(named) == "<RemoteTensor 'x' in session 'kept'>"
         assert "int64 [2, 3]" in repr(result)
         assert len(attempts) == 1

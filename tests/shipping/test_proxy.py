@@ -137,8 +137,13 @@ def test_refusals_keep_their_status(k, s):
     past_the_limit = np.broadcast_to(np.uint8(1), (4096, MIB))
     for _ in range(10):
         with kw.timeout(5):
-            with pytest.raises(kw.InvalidArgument, match="cumsum: dim is 7"):
+            with pytest.raises(kw.InvalidArgument, match="cumsum: dim is 7") as caught:
                 k.cumsum([1], 7)
+            assert caught.value.step == "cumsum"
+            s.accumulator("declared", 1, "int8")
+            with pytest.raises(kw.InvalidArgument) as caught:
+                s.accumulator("declared", 2, "int8")
+            assert caught.value.reason is kw.Reason.NAME_TAKEN
             with pytest.raises(kw.NotFound, match="größe"):
                 s["größe"].numpy()
             with pytest.raises(kw.ResourceExhausted):

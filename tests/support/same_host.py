@@ -1,4 +1,4 @@
-"""Shared memory and lines, as a client without the SDK would use them."""
+"""Shared memory and local sockets, as a client without the SDK would use them."""
 
 import socket
 import struct
@@ -39,10 +39,10 @@ class RawClient:
         packet, descriptors, _, _ = socket.recv_fds(self.socket, 4096, 1)
         return SegmentResponse.FromString(packet), descriptors
 
-    def line(self):
+    def local_socket(self):
         """None if the server refuses."""
         _, descriptors = self.ask(line=True)
-        return RawLine(descriptors[0]) if descriptors else None
+        return RawSocket(descriptors[0]) if descriptors else None
 
     def echo(self, **where):
         tensor = raw(np.empty(where["size"], np.uint8), shared=where)
@@ -59,7 +59,7 @@ def framed(message):
     return struct.pack("<I", len(message)) + message
 
 
-class RawLine(socket.socket):
+class RawSocket(socket.socket):
     def __init__(self, descriptor):
         super().__init__(fileno=descriptor)
         self.settimeout(60)

@@ -14,8 +14,8 @@ import pytest
 import kernelwire as kw
 from kernelwire.v1.server_pb2 import SegmentRequest, SegmentResponse
 from kernelwire_server import serve
-from kernelwire_server.transport import arenas
-from kernelwire_server.transport.segment_socket import SegmentSocket
+from kernelwire_server.transport.same_host import arenas
+from kernelwire_server.transport.same_host.segment_socket import SegmentSocket
 from support.processes import ServerProcess, eventually
 from support.same_host import RawClient, is_shared
 from support.stubs import refused

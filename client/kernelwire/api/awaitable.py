@@ -9,9 +9,9 @@ from kernelwire.api.schema import Row
 from kernelwire.api.table import Batch
 from kernelwire.dtypes import Array
 from kernelwire.inputs.rows import Cell, Kind
-from kernelwire.process.patience import block_deadline
+from kernelwire.process.retry_policy import block_deadline
 from kernelwire.tracing.operators import TensorLike
-from kernelwire.transport.feed import Feed
+from kernelwire.transport.follow_stream import FollowStream
 
 T = TypeVar("T")
 W = TypeVar("W", bound=writing.Batching)
@@ -69,9 +69,9 @@ class TableWriter(_Writing[blocking.TableWriter]):
 class Follower:
     """`kernelwire.Follower`, for `async for`. Cancelling a wait loses no rows."""
 
-    def __init__(self, offload: Offload, feed: Feed) -> None:
+    def __init__(self, offload: Offload, stream: FollowStream) -> None:
         self._offload = offload
-        self._feed = feed
+        self._stream = stream
 
     async def __aenter__(self) -> Self:
         return self
@@ -83,14 +83,14 @@ class Follower:
         return self
 
     async def __anext__(self) -> tuple[int, Array]:
-        feed, deadline = self._feed, block_deadline()
-        while not feed.closed:
-            if block := feed.accept(await self._offload(feed.receive, deadline)):
+        stream, deadline = self._stream, block_deadline()
+        while not stream.closed:
+            if block := stream.accept(await self._offload(stream.receive, deadline)):
                 return block
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
-        self._feed.close()
+        self._stream.close()
 
 
 class Table:

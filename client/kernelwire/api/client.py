@@ -21,7 +21,7 @@ from kernelwire.api.writer import drain_writers
 from kernelwire.dtypes import Array, as_dtype
 from kernelwire.errors import InvalidArgument, NotFound
 from kernelwire.inputs.arguments import integers, text, texts
-from kernelwire.process.janitor import Janitor
+from kernelwire.process.remote_finalizers import RemoteFinalizers
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.function import trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
@@ -29,8 +29,8 @@ from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport import snapshots
 from kernelwire.transport.call import Call
-from kernelwire.transport.channel import TlsOption
-from kernelwire.transport.connection import Connection
+from kernelwire.transport.endpoint import Endpoint
+from kernelwire.transport.rpc.channel import TlsOption
 from kernelwire.v1.server_pb2 import InfoRequest
 from kernelwire.v1.sessions_pb2 import CreateRequest, RestoreRequest
 
@@ -51,15 +51,15 @@ def connect(
     its retries. `shared_memory` may be the path of the server's `--shm-socket`, where this process
     sees it under another.
     """
-    return Client(Connection(address, token, tls, timeout, shared_memory))
+    return Client(Endpoint(address, token, tls, timeout, shared_memory))
 
 
 class Client(Runner[Array, Indexed[Array]]):
     """Runs operators on a server: arrays in, NumPy arrays out. Threads may share it."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._janitor = Janitor()
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._remote_finalizers = RemoteFinalizers()
 
     def __enter__(self) -> Self:
         return self
@@ -68,15 +68,15 @@ class Client(Runner[Array, Indexed[Array]]):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Client of {self._connection.address}>"
+        return f"<Client of {self._endpoint.address}>"
 
     def close(self) -> None:
         """Writers' rows land first. Arrays stay valid, and the server frees unnamed results."""
         try:
-            drain_writers(self._connection)
+            drain_writers(self._endpoint)
         finally:
-            self._janitor.stop()
-            self._connection.close()
+            self._remote_finalizers.stop()
+            self._endpoint.close()
 
     def run(
         self,
@@ -89,12 +89,12 @@ class Client(Runner[Array, Indexed[Array]]):
 
         Returns what `fn` returned, as arrays or, with `profile`, a pair of that and a `Profile`.
         """
-        served = self._connection.function_named
+        served = self._endpoint.function_named
         return self._run_trace(trace_of_call(fn, tensors, named, profile, served))
 
     def functions(self) -> list[str]:
         """The names of those in the server's `--functions` folder."""
-        return list(self._connection.list_functions())
+        return list(self._endpoint.list_functions())
 
     @shielded
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
@@ -104,9 +104,9 @@ class Client(Runner[Array, Indexed[Array]]):
             raise InvalidArgument(f"shape is {list(shape)}; sizes can't be negative")
         nbytes = math.prod(shape) * dtype.itemsize
         # A small array travels inside the message, so a segment would gain it nothing.
-        arena = self._connection.arena() if wire.INLINE_BYTES < nbytes < 2**63 else None
-        if arena and (held := arena.allocate(nbytes, self._connection.patience().remaining())):
-            return np.ndarray(shape, dtype, arena.hand_out(held))
+        arena = self._endpoint.arena() if wire.INLINE_BYTES < nbytes < 2**63 else None
+        if arena and (lease := arena.allocate(nbytes, self._endpoint.retry_policy().remaining())):
+            return np.ndarray(shape, dtype, arena.hand_out(lease))
         return np.empty(shape, dtype)
 
     def session(
@@ -136,26 +136,26 @@ class Client(Runner[Array, Indexed[Array]]):
 
     def sessions(self) -> list[str]:
         """The ids of this owner's sessions, on every replica if there is a proxy."""
-        return [each.id for each in listing.list_sessions(self._connection, None, False)]
+        return [each.id for each in listing.list_sessions(self._endpoint, None, False)]
 
     def inspect_all(self, owner: str | None = None) -> list[SessionInfo]:
         """The sessions, with what each holds. An admin sees every owner's, or one's."""
-        return listing.list_sessions(self._connection, texts(owner=owner).get("owner"), True)
+        return listing.list_sessions(self._endpoint, texts(owner=owner).get("owner"), True)
 
     def inspect(self, id: str, owner: str | None = None) -> tuple[SessionInfo, list[TensorInfo]]:
         """A session, its named tensors and its results without a holder. This is no use of it."""
-        return listing.describe(self._connection, _session_id(id), texts(owner=owner).get("owner"))
+        return listing.describe(self._endpoint, _session_id(id), texts(owner=owner).get("owner"))
 
     def delete_session(self, id: str, owner: str | None = None) -> None:
         """An admin may delete any owner's."""
-        drain_writers(self._connection, _session_id(id))
-        delete(self._connection, session=_session_id(id), **texts(owner=owner))
+        drain_writers(self._endpoint, _session_id(id))
+        delete(self._endpoint, session=_session_id(id), **texts(owner=owner))
 
     def dump(
         self, id: str, path: str | os.PathLike[str], overwrite: bool = False, progress: bool = False
     ) -> None:
         """Save a session's named tensors, as of one moment, as a safetensors file."""
-        dumps.dump(self._connection, _session_id(id), Path(path).expanduser(), overwrite, progress)
+        dumps.dump(self._endpoint, _session_id(id), Path(path).expanduser(), overwrite, progress)
 
     def restore(
         self,
@@ -181,19 +181,19 @@ class Client(Runner[Array, Indexed[Array]]):
             first = RestoreRequest(
                 session=_session_id(id), overwrite=bool(overwrite), durable=durable
             )
-            snapshots.upload(self._connection, first, infos, arrays, progress)
+            snapshots.upload(self._endpoint, first, infos, arrays, progress)
 
     def info(self) -> Info:
-        reply = self._connection.call(self._connection.stubs.server.Info, InfoRequest())
-        return Info.of(reply, shared_memory=self._connection.arena() is not None)
+        reply = self._endpoint.call(self._endpoint.stubs.server.Info, InfoRequest())
+        return Info.of(reply, shared_memory=self._endpoint.arena() is not None)
 
     def _open(self, request: CreateRequest, temporary: bool) -> Session:
-        if arena := self._connection.attachment.current:
+        if arena := self._endpoint.attachment.current:
             request.arena = arena.key
-        info = self._connection.call(self._connection.stubs.sessions.Create, request, request.id)
+        info = self._endpoint.call(self._endpoint.stubs.sessions.Create, request, request.id)
         if arena and info.arena_unknown:  # The address has come to mean another server.
             arena.close()
-        return Session(Link(self._connection, self._janitor, info), temporary)
+        return Session(Link(self._endpoint, self._remote_finalizers, info), temporary)
 
     def _run_trace(self, trace: Trace) -> Any:
         call = self._plain_call(trace)
@@ -203,7 +203,7 @@ class Client(Runner[Array, Indexed[Array]]):
         if trace.residents:
             link: Link = trace.residents[0].link
             return link.plain_call(trace)
-        return Call(self._connection, trace)
+        return Call(self._endpoint, trace)
 
 
 def _session_id(id: str) -> str:

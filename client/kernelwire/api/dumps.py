@@ -18,11 +18,11 @@ import numpy as np
 
 from kernelwire import dtypes, files, wire
 from kernelwire.dtypes import UINT8, Array
-from kernelwire.errors import DataLoss, FailedPrecondition, InvalidArgument, show_name
+from kernelwire.errors import DataLoss, FailedPrecondition, InvalidArgument, Reason, show_name
 from kernelwire.inputs.arguments import text
 from kernelwire.inputs.arrays import as_array
 from kernelwire.transport import snapshots
-from kernelwire.transport.connection import Connection
+from kernelwire.transport.endpoint import Endpoint
 from kernelwire.v1.tensor_pb2 import TensorInfo
 
 VERSION = 2
@@ -30,15 +30,17 @@ _KEY, _CHECKSUM_KEY = "kernelwire.session", "kernelwire.session.crc32"
 _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "BOOL": "bool"}
 
 
-def dump(connection: Connection, id: str, path: Path, overwrite: bool, progress: bool) -> None:
+def dump(endpoint: Endpoint, id: str, path: Path, overwrite: bool, progress: bool) -> None:
     def check_free() -> None:
         if path.exists() and not overwrite:
-            raise InvalidArgument(f"{path} exists already, and overwrite is not set")
+            raise InvalidArgument(
+                f"{path} exists already, and overwrite is not set", Reason.NAME_TAKEN
+            )
 
     check_free()
     # The library writes from memory, and the disk stands in for that.
     with files.replacing(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as spool:
-        header = snapshots.download(connection, id, spool, progress)
+        header = snapshots.download(endpoint, id, spool, progress)
         spool.flush()
         data = np.memmap(spool, UINT8, "r") if spool.tell() else np.empty(0, UINT8)
         tensors, settings, checks, start = {}, {}, {}, 0

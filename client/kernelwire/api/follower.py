@@ -3,8 +3,8 @@
 from typing import Self
 
 from kernelwire.dtypes import Array
-from kernelwire.process.patience import block_deadline
-from kernelwire.transport.feed import Feed
+from kernelwire.process.retry_policy import block_deadline
+from kernelwire.transport.follow_stream import FollowStream
 
 
 class Follower:
@@ -14,8 +14,8 @@ class Follower:
     used again after any error.
     """
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
+    def __init__(self, stream: FollowStream) -> None:
+        self._stream = stream
 
     def __enter__(self) -> Self:
         return self
@@ -27,10 +27,10 @@ class Follower:
         return self
 
     def __next__(self) -> tuple[int, Array]:
-        if block := self._feed.next_block(block_deadline()):
+        if block := self._stream.next_block(block_deadline()):
             return block
         raise StopIteration
 
     def close(self) -> None:
         """From any thread. It ends the iteration."""
-        self._feed.close()
+        self._stream.close()

@@ -13,12 +13,12 @@ from kernelwire.dtypes import Array
 from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
 from kernelwire.inputs.arguments import optional_integer, text
 from kernelwire.process import finalizers, forking, threads
-from kernelwire.process.janitor import Janitor
-from kernelwire.process.patience import Patience, timeout
+from kernelwire.process.remote_finalizers import RemoteFinalizers
+from kernelwire.process.retry_policy import RetryPolicy, timeout
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport.call import BATCH, Call, batch_of
-from kernelwire.transport.connection import Connection
-from kernelwire.transport.feed import Feed
+from kernelwire.transport.endpoint import Endpoint
+from kernelwire.transport.follow_stream import FollowStream
 from kernelwire.v1.program_pb2 import Program
 from kernelwire.v1.sessions_pb2 import DescribeRequest, FollowRequest, HoldRequest, SessionInfo
 from kernelwire.v1.tensor_pb2 import TensorInfo
@@ -46,18 +46,21 @@ class Resident:
         """As `describe`, but with one short attempt. None if that fails."""
         with contextlib.suppress(Exception), timeout(_GLANCE_SECONDS):
             return (
-                self._info or self.link.describe(Patience(None, retries=False), name=self.name)[0]
+                self._info
+                or self.link.describe(RetryPolicy(None, retries=False), name=self.name)[0]
             )
         return None
 
 
 class Link:
-    def __init__(self, connection: Connection, janitor: Janitor, info: SessionInfo) -> None:
-        self.connection = connection
+    def __init__(
+        self, endpoint: Endpoint, remote_finalizers: RemoteFinalizers, info: SessionInfo
+    ) -> None:
+        self.endpoint = endpoint
         self.info = info
         self.address: dict[str, Any] = {"session": info.id, "incarnation": info.incarnation}
         self._session = info.id, info.incarnation
-        self._janitor = janitor
+        self._remote_finalizers = remote_finalizers
         self._holder = secrets.token_hex(12)
         self._hold: Any = None
         self._holding = threading.Lock()
@@ -65,15 +68,15 @@ class Link:
         self._released: collections.deque[str] = collections.deque()
         self._settled = _settled_in(info.incarnation)
 
-    def describe(self, patience: Patience | None = None, **which: Any) -> list[TensorInfo]:
-        request, connection = DescribeRequest(**which, **self.address), self.connection
-        method = connection.stubs.sessions.Describe
-        return list(connection.call(method, request, self.info.id, patience).tensors)
+    def describe(self, policy: RetryPolicy | None = None, **which: Any) -> list[TensorInfo]:
+        request, endpoint = DescribeRequest(**which, **self.address), self.endpoint
+        method = endpoint.stubs.sessions.Describe
+        return list(endpoint.call(method, request, self.info.id, policy).tensors)
 
-    def feed(self, name: str, start: int | None) -> Feed:
+    def follow_stream(self, name: str, start: int | None) -> FollowStream:
         name, start = text("name", name), optional_integer("start", start)
-        return Feed(
-            self.connection, FollowRequest(name=name, start=start, raw=True, **self.address)
+        return FollowStream(
+            self.endpoint, FollowRequest(name=name, start=start, raw=True, **self.address)
         )
 
     def plain_call(self, trace: Trace) -> Call | None:
@@ -84,16 +87,16 @@ class Link:
     def run(
         self, trace: Trace, keep: bool = False, progress: bool = False
     ) -> list[Array] | list[Resident]:
-        patience = self.connection.patience()
+        policy = self.endpoint.retry_policy()
         finalizers.catch_up()
         while len(self._released) > BATCH:  # The call may need their memory.
-            self._release_batch(patience)
-        call, holder, names = self._call(trace, patience), "", []
+            self._release_batch(policy)
+        call, holder, names = self._call(trace, policy), "", []
         if keep and trace.program.outputs:
             holder = self._holder
             names = [f"~{secrets.token_hex(12)}" for _ in trace.program.outputs]
             self._results.update(names)
-            self._janitor.start()
+            self._remote_finalizers.start()
         released = batch_of(self._released)
 
         try:
@@ -107,7 +110,7 @@ class Link:
             return arrays
         residents = [Resident(self, info.name, info) for info in result.kept]
         if threads.alone():
-            self._janitor.soon(self.flush)
+            self._remote_finalizers.soon(self.flush)
         else:
             self._tend_hold()
         return residents
@@ -115,24 +118,24 @@ class Link:
     def release(self, name: str) -> None:
         self._results.discard(name)
         self._released.append(name)
-        self._janitor.soon(self.flush)
+        self._remote_finalizers.soon(self.flush)
 
     def flush(self) -> None:
         """Release what no call has taken along."""
         self._tend_hold()
         while self._released:
-            self._release_batch(self.connection.patience())
+            self._release_batch(self.endpoint.retry_policy())
 
-    def _call(self, trace: Trace, patience: Patience | None = None) -> Call:
+    def _call(self, trace: Trace, policy: RetryPolicy | None = None) -> Call:
         for resident in trace.residents:
             self._check_same_session(resident.link)
         settled = self._settled if trace.writes else None
-        return Call(self.connection, trace, self._session, settled, patience)
+        return Call(self.endpoint, trace, self._session, settled, policy)
 
-    def _release_batch(self, patience: Patience) -> None:
+    def _release_batch(self, policy: RetryPolicy) -> None:
         released = batch_of(self._released)
         try:
-            self._call(_NO_STEPS, patience).finish(release=released)
+            self._call(_NO_STEPS, policy).finish(release=released)
         except Error:
             self._released.extend(released)
             raise
@@ -151,14 +154,14 @@ class Link:
                 self._open_hold()
 
     def _open_hold(self) -> None:
-        if threads.can_start() and not self.connection.closed:
+        if threads.can_start() and not self.endpoint.closed:
             request = HoldRequest(holder=self._holder, **self.address)
-            metadata = self.connection.metadata(self.info.id)
-            self._hold = hold = self.connection.stubs.sessions.Hold(
+            metadata = self.endpoint.metadata(self.info.id)
+            self._hold = hold = self.endpoint.stubs.sessions.Hold(
                 request, metadata=metadata, wait_for_ready=True
             )
-            hold.add_done_callback(lambda _: self._janitor.soon(self.flush))
-            forking.note_stream(self.connection.stubs.channel, hold)
+            hold.add_done_callback(lambda _: self._remote_finalizers.soon(self.flush))
+            forking.note_stream(self.endpoint.stubs.channel, hold)
 
     def _check_same_session(self, other: "Link") -> None:
         if other.info.id != self.info.id:

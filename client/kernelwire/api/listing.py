@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelwire import wire
 from kernelwire.dtypes import DType, Shape
-from kernelwire.transport.connection import Connection
+from kernelwire.transport.endpoint import Endpoint
 from kernelwire.v1 import sessions_pb2, tensor_pb2
 
 
@@ -41,15 +41,15 @@ class TensorInfo:
     """It is a kept result that has no holder, and so stays until it is dropped."""
 
 
-def list_sessions(connection: Connection, owner: str | None, all_owners: bool) -> list[SessionInfo]:
+def list_sessions(endpoint: Endpoint, owner: str | None, all_owners: bool) -> list[SessionInfo]:
     """On every replica, if there is a proxy."""
     request = sessions_pb2.ListRequest(
         owner=owner, all_owners=all_owners, page_size=wire.PAGE_ITEMS
     )
-    method = connection.stubs.sessions.List
+    method = endpoint.stubs.sessions.List
     sessions = [
         _session(message)
-        for first, ask in connection.every_replica(method, request)
+        for first, ask in endpoint.every_replica(method, request)
         for page in _pages(first, ask, request)
         for message in page.sessions
     ]
@@ -57,14 +57,14 @@ def list_sessions(connection: Connection, owner: str | None, all_owners: bool) -
 
 
 def describe(
-    connection: Connection, id: str, owner: str | None
+    endpoint: Endpoint, id: str, owner: str | None
 ) -> tuple[SessionInfo, list[TensorInfo]]:
     request = sessions_pb2.DescribeRequest(
         session=id, owner=owner, inspect=True, page_size=wire.PAGE_ITEMS
     )
 
     def ask(request: sessions_pb2.DescribeRequest) -> Any:
-        return connection.call(connection.stubs.sessions.Describe, request, id)
+        return endpoint.call(endpoint.stubs.sessions.Describe, request, id)
 
     pages = list(_pages(ask(request), ask, request))
     tensors = [_tensor(each, False) for page in pages for each in page.tensors]

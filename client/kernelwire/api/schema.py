@@ -67,10 +67,15 @@ class Schema:
         p.accumulator(self.marker, self._checksum, "uint8")
 
     def confirm_level(self, p: Program) -> None:
-        """A `narrow_copy` that fails unless all the rings hold the same keys."""
+        """A step that fails unless all the rings hold the same keys."""
         (first, length), *others = [(p.first_index(ring), p[ring].shape[0]) for ring in self.rings]
         gaps: Any = sum(abs(start - first) + abs(rows - length) for start, rows in others)
-        p.zeros(0).narrow_copy(0, 0, gaps)
+        require(
+            p,
+            gaps == 0,
+            "its columns hold different rows, since one of their rings was written alone; "
+            "undo that write, or drop the table",
+        )
 
     def declare(self, p: Program) -> None:
         self.confirm(p)
@@ -111,6 +116,10 @@ class Schema:
             raise InvalidArgument(f"{argument} is missing column {show_name(missing[0])}; {self}")
         if extra := [str(column) for column in row if column not in self.columns]:
             raise InvalidArgument(f"{argument} has unknown column {show_name(extra[0])}; {self}")
+
+
+def require(p: Program, condition: Any, message: str) -> None:
+    p._apply("require", {"condition": condition}, 0, message=message)
 
 
 def parsed(columns: Columns) -> Layouts:

@@ -24,7 +24,7 @@ from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
 from kernelwire.tracing.trace import Handle, Trace
 from kernelwire.transport.call import Call
-from kernelwire.transport.connection import Connection
+from kernelwire.transport.endpoint import Endpoint
 from kernelwire.v1.sessions_pb2 import DeleteRequest
 from kernelwire.v1.tensor_pb2 import DType as DTypeNumber
 
@@ -151,9 +151,9 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
     def __contains__(self, name: str) -> bool:
         if not isinstance(name, str):
             return False
-        only = name[: wire.NAME_BYTES].encode(errors="replace").decode()
-        # An older server ignores `only`, and lists them all.
-        return any(info.name == name for info in self._link.describe(only=only))
+        # A name that no message can carry is no tensor's.
+        sendable = name[: wire.NAME_BYTES].encode(errors="replace").decode()
+        return sendable == name and bool(self._link.describe(only=name))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names())
@@ -224,9 +224,9 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
     def follow(self, name: str, start: int | None = None) -> Follower:
         """Blocks of committed rows, each after its index, from `start` or else from the end."""
-        feed = self._link.feed(name, start)
-        feed.open()
-        return Follower(feed)
+        stream = self._link.follow_stream(name, start)
+        stream.open()
+        return Follower(stream)
 
     def table(
         self, name: str, columns: Columns | None = None, capacity: int | None = None
@@ -250,12 +250,12 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         **named: TensorLike,
     ) -> Any:
         """As `Client.run`, wholly or not at all. With `keep`, the outputs are RemoteTensors."""
-        served = self._link.connection.function_named
+        served = self._link.endpoint.function_named
         return self._run_trace(trace_of_call(fn, tensors, named, profile, served), keep)
 
     def reset(self, model: Callable[..., Any] | str) -> None:
         """Drop a model's buffers, so that its next call starts from their initial values."""
-        served = self._link.connection.function_named
+        served = self._link.endpoint.function_named
         whole = (served(model) if isinstance(model, str) else function(model))._whole(served)
         held = set(whole.info.state).intersection(self.names())
         if names := whole._served_names():  # Only the server knows their earlier versions.
@@ -264,13 +264,13 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
     def delete(self) -> None:
         """Delete the session and its tensors, for every client."""
-        drain_writers(self._link.connection, self.id)
-        delete(self._link.connection, **self._link.address)
+        drain_writers(self._link.endpoint, self.id)
+        delete(self._link.endpoint, **self._link.address)
 
     @property
     def _deletes_on_exit(self) -> bool:
-        connection = self._link.connection
-        return self._temporary and not (connection.inherited or connection.closed)
+        endpoint = self._link.endpoint
+        return self._temporary and not (endpoint.inherited or endpoint.closed)
 
     def _run(self, fn: Callable[[Program], Any], keep: bool = False, progress: bool = False) -> Any:
         return self._run_trace(Program.trace(fn, ()), keep, progress)
@@ -290,13 +290,13 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
 
 @shielded
-def delete(connection: Connection, session: str, **which: Any) -> None:
+def delete(endpoint: Endpoint, session: str, **which: Any) -> None:
     request = DeleteRequest(session=session, request_id=secrets.token_hex(12), **which)
-    patience = connection.patience()
+    policy = endpoint.retry_policy()
     try:
-        connection.call(connection.stubs.sessions.Delete, request, session, patience)
+        endpoint.call(endpoint.stubs.sessions.Delete, request, session, policy)
     except NotFound:
-        if patience.attempts == 1:  # Otherwise an earlier attempt did it, before a restart.
+        if policy.attempts == 1:  # Otherwise an earlier attempt did it, before a restart.
             raise
 
 

@@ -2,17 +2,22 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kernelwire import wire
-from kernelwire.api.schema import Columns, Row, Schema, checked_priorities, parsed
+from kernelwire.api.schema import Columns, Row, Schema, checked_priorities, parsed, require
 from kernelwire.api.writer import Batching
 from kernelwire.dtypes import INT64, Array
-from kernelwire.errors import DeadlineExceeded, InvalidArgument, NotFound, show_name, show_shape
+from kernelwire.errors import (
+    DeadlineExceeded,
+    InvalidArgument,
+    NotFound,
+    Reason,
+    show_name,
+    show_shape,
+)
 from kernelwire.inputs.arguments import integer, optional_integer, text
 from kernelwire.inputs.arrays import Input, as_array
 from kernelwire.inputs.rows import stacked
@@ -85,7 +90,7 @@ class Table:
         seed = int.from_bytes(os.urandom(7)) if seed is None else integer("seed", seed)
         function = self._by_priority if prioritized else self._uniformly
         draw = functools.partial(self._run, function, count, seed)
-        deadline = self._session._link.connection.patience().deadline
+        deadline = self._session._link.endpoint.retry_policy().deadline
         waited = False
         while True:
             try:
@@ -128,29 +133,24 @@ class Table:
         try:
             return self._session.run(steps, *tensors)
         except (InvalidArgument, NotFound) as error:
-            cause = re.sub(r"^step \d+ \(\w+\): ", "", str(error))
-            if wire.NO_WEIGHT in cause:
-                cause = "its priorities are all zero; make one positive, or sample uniformly"
-            elif "(narrow_copy)" in str(error):
-                cause = (
-                    "its columns hold different rows, since one of their rings was written alone; "
-                    "undo that write, or drop the table"
-                )
-            elif cause.startswith(f"name {show_name(self._schema.marker)} is already"):
-                cause = "it has been declared with other columns; join it afresh"
-            raise type(error)(f"table {show_name(self.name)}: {cause}") from None
+            problem = error.problem
+            if error.reason is Reason.NAME_TAKEN:  # Only `Schema.confirm` declares a name.
+                problem = "it has been declared with other columns; join it afresh"
+            raise error.reworded(f"table {show_name(self.name)}: {problem}") from None
 
     def _wait_for(self, rows: int, deadline: float | None) -> None:
         priorities = self._session[self._schema.priorities]
-        feed = self._session._link.feed(priorities.name, priorities.first_index + rows - 1)
+        stream = self._session._link.follow_stream(
+            priorities.name, priorities.first_index + rows - 1
+        )
         try:
-            feed.next_block(deadline)
+            stream.next_block(deadline)
         except DeadlineExceeded:
             raise DeadlineExceeded(
                 f"the deadline passed before table {show_name(self.name)} had min_rows ({rows})"
             ) from None
         finally:
-            feed.close()
+            stream.close()
 
 
 class TableWriter(Batching):
@@ -222,11 +222,13 @@ def _draw_by_priority(schema: Schema, p: Program, count: Any, seed: Traced) -> l
     whole = length // width * width
     blocks = weights[:whole].reshape(length // width, width)
     sums = p.cat([blocks.sum(1), weights[whole:].sum(0, keepdim=True)])
+    total = sums.sum()
+    require(p, total != 0, "its priorities are all zero; make one positive, or sample uniformly")
     starts = p.multinomial(sums, count, replacement=True, seed=seed) * width
     places = starts[:, None] + p.arange(width)
     inside = weights[places.minimum(length - 1)].masked_fill(places >= length, 0)
     places = starts + p.multinomial(inside, 1, seed=~seed)[:, 0]
-    return [length, *_rows_at(schema, p, places), weights[places] / sums.sum()]
+    return [length, *_rows_at(schema, p, places), weights[places] / total]
 
 
 def _rows_at(schema: Schema, p: Program, places: Traced) -> list[Traced]:

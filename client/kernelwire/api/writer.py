@@ -21,9 +21,9 @@ from kernelwire.api.link import Link
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error, FailedPrecondition, Unavailable
 from kernelwire.inputs.rows import Cell, Kind, copy_row, row_bytes, stacked
 from kernelwire.process import exiting, finalizers, threads
-from kernelwire.process.patience import block_deadline, timeout
+from kernelwire.process.retry_policy import block_deadline, timeout
 from kernelwire.tracing.operators import TensorLike
-from kernelwire.transport.connection import Connection
+from kernelwire.transport.endpoint import Endpoint
 
 _BATCH_BYTES, _BATCH_ROWS = 1 << 20, 8192
 _MOST_BATCHES = 4
@@ -52,7 +52,7 @@ class Batching:
         """`extend` takes a block of rows for each column."""
         self.landed = 0
         """How many rows the server has acknowledged."""
-        self._connection, self._session_id = link.connection, link.info.id
+        self._endpoint, self._session_id = link.endpoint, link.info.id
         self._extend = extend
         self._cells: list[Cell] = []
         """For each row that has yet to land, its cells and then its layout."""
@@ -106,7 +106,7 @@ class Batching:
         return True
 
     def _start_flow(self) -> None:
-        self._connection.check_usable()
+        self._endpoint.check_usable()
         self._raise_if_failed()
         if self._closed:
             raise FailedPrecondition("the writer is closed")
@@ -134,7 +134,7 @@ class Batching:
     def _wait_until(self, done: Callable[[], bool]) -> None:
         deadline, wake = block_deadline(), threads.new_queue()
         while not done():
-            self._connection.check_usable()
+            self._endpoint.check_usable()
             if deadline and time.monotonic() > deadline:
                 raise DeadlineExceeded(
                     f"the deadline passed with {self.landed} rows landed; "
@@ -234,10 +234,10 @@ def noted_on(failure: object) -> Iterator[None]:
         failure.add_note(f"The writer failed too: {error}")
 
 
-def drain_writers(connection: Connection, session_id: str | None = None) -> None:
+def drain_writers(endpoint: Endpoint, session_id: str | None = None) -> None:
     """Before their client closes or their session is deleted, which would count as a loss."""
-    for writer in () if connection.closed or threads.alone() else _all_writers():
-        if writer._connection is connection and session_id in (None, writer._session_id):
+    for writer in () if endpoint.closed or threads.alone() else _all_writers():
+        if writer._endpoint is endpoint and session_id in (None, writer._session_id):
             writer._drain()
             writer._flowing = False
 

@@ -69,8 +69,7 @@ def describe_form(
     tensor.dtype, tensor.weak = wire.dtype_number(dtype), weak
     tensor.shape.extend(shape)
     if counts_as is not None:
-        # An older server, which knows only `weak`, then keeps every digit.
-        tensor.weak, tensor.counts_as = False, wire.dtype_number(counts_as)
+        tensor.counts_as = wire.dtype_number(counts_as)
 
 
 def address_of(array: Array) -> int:

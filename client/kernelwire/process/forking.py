@@ -22,7 +22,7 @@ from kernelwire.process import threads
 _WAIT_SECONDS = 0.5
 _POLLING_FUNCTIONS = ("channel_spin", "_blocking")  # In `grpc._channel`.
 
-connections: "weakref.WeakSet[object]" = weakref.WeakSet()
+endpoints: "weakref.WeakSet[object]" = weakref.WeakSet()
 _inherited: list[object] = []
 """Freeing a channel or a stream in the child would act on the parent's connection."""
 _streams: dict[Any, grpc.Channel] = {}
@@ -35,7 +35,7 @@ _disturbed = _refused = False
 
 
 class InFlight:
-    """Held around a unary call, and the opening of a stream or the closing of a channel."""
+    """Lease around a unary call, and the opening of a stream or the closing of a channel."""
 
     def __enter__(self) -> None:
         self.thread = threading.get_ident()
@@ -112,7 +112,7 @@ def _polls(frame: FrameType | None) -> bool:
 def _in_child() -> None:
     global _refused
     _refused |= _disturbed
-    _inherited.extend([*connections, *_streams])
+    _inherited.extend([*endpoints, *_streams])
     for parents in (_in_flight, _streams, _parked):
         parents.clear()
 

@@ -24,7 +24,7 @@ from concurrent.futures import Executor, Future
 from typing import Any, ParamSpec, TypeVar
 
 from kernelwire.errors import DeadlineExceeded, FailedPrecondition
-from kernelwire.process.patience import Interrupt, current_interrupt
+from kernelwire.process.retry_policy import Interrupt, current_interrupt
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -142,20 +142,20 @@ def bounded(work: Callable[[], T], deadline: float | None) -> T:
 
 
 def _on_a_helper(work: Callable[[], T]) -> T:
-    job = _Job(work)
+    task = _Task(work)
     try:
-        if not _hand_over(job):
-            job.run()
-            job.done.release()
-        while not job.done.acquire(timeout=WAKE_SECONDS):
-            if time.monotonic() > min(job.deadlines[:], default=math.inf) + _GRACE_SECONDS:
+        if not _hand_over(task):
+            task.run()
+            task.done.release()
+        while not task.done.acquire(timeout=WAKE_SECONDS):
+            if time.monotonic() > min(task.deadlines[:], default=math.inf) + _GRACE_SECONDS:
                 raise DeadlineExceeded("the deadline passed before the server answered")
     except BaseException:
-        job.abandon()
+        task.abandon()
         raise
-    if job.errors:
-        raise job.errors.pop()
-    result: T = job.results.pop()
+    if task.errors:
+        raise task.errors.pop()
+    result: T = task.results.pop()
     return result
 
 
@@ -164,9 +164,9 @@ class Helpers(Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
         future: Future[T] = Future()
-        job = _Job(functools.partial(_fulfil, future, functools.partial(fn, *args, **kwargs)))
-        if not _hand_over(job):
-            job.run()
+        task = _Task(functools.partial(_fulfil, future, functools.partial(fn, *args, **kwargs)))
+        if not _hand_over(task):
+            task.run()
         return future
 
 
@@ -181,18 +181,18 @@ def _fulfil(future: "Future[T]", work: Callable[[], T]) -> None:
 
 def together(works: Sequence[Callable[[], object]]) -> None:
     """Run one on this thread and the others on helpers, and wait for them all."""
-    jobs = [_Job(work) for work in works]
-    for job in [job for job in jobs[1:] if not _hand_over(job)] + jobs[:1]:
-        job.run()
-        job.done.release()
-    for job in jobs:
-        job.done.acquire()
-    for job in jobs:
-        if job.errors:
-            raise job.errors.pop()
+    tasks = [_Task(work) for work in works]
+    for task in [task for task in tasks[1:] if not _hand_over(task)] + tasks[:1]:
+        task.run()
+        task.done.release()
+    for task in tasks:
+        task.done.acquire()
+    for task in tasks:
+        if task.errors:
+            raise task.errors.pop()
 
 
-class _Job:
+class _Task:
     def __init__(self, work: Callable[[], object]) -> None:
         self.results: list[Any] = []
         self.errors: list[BaseException] = []
@@ -226,32 +226,32 @@ def cancel(interrupt: Interrupt) -> None:
         interrupt.fire()
 
 
-_idle: "list[queue.SimpleQueue[_Job]]" = []
+_idle: "list[queue.SimpleQueue[_Task]]" = []
 """The inboxes of the helpers that wait for work."""
 
 
-def _hand_over(job: _Job) -> bool:
+def _hand_over(task: _Task) -> bool:
     try:
         inbox = _idle.pop()
     except IndexError:
         if not start(functools.partial(_help, inbox := new_queue()), "helper"):
             return False
-    inbox.put(job)
+    inbox.put(task)
     return True
 
 
-def _help(inbox: "queue.SimpleQueue[_Job]") -> None:
+def _help(inbox: "queue.SimpleQueue[_Task]") -> None:
     while True:
         try:
-            job = inbox.get(timeout=_IDLE_SECONDS if len(_idle) > MOST_TOGETHER else None)
+            task = inbox.get(timeout=_IDLE_SECONDS if len(_idle) > MOST_TOGETHER else None)
         except queue.Empty:
-            with contextlib.suppress(ValueError):  # A job is on its way.
+            with contextlib.suppress(ValueError):  # A task is on its way.
                 return _idle.remove(inbox)
             continue
-        job.run()
+        task.run()
         _idle.append(inbox)
-        job.done.release()
-        del job
+        task.done.release()
+        del task
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,1 +1,1 @@
-"""The ways that bytes travel: gRPC streams and shared memory."""
+"""Carries calls to a server and their results back."""

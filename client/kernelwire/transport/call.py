@@ -1,4 +1,4 @@
-"""One run of a program on a server: by a short cut on a line if it can, and else the whole way."""
+"""One run of a program on a server: directly on a local socket if it can, or the whole way."""
 
 import collections
 import os
@@ -9,18 +9,18 @@ from kernelwire import wire
 from kernelwire.dtypes import Array
 from kernelwire.errors import ResourceExhausted
 from kernelwire.process import finalizers, threads
-from kernelwire.process.patience import Patience, current_interrupt
+from kernelwire.process.retry_policy import RetryPolicy, current_interrupt
 from kernelwire.tracing.profile import StepTime
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport import brief
-from kernelwire.transport.arena import Arena
+from kernelwire.transport import prepared
 from kernelwire.transport.attempts import Attempts, cancelled_on_failure
-from kernelwire.transport.connection import Connection
+from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.functions import all_sent, by_name, mark_lost
-from kernelwire.transport.line import Line, LineClosed
+from kernelwire.transport.same_host.arena import Arena
 from kernelwire.transport.transfer import Reply, Transfer, checked, receive
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest
+from kernelwire.wire.local_socket import LocalSocket, SocketClosed
 
 # So many names, and as many ids, fit in a message that is too small for the server to charge.
 BATCH = 256
@@ -37,23 +37,23 @@ class Call:
     _settling: Sequence[str] = ()
     # What `begin` sent, and how far the reply has come.
     _arena: Arena | None = None
-    _begun: tuple[Line, brief.Form | Transfer] | None = None
+    _begun: tuple[LocalSocket, prepared.Form | Transfer] | None = None
     _response: ExchangeResponse | None = None
-    _had_spares = False
+    _had_cached = False
     awaits_more = False
     """`end_at_once` found only a part of the reply."""
 
     def __init__(
         self,
-        connection: Connection,
+        endpoint: Endpoint,
         trace: Trace,
         session: tuple[str, int] = ("", 0),
         settled: collections.deque[str] | None = None,
-        patience: Patience | None = None,
+        policy: RetryPolicy | None = None,
     ) -> None:
         """A write comes with `settled`: the ids in its session that the server may forget."""
-        self.patience = patience or connection.patience()
-        self._connection = connection
+        self.policy = policy or endpoint.retry_policy()
+        self._endpoint = endpoint
         self._trace = trace
         self._session = session
         self._settled = settled
@@ -74,29 +74,29 @@ class Call:
             self.abandon()
             raise
 
-    def begin(self) -> Line | None:
-        """Send it, if that needs no wait. The reply comes on this line."""
-        connection, trace = self._connection, self._trace
-        arena = connection.attachment.current
-        if arena is None or connection.closed or finalizers.due() or threads.alone():
+    def begin(self) -> LocalSocket | None:
+        """Send it, if that needs no wait. The reply comes on this local socket."""
+        endpoint, trace = self._endpoint, self._trace
+        arena = endpoint.attachment.current
+        if arena is None or endpoint.closed or finalizers.due() or threads.alone():
             return None
-        if trace.profile or not all_sent(trace, connection.address):
+        if trace.profile or not all_sent(trace, endpoint.address):
             return None
-        if not (line := connection.lines.take(arena)):
+        if not (line := endpoint.sockets.take(arena)):
             return None
-        self._had_spares = bool(arena.spares)
-        way: brief.Form | Transfer
+        self._had_cached = bool(arena.cache)
+        way: prepared.Form | Transfer
         message: bytes | None
-        if small := brief.split(trace, *self._session):
-            way, timeout = small[0], self.patience.remaining()
-            message = brief.encode(*small, self._request_id, self._settling, timeout)
+        if small := prepared.split(trace, *self._session):
+            way, timeout = small[0], self.policy.remaining()
+            message = prepared.encode(*small, self._request_id, self._settling, timeout)
         else:
-            way = Transfer(line, arena, self.patience)
+            way = Transfer(line, arena, self.policy)
             if not (message := way.header_at_once(by_name(self._request(), trace), trace.inputs)):
-                connection.lines.give_back(arena, line)
+                endpoint.sockets.give_back(arena, line)
                 return None
         self._arena, self._begun = arena, (line, way)
-        line.deadline = self.patience.backstop()
+        line.deadline = self.policy.backstop()
         line.send((message,))
         return line
 
@@ -106,7 +106,7 @@ class Call:
         line, way = self._begun
         try:
             message = line.read()
-        except LineClosed:
+        except SocketClosed:
             self.awaits_more = False
             return None
         self.awaits_more = message is None
@@ -115,12 +115,12 @@ class Call:
         self._response = response = ExchangeResponse.FromString(message)
         arrays = None
         if response.HasField("brief"):
-            arrays = brief.arrays_of(response.brief)
+            arrays = prepared.arrays_of(response.brief)
         elif isinstance(way, Transfer) and response.HasField("result"):
             arrays = way.finish_at_once(response.result)
         if arrays is not None:
             self._begun = None
-            self._connection.lines.give_back(self._arena, line)
+            self._endpoint.sockets.give_back(self._arena, line)
             self._settle()
         return arrays
 
@@ -128,13 +128,13 @@ class Call:
     def finish(self, progress: bool = False, **fields: Any) -> Reply:
         """`progress` and more `fields` of the request are for a call that has not begun."""
         attempts = Attempts(
-            self._connection, self._request(**fields), self._trace, self.patience, progress
+            self._endpoint, self._request(**fields), self._trace, self.policy, progress
         )
         reply = attempts.make((self._arena, self._resume) if self._arena else None)
         if profile := self._trace.profile:
             profile.steps = [StepTime(each.step, each.seconds) for each in reply[0].profile]
         # After a retry, the first attempt may still be on its way, so the server must remember.
-        if self.patience.attempts == 1:
+        if self.policy.attempts == 1:
             self._settle()
         return reply
 
@@ -162,17 +162,17 @@ class Call:
             with cancelled_on_failure(line):
                 response = checked(self._response) if self._response else receive(line)
                 reply = (
-                    brief.finish(way, response)
-                    if isinstance(way, brief.Form)
+                    prepared.finish(way, response)
+                    if isinstance(way, prepared.Form)
                     else way.finish(response)
                 )
         except wire.FunctionMissing:
-            mark_lost(self._trace, self._connection.address)
+            mark_lost(self._trace, self._endpoint.address)
         except ResourceExhausted:
-            if not self._had_spares:
+            if not self._had_cached:
                 raise
         else:
-            self._connection.lines.give_back(self._arena, line)
+            self._endpoint.sockets.give_back(self._arena, line)
         return reply
 
     def _settle(self) -> None:

@@ -59,7 +59,6 @@ def by_name(request: RunRequest, trace: Trace) -> ExchangeRequest:
     message = ExchangeRequest(run=request)
     if trace.function:
         message.run.function = trace.function
-        message.run.program.steps.add()  # For an older server to refuse.
     else:
         message.run.program.CopyFrom(trace.program)
     return message

@@ -9,7 +9,7 @@ from kernelwire.dtypes import Array
 from kernelwire.inputs.arrays import pieces
 from kernelwire.process import forking, threads
 from kernelwire.transport.attempts import cancelled_on_failure
-from kernelwire.transport.connection import Connection
+from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.transfer import progress_bar
 from kernelwire.v1.sessions_pb2 import DumpRequest, DumpResponse, RestoreRequest
 from kernelwire.v1.tensor_pb2 import TensorInfo
@@ -17,7 +17,7 @@ from kernelwire.v1.tensor_pb2 import TensorInfo
 T = TypeVar("T")
 
 
-def download(connection: Connection, id: str, sink: IO[bytes], progress: bool) -> DumpResponse:
+def download(endpoint: Endpoint, id: str, sink: IO[bytes], progress: bool) -> DumpResponse:
     """Writes the tensors' bytes in order. Gives the first message, with all the tensors in it."""
 
     def read(replies: Iterator[bytes]) -> DumpResponse:
@@ -29,11 +29,11 @@ def download(connection: Connection, id: str, sink: IO[bytes], progress: bool) -
                 bar.update(sink.write(DumpResponse.FromString(reply).chunk))
         return header
 
-    return _stream(connection, "Dump", id, [DumpRequest(session=id).SerializeToString()], read)
+    return _stream(endpoint, "Dump", id, [DumpRequest(session=id).SerializeToString()], read)
 
 
 def upload(
-    connection: Connection,
+    endpoint: Endpoint,
     first: RestoreRequest,
     infos: Sequence[TensorInfo],
     arrays: Iterable[Array],
@@ -51,7 +51,7 @@ def upload(
                 bar.update(piece.size)
                 yield wire.frame_chunk(piece)
 
-        _stream(connection, "Restore", first.session, messages(), list)
+        _stream(endpoint, "Restore", first.session, messages(), list)
 
 
 def nbytes_of(info: TensorInfo) -> int:
@@ -60,20 +60,20 @@ def nbytes_of(info: TensorInfo) -> int:
 
 @threads.shielded
 def _stream(
-    connection: Connection,
+    endpoint: Endpoint,
     method: str,
     session_id: str,
     requests: Iterable[bytes],
     read: Callable[[Iterator[bytes]], T],
 ) -> T:
-    patience, channel = connection.patience(retries=False), connection.stubs.channel
+    policy, channel = endpoint.retry_policy(retries=False), endpoint.stubs.channel
     start: Any = channel.stream_stream(f"/kernelwire.v1.Sessions/{method}")
 
     def attempt() -> T:
         with forking.InFlight():
-            call = start(iter(requests), patience.remaining(), connection.metadata(session_id))
+            call = start(iter(requests), policy.remaining(), endpoint.metadata(session_id))
             forking.note_stream(channel, call)
         with cancelled_on_failure(call):
             return read(call)
 
-    return connection.persist(patience, attempt)
+    return endpoint.retry(policy, attempt)

@@ -10,17 +10,17 @@ import numpy as np
 
 from kernelwire import wire
 from kernelwire.dtypes import Array, DType
-from kernelwire.errors import from_status
+from kernelwire.errors import Reason
 from kernelwire.inputs.arrays import Input, describe, pieces
-from kernelwire.process.patience import Patience
-from kernelwire.transport.arena import Arena
-from kernelwire.transport.copying import copy
-from kernelwire.transport.line import Line
-from kernelwire.transport.spares import Held, Segment
-from kernelwire.transport.stream import Stream
+from kernelwire.process.retry_policy import RetryPolicy
+from kernelwire.transport.rpc.stream import Stream
+from kernelwire.transport.same_host.arena import Arena
+from kernelwire.transport.same_host.copying import copy
+from kernelwire.transport.same_host.segment_cache import Lease, Segment
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 from kernelwire.v1.tensor_pb2 import SharedRange, Tensor
+from kernelwire.wire.local_socket import LocalSocket
 
 # A whole copy in shared memory doubles an input's memory. Past this total, inputs pass through a
 # ring instead, one slot filling while the server empties another.
@@ -39,15 +39,15 @@ Reply = tuple[RunResponse, list[Array]]
 
 
 def exchange(
-    stream: Stream | Line,
+    stream: Stream | LocalSocket,
     arena: Arena | None,
-    patience: Patience,
+    policy: RetryPolicy,
     progress: bool,
     message: ExchangeRequest,
     constants: Sequence[Input],
     inputs: Sequence[Input | str],
 ) -> Reply:
-    return Transfer(stream, arena, patience, progress).exchange(message, constants, inputs)
+    return Transfer(stream, arena, policy, progress).exchange(message, constants, inputs)
 
 
 class Transfer:
@@ -57,14 +57,18 @@ class Transfer:
     _staging_room = _STAGED_BYTES
 
     def __init__(
-        self, stream: Stream | Line, arena: Arena | None, patience: Patience, progress: bool = False
+        self,
+        stream: Stream | LocalSocket,
+        arena: Arena | None,
+        policy: RetryPolicy,
+        progress: bool = False,
     ) -> None:
         self._stream = stream
         self._arena = arena
-        self._patience = patience
+        self._policy = policy
         self._progress = progress
-        self._spares: dict[int, Held] = {}
-        self._staged: list[Held] = []
+        self._cached: dict[int, Lease] = {}
+        self._staged: list[Lease] = []
         self._named: list[Segment] = []
         """Every segment that the call's first message names."""
         self._chunked: list[Array] = []
@@ -97,14 +101,14 @@ class Transfer:
     def header_at_once(
         self, message: ExchangeRequest, inputs: Sequence[Input | str]
     ) -> bytes | None:
-        """The call's only message, if the segments at hand will do and a line can hold it."""
+        """The call's only message, if the segments at hand will do and a socket can hold it."""
         assert self._arena
-        self._hurried, self._spares = True, self._arena.spares.take()
+        self._hurried, self._cached = True, self._arena.cache.take()
         self._staging_room = _STAGED_AT_ONCE_BYTES
         header = self._header(message, inputs)
         if self._chunked or len(header) > _AT_ONCE_BYTES:
             return None
-        self._named += [held.segment for held in self._spares.values()]
+        self._named += [lease.segment for lease in self._cached.values()]
         self._entrust()
         return header
 
@@ -112,7 +116,7 @@ class Transfer:
         """If the outputs are all at hand."""
         outputs = result.outputs[:]  # A list is faster to loop over than protobuf's own.
         for tensor in outputs:
-            if not (tensor.HasField("data") or tensor.shared.segment in self._spares):
+            if not (tensor.HasField("data") or tensor.shared.segment in self._cached):
                 return None
         return self._arrays(outputs)
 
@@ -140,9 +144,9 @@ class Transfer:
                 self._place(value, run.inputs.add())
         if self._arena:
             run.arena = self._arena.key
-        if self._spares:
-            run.spare_segments.extend(self._spares)
-        if (remaining := self._patience.remaining()) is not None:
+        if self._cached:
+            run.spare_segments.extend(self._cached)
+        if (remaining := self._policy.remaining()) is not None:
             run.timeout = remaining
         return message.SerializeToString()
 
@@ -167,23 +171,23 @@ class Transfer:
             return None
         if self._hurried:
             suitable = (
-                n for n, each in self._spares.items() if wire.suits(each.memory.size, nbytes)
+                n for n, each in self._cached.items() if wire.suits(each.memory.size, nbytes)
             )
-            held = self._spares.pop(next(suitable, 0), None)
+            lease = self._cached.pop(next(suitable, 0), None)
         else:
-            held = arena.allocate(nbytes, self._patience.remaining())
-        if held is None:
+            lease = arena.allocate(nbytes, self._policy.remaining())
+        if lease is None:
             return None
         self._staging_room -= nbytes
-        self._staged.append(held)
-        target = np.ndarray(array.shape, dtype, held.memory)
+        self._staged.append(lease)
+        target = np.ndarray(array.shape, dtype, lease.memory)
         np.copyto(target, array) if self._hurried else copy(target, array)
-        return held.segment, 0
+        return lease.segment, 0
 
     def _upload(self) -> None:
         ring, stream = None, self._stream
         if self._arena and max(array.nbytes for array in self._chunked) > _RING_SLOT_BYTES:
-            ring = self._arena.allocate(_RING_SLOTS * _RING_SLOT_BYTES, self._patience.remaining())
+            ring = self._arena.allocate(_RING_SLOTS * _RING_SLOT_BYTES, self._policy.remaining())
         if ring is None:
             stream.send(map(wire.frame_chunk, self._pieces(wire.CHUNK_BYTES)))
             return
@@ -211,9 +215,9 @@ class Transfer:
         arrays = [self._output(tensor) for tensor in outputs]
         for segment in self._named:
             segment.users.pop()
-        if self._arena and (self._staged or self._spares):
-            for held in (*self._staged, *self._spares.values()):
-                self._arena.spares.add(held)
+        if self._arena and (self._staged or self._cached):
+            for lease in (*self._staged, *self._cached.values()):
+                self._arena.cache.add(lease)
         return arrays
 
     def _output(self, tensor: Tensor) -> Array:
@@ -222,8 +226,8 @@ class Transfer:
         dtype, shape, where = wire.dtype_numbered(tensor.dtype), tensor.shape[:], tensor.shared
         if tensor.chunked or self._arena is None:
             return np.empty(shape, dtype)
-        held = self._spares.pop(where.segment, None) or self._arena.take(where)
-        return np.ndarray(shape, dtype, self._arena.hand_out(held), where.offset)
+        lease = self._cached.pop(where.segment, None) or self._arena.take(where)
+        return np.ndarray(shape, dtype, self._arena.hand_out(lease), where.offset)
 
     def _download(self, memory: Array) -> None:
         filled = 0
@@ -276,15 +280,16 @@ def run_in_one_message(
     try:
         result = RunResponse.FromString(send(request.SerializeToString()))
     except grpc.RpcError as error:
-        if wire.REPLY_TOO_LARGE in str(error):
+        reason = wire.Status.of_rpc(error).reason
+        if reason is Reason.REPLY_TOO_LARGE:
             return None
-        if wire.FUNCTION_GONE in str(error):
+        if reason is Reason.FUNCTION_MISSING:
             raise wire.FunctionMissing from None
         raise
     return result, [inline_array(tensor) for tensor in result.outputs]
 
 
-def receive(stream: Stream | Line) -> ExchangeResponse:
+def receive(stream: Stream | LocalSocket) -> ExchangeResponse:
     return checked(ExchangeResponse.FromString(stream.receive()))
 
 
@@ -292,7 +297,7 @@ def checked(response: ExchangeResponse) -> ExchangeResponse:
     if response.HasField("missing"):
         raise wire.FunctionMissing(digests=response.missing.digests[:])
     if response.HasField("failure"):
-        raise from_status(grpc.StatusCode[response.failure.code], response.failure.details)
+        raise wire.Status.of_failure(response.failure).error()
     return response
 
 

@@ -67,12 +67,16 @@ class Brief(_message.Message):
     def __init__(self, form: _Optional[bytes] = ..., data: _Optional[_Iterable[bytes]] = ..., timeout: _Optional[float] = ..., request_id: _Optional[str] = ..., settled: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("code", "details")
+    __slots__ = ("code", "details", "reason", "step")
     CODE_FIELD_NUMBER: _ClassVar[int]
     DETAILS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
     code: str
     details: str
-    def __init__(self, code: _Optional[str] = ..., details: _Optional[str] = ...) -> None: ...
+    reason: str
+    step: str
+    def __init__(self, code: _Optional[str] = ..., details: _Optional[str] = ..., reason: _Optional[str] = ..., step: _Optional[str] = ...) -> None: ...
 
 class Missing(_message.Message):
     __slots__ = ("digests",)

@@ -23,7 +23,7 @@ class KernelsStub(object):
 
     Errors: INVALID_ARGUMENT names the argument, NOT_FOUND the session or tensor, and
     RESOURCE_EXHAUSTED the limit. After DEADLINE_EXCEEDED, CANCELLED or UNAVAILABLE, a write happened
-    wholly or not at all.
+    wholly or not at all. The status's details give a Reason; see errors.proto.
     """
 
     def __init__(self, channel):
@@ -652,7 +652,7 @@ class KernelsServicer(object):
 
     Errors: INVALID_ARGUMENT names the argument, NOT_FOUND the session or tensor, and
     RESOURCE_EXHAUSTED the limit. After DEADLINE_EXCEEDED, CANCELLED or UNAVAILABLE, a write happened
-    wholly or not at all.
+    wholly or not at all. The status's details give a Reason; see errors.proto.
     """
 
     def SliceCopy(self, request, context):
@@ -2029,7 +2029,7 @@ class Kernels(object):
 
     Errors: INVALID_ARGUMENT names the argument, NOT_FOUND the session or tensor, and
     RESOURCE_EXHAUSTED the limit. After DEADLINE_EXCEEDED, CANCELLED or UNAVAILABLE, a write happened
-    wholly or not at all.
+    wholly or not at all. The status's details give a Reason; see errors.proto.
     """
 
     @staticmethod

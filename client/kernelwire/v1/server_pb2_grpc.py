@@ -45,9 +45,9 @@ class ServerServicer(object):
         that the server creates and seals against resizing. When the socket closes, the server lets go
         of the client's segments, and never writes to those that the client still holds.
 
-        The socket also hands out lines. A line is a connected SOCK_STREAM socket that stands for a
+        The socket also hands out local sockets. Each is a connected SOCK_STREAM socket that stands for a
         Kernels.Exchange stream of this call's owner. Each message follows its size, in 4 little-endian
-        bytes. An error is a last message, `failure`. To cancel a call, close its line.
+        bytes. An error is a last message, `failure`. To cancel a call, close its socket.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -104,4 +104,4 @@ def raise_if_stopped(cancel: Cancel) -> None:
 
 def labelled(label: str, error: Error) -> Error:
     """The error, under the name of the step that it came from."""
-    return type(error)(f"{label}: {error}") if label else error
+    return error.in_step(label) if label else error

@@ -8,7 +8,7 @@ import functools
 import math
 
 from kernelwire.dtypes import BOOL, FLOATS, INT64, DType, Shape
-from kernelwire.errors import InvalidArgument, show_name, show_shape
+from kernelwire.errors import InvalidArgument, Reason, show_name, show_shape
 from kernelwire_server.devices.device import Device
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import check_rank, check_size, two_devices
@@ -51,7 +51,8 @@ def accumulator(
         raise InvalidArgument(
             f"name {show_name(name)} is already {view.dtype} {show_shape(view.shape)} on "
             f"{view.storage.device.name} with max_rows={draft.max_rows} and "
-            f"keep_last={draft.keep_last}; drop it to declare another"
+            f"keep_last={draft.keep_last}; drop it to declare another",
+            Reason.NAME_TAKEN,
         )
     return ()
 
@@ -134,7 +135,9 @@ def restore(
 ) -> tuple[()]:
     """`put`, with an accumulator's settings. It is no step of a program: only Restore runs it."""
     if drafts.find(name) and not overwrite:
-        raise InvalidArgument(f"name {show_name(name)} exists already, and overwrite is not set")
+        raise InvalidArgument(
+            f"name {show_name(name)} exists already, and overwrite is not set", Reason.NAME_TAKEN
+        )
     put(drafts, value, name, device, storage)
     if (max_rows, keep_last, first_index) != (None, None, 0):
         draft = _existing(drafts, name)

@@ -7,7 +7,6 @@ import math
 import ml_dtypes
 import numpy as np
 
-from kernelwire import wire
 from kernelwire.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, Shape
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.operators.along_dim import cumsum
@@ -137,7 +136,7 @@ def _draw_by_sums(plan: Plan, input: Planned, shape: Shape, seed: Planned | None
     zero = plan.cast(scalar(plan, 0, INT64), INT64).broadcast((*rows, 1))
     starts = cumsum(plan, cat(plan, [zero, *sums], -1), -1)
     totals = _on_cpu(plan, starts.sliced(-1, count + 1, 1))
-    plan.require(totals, 1, INT64_MAX, wire.NO_WEIGHT)
+    plan.require(totals, 1, INT64_MAX, "input has a row of zeros; each needs a positive weight")
 
     # A share is below 1, so however the product rounds, it is below the total.
     shares = rand(plan, shape, FLOAT64, seed)

@@ -6,11 +6,19 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from kernelwire.errors import INTERNAL, Error, InvalidArgument, ResourceExhausted, Unavailable
+from kernelwire.errors import (
+    INTERNAL,
+    Error,
+    InvalidArgument,
+    Reason,
+    ResourceExhausted,
+    Unavailable,
+)
+from kernelwire.wire import Status
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.limits import Limits, check_name
@@ -29,15 +37,6 @@ _log = logging.getLogger(__name__)
 _COPIES_OF_A_MESSAGE = 4
 # Smaller messages aren't charged, so that a full server still lists and deletes.
 _UNCHARGED_BYTES = 16 << 10
-# gRPC percent-encodes the details, and past 8 KiB replaces the status with its own.
-_DETAILS_BYTES = 2000
-
-
-class Status(NamedTuple):
-    """A failure as the caller sees it. Unlike an exception, it holds none of the call's frames."""
-
-    code: Any
-    details: str
 
 
 class Caller:
@@ -106,7 +105,7 @@ class Admission:
             self.calls += 1
             admitted = self.calls <= self._limit
         if self.draining and not on_its_way:
-            raise Unavailable("the server is shutting down")
+            raise Unavailable("the server is shutting down", Reason.SHUTTING_DOWN)
         if not admitted:
             raise overloaded(self._limit, "calls in progress")
 
@@ -145,9 +144,11 @@ class Admission:
 
 def _status_of(failure: Exception) -> Status:
     if isinstance(failure, Error):
-        return Status(failure.code, str(failure).encode()[:_DETAILS_BYTES].decode(errors="ignore"))
+        return Status.of_error(failure)
     return Status(INTERNAL, "see the server's log")
 
 
 def overloaded(limit: int, what: str) -> ResourceExhausted:
-    return ResourceExhausted(f"the server has its limit of {limit} {what}; try again shortly")
+    return ResourceExhausted(
+        f"the server has its limit of {limit} {what}; try again shortly", Reason.OVERLOADED
+    )

@@ -38,7 +38,7 @@ READABLE = {"floats": FLOAT64, "ints": INT64, "uints": UINT64, "bools": BOOL}
 _READABLE_PIECE = 1 << 16
 _VARINT_BYTES = 10
 
-_DTYPES = wire.DTYPES
+_DTYPES = wire.dtypes_by_number()
 
 
 def decode_dtype(argument: str, number: int) -> DType:

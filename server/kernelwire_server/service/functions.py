@@ -26,6 +26,7 @@ from kernelwire_server.sessions.accounts import Accounts
 # With constants up to here, a function that its owner has no room for is kept as a plain program
 # is, in the pool. Larger ones would crowd out every owner's compiled code.
 _POOLED_CONSTANT_BYTES = 4 << 20
+_SEND_WHOLE = "is not on this server; send it whole in `functions`"
 
 
 class _FunctionCache(Cache):
@@ -84,7 +85,7 @@ class Functions:
                 "outputs have changed since it was looked up"
             )
         hint = ", or name one that ListFunctions gives" if self.served.listing else ""
-        raise wire.FunctionMissing(f"function {show_name(name)} {wire.FUNCTION_GONE}{hint}")
+        raise wire.FunctionMissing(f"function {show_name(name)} {_SEND_WHOLE}{hint}")
 
     @contextlib.contextmanager
     def using(self, graph: Graph) -> Iterator[None]:
@@ -196,4 +197,4 @@ class Constants(Envelope):
 
     def check_found(self) -> None:
         if self.lacking:
-            raise wire.FunctionMissing(f"a constant {wire.FUNCTION_GONE}", self.lacking)
+            raise wire.FunctionMissing(f"a constant {_SEND_WHOLE}", self.lacking)

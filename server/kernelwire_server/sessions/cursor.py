@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 from kernelwire import wire
 from kernelwire.dtypes import DType, Shape
-from kernelwire.errors import InvalidArgument, NotFound, ResourceExhausted, show_bytes, show_name
+from kernelwire.errors import (
+    InvalidArgument,
+    NotFound,
+    Reason,
+    ResourceExhausted,
+    show_bytes,
+    show_name,
+)
 from kernelwire_server._native import Cancel
 from kernelwire_server.operators.drafts import missing_tensor
 from kernelwire_server.sessions.followers import Wake
@@ -90,7 +97,8 @@ class Cursor:
         if named.spec.row_bytes > wire.MESSAGE_BYTES - wire.PACKET_BYTES:
             raise ResourceExhausted(
                 f"a row of {show_name(name)} takes {show_bytes(named.spec.row_bytes)}, and "
-                f"{wire.REPLY_TOO_LARGE} {show_bytes(wire.MESSAGE_BYTES)}; use smaller rows"
+                f"the limit for one message is {show_bytes(wire.MESSAGE_BYTES)}; use smaller rows",
+                Reason.REPLY_TOO_LARGE,
             )
         return named
 

@@ -19,6 +19,7 @@ from kernelwire.errors import (
     Error,
     FailedPrecondition,
     InvalidArgument,
+    Reason,
     ResourceExhausted,
     show_name,
 )
@@ -96,7 +97,9 @@ class Sessions:
         if ttl is not None and not 0 < ttl < math.inf:
             raise InvalidArgument(f"ttl is {ttl}; it must be a positive number of seconds")
         if durable and self._commons.store is None:
-            raise FailedPrecondition("durable sessions need a server started with --state-dir")
+            raise FailedPrecondition(
+                "durable sessions need a server started with --state-dir", Reason.NO_STATE_DIR
+            )
         session_id = key.id or _generate_id(request_id if durable else "")
         check_name("id", session_id)
         # Repeats of a request that gets a random id must wait for each other too.

@@ -1,1 +1,1 @@
-"""gRPC methods, codec, credentials, shared memory and metrics. Knows no operator by name."""
+"""Turns messages into calls, and results into messages. Knows no operator by name."""

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from kernelwire_server.service.service import Service
-from kernelwire_server.transport.arenas import Arenas
-from kernelwire_server.transport.relay import Relay
-from kernelwire_server.transport.segment_socket import SegmentSocket
+from kernelwire_server.transport.follower_sender import FollowerSender
+from kernelwire_server.transport.same_host.arenas import Arenas
+from kernelwire_server.transport.same_host.segment_socket import SegmentSocket
 from kernelwire_server.transport.workers import Workers
 
 
@@ -14,4 +14,4 @@ class Backend(NamedTuple):
     arenas: Arenas
     segment_socket: SegmentSocket | None
     workers: Workers
-    relay: Relay
+    follower_sender: FollowerSender

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
-import grpc
 import numpy as np
 
 from kernelwire import wire
@@ -25,23 +24,13 @@ from kernelwire_server.service.service import call_of, tidy
 from kernelwire_server.sessions.records import Output
 from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.transaction import Call
-from kernelwire_server.transport import brief
-from kernelwire_server.transport.arenas import Loan, Segment
+from kernelwire_server.transport import prepared
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Peer
-from kernelwire_server.transport.rpcs import Rpcs
+from kernelwire_server.transport.same_host.arenas import Loan, Segment
 from kernelwire_server.transport.upload import NOT_YET, Upload
 
 METHOD = "Kernels/Exchange"
-
-
-def serve(
-    rpcs: Rpcs, backend: Backend, requests: Iterator[bytes], context: grpc.ServicerContext
-) -> Iterator[bytes]:
-    rpc = rpcs.open(METHOD, context)
-    for message in requests:
-        with rpcs.call(rpc):
-            yield from replies(backend, rpc, message, requests)
 
 
 def replies(
@@ -50,7 +39,7 @@ def replies(
     """The call that `message` starts. Its chunks are read from `requests`."""
     first = peer.parse(ExchangeRequest, message)
     if first.HasField("brief"):
-        reply = brief.run(backend.service, peer, first.brief)
+        reply = prepared.run(backend.service, peer, first.brief)
         peer.note_reply(reply)
         return (reply,)
     if first.HasField("follow"):

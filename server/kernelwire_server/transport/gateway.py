@@ -1,13 +1,14 @@
-"""The rules for every stream, of gRPC or on a line: how many, how slow, and their end."""
+"""The rules for every stream, of gRPC or on a local socket: how many, how slow, and their end."""
 
 import time
 from collections.abc import Iterable, Iterator
 
-from kernelwire.errors import Cancelled, Error, ResourceExhausted
+from kernelwire.errors import Cancelled, Error, Reason, ResourceExhausted
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
+from kernelwire.wire import Status
 from kernelwire_server.limits import Limits
-from kernelwire_server.service.admission import Admission, Caller, Status, overloaded
+from kernelwire_server.service.admission import Admission, Caller, overloaded
 from kernelwire_server.service.footprint import MessageBudget
 
 LEFT = Cancelled("the caller left")
@@ -57,7 +58,7 @@ class Peer(Caller):
         self.note_reply(DECLINED)
         return (DECLINED,)
 
-    def cut(self, reason: Error | None = None) -> None:
+    def cut(self, error: Error | None = None) -> None:
         """End the stream, from any thread."""
         raise NotImplementedError
 
@@ -106,11 +107,11 @@ class Gateway:
     def sweep(self) -> None:
         now = time.monotonic()
         for peer in [*self._open.copy(), *self._parked.copy()]:
-            patience = self.limits.stall_seconds
+            allowed = self.limits.stall_seconds
             if self.admission.draining and not peer.in_call and peer.long_lived:
-                patience = _IDLE_WHILE_DRAINING_SECONDS
+                allowed = _IDLE_WHILE_DRAINING_SECONDS
             since = peer.waiting_since
-            if since is not None and now - since > patience:
+            if since is not None and now - since > allowed:
                 peer.cut()
 
     def shed(self) -> None:
@@ -118,7 +119,8 @@ class Gateway:
         reading = [peer for peer in self._open.copy() if peer.reading]
         error = ResourceExhausted(
             "messages on their way in have filled the server's memory; "
-            "try again shortly, or send large tensors in chunks, as the SDK does"
+            "try again shortly, or send large tensors in chunks, as the SDK does",
+            Reason.OVERLOADED,
         )
         for peer in reading:
             self._open.pop(peer, None)

@@ -43,8 +43,8 @@ class Metrics:
             ) from None
         self.address = address._replace(port=self._http.server_port)
 
-    def watch(self, backend: Backend, lines: Sized) -> None:
-        self._registry.register(_OnScrape(lambda: _state(backend, lines)))
+    def watch(self, backend: Backend, sockets: Sized) -> None:
+        self._registry.register(_OnScrape(lambda: _state(backend, sockets)))
 
     def record(self, method: str, code: str, seconds: float, received: int, sent: int) -> None:
         self._calls.labels(method, code).inc()
@@ -84,7 +84,7 @@ def _holdings(backend: Backend) -> Iterator[Metric]:
         yield GaugeMetricFamily("kernelwire_owner_limit_bytes", "--owner-memory-limit.", limit)
 
 
-def _state(backend: Backend, lines: Sized) -> Iterator[Metric]:
+def _state(backend: Backend, sockets: Sized) -> Iterator[Metric]:
     yield from _holdings(backend)
     service = backend.service
     devices, sessions, compiler = service.devices, service.sessions, service.compiler
@@ -100,7 +100,9 @@ def _state(backend: Backend, lines: Sized) -> Iterator[Metric]:
         memory.add_metric(["vulkan", "limit"], vulkan.memory_limit)
     yield memory
     yield GaugeMetricFamily("kernelwire_sessions", "Live sessions.", len(sessions))
-    yield GaugeMetricFamily("kernelwire_lines", "Open lines to clients on this host.", len(lines))
+    yield GaugeMetricFamily(
+        "kernelwire_lines", "Open local sockets to clients on this host.", len(sockets)
+    )
     yield CounterMetricFamily(
         "kernelwire_compilations", "Programs compiled.", compiler.compilations
     )

@@ -12,9 +12,9 @@ from kernelwire.errors import DeadlineExceeded, InvalidArgument
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
 from kernelwire_server._native import Buffer
 from kernelwire_server.devices.device import raise_if_stopped
-from kernelwire_server.transport.arenas import Loan
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.gateway import Peer
+from kernelwire_server.transport.same_host.arenas import Loan
 
 NOT_YET = np.empty(0, np.uint8)
 """The storage of an input whose chunks are still to come."""
@@ -46,15 +46,15 @@ class Upload:
             self._buffers.clear()  # The reader may stay blocked after the call has failed.
 
     def _watch(self) -> Iterator[bytes]:
-        patience = self._backend.service.limits.stall_seconds
+        allowed = self._backend.service.limits.stall_seconds
         while True:
             try:
                 reply = self._replies.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 raise_if_stopped(self._peer.cancel)
-                if time.monotonic() - self._last_chunk_at > patience:
+                if time.monotonic() - self._last_chunk_at > allowed:
                     raise DeadlineExceeded(
-                        f"the stream stalled for {patience:g} seconds {self._position}"
+                        f"the stream stalled for {allowed:g} seconds {self._position}"
                     ) from None
                 continue
             if reply is None:

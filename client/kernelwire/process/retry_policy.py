@@ -1,0 +1,138 @@
+"""How long a call may take, when it is tried again, and how another thread cancels it."""
+
+import contextlib
+import contextvars
+import numbers
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import grpc
+
+from kernelwire import wire
+from kernelwire.errors import Cancelled, Error, InvalidArgument, Unavailable
+
+T = TypeVar("T")
+
+# Without a timeout, how long to wait for a server that has answered before to come back.
+_RESTART_SECONDS = 10
+# The server remembers a write for ten minutes, so a later retry could apply it again.
+_RETRY_SECONDS = 540
+_LONGEST_PAUSE_SECONDS = 0.25
+_SLACK_SHARE, _MOST_SLACK_SECONDS = 0.05, 1
+_TRANSPORT_CODES = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+
+
+class Interrupt:
+    """Cancels the blocking call that runs with it in `current_interrupt`."""
+
+    def __init__(self) -> None:
+        self.fired = False
+        self.made_at = time.monotonic()
+        self._lock = threading.Lock()
+        self._cancel: Callable[[], object] | None = None
+
+    def fire(self) -> None:
+        with self._lock:
+            self.fired = True
+            if self._cancel:
+                self._cancel()
+
+    def aim_at(self, cancel: Callable[[], object] | None) -> None:
+        with self._lock:
+            self._cancel = cancel
+            if cancel and self.fired:
+                cancel()
+
+
+current_interrupt = contextvars.ContextVar[Interrupt | None]("interrupt", default=None)
+_timeouts = contextvars.ContextVar[tuple[float | None, ...]]("timeouts", default=())
+
+
+@contextlib.contextmanager
+def timeout(seconds: float | None) -> Iterator[None]:
+    """Give each call in the block this timeout, in place of its client's."""
+    token = _timeouts.set((check_timeout(seconds),))
+    try:
+        yield
+    finally:
+        _timeouts.reset(token)
+
+
+def block_deadline() -> float | None:
+    """By the enclosing `timeout` block, for a wait that a client's own timeout doesn't bound."""
+    return RetryPolicy(None).deadline
+
+
+def check_timeout(seconds: float | None) -> float | None:
+    if seconds is not None and not (isinstance(seconds, numbers.Real) and seconds > 0):
+        raise InvalidArgument(f"timeout is {seconds!r}; it must be a positive number of seconds")
+    return None if seconds is None or seconds > 1e8 else float(seconds)
+
+
+def slack(deadline: float) -> float:
+    """The server enforces a deadline. In case it hangs, the client gives up this much later."""
+    return min(max(deadline - time.monotonic(), 0) * _SLACK_SHARE, _MOST_SLACK_SECONDS)
+
+
+class RetryPolicy:
+    """One call's time, across its attempts."""
+
+    def __init__(self, default_timeout: float | None, retries: bool = True) -> None:
+        (seconds,) = _timeouts.get() or (default_timeout,)
+        interrupt = current_interrupt.get()
+        # An awaited call may have queued for a thread, and that time counts.
+        began = interrupt.made_at if interrupt else time.monotonic()
+        self.deadline = None if seconds is None else began + seconds
+        self.attempts = 0
+        self._retries = retries
+
+    def remaining(self) -> float | None:
+        return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
+
+    def backstop(self) -> float | None:
+        return None if self.deadline is None else self.deadline + slack(self.deadline)
+
+    def lock_timeout(self) -> float:
+        """`remaining`, as a lock's `acquire` takes it."""
+        remaining = self.remaining()
+        return -1 if remaining is None else min(remaining, threading.TIMEOUT_MAX)
+
+    def retry(self, attempt: Callable[[], T], expect_server: bool) -> T:
+        """Call `attempt` until the server is available. Writes carry ids that make this safe."""
+        give_up_at = self.deadline and min(self.deadline, time.monotonic() + _RETRY_SECONDS)
+        self.attempts = 0
+        while True:
+            self._raise_if_interrupted()
+            self.attempts += 1
+            try:
+                return attempt()
+            except grpc.RpcError as failure:
+                error = translated(failure)
+            except Unavailable as failure:
+                error = failure
+            if not (self._retries and isinstance(error, Unavailable)):
+                raise error
+            self._raise_if_interrupted()
+            now = time.monotonic()
+            give_up_at = give_up_at or now + (_RESTART_SECONDS if expect_server else 0)
+            pause = min(0.005 * 2 ** min(self.attempts, 10), _LONGEST_PAUSE_SECONDS)
+            # A last attempt with no time to connect would hide the outage behind a deadline.
+            if now + 2 * pause >= give_up_at:
+                raise error
+            time.sleep(pause)
+
+    def _raise_if_interrupted(self) -> None:
+        if (interrupt := current_interrupt.get()) and interrupt.fired:
+            raise Cancelled("the call was cancelled")
+
+
+def translated(failure: grpc.RpcError) -> Error:
+    status = wire.Status.of_rpc(failure)
+    # A server that stops, or a proxy that restarts, cuts its streams in these ways too. These
+    # errors are gRPC's own, and only their text tells them from a fault in the server.
+    reset = "RST_STREAM" in status.details or "Stream removed" in status.details
+    if (reset and status.code in _TRANSPORT_CODES) or status.code == grpc.StatusCode.CANCELLED:
+        status = status._replace(code=grpc.StatusCode.UNAVAILABLE)
+    return status.error()

@@ -1,0 +1,1 @@
+"""Local sockets and shared memory, for a server on this host."""

@@ -1,0 +1,59 @@
+"""Segments that a client keeps for a moment, since asking for one takes as long as filling it."""
+
+import collections
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kernelwire.dtypes import Array
+from kernelwire.process import finalizers
+from kernelwire.transport.same_host.mapping import Mapping
+
+_LARGEST_BYTES = 4 << 20
+_MOST = 8
+
+
+@dataclass(eq=False)
+class Segment:
+    number: int
+    mapping: Mapping
+    users: list[None] = field(default_factory=list)
+    """One for each call that names it, until the reply. A call that failed may still be running,
+    and a forked child maps it too, so those count for good: it can never be used again."""
+    handed_out: Callable[[], Array | None] = lambda: None
+    """The base of the user's arrays in it, while there are any."""
+
+
+class Lease(NamedTuple):
+    segment: Segment
+    memory: Array
+    """All of it. The segment goes back to the server when this and its views are dropped."""
+
+
+class SegmentCache:
+    """Whoever takes one owns it, and to drop it is always right. So a Ctrl-C loses none."""
+
+    def __init__(self) -> None:
+        self._recent: collections.deque[Lease] = collections.deque(maxlen=_MOST)
+
+    def __bool__(self) -> bool:
+        return bool(self._recent)
+
+    def add(self, lease: Lease) -> None:
+        if lease.memory.size <= _LARGEST_BYTES:
+            self._recent.append(lease)
+            finalizers.later(self._recent.clear)
+
+    def take(self) -> dict[int, Lease]:
+        """All that nothing reads, by number."""
+        found = {}
+        for _ in range(len(self._recent)):
+            try:
+                lease = self._recent.popleft()
+            except IndexError:  # Another thread was quicker.
+                break
+            if lease.segment.handed_out() is not None:
+                self.add(lease)
+            elif not lease.segment.users:
+                found[lease.segment.number] = lease
+        return found

@@ -1,0 +1,76 @@
+"""What the SDK and the server agree on beyond the protos."""
+
+from kernelwire.wire.chunks import frame_chunk, unframe_chunk
+from kernelwire.wire.functions import PIN, UNBATCHABLE, digest, function_name
+from kernelwire.wire.headers import (
+    PROXY_HEADER,
+    REFUSAL_DETAILS_HEADER,
+    REFUSAL_HEADER,
+    REPLICA_COUNT_HEADER,
+    REPLICA_HEADER,
+    SESSION_HEADER,
+    STATUS_DETAILS_HEADER,
+    session_header,
+)
+from kernelwire.wire.limits import (
+    CHUNK_BYTES,
+    FORM_BYTES,
+    FUNCTION_DEPTH,
+    INLINE_BYTES,
+    INLINE_TOTAL_BYTES,
+    MAP_DEPTH,
+    MESSAGE_BYTES,
+    NAME_BYTES,
+    PACKET_BYTES,
+    PAGE_ITEMS,
+    PREPARED_BYTES,
+    PROGRAM_STEPS,
+    TRANSPORT_OPTIONS,
+    maps_too_deep,
+    pages,
+    program_too_long,
+)
+from kernelwire.wire.segments import socket_address, suits
+from kernelwire.wire.status import FunctionMissing, Status
+from kernelwire.wire.tensors import dtype_number, dtype_numbered, dtypes_by_number, settings_of
+
+__all__ = [
+    "CHUNK_BYTES",
+    "FORM_BYTES",
+    "FUNCTION_DEPTH",
+    "INLINE_BYTES",
+    "INLINE_TOTAL_BYTES",
+    "MAP_DEPTH",
+    "MESSAGE_BYTES",
+    "NAME_BYTES",
+    "PACKET_BYTES",
+    "PAGE_ITEMS",
+    "PIN",
+    "PREPARED_BYTES",
+    "PROGRAM_STEPS",
+    "PROXY_HEADER",
+    "REFUSAL_DETAILS_HEADER",
+    "REFUSAL_HEADER",
+    "REPLICA_COUNT_HEADER",
+    "REPLICA_HEADER",
+    "SESSION_HEADER",
+    "STATUS_DETAILS_HEADER",
+    "TRANSPORT_OPTIONS",
+    "UNBATCHABLE",
+    "FunctionMissing",
+    "Status",
+    "digest",
+    "dtype_number",
+    "dtype_numbered",
+    "dtypes_by_number",
+    "frame_chunk",
+    "function_name",
+    "maps_too_deep",
+    "pages",
+    "program_too_long",
+    "session_header",
+    "settings_of",
+    "socket_address",
+    "suits",
+    "unframe_chunk",
+]

@@ -1,0 +1,124 @@
+"""One end of a local socket, which carries Exchange's messages, each after its size."""
+
+import contextlib
+import select
+import socket
+import time
+from collections.abc import Iterable
+
+from kernelwire import wire
+from kernelwire.errors import DeadlineExceeded, ResourceExhausted, Unavailable, show_bytes
+from kernelwire.wire.spin import Spin
+
+_SIZE_BYTES = 4
+_READ_BYTES = 96 << 10
+# A signal that another thread received doesn't end the main thread's wait.
+_WAKE_MILLISECONDS = 100
+
+
+class SocketClosed(Unavailable):
+    def __init__(self, message: str = "the connection was closed") -> None:
+        super().__init__(message)
+
+
+class LocalSocket:
+    """It takes no lock, so an exception at any moment spoils only this local socket."""
+
+    def __init__(self, end: socket.socket) -> None:
+        """Close `end` once the local socket is dropped: until then some thread may be using it."""
+        end.setblocking(False)
+        self.descriptor = end.fileno()
+        self.deadline: float | None = None
+        """For the waits of `write` and `receive`."""
+        self.unread = bytearray()
+        """What has come of the next messages."""
+        self._socket = end
+        self._readable = select.poll()
+        self._readable.register(end, select.POLLIN)
+        self._spin = Spin()
+
+    @property
+    def quiet(self) -> bool:
+        """Between calls, anything to read means that the other end has hung up."""
+        return not (self.unread or self._readable.poll(0))
+
+    @property
+    def hung_up(self) -> bool:
+        """From any thread, and even with something left to read."""
+        poll = select.poll()
+        poll.register(self.descriptor, select.POLLHUP)
+        return bool(poll.poll(0))
+
+    def write(self, message: bytes) -> None:
+        rest: bytes | memoryview = len(message).to_bytes(_SIZE_BYTES, "little") + message
+        while True:
+            try:
+                if (count := self._socket.send(rest, socket.MSG_NOSIGNAL)) == len(rest):
+                    return
+                rest = memoryview(rest)[count:]
+            except BlockingIOError:
+                writable = select.poll()
+                writable.register(self.descriptor, select.POLLOUT)
+                self._wait(writable)
+            except OSError:
+                raise SocketClosed from None
+
+    def send(self, messages: Iterable[bytes]) -> None:
+        """As a stream's. If the other end has hung up, `receive` tells why."""
+        with contextlib.suppress(SocketClosed):
+            for message in messages:
+                self.write(message)
+
+    def read(self) -> bytes | None:
+        """The next message, or None if it has not all come yet."""
+        unread = self.unread
+        while len(unread) < (end := _end_of_message(unread) if unread else _SIZE_BYTES):
+            try:
+                piece = self._socket.recv(_READ_BYTES)
+            except BlockingIOError:
+                return None
+            except OSError:
+                piece = b""
+            if not piece:
+                raise SocketClosed
+            if not unread and len(piece) == _end_of_message(piece):  # As nearly always.
+                return piece[_SIZE_BYTES:]
+            unread += piece
+        message = bytes(memoryview(unread)[_SIZE_BYTES:end])
+        del unread[:end]
+        return message
+
+    def wait(self) -> None:
+        """Until there is something to read."""
+        if not self._spin.until(self._readable.poll):
+            self._wait(self._readable)
+
+    def receive(self) -> bytes:
+        while (message := self.read()) is None:
+            self._wait(self._readable)
+        return message
+
+    def cancel(self) -> None:
+        """From any thread. Both ends then find the local socket closed."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _wait(self, poll: "select.poll") -> None:
+        milliseconds: float = _WAKE_MILLISECONDS
+        while self._socket.fileno() >= 0:
+            if self.deadline is not None:
+                milliseconds = min(milliseconds, max(self.deadline - time.monotonic(), 0) * 1000)
+            if poll.poll(milliseconds):
+                return
+            if not milliseconds:
+                raise DeadlineExceeded("the deadline passed before the server answered")
+
+
+def _end_of_message(start: bytes | bytearray) -> int:
+    """Past the end of `start`, if that is too short to tell."""
+    size = int.from_bytes(start[:_SIZE_BYTES], "little")
+    if size > wire.MESSAGE_BYTES:
+        raise ResourceExhausted(
+            f"a message has {show_bytes(size)}, and the limit is {show_bytes(wire.MESSAGE_BYTES)}"
+        )
+    return _SIZE_BYTES + size

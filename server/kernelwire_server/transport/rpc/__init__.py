@@ -1,0 +1,1 @@
+"""The gRPC methods, with their credentials, headers and statuses."""

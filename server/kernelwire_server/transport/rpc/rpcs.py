@@ -1,0 +1,170 @@
+"""gRPC's side of every method: credentials, headers and statuses."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeAlias
+
+import grpc
+from google.protobuf.message import Message
+
+from kernelwire import wire
+from kernelwire.errors import Error, InvalidArgument, PermissionDenied, ResourceExhausted, show_name
+from kernelwire.wire import Status
+from kernelwire_server.service.admission import M
+from kernelwire_server.service.footprint import MessageBudget
+from kernelwire_server.sessions.registry import SessionKey
+from kernelwire_server.transport.gateway import LEFT, Gateway, Peer
+from kernelwire_server.transport.rpc.access import Access
+from kernelwire_server.transport.rpc.placement import PLACE_HEADER, Placement
+
+_PROXY_HEADERS = (wire.PROXY_HEADER, "forwarded", "x-forwarded-for", "x-forwarded-proto", "via")
+_NO_DEADLINE_SECONDS = 1e9
+
+Send: TypeAlias = Callable[[bytes | None], None]
+"""Sends a message on a stream from any thread. None ends the stream."""
+
+
+class Rpc(Peer):
+    """One gRPC call or stream."""
+
+    def __init__(
+        self,
+        method: str,
+        context: grpc.ServicerContext,
+        access: Access,
+        placement: Placement,
+        budget: MessageBudget,
+    ) -> None:
+        headers: dict[str, Any] = dict(context.invocation_metadata())
+        super().__init__(method, access.owner(context, headers.get("authorization", "")), budget)
+        self.context = context
+        self.is_admin = self.owner in access.admins
+        self.proxied = not headers.keys().isdisjoint(_PROXY_HEADERS)
+        self._routed_to: str | None = headers.get(wire.SESSION_HEADER)
+        self._headers = headers
+        self._placement = placement
+
+    def session_key(self, session_id: str, incarnation: int = 0) -> SessionKey:
+        """Checks that a proxy has routed the call to this session's replica."""
+        key = super().session_key(session_id, incarnation)
+        header = wire.session_header(session_id)
+        if self._routed_to != header and (self.proxied or self._routed_to is not None):
+            problem = "is missing" if self._routed_to is None else "names another session"
+            raise InvalidArgument(
+                f"a proxy routes session {show_name(session_id)} by a header that {problem}; "
+                f"add '{wire.SESSION_HEADER}: {header}'"
+            )
+        if PLACE_HEADER in self._headers:
+            self._placement.check(self._headers, key)
+        return key
+
+    def check_listing(self) -> None:
+        """Checks that a proxy has reached the replica whose sessions it asks for."""
+        if PLACE_HEADER in self._headers:
+            self._placement.check_listing(self._headers)
+
+    def owner_meant(self, request: Any) -> str:
+        """For the few methods whose request may name one."""
+        owner: str = request.owner if request.HasField("owner") else self.owner
+        if owner != self.owner and not self.is_admin:
+            raise PermissionDenied(
+                f"the caller is {show_name(self.owner)}, which is no --admin of this server, so it "
+                f"can't reach the sessions of {show_name(owner)}"
+            )
+        return owner
+
+    def set_deadline(self, timeout: float | None = None) -> None:
+        remaining = min(self.context.time_remaining(), _NO_DEADLINE_SECONDS)
+        super().set_deadline(remaining if timeout is None or timeout > remaining else timeout)
+
+    def cut(self, error: Error | None = None) -> None:
+        if error is None:
+            self.context.cancel()
+        else:
+            # The public `cancel` takes no status, and `abort` works only on the reading thread.
+            call = self.context._rpc_event.call  # type: ignore[attr-defined]
+            call.cancel(error.code.value[0], str(error))
+
+
+class Rpcs:
+    def __init__(self, gateway: Gateway, access: Access, placement: Placement) -> None:
+        self.placement = placement
+        self.gateway = gateway
+        self._access = access
+        self._admission = gateway.admission
+
+    def unary(
+        self, method: str, request_type: type[M], handle: Callable[[Rpc, M], Message]
+    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        def serve(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+            rpc = self.open(method, context)
+            message = next(requests, None)
+            with self.call(rpc):
+                if message is None:
+                    raise InvalidArgument("the call has no request message")
+                rpc.set_deadline()
+                reply = handle(rpc, rpc.parse(request_type, message)).SerializeToString()
+                rpc.sent += len(reply)
+            if len(reply) > wire.CHUNK_BYTES:  # gRPC holds it until the caller has read it.
+                with contextlib.suppress(ResourceExhausted):
+                    rpc.held.append(self._admission.budget.reserve(len(reply)))
+                if not context.add_callback(rpc.held.clear):
+                    rpc.held.clear()
+            return reply
+
+        # On the wire this is a unary method. Taking the request as a stream lets the gateway
+        # refuse a caller before gRPC reads the message.
+        return grpc.stream_unary_rpc_method_handler(serve)
+
+    def open(self, method: str, context: grpc.ServicerContext) -> Rpc:
+        """Admit a stream or abort it."""
+        try:
+            rpc = Rpc(method, context, self._access, self.placement, self._admission.budget)
+            self.gateway.open(rpc, self.gateway.limits.streams)
+        except Error as error:
+            _abort(context, self._admission.refuse(method, error))
+        if not context.add_callback(lambda: self.gateway.close(rpc)):
+            self.gateway.close(rpc)
+        return rpc
+
+    @contextlib.contextmanager
+    def call(self, rpc: Rpc) -> Iterator[None]:
+        """One call on the stream. An error in it aborts the stream with the error's status."""
+        failure: Exception | None = LEFT
+        try:
+            self.gateway.begin(rpc)
+            yield
+            failure = None
+        except grpc.RpcError as error:  # Reading from a stream that its caller cancelled.
+            traceback.clear_frames(error.__traceback__)  # gRPC keeps the error, in a cycle.
+        except Exception as error:
+            failure = error
+        finally:
+            status, failure = self.gateway.end(rpc, failure), None
+        if status:
+            _abort(rpc.context, status)
+
+
+def threadless(
+    serve: Callable[[Iterator[bytes], grpc.ServicerContext, Send], None],
+) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    """As in gRPC's own health Watch, the stream stays open after `serve` has returned."""
+    serve.experimental_non_blocking = True  # type: ignore[attr-defined]
+    return grpc.stream_stream_rpc_method_handler(serve)
+
+
+def set_status(context: grpc.ServicerContext, status: Status) -> None:
+    context.set_code(status.code)
+    context.set_details(status.details)
+    context.set_trailing_metadata(status.trailers())
+
+
+def _abort(context: grpc.ServicerContext, status: Status) -> NoReturn:
+    if any(name in _PROXY_HEADERS for name, _ in context.invocation_metadata()):
+        # If the caller's side is still open, HAProxy resets the stream, and the reset takes the
+        # place of the status. Headers get through, unless the reply has already begun.
+        with contextlib.suppress(ValueError, grpc.RpcError):
+            context.send_initial_metadata(status.refusal_headers())
+    set_status(context, status)
+    context.abort(status.code, status.details)

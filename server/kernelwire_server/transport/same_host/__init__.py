@@ -1,0 +1,1 @@
+"""Local sockets, their loop and shared memory, for clients on this host."""

@@ -1,0 +1,174 @@
+"""Exchange calls on local sockets, which clients on this host use in place of gRPC streams."""
+
+import contextlib
+import functools
+import socket
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+
+from kernelwire import wire
+from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
+from kernelwire.v1.kernels_pb2 import ExchangeResponse
+from kernelwire.v1.sessions_pb2 import FollowRequest
+from kernelwire.wire import Status
+from kernelwire.wire.local_socket import LocalSocket, SocketClosed
+from kernelwire_server.transport import exchange
+from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.follow_stream import FollowStream
+from kernelwire_server.transport.gateway import DECLINED, LEFT, Gateway, Peer
+from kernelwire_server.transport.same_host.arenas import Arena
+from kernelwire_server.transport.same_host.socket_loop import Handler, SocketLoop
+
+_SOCKETS_PER_CLIENT = 64
+# A few times what it costs to change threads.
+_SLOW_SECONDS = 0.0003
+_MOST_SLOW_SIZES = 64
+# Each is answered between two calls of a writer. The rest follow through gRPC.
+_MOST_FOLLOWING = 8
+
+
+class LocalSockets:
+    def __init__(self, gateway: Gateway, backend: Backend) -> None:
+        self._gateway = gateway
+        self._backend = backend
+        self._loop: SocketLoop[_SocketPeer] = SocketLoop(backend.workers)
+        self._following: dict[_SocketPeer, FollowStream] = {}
+
+    def __len__(self) -> int:
+        return len(self._loop.sockets)
+
+    def open(self, arena: Arena) -> socket.socket | None:
+        """The client's end of a new local socket, or None past a limit. It then uses gRPC."""
+        held = sum(peer.arena is arena for peer in self._loop.sockets)
+        if held >= _SOCKETS_PER_CLIENT or self._gateway.admission.draining:
+            return None
+        try:
+            ours, theirs = socket.socketpair()
+        except OSError:
+            return None
+        weakref.finalize(local := LocalSocket(ours), ours.close)
+        peer = _SocketPeer(self._gateway, self._backend, self._loop, self._following, arena, local)
+        try:
+            self._gateway.open(peer, self._gateway.limits.streams // 2)
+        except ResourceExhausted:
+            theirs.close()
+            return None
+        self._loop.add(peer)
+        return theirs
+
+    def close(self) -> None:
+        self._loop.close()
+
+
+class _SocketPeer(Peer, Handler):
+    def __init__(
+        self,
+        gateway: Gateway,
+        backend: Backend,
+        loop: "SocketLoop[_SocketPeer]",
+        following: "dict[_SocketPeer, FollowStream]",
+        arena: Arena,
+        local: LocalSocket,
+    ) -> None:
+        super().__init__(exchange.METHOD, arena.owner, gateway.admission.budget)
+        self.arena = arena
+        self.descriptor = local.descriptor
+        self._gateway = gateway
+        self._backend = backend
+        self._loop = loop
+        self._following = following
+        """Of all the local sockets that wait for rows."""
+        self._socket = local
+        self._slow_sizes: set[int] = set()
+        """A message's size is a cheap sign of what kind of call it is."""
+        self._requests = _messages(local)
+
+    def serve(self) -> bool:
+        status = None
+        try:
+            while not status:
+                message = self._socket.read()
+                if self in self._following:
+                    if message is not None:
+                        raise InvalidArgument(
+                            "a local socket that waits for `followed` takes no message"
+                        )
+                elif message is None:
+                    return True
+                if not (status := self._call(message)) and not self._socket.unread:
+                    return True
+        except SocketClosed:
+            pass
+        except Exception as error:
+            status = self._gateway.admission.refuse(self.method, error)
+        if status:
+            with contextlib.suppress(SocketClosed):
+                self._socket.write(ExchangeResponse(failure=status.failure()).SerializeToString())
+        self.cut()
+        self._gateway.close(self)
+        if stream := self._following.pop(self, None):
+            stream.close()
+        return False
+
+    def follow(self, request: FollowRequest) -> Iterable[bytes]:
+        if len(self._following) >= _MOST_FOLLOWING:
+            return super().follow(request)
+        service, admission = self._backend.service, self._gateway.admission
+        wake = functools.partial(self._loop.nudge, self)
+        self._following[self] = FollowStream(service, admission, self, request, wake, greets=False)
+        return self._news()
+
+    def notice_hang_up(self) -> None:
+        if self._socket.hung_up:
+            self.close()  # Its call stops, or never runs.
+
+    def cut(self, error: Error | None = None) -> None:
+        """The client tries again through gRPC, which can give it the reason."""
+        self._socket.cancel()
+
+    def _call(self, message: bytes | None) -> Status | None:
+        """Without a message, it goes on with a `follow`."""
+        failure: Exception | None = None
+        if (size := len(message or b"")) in self._slow_sizes:
+            self._slow_sizes.remove(size)
+            self._loop.expect_slow(self)
+        try:
+            self._gateway.begin(self)
+            replies: Iterable[bytes]
+            if message is None:
+                replies = self._news()
+            else:
+                replies = exchange.replies(self._backend, self, message, self._requests)
+            for reply in replies:
+                if time.monotonic() - self.began > _SLOW_SECONDS:
+                    self._note_slow(size)
+                self._socket.write(reply)
+        except SocketClosed:
+            failure = LEFT
+        except Exception as error:
+            failure = error
+        status, failure = self._gateway.end(self, failure), None
+        return status
+
+    def _news(self) -> Iterator[bytes]:
+        response = ExchangeResponse()
+        if not (reply := self._following[self].next_message(response, response.followed)):
+            self.answered = False
+            return
+        # gRPC's side bounds the memory of large rows.
+        reply = reply if len(reply) <= 2 * wire.INLINE_BYTES else DECLINED
+        del response
+        self.note_reply(reply)
+        yield reply
+        del self._following[self]
+
+    def _note_slow(self, size: int) -> None:
+        if len(self._slow_sizes) == _MOST_SLOW_SIZES:
+            self._slow_sizes.pop()
+        self._slow_sizes.add(size)
+
+
+def _messages(local: LocalSocket) -> Iterator[bytes]:
+    while True:
+        yield local.receive()
