@@ -146,7 +146,7 @@ def test_a_function_that_writes_is_refused(s):
     with pytest.raises(kw.InvalidArgument, match="can't have batch=True"):
         s.run(kw.function(lambda p, x: p.extend("log", x), batch=True), TABLE[:1])
     program = kw.Program.trace(lambda p: p.put(1, "x"), ()).program
-    program.batch, connection = True, s._link.connection
+    program.batch, endpoint = True, s._link.endpoint
     request = RunRequest(functions=[{"program": program}]).SerializeToString()
     with pytest.raises(kw.InvalidArgument, match="can't have batch=True"):
-        connection.call(connection.stubs.run, request)
+        endpoint.call(endpoint.stubs.run, request)

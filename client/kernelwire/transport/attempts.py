@@ -98,12 +98,13 @@ class Attempts:
         elif result.proxied or (interrupt and interrupt.fired):
             stream.close()
         else:
+            stream.proxied = False
             endpoint.streams.give_back(session_id, stream)
         return result, arrays
 
     def _briefly(self, stream: Stream | LocalSocket) -> Reply | None:
         request, trace, address = self._request, self._trace, self._endpoint.address
-        if request.keep or request.release or self._progress:
+        if stream.proxied or request.keep or request.release or self._progress:
             return None
         small = all_sent(trace, address) and prepared.split(
             trace, request.session, request.incarnation

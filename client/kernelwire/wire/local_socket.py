@@ -24,6 +24,8 @@ class SocketClosed(Unavailable):
 class LocalSocket:
     """It takes no lock, so an exception at any moment spoils only this local socket."""
 
+    proxied = False
+
     def __init__(self, end: socket.socket) -> None:
         """Close `end` once the local socket is dropped: until then some thread may be using it."""
         end.setblocking(False)

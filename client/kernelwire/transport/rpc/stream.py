@@ -19,6 +19,9 @@ _REUSE_SECONDS = 1.0
 class Stream:
     """Carries one call at a time. It starts out claimed by its creator."""
 
+    proxied = True
+    """Until a result says otherwise. A prepared call's reply doesn't tell."""
+
     def __init__(self, channel: grpc.Channel, metadata: Any, deadline: float | None) -> None:
         now = time.monotonic()
         self._window = _REUSE_SECONDS
