@@ -1,5 +1,7 @@
 """Small models of real architectures, with random weights, against PyTorch."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch.export import Dim
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
 import kernelwire as kw
+from kernelwire_server import local
 from support.models import assert_agrees, exported
 from support.vulkan import require_device
 
@@ -44,6 +47,16 @@ def test_bert(k, dtype, strict, tolerance):
         inputs = padded(*shape)
         assert_agrees(outputs := k.run(function, *inputs), model(*inputs), tolerance)
     assert list(outputs) == ["last_hidden_state", "pooler_output"]
+
+
+def test_bert_compiles_four_times_for_every_shape():
+    """Once for each of its two sizes being 1 or more."""
+    (model, function), compiler = bert(), local._local._service.compiler
+    before = compiler.compilations
+    for shape in itertools.product((4, 1, 2, 8, 32), (4, 1, 2, 8, 32, 33, 100)):
+        inputs = padded(*shape)
+        assert_agrees(local.run(function, *inputs), model(*inputs))
+    assert compiler.compilations - before <= 4
 
 
 def test_bert_on_vulkan_uploads_its_weights_once(k, s):

@@ -174,3 +174,17 @@ def test_what_is_no_model_for_a_server():
         kw.from_torch(torch.nn.Linear(2, 3))
     with pytest.raises(kw.InvalidArgument, match=r"changes its input .* in place"):
         exported(Module(lambda _, x: x.add_(1) * 2), X.clone())
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_declared_sizes_compile_once(wrapped):
+    def model(x):
+        return (x @ x.T).softmax(-1) + wrapped
+
+    function = exported(model, X, dynamic_shapes=[{0: Dim("rows")}])
+    program = (lambda p, x: -p.run(function, x)) if wrapped else function
+    compiler, before = local._local._service.compiler, local._local._service.compiler.compilations
+    for rows in range(2, 20):
+        x = torch.randn(rows, 2)
+        assert_agrees(local.run(program, x), -model(x) if wrapped else model(x))
+    assert compiler.compilations == before + 1

@@ -9,8 +9,9 @@ from kernelwire.dtypes import INT32
 from kernelwire_server._native import BufferPool, Cancel, Code, Engine, OverBudget
 from kernelwire_server.devices.device import Node
 from kernelwire_server.devices.view import View
+from kernelwire_server.operators.guards import LESS
 from kernelwire_server.operators.plan import Source
-from kernelwire_server.operators.sizes import ARGUMENT, LESS, MULTIPLY
+from kernelwire_server.operators.sizes import ARGUMENT, MULTIPLY
 from native.arrays import each
 
 LENGTH, NBYTES = Numbered(number=0), Numbered(number=1)

@@ -9,26 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelwire.dtypes import UINT8, Shape
-from kernelwire.errors import ResourceExhausted
-from kernelwire_server._native import Cancel, Reservation
+from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.assembly import Residents
 from kernelwire_server.compiler.executable import Executable
 from kernelwire_server.compiler.graph import Inline, Input
+from kernelwire_server.compiler.pacing import no_full_collections
 from kernelwire_server.compiler.prepared_call import PreparedCall
-from kernelwire_server.devices.cpu import Cpu, array_of
-from kernelwire_server.devices.device import labelled, raise_if_stopped
+from kernelwire_server.devices.cpu import array_of
+from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.operators.drafts import TensorSpec
-from kernelwire_server.operators.registry import Effect
 
 # They share the GIL, so more would end no sooner. A few let a short one pass the long ones.
 _MOST_AT_ONCE = 4
 _POLL_SECONDS = 0.02
 # So many steps compile within a few milliseconds, on the caller's thread.
-_SHORT_STEPS = 64
+_SHORT_STEPS = 16
 # A step that has long lists of operands counts as several.
 _MESSAGE_BYTES_PER_STEP = 128
-# The peak of a compilation's objects, measured and rounded up.
-_WORKING_BYTES_PER_STEP = 4096
 
 _NO_ELEMENTS = np.empty(0, UINT8)
 
@@ -44,6 +41,7 @@ class Request(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class _Compilation:
+    shapes: bytes
     done: bool = False
     executable: Executable | None = None
     error: Exception | None = None
@@ -52,40 +50,39 @@ class _Compilation:
 class Compilations:
     def __init__(
         self,
-        cpu: Cpu,
         find: Callable[[PreparedCall, Hashable], Sequence[Executable]],
         fits: Callable[[Request, Executable], bool],
         build: Callable[[Request], Executable],
     ) -> None:
-        self._cpu = cpu
         self._find = find
         self._fits = fits
         self._build = build
         self._reset()
 
     def executable_for(self, request: Request, cancel: Cancel) -> Executable:
-        steps = _steps_of(request)
-        if steps <= _SHORT_STEPS:
+        if _steps_of(request) <= _SHORT_STEPS:
             return self._build(request)
         if self._process != os.getpid():  # The threads stayed with the parent.
             self._reset()
-        key, own = (request.call.key, request.layouts), _Compilation()
+        key, own = (request.call.key, request.layouts), _Compilation(request.call.shapes)
         while True:
             raise_if_stopped(cancel)
             for executable in self._find(request.call, request.layouts):
                 if self._fits(request, executable):
                     return executable
-            compilation = self._join_or_start(key, own, request, steps)
+            compilation = self._join_or_start(key, own, request)
             self._wait(compilation, cancel)
             if own.error:
                 try:
                     raise own.error
                 finally:
                     own.error = None  # Or the traceback would hold the call's tensors in a cycle.
-            # Another caller's error has that caller's sizes and names, so this one tries itself.
-            built = compilation and compilation.executable
-            if built and (compilation is own or self._fits(request, built)):
-                return built
+            # The cache may have had no room for it. But code for fixed sizes has no guards on them,
+            # so other shapes look only there. An error has its caller's names, so isn't shared.
+            if compilation and compilation.shapes == own.shapes:
+                built = compilation.executable
+                if built and (compilation is own or self._fits(request, built)):
+                    return built
 
     def _reset(self) -> None:
         self._changed = threading.Condition()
@@ -93,7 +90,7 @@ class Compilations:
         self._process = os.getpid()
 
     def _join_or_start(
-        self, key: Hashable, own: _Compilation, request: Request, steps: int
+        self, key: Hashable, own: _Compilation, request: Request
     ) -> _Compilation | None:
         """None if too many others are running."""
         try:
@@ -101,7 +98,7 @@ class Compilations:
                 if key in self._running or len(self._running) >= _MOST_AT_ONCE:
                     return self._running.get(key)
                 self._running[key] = own
-            work = key, own, _detached(request), [self._charge(request.call, steps)]
+            work = key, own, _detached(request)
             try:
                 threading.Thread(target=self._run, args=work, daemon=True).start()
             except RuntimeError:  # The system's limit on threads.
@@ -111,25 +108,13 @@ class Compilations:
             raise
         return own
 
-    def _charge(self, call: PreparedCall, steps: int) -> Reservation | None:
-        nbytes = steps * _WORKING_BYTES_PER_STEP
-        effect = call.graph.effect
-        if effect & (Effect.FREES | Effect.SHRINKS) and not effect & Effect.WRITES:
-            return self._cpu.reserve_if_free(nbytes)  # A full server must be able to free memory.
+    def _run(self, key: Hashable, own: _Compilation, request: Request) -> None:
         try:
-            return self._cpu.reserve(nbytes)
-        except ResourceExhausted as error:
-            raise labelled("compiling the program", error) from None
-
-    def _run(
-        self, key: Hashable, own: _Compilation, request: Request, charges: list[Reservation | None]
-    ) -> None:
-        try:
-            own.executable = self._build(request)
+            with no_full_collections():
+                own.executable = self._build(request)
         except Exception as error:
             own.error = error
         finally:
-            charges.clear()  # Before the callers wake, and ask for memory to run in.
             self._end(key, own)
             del own  # An error's traceback has this frame.
 

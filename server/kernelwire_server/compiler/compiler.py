@@ -24,7 +24,7 @@ class Compiler:
         self.compilations = 0
         self.devices = devices
         self._variants = Variants(self.programs)
-        self._compilations = Compilations(cpu, self._variants.find, _fits, self._build)
+        self._compilations = Compilations(self._variants.find, _fits, self._build)
 
     prepare = staticmethod(prepare)
 

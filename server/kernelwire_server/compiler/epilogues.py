@@ -8,9 +8,11 @@ from collections import Counter
 from collections.abc import Collection
 
 from kernelwire.dtypes import Shape
+from kernelwire_server.compiler.pacing import paced
 from kernelwire_server.devices.device import Device, Node
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.plan import Instruction, Planned, Slot, Source, is_whole
+from kernelwire_server.operators.sizes import typical
 
 # Each matrix of a batch is finished apart, which doesn't pay for small ones.
 _FEWEST_ELEMENTS = 256
@@ -24,7 +26,7 @@ def with_epilogues(
     uses = Counter(view.storage for _, views, _, _ in instructions for view in views)
     uses.update(kept)
     joined: list[Instruction] = []
-    for instruction in instructions:
+    for instruction in paced(instructions):
         if joined and (joined[-1][0], instruction[0]) == ("gemm", "elementwise"):
             product = joined[-1][1][-1].storage
             if uses[product] == 2 and (both := _joined(joined[-1], instruction, cpu)):
@@ -38,14 +40,15 @@ def _joined(gemm: Instruction, chain: Instruction, cpu: Device) -> Instruction |
     (a, b, product), (*sources, dst), (nodes,) = gemm[1], chain[1], chain[2]
     slot, shape = product.storage, product.shape
     place = next((at for at, view in enumerate(sources) if view.storage is slot), None)
-    numbers = [n for view in (product, *sources) for n in (*view.shape, *view.strides)]
-    if place is None or not all(type(n) is int for n in (*numbers, a.shape[-1])):
+    if place is None:
         return None
     if not (is_whole(sources[place]) and a.shape[-1] and len(sources) < cpu.most_sources):
         return None
     if (dst.storage.source, dst.storage.depth, dst.dtype) != (Source.HOST, slot.depth, slot.dtype):
         return None
-    if math.prod(shape[-2:]) < _FEWEST_ELEMENTS or not product.size:
+    # A lone matrix loses next to nothing by being small, so its size needs no guard.
+    elements = math.prod(shape[-2:])
+    if (elements if shape[:-2] else typical(elements)) < _FEWEST_ELEMENTS or not product.size:
         return None
     others = [_reshaped(view, shape) for view in sources[:place] + sources[place + 1 :]]
     # A source that varies only from row to row is slower here than in a chain of its own.
@@ -68,7 +71,7 @@ def _reshaped(view: Planned, shape: Shape) -> Planned | None:
     for size in reversed(shape):
         if left == 1 and size != 1:
             left, step = old.pop()
-        while left % size:
+        while left // size * size != left:
             if not old or old[-1][1] != left * step:
                 return None
             left *= old.pop()[0]

@@ -3,20 +3,27 @@
 The pass runs from the last instruction to the first. A step moves into the instructions that read
 its result, if they all can take it. Each node still rounds to its own dtype, so a chain changes no
 bit. A product may sum in another order, since that depends on its operands' layouts.
+
+So what moves into a product is decided by guards, as it would be for fixed sizes. A chain goes by
+what is known of its sizes, and adds no guard for two that just happen to be equal or to differ.
 """
 
 import bisect
+import operator
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
+from kernelwire_server.compiler.pacing import paced
 from kernelwire_server.devices.device import MOST_NODES, Device, Expression, Node
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.plan import Instruction, Origin, Plan, Planned, Slot, Source
-from kernelwire_server.operators.sizes import current
+from kernelwire_server.operators.sizes import known_equal, typical
 
 _ALLOCATED = (Source.HOST, Source.DEVICE)
 _TINY_BYTES = 512
+
+_Equal = Callable[[Any, Any], bool]
 
 
 class _Step(NamedTuple):
@@ -46,7 +53,7 @@ class _Reader:
     def _view_of(self, slot: Slot) -> Planned | None:
         """None if it reads the slot in more than one way."""
         first, *rest = [view for view in self.sources if view.storage is slot]
-        return first if rest.count(first) == len(rest) else None
+        return first if all(known_equal(view, first) for view in rest) else None
 
 
 class _Product(_Reader):
@@ -55,7 +62,7 @@ class _Product(_Reader):
     def offer(self, step: _Step, dst: Planned, same_block: bool) -> _Step | None:
         view = self._view_of(step.result)
         if view and _is_cast(step) and view.dtype == self.sources[-1].dtype:
-            return _seen_through(view, step, dst)
+            return _seen_through(view, step, dst, operator.eq)
         return None
 
     def take(self, step: _Step) -> None:
@@ -96,12 +103,12 @@ class _Chain(_Reader):
         view = self._view_of(step.result)
         if not (view and same_block) or self._nodes + len(step.nodes) > MOST_NODES:
             return None
-        if view != dst:
+        if not known_equal(view, dst):
             # A broadcast would repeat the work, and only a reduction picks its own order.
             is_reduction = self.instruction[0] == "reduce"
             if not (_is_distinct(view) if is_reduction else view.is_contiguous):
                 return None
-            if (seen := _seen_through(view, step, dst)) is None:
+            if (seen := _seen_through(view, step, dst, known_equal)) is None:
                 return None
             step = seen
         return step if len(self._sources_with(step)) <= step.result.device.most_sources else None
@@ -119,7 +126,7 @@ class _Chain(_Reader):
         computed: dict[Slot, int] = {}
         for sources, own_nodes, result in reversed(self._steps):
             values = [
-                computed[view.storage] if view.storage in computed else self.sources.index(view)
+                computed[view.storage] if view.storage in computed else _place(self.sources, view)
                 for view in sources
             ]
             for op, dtype, *operands in own_nodes:
@@ -142,10 +149,12 @@ _KINDS = {"gemm": _Product, "gather": _Gather}
 def fuse(plan: Plan, kept: Collection[Slot], is_function: bool) -> list[Instruction]:
     """The plan's instructions. `kept` are the slots that outlast them."""
     instructions = plan.scopes[0]
+    if len(instructions) < 2:
+        return instructions
     # Tiny steps gain under a microsecond each, which repays this pass only if no call traces them.
-    if len(instructions) < 2 or (
-        not is_function and all(_is_tiny(s, plan.cpu) for s in plan.slots)
-    ):
+    # A product is always fused, or its bits could change once its sizes are dynamic.
+    is_tiny = not is_function and all(_is_tiny(slot, plan.cpu) for slot in plan.slots)
+    if is_tiny and all(primitive != "gemm" for primitive, _, _, _ in instructions):
         return instructions
     return _Pass(instructions, kept).run(plan)
 
@@ -166,7 +175,7 @@ class _Pass:
         """The instructions that stay, each with `_allocated` as it stood before it."""
 
     def run(self, plan: Plan) -> list[Instruction]:
-        for position, instruction in reversed(list(enumerate(self._instructions))):
+        for position, instruction in paced(reversed(list(enumerate(self._instructions)))):
             primitive, views, _, _ = instruction
             step = _step_of(instruction, plan.cpu)
             if step and primitive != "reduce" and self._moves(step, views[-1], position):
@@ -180,7 +189,7 @@ class _Pass:
             self._remaining[reader] = self._allocated
             for view in reader.sources:
                 self._readers[view.storage][reader] = None
-        return [each for reader in reversed(self._remaining) for each in reader.fused(plan)]
+        return [each for reader in paced(reversed(self._remaining)) for each in reader.fused(plan)]
 
     def _moves(self, step: _Step, dst: Planned, position: int) -> bool:
         slot = step.result
@@ -234,7 +243,7 @@ def _step_of(instruction: Instruction, cpu: Device) -> _Step | None:
 def _fills(view: Planned) -> bool:
     """Whether it is all of a slot that the run allocates, in order."""
     slot = view.storage
-    return slot.source in _ALLOCATED and view.shape == slot.shape and view.is_contiguous
+    return slot.source in _ALLOCATED and known_equal(view.shape, slot.shape) and view.is_contiguous
 
 
 def _is_distinct(view: Planned) -> bool:
@@ -255,17 +264,25 @@ def _is_tiny(slot: Slot, cpu: Device) -> bool:
 
 
 def _bytes_of(slot: Slot) -> int:
-    return current(slot.nbytes) if slot.source in _ALLOCATED else 0
+    return typical(slot.nbytes) if slot.source in _ALLOCATED else 0
 
 
 def _with(views: list[Planned], more: Sequence[Planned]) -> list[Planned]:
     for view in more:
-        if view not in views:
+        if _place(views, view) < 0:
             views.append(view)
     return views
 
 
-def _seen_through(view: Planned, step: _Step, dst: Planned) -> _Step | None:
+def _place(items: Sequence[Any], item: Any, equal: _Equal = known_equal) -> int:
+    """-1 if it isn't among them."""
+    for at, each in enumerate(items):
+        if equal(each, item):
+            return at
+    return -1
+
+
+def _seen_through(view: Planned, step: _Step, dst: Planned, equal: _Equal) -> _Step | None:
     """The step that computes just this view of its `dst`, if strides can say that."""
     sources = []
     for source in step.sources:
@@ -276,11 +293,11 @@ def _seen_through(view: Planned, step: _Step, dst: Planned) -> _Step | None:
         else:
             axes = list(zip(dst.strides, dst.shape, strict=True))
             wanted = list(zip(view.strides, view.shape, strict=True))
-            if view.offset or not all(
-                axis in axes or not axis[0] or axis[1] == 1 for axis in wanted
-            ):
+            places = [_place(axes, axis, equal) for axis in wanted]
+            others = [axis for axis, at in zip(wanted, places, strict=True) if at < 0]
+            if view.offset or any(stride and size != 1 for stride, size in others):
                 return None
-            strides = tuple(source.strides[axes.index(a)] if a in axes else 0 for a in wanted)
+            strides = tuple(source.strides[at] if at >= 0 else 0 for at in places)
             offset = source.offset
         sources.append(View(source.storage, source.dtype, view.shape, strides, offset))
     return step._replace(sources=sources)

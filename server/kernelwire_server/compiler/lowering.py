@@ -18,8 +18,10 @@ from kernelwire_server.compiler.graph import (
     step_label,
 )
 from kernelwire_server.compiler.loop import LoopBuilder
+from kernelwire_server.compiler.pacing import paced
 from kernelwire_server.compiler.scope import Scope
 from kernelwire_server.compiler.signature import conformed
+from kernelwire_server.compiler.working_memory import WorkingMemory
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators import OPERATORS, named
@@ -39,12 +41,15 @@ class Lowering:
         self._scopes: list[Scope] = []
         """The program's, then that of each function that is being inlined."""
         self._constants: dict[int, Planned] = {}
+        self._memory = WorkingMemory(plan)
 
     def lower(
         self, graph: Graph, inputs: Sequence[Planned], literals: Sequence[Planned], outer: str = ""
     ) -> list[Planned]:
         """The program's outputs. `outer` labels the step that runs it as a function."""
         graph.check_inputs(len(inputs))
+        if not self._scopes:
+            self._memory.is_optional = _only_frees(graph.effect)
         if graph.parameters:
             inputs = conformed(self._plan, graph.parameters, inputs)
         self._scopes.append(scope := Scope(graph.block))
@@ -76,7 +81,7 @@ class Lowering:
         scope.define(block.parameters, inputs)
         results: Sequence[Planned] = ()
         numbered = bool(outer) or len(block.steps) > 1
-        for position, step in enumerate(block.steps):
+        for position, step in enumerate(paced(block.steps)):
             label = step_label(step.operator, position, numbered)
             plan.label = f"{outer}: {label}" if outer else label
             if is_top:
@@ -87,6 +92,7 @@ class Lowering:
                     scope.define(step.results, results)
             except Error as error:
                 raise labelled(label, error) from None
+            self._memory.cover()
         if outer:
             plan.label = outer
         if block.outputs is not None:
@@ -181,6 +187,10 @@ _NESTING = {
     name: Operator(lower, required_by(lower))
     for name, lower in (("map", Lowering._map), ("run", Lowering._run))
 }
+
+
+def _only_frees(effect: Effect) -> bool:
+    return bool(effect & (Effect.FREES | Effect.SHRINKS)) and not effect & Effect.WRITES
 
 
 def _with_size(options: Mapping[str, Any], where: SizeArgument, size: int) -> dict[str, Any]:

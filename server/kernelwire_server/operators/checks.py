@@ -53,7 +53,8 @@ def axis_of(input: View[object], dim: int, argument: str = "dim") -> int:
 
 def broadcast_shape(**shapes: Shape) -> Shape:
     first, *rest = [shape for shape in shapes.values() if shape] or [()]
-    if rest.count(first) == len(rest):
+    # Tuples compare their items before their lengths, which would guard on unrelated sizes.
+    if all(len(shape) == len(first) and shape == first for shape in rest):
         return first
     result = [1] * max(map(len, shapes.values()))
     for shape in shapes.values():

@@ -28,9 +28,10 @@ def walk(
             if copy := copies.get(views[0][1:]):
                 storages[views[1][0]], method = copy, None
         try:
-            for slot in born.keys() - storages.keys():
-                device, texture = legend.homes[slot]
-                storages[slot] = device.allocate(*texture or (UINT8, (born[slot],)), bool(texture))
+            for slot, nbytes in born.items():
+                if slot not in storages:
+                    device, texture = legend.homes[slot]
+                    storages[slot] = device.allocate(*texture or (UINT8, (nbytes,)), bool(texture))
             if method:
                 _call(cpu, method, [View(storages[v[0]], *v[1:]) for v in views], options, cancel)
         except ResourceExhausted as error:
