@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import kernelwire as kw
-from kernelwire.process.retry_policy import Interrupt, current_interrupt
+from kernelwire.process.interrupts import Interrupt, current_interrupt
 from support.processes import ServerProcess, eventually
 
 WRITERS = 8

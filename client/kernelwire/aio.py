@@ -23,9 +23,8 @@ from kernelwire.api.schema import Columns
 from kernelwire.dtypes import Array
 from kernelwire.errors import DeadlineExceeded, InvalidArgument
 from kernelwire.process import threads
-from kernelwire.process.retry_policy import Interrupt, current_interrupt
+from kernelwire.process.interrupts import Interrupt, current_interrupt
 from kernelwire.tracing.function import trace_of_call
-from kernelwire.tracing.nesting import leaves
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
@@ -136,20 +135,18 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
         return trace_of_call(fn, tensors, named, profile, endpoint.function_named)
 
     async def _run_trace(self, trace: Trace) -> Any:
-        if call := self._client._plain_call(trace):
-            return trace.restructure(await self._make(call))
-        return await self._offload(self._client._run_trace, trace)
+        return trace.restructure(await self._make(self._client._call(trace)))
 
     async def _make(self, call: Call) -> list[Array]:
-        """As `Call.run`."""
+        """The awaiting driver, as `Call.run` is the blocking one."""
         try:
             turn = await self._turn()
             try:
-                if line := call.begin():
-                    await _readable(line)
-                    if (arrays := call.end_at_once()) is not None:
-                        return arrays
-                return (await self._on_a_thread(Interrupt(), call.finish))[1]
+                arrays = None
+                if socket := call.begin():
+                    await _readable(socket)
+                    arrays = call.end(socket.read)
+                return await self._wait(call.finish) if arrays is None else arrays
             finally:
                 turn.release()
         except BaseException:
@@ -199,12 +196,12 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
             raise
 
 
-async def _readable(line: LocalSocket) -> None:
-    """Or until the local socket's deadline."""
+async def _readable(socket: LocalSocket) -> None:
+    """Or until the socket's deadline."""
     # Most replies come sooner than the loop could register a socket and remove it again.
     for _ in range(_TURNS_BEFORE_WAITING):
         await asyncio.sleep(0)
-        if not line.quiet:
+        if not socket.quiet:
             return
     loop = asyncio.get_running_loop()
     ready = loop.create_future()
@@ -213,12 +210,12 @@ async def _readable(line: LocalSocket) -> None:
         if not ready.done():
             ready.set_result(None)
 
-    timer = line.deadline and loop.call_later(line.deadline - time.monotonic(), wake)
-    loop.add_reader(line.descriptor, wake)
+    timer = socket.deadline and loop.call_later(socket.deadline - time.monotonic(), wake)
+    loop.add_reader(socket.descriptor, wake)
     try:
         await ready
     finally:
-        loop.remove_reader(line.descriptor)
+        loop.remove_reader(socket.descriptor)
         if timer:
             timer.cancel()
 
@@ -385,9 +382,8 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
         return int(await self._run_trace(trace() if at_hand else await self._offload(trace), False))
 
     async def _run_trace(self, trace: Trace, keep: bool = True) -> Any:
-        if not keep and (call := self._session._plain_call(trace)):
-            return trace.restructure(await self._make(call))
-        outputs = await self._offload(self._session._run_trace, trace, keep)
         if not keep:
-            return outputs
-        return trace.restructure(RemoteTensor(self, output) for output in leaves(outputs))
+            return trace.restructure(await self._make(self._session._link.call(trace)))
+        residents = await self._offload(self._session._link.keep, trace)
+        tensors = (blocking_session.RemoteTensor(self._session, each) for each in residents)
+        return trace.restructure(RemoteTensor(self, each) for each in tensors)

@@ -147,6 +147,6 @@ def test_a_function_that_writes_is_refused(s):
         s.run(kw.function(lambda p, x: p.extend("log", x), batch=True), TABLE[:1])
     program = kw.Program.trace(lambda p: p.put(1, "x"), ()).program
     program.batch, endpoint = True, s._link.endpoint
-    request = RunRequest(functions=[{"program": program}]).SerializeToString()
+    request = RunRequest(functions=[{"program": program}])
     with pytest.raises(kw.InvalidArgument, match="can't have batch=True"):
         endpoint.call(endpoint.stubs.run, request)

@@ -198,12 +198,12 @@ def test_repr_follows_a_named_tensor(s):
 
 @pytest.mark.slow
 def test_repr_neither_raises_nor_retries(monkeypatch):
-    attempts, unary = [], endpoint._unary
+    attempts, unary = [], endpoint.unary
     with ServerProcess() as server, kw.connect(server.address) as k:
         s = k.session("kept")
         named, result = s.put(X, "x"), s.put(T)
         server.kill()
-        monkeypatch.setattr(endpoint, "_unary", lambda *a: attempts.append(a) or unary(*a))
+        monkeypatch.setattr(endpoint, "unary", lambda *a: attempts.append(a) or unary(*a))
         assert repr(named) == "<RemoteTensor 'x' in session 'kept'>"
         assert "int64 [2, 3]" in repr(result)
         assert len(attempts) == 1

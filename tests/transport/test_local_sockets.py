@@ -14,9 +14,9 @@ import pytest
 
 import kernelwire as kw
 from kernelwire.transport.rpc.stream import Stream
+from kernelwire.transport.same_host.socket_pool import SocketConnection
 from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.server_pb2 import SegmentRequest
-from kernelwire.wire.local_socket import LocalSocket
 from kernelwire_server import serve
 from kernelwire_server.limits import Limits
 from kernelwire_server.service.service import Service
@@ -51,13 +51,12 @@ def sock(server):
 def ways(monkeypatch):
     """The kind of stream that each message left this process on."""
     ways = []
-    for kind in (LocalSocket, Stream):
 
-        def send(stream, messages, send=kind.send):
-            ways.append(type(stream))
-            send(stream, messages)
+    def noting(send):
+        return lambda connection, what: (send(connection, what), ways.append(type(connection)))
 
-        monkeypatch.setattr(kind, "send", send)
+    monkeypatch.setattr(SocketConnection, "write", noting(SocketConnection.write))
+    monkeypatch.setattr(Stream, "send", noting(Stream.send))
     return ways
 
 
@@ -65,7 +64,7 @@ def echoes(reply):
     return np.array_equal(array_of(reply.result.outputs[0]), X)
 
 
-@pytest.mark.parametrize(("shared_memory", "kind"), [(True, LocalSocket), (False, Stream)])
+@pytest.mark.parametrize(("shared_memory", "kind"), [(True, SocketConnection), (False, Stream)])
 def test_the_sdk_picks_the_way(server, ways, shared_memory, kind):
     with kw.connect(server.address, shared_memory=shared_memory) as k, k.session() as s:
         assert_same(k.cumsum(X, 0), X.cumsum())
@@ -191,7 +190,7 @@ def test_calls_go_on_when_the_socket_is_taken_away(tmp_path, ways):
     with kw.connect(flags[1], timeout=60) as k:
         with ServerProcess(*flags):
             s = k.session("job", durable=True)
-            assert (s.copy_index("t", X), ways[-1]) == (0, LocalSocket)
+            assert (s.copy_index("t", X), ways[-1]) == (0, SocketConnection)
         with ServerProcess(*flags, "--shm-socket", "off"):
             assert (s.copy_index("t", X), ways[-1]) == (1, Stream)
 
@@ -206,7 +205,7 @@ def test_an_idle_local_socket_is_closed_and_the_next_call_opens_another(ways):
         for _ in range(2):
             assert k.add(1, 2) == 3
             eventually(lambda: scrape(metrics)["kernelwire_lines",] == 0)
-    assert ways == [LocalSocket, LocalSocket]
+    assert ways == [SocketConnection, SocketConnection]
 
 
 @pytest.mark.slow
@@ -318,4 +317,4 @@ def test_local_sockets_follow_an_address_that_has_come_to_mean_another_server(tm
         for server in (old, new):
             with relay(tmp_path / "s", server.address), k.session() as s:
                 assert s.copy_index("t", 1) == 0
-    assert ways == [LocalSocket, LocalSocket]
+    assert ways == [SocketConnection, SocketConnection]

@@ -20,7 +20,7 @@ X = np.arange(MIB // 4, dtype=np.int32)
 
 @pytest.fixture
 def unhurried(monkeypatch):
-    """SegmentCache stay until a call lets go of them."""
+    """Cached segments stay until a call lets go of them."""
     monkeypatch.setattr("kernelwire.process.finalizers.later", lambda action: None)
     gc.collect()  # So would a call that found an earlier test's garbage.
 
@@ -73,7 +73,7 @@ def test_an_input_is_left_alone_while_a_call_that_was_given_up_may_read_it(unhur
     assert_same(seen[0], X + 1)
 
 
-def test_spares_give_way_to_a_call_that_needs_their_memory(unhurried):
+def test_cached_segments_give_way_to_a_call_that_needs_their_memory(unhurried):
     with serve(memory_limit=32 * MIB) as server, kw.connect(server.address) as k:
         for _ in range(3):
             k.neg(mib(3))

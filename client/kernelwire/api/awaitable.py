@@ -48,7 +48,7 @@ class _Writing(Generic[W]):
         self._writer._raise_if_failed(again=False)
 
     async def _add(self, kinds: list[Kind], cells: list[Cell]) -> None:
-        while not self._writer._add(kinds, cells):
+        while not self._writer._add(kinds, cells, wait=False):
             await self._offload(self._writer._wait_for_room)
 
 

@@ -31,6 +31,7 @@ from kernelwire.transport import snapshots
 from kernelwire.transport.call import Call
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.rpc.channel import TlsOption
+from kernelwire.transport.target import Target
 from kernelwire.v1.server_pb2 import InfoRequest
 from kernelwire.v1.sessions_pb2 import CreateRequest, RestoreRequest
 
@@ -59,6 +60,7 @@ class Client(Runner[Array, Indexed[Array]]):
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
+        self._target = Target(endpoint)
         self._remote_finalizers = RemoteFinalizers()
 
     def __enter__(self) -> Self:
@@ -104,7 +106,7 @@ class Client(Runner[Array, Indexed[Array]]):
             raise InvalidArgument(f"shape is {list(shape)}; sizes can't be negative")
         nbytes = math.prod(shape) * dtype.itemsize
         # A small array travels inside the message, so a segment would gain it nothing.
-        arena = self._endpoint.arena() if wire.INLINE_BYTES < nbytes < 2**63 else None
+        arena = self._endpoint.arena() if wire.SHARED_BYTES < nbytes < 2**63 else None
         if arena and (lease := arena.allocate(nbytes, self._endpoint.retry_policy().remaining())):
             return np.ndarray(shape, dtype, arena.hand_out(lease))
         return np.empty(shape, dtype)
@@ -196,14 +198,13 @@ class Client(Runner[Array, Indexed[Array]]):
         return Session(Link(self._endpoint, self._remote_finalizers, info), temporary)
 
     def _run_trace(self, trace: Trace) -> Any:
-        call = self._plain_call(trace)
-        return trace.restructure(call.run() if call else trace.residents[0].link.run(trace))
+        return trace.restructure(self._call(trace).run())
 
-    def _plain_call(self, trace: Trace) -> Call | None:
+    def _call(self, trace: Trace) -> Call:
         if trace.residents:
             link: Link = trace.residents[0].link
-            return link.plain_call(trace)
-        return Call(self._endpoint, trace)
+            return link.call(trace)
+        return Call(self._target, trace)
 
 
 def _session_id(id: str) -> str:

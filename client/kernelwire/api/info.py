@@ -1,11 +1,8 @@
 """What `Client.info` reports."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from google.protobuf.message import Message
-
+from kernelwire.api.fields import fields_of
 from kernelwire.v1.server_pb2 import InfoResponse
 
 
@@ -43,13 +40,7 @@ class Info:
 
     @classmethod
     def of(cls, response: InfoResponse, shared_memory: bool) -> "Info":
-        devices = [DeviceInfo(**_fields(device)) for device in response.devices]
-        fields = _fields(response)
-        fields |= {name: _fields(fields[name]) for name in ("limits", "memory", "owner_memory")}
-        fields.update(devices=devices)
-        return cls(**fields, shared_memory=shared_memory)
-
-
-def _fields(message: Message) -> dict[str, Any]:
-    values = {each.name: getattr(message, each.name) for each in message.DESCRIPTOR.fields}
-    return {name: dict(v) if isinstance(v, Mapping) else v for name, v in values.items()}
+        devices = [DeviceInfo(**fields_of(device, DeviceInfo)) for device in response.devices]
+        fields = fields_of(response, cls)
+        fields.update(devices=devices, shared_memory=shared_memory)
+        return cls(**fields)

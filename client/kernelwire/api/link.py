@@ -1,6 +1,5 @@
-"""A client's tie to one session: request ids, and the lifetime of its results."""
+"""A client's tie to one session: its calls, and the lifetime of their results."""
 
-import collections
 import contextlib
 import functools
 import secrets
@@ -9,22 +8,30 @@ from typing import Any
 
 from grpc import StatusCode
 
-from kernelwire.dtypes import Array
-from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
+from kernelwire.errors import (
+    DeadlineExceeded,
+    Error,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    Unavailable,
+    show_name,
+)
 from kernelwire.inputs.arguments import optional_integer, text
 from kernelwire.process import finalizers, forking, threads
 from kernelwire.process.remote_finalizers import RemoteFinalizers
 from kernelwire.process.retry_policy import RetryPolicy, timeout
+from kernelwire.tracing.program import recording
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport.call import BATCH, Call, batch_of
+from kernelwire.transport.call import NO_STEPS, Call
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.follow_stream import FollowStream
-from kernelwire.v1.program_pb2 import Program
+from kernelwire.transport.target import Target
 from kernelwire.v1.sessions_pb2 import DescribeRequest, FollowRequest, HoldRequest, SessionInfo
 from kernelwire.v1.tensor_pb2 import TensorInfo
 
 _GLANCE_SECONDS = 0.5
-_NO_STEPS = Trace(Program(), [], [], False, None)
+_TEMPORARY = Unavailable, DeadlineExceeded, ResourceExhausted
 
 
 class Resident:
@@ -52,21 +59,18 @@ class Resident:
         return None
 
 
-class Link:
+class Link(Target):
     def __init__(
         self, endpoint: Endpoint, remote_finalizers: RemoteFinalizers, info: SessionInfo
     ) -> None:
-        self.endpoint = endpoint
+        super().__init__(endpoint, info.id, info.incarnation)
         self.info = info
         self.address: dict[str, Any] = {"session": info.id, "incarnation": info.incarnation}
-        self._session = info.id, info.incarnation
         self._remote_finalizers = remote_finalizers
         self._holder = secrets.token_hex(12)
         self._hold: Any = None
         self._holding = threading.Lock()
         self._results: set[str] = set()
-        self._released: collections.deque[str] = collections.deque()
-        self._settled = _settled_in(info.incarnation)
 
     def describe(self, policy: RetryPolicy | None = None, **which: Any) -> list[TensorInfo]:
         request, endpoint = DescribeRequest(**which, **self.address), self.endpoint
@@ -79,36 +83,30 @@ class Link:
             self.endpoint, FollowRequest(name=name, start=start, raw=True, **self.address)
         )
 
-    def plain_call(self, trace: Trace) -> Call | None:
-        """For a program that keeps no results, unless some are waiting to be released."""
-        return None if self._released or finalizers.due() else self._call(trace)
+    def call(self, trace: Trace, progress: bool = False, **fields: Any) -> Call:
+        for resident in trace.residents:
+            self._check_same_session(resident.link)
+        if trace.writes and recording():
+            raise InvalidArgument(
+                "a session was written to inside a traced function, where the write would not be "
+                "part of the program; use p.put, p.copy_index or p.extend"
+            )
+        return Call(self, trace, progress, fields)
 
     @threads.shielded
-    def run(
-        self, trace: Trace, keep: bool = False, progress: bool = False
-    ) -> list[Array] | list[Resident]:
-        policy = self.endpoint.retry_policy()
-        finalizers.catch_up()
-        while len(self._released) > BATCH:  # The call may need their memory.
-            self._release_batch(policy)
-        call, holder, names = self._call(trace, policy), "", []
-        if keep and trace.program.outputs:
-            holder = self._holder
-            names = [f"~{secrets.token_hex(12)}" for _ in trace.program.outputs]
-            self._results.update(names)
-            self._remote_finalizers.start()
-        released = batch_of(self._released)
-
+    def keep(self, trace: Trace, progress: bool = False) -> list[Resident]:
+        """Run it, and leave its outputs on the server."""
+        names = [f"~{secrets.token_hex(12)}" for _ in trace.program.outputs]
+        call = self.call(trace, progress, keep=names, holder=self._holder if names else "")
+        self._results.update(names)
+        self._remote_finalizers.start()
         try:
-            result, arrays = call.finish(progress, keep=names, holder=holder, release=released)
+            call.run()
         except BaseException:
-            call.abandon()
-            for name in [*released, *names]:
+            for name in names:
                 self.release(name)
             raise
-        if not keep:
-            return arrays
-        residents = [Resident(self, info.name, info) for info in result.kept]
+        residents = [Resident(self, info.name, info) for info in call.result.kept]
         if threads.alone():
             self._remote_finalizers.soon(self.flush)
         else:
@@ -117,28 +115,19 @@ class Link:
 
     def release(self, name: str) -> None:
         self._results.discard(name)
-        self._released.append(name)
+        super().release(name)
         self._remote_finalizers.soon(self.flush)
 
     def flush(self) -> None:
         """Release what no call has taken along."""
         self._tend_hold()
-        while self._released:
-            self._release_batch(self.endpoint.retry_policy())
-
-    def _call(self, trace: Trace, policy: RetryPolicy | None = None) -> Call:
-        for resident in trace.residents:
-            self._check_same_session(resident.link)
-        settled = self._settled if trace.writes else None
-        return Call(self.endpoint, trace, self._session, settled, policy)
-
-    def _release_batch(self, policy: RetryPolicy) -> None:
-        released = batch_of(self._released)
         try:
-            self._call(_NO_STEPS, policy).finish(release=released)
-        except Error:
-            self._released.extend(released)
-            raise
+            while self.released:
+                Call(self, NO_STEPS).run()
+        except Error as error:
+            # The failed call has asked for another flush, which is no use if the session is gone.
+            if not isinstance(error, _TEMPORARY):
+                self.released.clear()
 
     def _tend_hold(self) -> None:
         """Keep a stream open while there are results, so that the server notices if we die."""
@@ -173,9 +162,3 @@ class Link:
             raise NotFound(
                 f"session {show_name(self.info.id)} was made again, and the call uses the old one"
             )
-
-
-@functools.lru_cache(1024)
-def _settled_in(incarnation: int) -> collections.deque[str]:
-    """Ids that the server may forget. They outlive a link, which may make only one write."""
-    return collections.deque()

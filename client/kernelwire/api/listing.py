@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelwire import wire
+from kernelwire.api.fields import fields_of
 from kernelwire.dtypes import DType, Shape
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.v1 import sessions_pb2, tensor_pb2
@@ -80,7 +81,7 @@ def _pages(page: Any, ask: Callable[[Any], Any], request: Any) -> Iterator[Any]:
 
 
 def _session(message: sessions_pb2.SessionInfo) -> SessionInfo:
-    fields = _fields(SessionInfo, message)
+    fields = fields_of(message, SessionInfo)
     ttl = fields["ttl"]
     return SessionInfo(**fields, expires_in=ttl and max(ttl - message.idle_seconds, 0))
 
@@ -91,15 +92,4 @@ def _tensor(message: tensor_pb2.TensorInfo, is_result: bool) -> TensorInfo:
         "shape": tuple(message.shape),
         "is_result": is_result,
     }
-    return TensorInfo(**_fields(TensorInfo, message) | layout)
-
-
-def _fields(kind: type, message: Any) -> dict[str, Any]:
-    """Those that the class has too. One that is optional and unset is None."""
-    return {
-        field.name: None
-        if field.has_presence and not message.HasField(field.name)
-        else getattr(message, field.name)
-        for field in message.DESCRIPTOR.fields
-        if field.name in kind.__annotations__
-    }
+    return TensorInfo(**fields_of(message, TensorInfo) | layout)

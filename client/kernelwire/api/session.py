@@ -13,17 +13,16 @@ from kernelwire.api.schema import Columns
 from kernelwire.api.table import Table
 from kernelwire.api.writer import Writer, drain_writers
 from kernelwire.dtypes import Array, DType, Shape
-from kernelwire.errors import Error, InvalidArgument, NotFound
+from kernelwire.errors import Error, NotFound
 from kernelwire.inputs import dlpack
 from kernelwire.inputs.arguments import text, texts
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.function import function, trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
-from kernelwire.tracing.program import Program, recording
+from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
 from kernelwire.tracing.trace import Handle, Trace
-from kernelwire.transport.call import Call
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.v1.sessions_pb2 import DeleteRequest
 from kernelwire.v1.tensor_pb2 import DType as DTypeNumber
@@ -204,11 +203,11 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
         The first write fixes the rows' shape and dtype. Skipped rows read as zeros.
         """
-        return int(self._run_trace(writing_rows("copy_index", name, value, index), keep=False))
+        return int(self._link.call(writing_rows("copy_index", name, value, index)).run()[0])
 
     def extend(self, name: str, value: TensorLike) -> int:
         """Append a block of rows, and return the index of the first."""
-        return int(self._run_trace(writing_rows("extend", name, value), keep=False))
+        return int(self._link.call(writing_rows("extend", name, value)).run()[0])
 
     def truncate(self, name: str, index: int) -> None:
         """Drop the rows from `index` on. A ring's `first_index` stays as it is."""
@@ -235,7 +234,7 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
         `columns` gives each column's row shape and dtype.
         """
-        return Table(self, name, columns, capacity)
+        return Table(self._link, name, columns, capacity)
 
     def drop(self, name: str) -> None:
         """Remove a named tensor, as `del session[name]` does."""
@@ -276,17 +275,10 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         return self._run_trace(Program.trace(fn, ()), keep, progress)
 
     def _run_trace(self, trace: Trace, keep: bool = True, progress: bool = False) -> Any:
-        if not (keep or progress) and (call := self._plain_call(trace)):
-            return trace.restructure(call.run())
-        _check_untraced(trace)
-        outputs = self._link.run(trace, keep, progress)
-        return trace.restructure(
-            [RemoteTensor(self, out) if isinstance(out, Resident) else out for out in outputs]
-        )
-
-    def _plain_call(self, trace: Trace) -> Call | None:
-        _check_untraced(trace)
-        return self._link.plain_call(trace)
+        if keep:
+            residents = self._link.keep(trace, progress)
+            return trace.restructure(RemoteTensor(self, each) for each in residents)
+        return trace.restructure(self._link.call(trace, progress).run())
 
 
 @shielded
@@ -298,11 +290,3 @@ def delete(endpoint: Endpoint, session: str, **which: Any) -> None:
     except NotFound:
         if policy.attempts == 1:  # Otherwise an earlier attempt did it, before a restart.
             raise
-
-
-def _check_untraced(trace: Trace) -> None:
-    if trace.writes and recording():
-        raise InvalidArgument(
-            "a session was written to inside a traced function, where the write would not be "
-            "part of the program; use p.put, p.copy_index or p.extend"
-        )

@@ -3,10 +3,11 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelwire.api.link import Link
 from kernelwire.api.schema import Columns, Row, Schema, checked_priorities, parsed, require
 from kernelwire.api.writer import Batching
 from kernelwire.dtypes import INT64, Array
@@ -25,9 +26,7 @@ from kernelwire.tracing.function import Function
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
-
-if TYPE_CHECKING:
-    from kernelwire.api.session import Session
+from kernelwire.v1.tensor_pb2 import TensorInfo
 
 _BLOCKS_PER_DRAW, _WIDEST_BLOCK = 32, 64
 
@@ -45,11 +44,11 @@ class Table:
     """Rows of several columns, with a priority each. Threads may share it."""
 
     def __init__(
-        self, session: "Session", name: str, columns: Columns | None, capacity: int | None
+        self, link: Link, name: str, columns: Columns | None, capacity: int | None
     ) -> None:
         capacity = optional_integer("capacity", capacity)
-        self._session = session
-        self._schema = schema = _joined_or_declared(session, text("name", name), columns, capacity)
+        self._link = link
+        self._schema = schema = _joined_or_declared(link, text("name", name), columns, capacity)
         self.name, self.columns, self.capacity = name, schema.columns, schema.capacity
         self._extend, self._uniformly, self._by_priority, self._reprioritize = (
             Function(functools.partial(steps, schema))
@@ -57,10 +56,10 @@ class Table:
         )
 
     def __len__(self) -> int:
-        return len(self._session[self._schema.priorities])
+        return self._priorities().shape[0]
 
     def __repr__(self) -> str:
-        return f"<Table {self.name!r} in session {self._session.id!r}>"
+        return f"<Table {self.name!r} in session {self._link.session_id!r}>"
 
     def append(self, row: Row, priority: float = 1.0) -> int:
         """Add one row, and return its key."""
@@ -90,7 +89,7 @@ class Table:
         seed = int.from_bytes(os.urandom(7)) if seed is None else integer("seed", seed)
         function = self._by_priority if prioritized else self._uniformly
         draw = functools.partial(self._run, function, count, seed)
-        deadline = self._session._link.endpoint.retry_policy().deadline
+        deadline = self._link.endpoint.retry_policy().deadline
         waited = False
         while True:
             try:
@@ -122,8 +121,11 @@ class Table:
     def drop(self) -> None:
         """Remove the table from its session."""
         own = {*self._schema.rings, self._schema.marker}
-        names = [name for name in self._session.names() if name in own]
+        names = [info.name for info in self._link.describe() if info.name in own]
         self._run(functools.partial(_drop, names or [self._schema.marker]))
+
+    def _priorities(self) -> TensorInfo:
+        return self._link.describe(name=self._schema.priorities)[0]
 
     def _write(self, *blocks: Input) -> int:
         return int(self._run(self._extend, *blocks))
@@ -131,7 +133,7 @@ class Table:
     def _run(self, steps: Callable[..., Any], *tensors: TensorLike) -> Any:
         """Errors speak of the table, since its steps are not the caller's."""
         try:
-            return self._session.run(steps, *tensors)
+            return _run(self._link, steps, *tensors)
         except (InvalidArgument, NotFound) as error:
             problem = error.problem
             if error.reason is Reason.NAME_TAKEN:  # Only `Schema.confirm` declares a name.
@@ -139,10 +141,8 @@ class Table:
             raise error.reworded(f"table {show_name(self.name)}: {problem}") from None
 
     def _wait_for(self, rows: int, deadline: float | None) -> None:
-        priorities = self._session[self._schema.priorities]
-        stream = self._session._link.follow_stream(
-            priorities.name, priorities.first_index + rows - 1
-        )
+        priorities = self._priorities()
+        stream = self._link.follow_stream(priorities.name, priorities.first_index + rows - 1)
         try:
             stream.next_block(deadline)
         except DeadlineExceeded:
@@ -157,20 +157,23 @@ class TableWriter(Batching):
     """Appends to a table. Threads may share it."""
 
     def __init__(self, table: Table) -> None:
-        super().__init__(table._session._link, table._write, len(table._schema.rings))
+        super().__init__(table._link, table._write, len(table._schema.rings))
         self._copied = table._schema.copied
 
     def append(self, row: Row, priority: float = 1.0) -> None:
         """Copy the row, to be sent shortly. It blocks while the writer is too far ahead."""
-        kinds, cells = self._copied(row, priority)
-        while not self._add(kinds, cells):
-            self._wait_for_room()
+        self._add(*self._copied(row, priority))
+
+
+def _run(link: Link, steps: Callable[..., Any], *tensors: TensorLike) -> Any:
+    trace = Program.trace(steps, tensors)
+    return trace.restructure(link.call(trace).run())
 
 
 def _joined_or_declared(
-    session: "Session", name: str, columns: Columns | None, capacity: int | None
+    link: Link, name: str, columns: Columns | None, capacity: int | None
 ) -> Schema:
-    layouts, tensors = None if columns is None else parsed(columns), session._link.describe()
+    layouts, tensors = None if columns is None else parsed(columns), link.describe()
     if schema := Schema.found(name, tensors):
         if layouts not in (None, schema.columns) or capacity not in (None, schema.capacity):
             raise InvalidArgument(
@@ -179,7 +182,7 @@ def _joined_or_declared(
             )
         return schema
     if columns is None and capacity is None:
-        raise NotFound(f"session {show_name(session.id)} has no table named {show_name(name)}")
+        raise NotFound(f"session {show_name(link.session_id)} has no table named {show_name(name)}")
     if not layouts or capacity is None or capacity < 1:
         raise InvalidArgument(
             f"table {show_name(name)} is new, so it needs columns and a capacity of at least 1"
@@ -188,11 +191,11 @@ def _joined_or_declared(
     if taken := [info.name for info in tensors if info.name in schema.rings]:
         raise InvalidArgument(f"name {show_name(taken[0])} is taken, by no table; drop it first")
     try:
-        session.run(schema.declare)
+        _run(link, schema.declare)
     except InvalidArgument:
-        if not Schema.found(name, session._link.describe()):
+        if not Schema.found(name, link.describe()):
             raise
-        return _joined_or_declared(session, name, columns, capacity)  # Another caller was quicker.
+        return _joined_or_declared(link, name, columns, capacity)  # Another caller was quicker.
     return schema
 
 

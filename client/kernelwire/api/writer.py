@@ -87,16 +87,19 @@ class Batching:
         self._shut()
         self._raise_if_failed(again=False)
 
-    def _add(self, kinds: list[Kind], cells: list[Cell]) -> bool:
-        """False if the writer is too far ahead to take the row."""
+    def _add(self, kinds: list[Kind], cells: list[Cell], wait: bool = True) -> bool:
+        """Without `wait`, gives False if the writer is too far ahead to take the row."""
         layout = self._layout
         if kinds != layout.kinds:
             rows = min(max(_BATCH_BYTES // (row_bytes(cells) or 1), 1), _BATCH_ROWS)
             self._layout = layout = _Layout(kinds, rows * self._width)
         if not self._flowing:
             self._start_flow()
-        if len(self._cells) >= _MOST_BATCHES * layout.batch_cells:
-            return False
+        while len(self._cells) >= _MOST_BATCHES * self._layout.batch_cells:
+            if not wait:
+                return False
+            self._wait_for_room()
+            self._start_flow()  # It may have failed or been closed meanwhile.
         cells.append(layout)
         self._cells += cells
         if not self._flowing:  # The sender may have looked for the last time.
@@ -211,9 +214,7 @@ class Writer(Batching):
 
     def append(self, row: TensorLike) -> None:
         """Copy the row, to be sent shortly. It blocks while the writer is too far ahead."""
-        kinds, cells = self._copied(row)
-        while not self._add(kinds, cells):
-            self._wait_for_room()
+        self._add(*self._copied(row))
 
     @staticmethod
     def _copied(row: TensorLike) -> tuple[list[Kind], list[Cell]]:

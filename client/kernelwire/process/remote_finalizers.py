@@ -1,4 +1,4 @@
-"""Does a client's chores in the background, such as freeing results that were dropped."""
+"""Finalizers that must call the server, such as to free a result. They get their own thread."""
 
 import contextlib
 import functools
@@ -7,54 +7,49 @@ import threading
 import time
 from collections.abc import Callable
 
-from kernelwire.errors import DeadlineExceeded, Error, ResourceExhausted, Unavailable
+from kernelwire.errors import Error
 from kernelwire.process import threads
 from kernelwire.process.finalizers import when_dropped
 
-Chore = Callable[[], None]
+Action = Callable[[], None]
 
-# A busy client's next call does the chore for free, so the remote_finalizers waits for that.
+# A busy client's next call does the work for free, so the thread waits for that.
 _DELAY_SECONDS = 0.05
 
 
 class RemoteFinalizers:
     def __init__(self) -> None:
-        self._chores: queue.SimpleQueue[Chore | None] = threads.new_queue()
+        self._actions: queue.SimpleQueue[Action | None] = threads.new_queue()
         self._unstarted = threading.Lock()
         self._stopped = False
-        when_dropped(self, functools.partial(self._chores.put, None))
+        when_dropped(self, functools.partial(self._actions.put, None))
 
     def stop(self) -> None:
         self._stopped = True
-        self._chores.put(None)
+        self._actions.put(None)
 
     def start(self) -> None:
         if self._unstarted.acquire(blocking=False):
-            threads.start(functools.partial(_work, self._chores), "remote-finalizers")
+            threads.start(functools.partial(_work, self._actions), "remote-finalizers")
 
-    def soon(self, chore: Chore) -> None:
-        """A chore that can't reach the server is tried again."""
+    def soon(self, action: Action) -> None:
         if not self._stopped:
-            self._chores.put(chore)
+            self._actions.put(action)
 
 
-def _work(chores: "queue.SimpleQueue[Chore | None]") -> None:
-    while _do_batch(chores):
+def _work(actions: "queue.SimpleQueue[Action | None]") -> None:
+    while _run_batch(actions):
         pass
 
 
-def _do_batch(chores: "queue.SimpleQueue[Chore | None]") -> bool:
-    batch = {chores.get()}
+def _run_batch(actions: "queue.SimpleQueue[Action | None]") -> bool:
+    batch = {actions.get()}
     time.sleep(_DELAY_SECONDS)
-    while not chores.empty():
-        batch.add(chores.get())
+    while not actions.empty():
+        batch.add(actions.get())
     if None in batch:
         return False
-    for chore in filter(None, batch):
-        # Otherwise the session or the client is gone, and the chore with it.
-        with contextlib.suppress(Error, ValueError):
-            try:
-                chore()
-            except (Unavailable, DeadlineExceeded, ResourceExhausted):
-                chores.put(chore)
+    for action in filter(None, batch):
+        with contextlib.suppress(Error, ValueError):  # The client has just been closed.
+            action()
     return True

@@ -1,4 +1,4 @@
-"""How long a call may take, when it is tried again, and how another thread cancels it."""
+"""How long a call may take, and when it is tried again."""
 
 import contextlib
 import contextvars
@@ -8,10 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-import grpc
-
-from kernelwire import wire
-from kernelwire.errors import Cancelled, Error, InvalidArgument, Unavailable
+from kernelwire.errors import Cancelled, InvalidArgument, Unavailable
+from kernelwire.process.interrupts import current_interrupt
 
 T = TypeVar("T")
 
@@ -21,32 +19,7 @@ _RESTART_SECONDS = 10
 _RETRY_SECONDS = 540
 _LONGEST_PAUSE_SECONDS = 0.25
 _SLACK_SHARE, _MOST_SLACK_SECONDS = 0.05, 1
-_TRANSPORT_CODES = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
 
-
-class Interrupt:
-    """Cancels the blocking call that runs with it in `current_interrupt`."""
-
-    def __init__(self) -> None:
-        self.fired = False
-        self.made_at = time.monotonic()
-        self._lock = threading.Lock()
-        self._cancel: Callable[[], object] | None = None
-
-    def fire(self) -> None:
-        with self._lock:
-            self.fired = True
-            if self._cancel:
-                self._cancel()
-
-    def aim_at(self, cancel: Callable[[], object] | None) -> None:
-        with self._lock:
-            self._cancel = cancel
-            if cancel and self.fired:
-                cancel()
-
-
-current_interrupt = contextvars.ContextVar[Interrupt | None]("interrupt", default=None)
 _timeouts = contextvars.ContextVar[tuple[float | None, ...]]("timeouts", default=())
 
 
@@ -81,10 +54,11 @@ class RetryPolicy:
 
     def __init__(self, default_timeout: float | None, retries: bool = True) -> None:
         (seconds,) = _timeouts.get() or (default_timeout,)
-        interrupt = current_interrupt.get()
-        # An awaited call may have queued for a thread, and that time counts.
-        began = interrupt.made_at if interrupt else time.monotonic()
-        self.deadline = None if seconds is None else began + seconds
+        self.deadline: float | None = None
+        if seconds is not None:
+            # An awaited call may have queued for a thread, and that time counts.
+            interrupt = current_interrupt.get()
+            self.deadline = (interrupt.made_at if interrupt else time.monotonic()) + seconds
         self.attempts = 0
         self._retries = retries
 
@@ -108,11 +82,9 @@ class RetryPolicy:
             self.attempts += 1
             try:
                 return attempt()
-            except grpc.RpcError as failure:
-                error = translated(failure)
             except Unavailable as failure:
                 error = failure
-            if not (self._retries and isinstance(error, Unavailable)):
+            if not self._retries:
                 raise error
             self._raise_if_interrupted()
             now = time.monotonic()
@@ -126,13 +98,3 @@ class RetryPolicy:
     def _raise_if_interrupted(self) -> None:
         if (interrupt := current_interrupt.get()) and interrupt.fired:
             raise Cancelled("the call was cancelled")
-
-
-def translated(failure: grpc.RpcError) -> Error:
-    status = wire.Status.of_rpc(failure)
-    # A server that stops, or a proxy that restarts, cuts its streams in these ways too. These
-    # errors are gRPC's own, and only their text tells them from a fault in the server.
-    reset = "RST_STREAM" in status.details or "Stream removed" in status.details
-    if (reset and status.code in _TRANSPORT_CODES) or status.code == grpc.StatusCode.CANCELLED:
-        status = status._replace(code=grpc.StatusCode.UNAVAILABLE)
-    return status.error()

@@ -24,7 +24,7 @@ from concurrent.futures import Executor, Future
 from typing import Any, ParamSpec, TypeVar
 
 from kernelwire.errors import DeadlineExceeded, FailedPrecondition
-from kernelwire.process.retry_policy import Interrupt, current_interrupt
+from kernelwire.process.interrupts import Interrupt, current_interrupt
 
 P = ParamSpec("P")
 T = TypeVar("T")

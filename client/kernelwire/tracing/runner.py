@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from kernelwire import wire
-from kernelwire.dtypes import Array
-from kernelwire.inputs.arguments import Elsewhere
+from kernelwire.dtypes import INT64, Array
+from kernelwire.inputs.arguments import Elsewhere, integer
 from kernelwire.inputs.arrays import Input, as_array
 from kernelwire.tracing.nesting import leaves
 from kernelwire.tracing.operators import Indexed, One, Operators, TensorLike, Two
@@ -45,14 +45,14 @@ class Runner(Operators[One, Two]):
         self, operator: str, operands: dict[str, TensorLike], results: int, options: dict[str, Any]
     ) -> Any:
         """A way that needs no tracing. None if these operands do."""
-        arrays = [value for value in operands.values() if type(value) is np.ndarray]
-        # An array that is given twice should travel once.
-        if len(arrays) < len(operands) or (len(arrays) > 1 and repeats(arrays)):
+        inputs: list[Input | str] = []
+        for name, value in operands.items():
+            if type(value) is not np.ndarray:
+                return None
+            inputs.append(as_array(f"{operator}: {name}", value))
+        if len(inputs) > 1 and repeats([*operands.values()]):  # It should travel once.
             return None
         trace = template(operator, tuple(operands), results, tuple(options.items()))
-        inputs: list[Input | str] = [
-            as_array(f"{operator}: {name}", array) for name, array in operands.items()
-        ]
         return self._run_trace(Trace(trace.program, inputs, [], False, trace.returned))
 
     def _record(self, steps: Callable[[Program], Any]) -> Any:
@@ -83,15 +83,18 @@ def template(
 
 
 def writing_rows(operator: str, name: str, value: TensorLike, index: int | None = None) -> Trace:
-    """A call of `copy_index` or `extend`. Appending an array needs no tracing."""
-    if type(value) in (np.ndarray, Input) and type(name) is str and index is None:
-        trace = _append_template(operator, name)
-        inputs: list[Input | str] = [as_array(f"{operator}: value", value)]
-        return Trace(trace.program, inputs, [], True, trace.returned)
-    options = () if index is None else (index,)
-    return Program.trace(lambda p: getattr(p, operator)(name, value, *options), ())
+    """A call of `copy_index` or `extend`. Only a tensor that is elsewhere needs tracing."""
+    if type(name) is not str or isinstance(value, Elsewhere) or isinstance(index, Elsewhere):
+        options = () if index is None else (index,)
+        return Program.trace(lambda p: getattr(p, operator)(name, value, *options), ())
+    inputs: list[Input | str] = [as_array(f"{operator}: value", value)]
+    if index is not None:  # As an input, it leaves the program the same for every index.
+        inputs.append(Input(np.array(integer("index", index), INT64)))
+    trace = _writing_template(operator, name, len(inputs))
+    return Trace(trace.program, inputs, [], True, trace.returned)
 
 
 @functools.lru_cache(256)
-def _append_template(operator: str, name: str) -> Trace:
-    return Program.trace(lambda p: getattr(p, operator)(name, np.empty(0)), ())
+def _writing_template(operator: str, name: str, inputs: int) -> Trace:
+    placeholders = [np.empty(0) for _ in range(inputs)]
+    return Program.trace(lambda p, *given: getattr(p, operator)(name, *given), placeholders)

@@ -1,190 +1,256 @@
-"""One run of a program on a server: directly on a local socket if it can, or the whole way."""
+"""One run of a program on a server: send, wait, retry, cancel."""
 
-import collections
-import os
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
-from kernelwire import wire
 from kernelwire.dtypes import Array
-from kernelwire.errors import ResourceExhausted
+from kernelwire.errors import Error, NotFound, Reason, ResourceExhausted
 from kernelwire.process import finalizers, threads
-from kernelwire.process.retry_policy import RetryPolicy, current_interrupt
+from kernelwire.process.interrupts import current_interrupt, on_failure
+from kernelwire.process.retry_policy import RetryPolicy
 from kernelwire.tracing.profile import StepTime
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport import prepared
-from kernelwire.transport.attempts import Attempts, cancelled_on_failure
-from kernelwire.transport.endpoint import Endpoint
-from kernelwire.transport.functions import all_sent, by_name, mark_lost
+from kernelwire.transport import functions
+from kernelwire.transport.connection import Connection, parse_reply
+from kernelwire.transport.prepared import REQUEST_ID_BYTES, Form, form_of
 from kernelwire.transport.same_host.arena import Arena
-from kernelwire.transport.transfer import Reply, Transfer, checked, receive
-from kernelwire.v1.kernels_pb2 import ExchangeResponse
-from kernelwire.v1.program_pb2 import RunRequest
-from kernelwire.wire.local_socket import LocalSocket, SocketClosed
+from kernelwire.transport.same_host.socket_pool import SocketConnection
+from kernelwire.transport.target import BATCH, Target, take_batch
+from kernelwire.transport.transfer import Transfer
+from kernelwire.v1.kernels_pb2 import ExchangeRequest
+from kernelwire.v1.program_pb2 import Program, RunResponse
+from kernelwire.wire.local_socket import SocketClosed
 
-# So many names, and as many ids, fit in a message that is too small for the server to charge.
-BATCH = 256
+# A socket's buffer takes this much without waiting for the server.
+_DIRECT_BYTES = 128 << 10
+NO_STEPS = Trace(Program(), [], [], False, None)
+
+Encoding: TypeAlias = Form | Transfer
+"""How a request's tensors were sent, and so how its reply is read."""
 
 
 class Call:
-    """`begin` and `end_at_once` are the short cut, and `finish` does whatever they leave.
+    """A driver calls `begin`, waits for the socket and calls `end`. `finish` does what they leave.
 
-    Those two take no lock and never wait, so a Ctrl-C may interrupt them and an event loop may run
-    them. After any exception, call `abandon`.
+    `begin` and `end` take no lock and never wait, so a Ctrl-C may interrupt them and an event loop
+    may run them. A call that needs only those is direct. After any exception, call `abandon`.
     """
 
-    _request_id = ""
-    _settling: Sequence[str] = ()
-    # What `begin` sent, and how far the reply has come.
-    _arena: Arena | None = None
-    _begun: tuple[LocalSocket, prepared.Form | Transfer] | None = None
-    _response: ExchangeResponse | None = None
-    _had_cached = False
-    awaits_more = False
-    """`end_at_once` found only a part of the reply."""
+    result: RunResponse
+    """Set by `finish`, if the call has more `fields`."""
+
+    _ids: Sequence[bytes] = ()
+    """A write's request id, and then the settled ones that it takes along."""
+    _begun: tuple[SocketConnection, Encoding] | None = None
+    """What `begin` sent, until `end` or `finish` is done with it."""
+    _reply: bytes | None = None
+    """The message that `end` could not deal with."""
+    _constants: set[bytes] | None = None
+    """The digests of those that go whole. None while the functions go by name."""
+    _inline_bytes: tuple[int, int] | None = None
+    _shares = True
+    _has_segments = False
 
     def __init__(
         self,
-        endpoint: Endpoint,
+        target: Target,
         trace: Trace,
-        session: tuple[str, int] = ("", 0),
-        settled: collections.deque[str] | None = None,
-        policy: RetryPolicy | None = None,
+        progress: bool = False,
+        fields: dict[str, Any] | None = None,
     ) -> None:
-        """A write comes with `settled`: the ids in its session that the server may forget."""
-        self.policy = policy or endpoint.retry_policy()
-        self._endpoint = endpoint
+        """`fields` are more of the `RunRequest`'s."""
+        self.policy = RetryPolicy(target.endpoint.timeout)
+        self._target = target
         self._trace = trace
-        self._session = session
-        self._settled = settled
-        if settled is not None:
-            self._request_id, self._settling = os.urandom(12).hex(), batch_of(settled)
+        self._progress = progress
+        self._fields = fields or {}
+        if trace.profile:
+            self._fields["profile"] = True
+        if trace.writes:
+            request_id = b"%0*x" % (REQUEST_ID_BYTES, next(target.request_numbers))
+            self._ids = [request_id, *take_batch(target.settled)]
 
     def run(self) -> list[Array]:
+        """The blocking driver."""
         try:
+            arrays = None
             # Only `finish` heeds an interrupt.
-            if current_interrupt.get() is None and (line := self.begin()):
-                line.wait()
-                while (arrays := self.end_at_once()) is None and self.awaits_more:
-                    line.wait()
-                if arrays is not None:
-                    return arrays
-            return self.finish()[1]
+            if current_interrupt.get() is None and (socket := self.begin()):
+                socket.wait()
+                arrays = self.end(socket.receive)
+            return self.finish() if arrays is None else arrays
         except BaseException:
             self.abandon()
             raise
 
-    def begin(self) -> LocalSocket | None:
-        """Send it, if that needs no wait. The reply comes on this local socket."""
-        endpoint, trace = self._endpoint, self._trace
-        arena = endpoint.attachment.current
-        if arena is None or endpoint.closed or finalizers.due() or threads.alone():
+    def begin(self) -> SocketConnection | None:
+        """Send it, if that needs no wait. The reply comes on this socket."""
+        trace, target = self._trace, self._target
+        endpoint = target.endpoint
+        if self._fields or self._progress or target.released or endpoint.closed:
             return None
-        if trace.profile or not all_sent(trace, endpoint.address):
+        if trace.functions and not functions.all_sent(trace, endpoint.address):
             return None
-        if not (line := endpoint.sockets.take(arena)):
+        if finalizers.due() or threads.alone() or not (socket := endpoint.sockets.take()):
             return None
-        self._had_cached = bool(arena.cache)
-        way: prepared.Form | Transfer
-        message: bytes | None
-        if small := prepared.split(trace, *self._session):
-            way, timeout = small[0], self.policy.remaining()
-            message = prepared.encode(*small, self._request_id, self._settling, timeout)
-        else:
-            way = Transfer(line, arena, self.policy)
-            if not (message := way.header_at_once(by_name(self._request(), trace), trace.inputs)):
-                endpoint.sockets.give_back(arena, line)
-                return None
-        self._arena, self._begun = arena, (line, way)
-        line.deadline = self.policy.backstop()
-        line.send((message,))
-        return line
-
-    def end_at_once(self) -> list[Array] | None:
-        """The outputs, if all of a good reply is here."""
-        assert self._arena and self._begun
-        line, way = self._begun
+        self._has_segments = bool(socket.arena.cache.leases)
+        encoding, request = self._encode(socket, socket.arena, direct=True)
+        if encoding.chunked or len(request) > _DIRECT_BYTES:
+            socket.release()
+            return None
+        socket.deadline = self.policy.deadline and self.policy.backstop()
+        self._begun = socket, encoding
         try:
-            message = line.read()
-        except SocketClosed:
-            self.awaits_more = False
-            return None
-        self.awaits_more = message is None
-        if message is None:
-            return None
-        self._response = response = ExchangeResponse.FromString(message)
-        arrays = None
-        if response.HasField("brief"):
-            arrays = prepared.arrays_of(response.brief)
-        elif isinstance(way, Transfer) and response.HasField("result"):
-            arrays = way.finish_at_once(response.result)
-        if arrays is not None:
+            socket.write(request)
+        except SocketClosed:  # It was closed while it was idle, so nothing has run.
             self._begun = None
-            self._endpoint.sockets.give_back(self._arena, line)
-            self._settle()
+            return None
+        return socket
+
+    def end(self, read: Callable[[], bytes | None]) -> list[Array] | None:
+        """The outputs, if the message that `read` gets from the socket is all that they need."""
+        assert self._begun
+        socket, encoding = self._begun
+        try:
+            reply = read()
+        except SocketClosed:
+            return None
+        if reply is None or (arrays := encoding.outputs_at_hand(reply)) is None:
+            self._reply = reply
+            return None
+        self._begun = None
+        socket.release()
+        self._target.settled.extend(self._ids[:1])
         return arrays
 
     @threads.shielded
-    def finish(self, progress: bool = False, **fields: Any) -> Reply:
-        """`progress` and more `fields` of the request are for a call that has not begun."""
-        attempts = Attempts(
-            self._endpoint, self._request(**fields), self._trace, self.policy, progress
-        )
-        reply = attempts.make((self._arena, self._resume) if self._arena else None)
-        if profile := self._trace.profile:
-            profile.steps = [StepTime(each.step, each.seconds) for each in reply[0].profile]
-        # After a retry, the first attempt may still be on its way, so the server must remember.
-        if self.policy.attempts == 1:
-            self._settle()
-        return reply
+    def finish(self) -> list[Array]:
+        """Go on from wherever the call stands, and try again while the server is unavailable."""
+        if self._begun:
+            return self._retrying()
+        finalizers.catch_up()
+        while len(self._target.released) > BATCH:  # The call may need their memory.
+            earlier = Call(self._target, NO_STEPS)
+            earlier.policy = self.policy
+            earlier._releasing()
+        return self._releasing()
 
     def abandon(self) -> None:
         begun, self._begun = self._begun, None
         if begun:
             begun[0].cancel()
-        if self._settled is not None:
-            self._settled.extend(self._settling)
+        self._target.settled.extend(self._ids[1:])
 
-    def _request(self, **fields: Any) -> RunRequest:
-        if self._request_id:
-            fields.update(request_id=self._request_id, settled=self._settling)
-        if self._trace.profile:
-            fields.update(profile=True)
-        return RunRequest(session=self._session[0], incarnation=self._session[1], **fields)
-
-    def _resume(self) -> Reply | None:
-        """The rest of what `begin` sent. None if nothing has run, and the whole way may do."""
-        begun, self._begun = self._begun, None
-        if not (self._arena and begun):
-            return None
-        (line, way), reply = begun, None
+    def _releasing(self) -> list[Array]:
+        """Take some dropped results along, for the server to free."""
+        if released := take_batch(self._target.released):
+            self._fields["release"] = released
         try:
-            with cancelled_on_failure(line):
-                response = checked(self._response) if self._response else receive(line)
-                reply = (
-                    prepared.finish(way, response)
-                    if isinstance(way, prepared.Form)
-                    else way.finish(response)
-                )
-        except wire.FunctionMissing:
-            mark_lost(self._trace, self._endpoint.address)
-        except ResourceExhausted:
-            if not self._had_cached:
+            return self._retrying()
+        except BaseException:
+            for name in released:
+                self._target.release(name)
+            raise
+
+    def _retrying(self) -> list[Array]:
+        endpoint = self._target.endpoint
+        try:
+            arrays = endpoint.retry(self.policy, self._attempt)
+        except NotFound:
+            endpoint.served.clear()  # The server may have started again with other files.
+            raise
+        # After a retry, the first attempt may still be on its way, so the server must remember.
+        if self.policy.attempts == 1:
+            self._target.settled.extend(self._ids[:1])
+        return arrays
+
+    def _attempt(self) -> list[Array]:
+        endpoint, (begun, self._begun) = self._target.endpoint, (self._begun, None)
+        connection: Connection
+        if begun:
+            connection, encoding = begun
+            arena: Arena | None = begun[0].arena
+        else:
+            arena = endpoint.attachment.arena(self.policy) if self._shares else None
+            endpoint.free_dropped()
+            connection, encoding = (
+                endpoint.connect(self._target.session_id, arena, self.policy),
+                None,
+            )
+        try:
+            with on_failure(connection.cancel):
+                arrays = self._receive(connection, encoding) if encoding else None
+                while arrays is None:
+                    arrays = self._receive(connection, self._send(connection, arena))
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # They hold segments.
+            if arena and isinstance(error, Error) and error.reason is Reason.SHARED_MEMORY_GONE:
+                arena.close()
+                self._shares = self.policy.attempts == 1  # A new one may fail as the last did.
+            if not (arena and self._has_segments and isinstance(error, ResourceExhausted)):
                 raise
         else:
-            self._endpoint.sockets.give_back(self._arena, line)
-        return reply
+            connection.release()
+            return arrays
+        self._shares = False  # Segments count against the limit, so it may fit if it is streamed.
+        return self._attempt()
 
-    def _settle(self) -> None:
-        if self._settled is not None:
-            self._settled.append(self._request_id)
+    def _send(self, connection: Connection, arena: Arena | None) -> Encoding:
+        trace, address = self._trace, self._target.endpoint.address
+        if self._constants is None and not functions.all_sent(trace, address):
+            self._constants = functions.constants_to_send(trace, None, ())
+        encoding, request = self._encode(connection, arena, direct=False)
+        connection.send((request,))
+        return encoding
 
+    def _receive(self, connection: Connection, encoding: Encoding) -> list[Array] | None:
+        """None if nothing has run, and the call must go again in another form."""
+        trace, (reply, self._reply) = self._trace, (self._reply, None)
+        with contextlib.closing(encoding):
+            encoding.upload()
+            response = parse_reply(reply or connection.receive())
+            if response.HasField("missing"):
+                missing = response.missing.digests[:]
+                self._constants = functions.constants_to_send(trace, self._constants, missing)
+                return None
+            if response.HasField("result"):
+                self.result, connection.proxied = response.result, response.result.proxied
+            if trace.profile:
+                trace.profile.steps = [StepTime(s.step, s.seconds) for s in self.result.profile]
+            for function in trace.functions:
+                function.sent_to.add(self._target.endpoint.address)
+            return encoding.outputs(response)
 
-def batch_of(items: collections.deque[str]) -> list[str]:
-    batch: list[str] = []
-    try:
-        while items and len(batch) < BATCH:
-            batch.append(items.popleft())
-    except IndexError:  # Another thread took the last.
-        pass
-    return batch
+    def _encode(
+        self, connection: Connection, arena: Arena | None, direct: bool
+    ) -> tuple[Encoding, bytes]:
+        """The call's first message: prepared if it is small and plain, and otherwise in full."""
+        trace, target, policy = self._trace, self._target, self.policy
+        # Only a full result tells whether a proxy is in the way.
+        plain = self._constants is None and not (
+            self._fields or self._progress or connection.proxied
+        )
+        if plain and (small := form_of(trace, target.session_id, target.incarnation)):
+            form, arrays = small
+            return form, form.encode(arrays, policy.deadline and policy.remaining(), self._ids)
+        message = ExchangeRequest(run=self._fields)
+        run = message.run
+        run.session, run.incarnation = target.session_id, target.incarnation
+        if trace.function:
+            run.function = trace.function
+        else:
+            run.program.CopyFrom(trace.program)
+        if self._ids:
+            run.request_id = self._ids[0].decode()
+            run.settled.extend(map(bytes.decode, self._ids[1:]))
+        constants = [] if self._constants is None else functions.carry(run, trace, self._constants)
+        # The server knows a retry by its inline inputs, so every attempt has the same ones.
+        self._inline_bytes = self._inline_bytes or connection.inline_bytes
+        transfer = Transfer(connection, arena, policy, direct, self._progress)
+        transfer.place(run, trace.inputs, constants, self._inline_bytes)
+        self._has_segments |= transfer.has_large_inputs
+        if (remaining := policy.remaining()) is not None:
+            run.timeout = remaining
+        return transfer, message.SerializeToString()

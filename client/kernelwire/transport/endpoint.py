@@ -23,15 +23,18 @@ from kernelwire.process import finalizers, forking, threads
 from kernelwire.process.retry_policy import RetryPolicy, check_timeout
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.function import Recorded
+from kernelwire.transport.connection import Connection
+from kernelwire.transport.rpc.calls import unary
 from kernelwire.transport.rpc.channel import TlsOption, checked_address, open_channel
-from kernelwire.transport.rpc.stream import Stream, Streams
+from kernelwire.transport.rpc.stream import Stream, StreamPool
+from kernelwire.transport.rpc.threadless import Threadless
 from kernelwire.transport.same_host.arena import Arena
 from kernelwire.transport.same_host.attachment import Attachment
 from kernelwire.transport.same_host.socket_pool import SocketPool
+from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 from kernelwire.v1.server_pb2_grpc import ServerStub
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from kernelwire.v1.signature_pb2 import ListFunctionsRequest, ListFunctionsResponse
-from kernelwire.wire.local_socket import LocalSocket
 
 T = TypeVar("T")
 
@@ -43,7 +46,9 @@ class _Stubs:
         self.channel = channel
         self.server: Any = ServerStub(channel)  # type: ignore[no-untyped-call]
         self.sessions: Any = SessionsStub(channel)  # type: ignore[no-untyped-call]
-        self.run: Any = channel.unary_unary("/kernelwire.v1.Kernels/Run")
+        self.run: Any = channel.unary_unary(
+            "/kernelwire.v1.Kernels/Run", RunRequest.SerializeToString, RunResponse.FromString
+        )
         self.list_functions: Any = channel.unary_unary(
             "/kernelwire.v1.Kernels/ListFunctions",
             ListFunctionsRequest.SerializeToString,
@@ -62,23 +67,23 @@ class Endpoint:
     ) -> None:
         self.address = checked_address(address)
         self.closed = False
-        self._timeout = check_timeout(timeout)
+        self.timeout = check_timeout(timeout)
         self._metadata: tuple[tuple[str, str], ...] = ()
         if token is not None:
             token = text("token", token).strip()
             if not (token.isascii() and token.isprintable()):
                 raise InvalidArgument("token must be printable ASCII")
             self._metadata = (("authorization", f"Bearer {token}"),)
-        self.open_channel = functools.partial(open_channel, self.address, tls)
-        self._usual = _Stubs(self.open_channel())
-        self._spare = spare = _Stubs(self.open_channel())
+        self._open_channel = functools.partial(open_channel, self.address, tls)
+        self._usual = _Stubs(self._open_channel())
+        self._spare = spare = _Stubs(self._open_channel())
         """For finalizers, so that no other thread holds its locks. It connects only if used."""
         # In a cycle with a finalizer that needs it, gRPC's own finalizer could close it first.
         finalizers.when_dropped(self, lambda: spare)
-        self.streams = Streams()
+        self._streams = StreamPool()
         self.sockets = SocketPool()
         self.attachment = Attachment(
-            functools.partial(_unary, self._usual.server.OpenSharedMemory, metadata=self._metadata),
+            functools.partial(unary, self._usual.server.OpenSharedMemory, metadata=self._metadata),
             shared_memory,
         )
         self.served: dict[str, Recorded] = {}
@@ -104,7 +109,7 @@ class Endpoint:
         return (*self._metadata, (wire.SESSION_HEADER, wire.session_header(session_id)))
 
     def retry_policy(self, retries: bool = True) -> RetryPolicy:
-        return RetryPolicy(self._timeout, retries)
+        return RetryPolicy(self.timeout, retries)
 
     @shielded
     def call(
@@ -114,7 +119,7 @@ class Endpoint:
         policy = policy or self.retry_policy()
         metadata = self.metadata(session_id)
         self.free_dropped()
-        return self.retry(policy, lambda: _unary(method, request, metadata, policy.remaining()))
+        return self.retry(policy, lambda: unary(method, request, metadata, policy.remaining()))
 
     def every_replica(self, method: Any, request: Any) -> list[tuple[Any, Callable[[Any], Any]]]:
         """Each one's reply, and a way to call it again. A proxy's reply says how many there are."""
@@ -125,7 +130,7 @@ class Endpoint:
             metadata = (*self._metadata, *headers)
             return self.retry(
                 policy,
-                lambda: _unary(method.with_call, request, metadata, policy.remaining()),
+                lambda: unary(method.with_call, request, metadata, policy.remaining()),
             )
 
         def asking(*headers: tuple[str, str]) -> Callable[[Any], Any]:
@@ -175,7 +180,7 @@ class Endpoint:
         self.attachment.close()
         self.sockets.close()
         with forking.InFlight():
-            self.streams.close()
+            self._streams.close()
             self._spare.channel.close()
             self._usual.channel.close()
 
@@ -206,28 +211,20 @@ class Endpoint:
             arena.cache.take()
         finalizers.catch_up()
 
-    def line(self, arena: Arena | None, policy: RetryPolicy) -> LocalSocket | None:
-        """None for a retry, in case the local socket itself was at fault."""
-        if arena is None or policy.attempts > 1:
-            return None
-        if line := self.sockets.take(arena) or self.sockets.open(arena, policy.remaining()):
-            line.deadline = policy.backstop()
-        return line
-
-    def stream(self, session_id: str, policy: RetryPolicy) -> Stream | None:
-        """None where the threads that a stream needs can't be had."""
-        if threads.alone():
-            return None
-        if policy.attempts == 1 and (idle := self.streams.take(session_id, policy.deadline)):
-            return idle
-        if not threads.can_start():
-            return None
-        return Stream(self._usual.channel, self.metadata(session_id), policy.deadline)
-
-
-def _unary(method: Any, request: Any, metadata: Any, timeout: float | None) -> Any:
-    with forking.InFlight():
-        return method(request, metadata=metadata, timeout=timeout)
+    def connect(self, session_id: str, arena: Arena | None, policy: RetryPolicy) -> Connection:
+        """A retry gets a new stream, in case its connection was at fault."""
+        is_first = policy.attempts == 1
+        if is_first and arena and (socket := self.sockets.connect(arena, policy.remaining())):
+            socket.deadline = policy.backstop()
+            return socket
+        metadata = self.metadata(session_id)
+        if not threads.alone():
+            if is_first and (idle := self._streams.take(session_id, policy.deadline)):
+                return idle
+            if threads.can_start():
+                give_back = functools.partial(self._streams.give_back, session_id)
+                return Stream(self._usual.channel, metadata, policy.deadline, give_back)
+        return Threadless(self.stubs.run, self._open_channel, metadata, policy)
 
 
 _OWN_PROCESS = (

@@ -1,7 +1,7 @@
-"""A follower's place in a tensor, and the stream or the local socket that brings its rows.
+"""A follower's place in a tensor, and the connection that brings its rows.
 
-The place moves only when a block is handed over. A wait that is interrupted drops its stream or its
-local socket, and the next asks again from that place, so no row is lost.
+The place moves only when a block is handed over. A wait that is interrupted drops its connection,
+and the next asks again from that place, so no row is lost.
 """
 
 import contextlib
@@ -10,57 +10,49 @@ import math
 import time
 from typing import Any, NamedTuple
 
-import grpc
-
 from kernelwire.dtypes import Array
-from kernelwire.errors import Cancelled, DeadlineExceeded, Unavailable
-from kernelwire.process import finalizers, forking, threads
-from kernelwire.process.retry_policy import RetryPolicy, current_interrupt
-from kernelwire.transport.attempts import cancelled_on_failure
+from kernelwire.errors import Cancelled, DeadlineExceeded, Error
+from kernelwire.process import finalizers, threads
+from kernelwire.process.interrupts import current_interrupt, on_failure
+from kernelwire.process.retry_policy import RetryPolicy
 from kernelwire.transport.endpoint import Endpoint
-from kernelwire.transport.same_host.arena import Arena
+from kernelwire.transport.rpc.calls import StreamingCall
+from kernelwire.transport.same_host.socket_pool import SocketConnection
 from kernelwire.transport.transfer import inline_array
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest, FollowResponse
-from kernelwire.wire.local_socket import LocalSocket, SocketClosed
+from kernelwire.wire.local_socket import SocketClosed
 
 Block = tuple[int, Array]
 
-# A follower whose local socket failed, or was declined, keeps to streams for so long.
-_STREAM_SECONDS = 30
+# A follower whose local socket failed, or was declined, keeps to gRPC for so long.
+_GRPC_SECONDS = 30
 _TOO_LATE = "the deadline passed before any rows came"
 
 
-class _Stream:
+class _Follow(StreamingCall):
+    """`Sessions.Follow`, which is cancelled once it is dropped."""
+
     def __init__(self, endpoint: Endpoint, request: FollowRequest, policy: RetryPolicy) -> None:
         self.deadline = policy.deadline or math.inf
-        stubs, metadata = endpoint.stubs, endpoint.metadata(request.session)
-        with forking.InFlight():
-            self._call = stubs.sessions.Follow(
-                request, metadata=metadata, timeout=policy.remaining()
-            )
-            forking.note_stream(stubs.channel, self._call)
-        finalizers.when_dropped(self, functools.partial(_cancel, endpoint, self._call))
+        channel, metadata = endpoint.stubs.channel, endpoint.metadata(request.session)
+        requests = iter([request.SerializeToString()])
+        super().__init__(channel, "Sessions/Follow", requests, metadata, policy.remaining())
+        finalizers.when_dropped(self, functools.partial(_cancel, endpoint, self.rpc))
 
-    def receive(self) -> FollowResponse:
-        with cancelled_on_failure(self):
-            response: FollowResponse | None = next(self._call, None)
-        if response is None:
-            raise Unavailable("the server closed the stream")
-        return response
-
-    def cancel(self) -> None:
-        self._call.cancel()
+    def next_arrival(self) -> "Arrival":
+        with on_failure(self.cancel):
+            return Arrival(FollowResponse.FromString(self.receive()), self)
 
 
-def _cancel(endpoint: Endpoint, call: Any) -> None:
+def _cancel(endpoint: Endpoint, rpc: Any) -> None:
     if not endpoint.inherited:
-        call.cancel()
+        rpc.cancel()
 
 
 class Arrival(NamedTuple):
     response: FollowResponse
-    stream: _Stream | None = None
+    call: _Follow | None = None
 
 
 class FollowStream:
@@ -69,9 +61,9 @@ class FollowStream:
         self._endpoint = endpoint
         self._request = request
         self._early: Arrival | None = None
-        self._stream: _Stream | None = None
+        self._call: _Follow | None = None
         """One that stands at the place."""
-        self._latest: _Stream | LocalSocket | None = None
+        self._latest: _Follow | SocketConnection | None = None
         self._ask_at = math.inf
         """When a local socket may next be asked."""
 
@@ -86,10 +78,11 @@ class FollowStream:
         """None once it is closed."""
         while not self.closed:
             # As in a direct call, this takes no lock. Only `receive` heeds an interrupt.
-            direct = not (self._early or self._stream or current_interrupt.get())
-            arena = self._arena() if direct else None
-            if arena and (line := self._endpoint.sockets.take(arena)):
-                arrival = self._ask(arena, line, deadline)
+            direct = not (self._early or self._call or current_interrupt.get())
+            may_ask = direct and not self._endpoint.closed and time.monotonic() >= self._ask_at
+            socket = self._endpoint.sockets.take() if may_ask else None
+            if socket and socket.quiet:
+                arrival = self._ask(socket, deadline)
             else:
                 arrival = self.receive(deadline)
             if block := self.accept(arrival):
@@ -99,19 +92,19 @@ class FollowStream:
     @threads.shielded
     def receive(self, deadline: float | None) -> Arrival | None:
         """The next message. None if its way broke: the next will tell what is still wrong."""
-        early, stream, self._early, self._stream = self._early, self._stream, None, None
+        early, call, self._early, self._call = self._early, self._call, None, None
         endpoint = self._endpoint
         endpoint.check_usable()
         if early:
             return early
-        if arena := self._arena():
-            if line := endpoint.line(arena, endpoint.retry_policy()):
-                del stream  # That cancels it.
-                return self._ask(arena, line, deadline)
-            self._ask_at = time.monotonic() + _STREAM_SECONDS
-        if stream and stream.deadline <= (deadline or math.inf):
-            with contextlib.suppress(grpc.RpcError, Unavailable):
-                return Arrival(stream.receive(), stream)
+        if time.monotonic() >= self._ask_at and (arena := endpoint.attachment.current):
+            if socket := endpoint.sockets.connect(arena, endpoint.retry_policy().remaining()):
+                del call  # That cancels it.
+                return self._ask(socket, deadline)
+            self._ask_at = time.monotonic() + _GRPC_SECONDS
+        if call and call.deadline <= (deadline or math.inf):
+            with contextlib.suppress(Error):
+                return call.next_arrival()
             return None
         if deadline and time.monotonic() >= deadline:
             raise DeadlineExceeded(_TOO_LATE)
@@ -129,38 +122,33 @@ class FollowStream:
         rows = inline_array(response.rows)
         block, start = (response.index, rows) if len(rows) else None, response.index + len(rows)
         request.history.CopyFrom(response.history)
-        request.start, self._stream = start, arrival.stream
+        request.start, self._call = start, arrival.call
         return block
 
     @threads.shielded
     def close(self) -> None:
         self.closed = True
-        latest, self._latest, self._early, self._stream = self._latest, None, None, None
+        latest, self._latest, self._early, self._call = self._latest, None, None, None
         if latest and not self._endpoint.inherited:
             latest.cancel()
 
-    def _arena(self) -> Arena | None:
-        endpoint = self._endpoint
-        usable = time.monotonic() >= self._ask_at and not (endpoint.inherited or endpoint.closed)
-        return endpoint.attachment.current if usable else None
-
-    def _ask(self, arena: Arena, line: LocalSocket, deadline: float | None) -> Arrival | None:
-        self._latest, line.deadline = line, deadline
+    def _ask(self, socket: SocketConnection, deadline: float | None) -> Arrival | None:
+        self._latest, socket.deadline = socket, deadline
         response = ExchangeResponse()
         try:
-            with contextlib.suppress(SocketClosed), cancelled_on_failure(line):
+            with contextlib.suppress(SocketClosed), on_failure(socket.cancel):
                 if not self.closed:
-                    line.write(ExchangeRequest(follow=self._request).SerializeToString())
-                    line.wait()
-                    response.ParseFromString(line.receive())
+                    socket.write(ExchangeRequest(follow=self._request).SerializeToString())
+                    socket.wait()
+                    response.ParseFromString(socket.receive())
         except DeadlineExceeded:
             raise DeadlineExceeded(_TOO_LATE) from None
         self._latest = None
         if response.HasField("followed") or response.declined:
-            self._endpoint.sockets.give_back(arena, line)
+            socket.release()
         if response.HasField("followed"):
             return Arrival(response.followed)
-        self._ask_at = time.monotonic() + _STREAM_SECONDS
+        self._ask_at = time.monotonic() + _GRPC_SECONDS
         return None
 
     @threads.shielded
@@ -172,7 +160,7 @@ class FollowStream:
     def _first(self, policy: RetryPolicy) -> Arrival:
         if self._endpoint.attachment.arena(policy) and self._ask_at == math.inf:
             self._ask_at = 0
-        self._latest = stream = _Stream(self._endpoint, self._request, policy)
+        self._latest = call = _Follow(self._endpoint, self._request, policy)
         if self.closed:
             raise Cancelled("the follower is closed")
-        return Arrival(stream.receive(), stream)
+        return call.next_arrival()

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO, Any, TypeVar
+from typing import IO, TypeVar
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
 from kernelwire.inputs.arrays import pieces
-from kernelwire.process import forking, threads
-from kernelwire.transport.attempts import cancelled_on_failure
+from kernelwire.process import threads
+from kernelwire.process.interrupts import on_failure
 from kernelwire.transport.endpoint import Endpoint
+from kernelwire.transport.rpc.calls import StreamingCall
 from kernelwire.transport.transfer import progress_bar
 from kernelwire.v1.sessions_pb2 import DumpRequest, DumpResponse, RestoreRequest
 from kernelwire.v1.tensor_pb2 import TensorInfo
@@ -66,14 +67,12 @@ def _stream(
     requests: Iterable[bytes],
     read: Callable[[Iterator[bytes]], T],
 ) -> T:
-    policy, channel = endpoint.retry_policy(retries=False), endpoint.stubs.channel
-    start: Any = channel.stream_stream(f"/kernelwire.v1.Sessions/{method}")
+    policy, metadata = endpoint.retry_policy(retries=False), endpoint.metadata(session_id)
 
     def attempt() -> T:
-        with forking.InFlight():
-            call = start(iter(requests), policy.remaining(), endpoint.metadata(session_id))
-            forking.note_stream(channel, call)
-        with cancelled_on_failure(call):
-            return read(call)
+        channel, timeout = endpoint.stubs.channel, policy.remaining()
+        call = StreamingCall(channel, f"Sessions/{method}", iter(requests), metadata, timeout)
+        with on_failure(call.cancel):
+            return read(iter(call))
 
     return endpoint.retry(policy, attempt)

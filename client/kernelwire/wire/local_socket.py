@@ -4,7 +4,6 @@ import contextlib
 import select
 import socket
 import time
-from collections.abc import Iterable
 
 from kernelwire import wire
 from kernelwire.errors import DeadlineExceeded, ResourceExhausted, Unavailable, show_bytes
@@ -23,8 +22,6 @@ class SocketClosed(Unavailable):
 
 class LocalSocket:
     """It takes no lock, so an exception at any moment spoils only this local socket."""
-
-    proxied = False
 
     def __init__(self, end: socket.socket) -> None:
         """Close `end` once the local socket is dropped: until then some thread may be using it."""
@@ -64,12 +61,6 @@ class LocalSocket:
                 self._wait(writable)
             except OSError:
                 raise SocketClosed from None
-
-    def send(self, messages: Iterable[bytes]) -> None:
-        """As a stream's. If the other end has hung up, `receive` tells why."""
-        with contextlib.suppress(SocketClosed):
-            for message in messages:
-                self.write(message)
 
     def read(self) -> bytes | None:
         """The next message, or None if it has not all come yet."""

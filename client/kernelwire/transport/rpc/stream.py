@@ -3,26 +3,34 @@
 import queue
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import grpc
 
-from kernelwire.errors import Unavailable
-from kernelwire.process import forking, threads
+from kernelwire import wire
+from kernelwire.process import threads
 from kernelwire.process.retry_policy import slack
+from kernelwire.transport.rpc.calls import StreamingCall
 
 # An open stream holds a thread on both sides, and a proxy balances only between streams.
 _REUSE_SECONDS = 1.0
 
 
-class Stream:
-    """Carries one call at a time. It starts out claimed by its creator."""
+class Stream(StreamingCall):
+    """A `Connection` through gRPC. It starts out claimed by its creator."""
 
-    proxied = True
-    """Until a result says otherwise. A prepared call's reply doesn't tell."""
+    proxied = True  # Until a result says otherwise.
+    inline_bytes = wire.INLINE_BYTES, wire.INLINE_TOTAL_BYTES
 
-    def __init__(self, channel: grpc.Channel, metadata: Any, deadline: float | None) -> None:
+    def __init__(
+        self,
+        channel: grpc.Channel,
+        metadata: Any,
+        deadline: float | None,
+        give_back: Callable[["Stream"], None] | None = None,
+    ) -> None:
+        self._give_back = give_back
         now = time.monotonic()
         self._window = _REUSE_SECONDS
         if deadline is not None:
@@ -35,11 +43,8 @@ class Stream:
         self._claim.acquire()
         timeout = None if deadline is None else deadline - now
         requests = _requests(self._outbox, self._claim, self._closes_at)
-        method: Any = channel.stream_stream("/kernelwire.v1.Kernels/Exchange")
-        with forking.InFlight():
-            self._call = method(requests, metadata=metadata, timeout=timeout)
-            forking.note_stream(channel, self._call)
-        self._call.add_done_callback(lambda _: self.close())
+        super().__init__(channel, "Kernels/Exchange", requests, metadata, timeout)
+        self.rpc.add_done_callback(lambda _: self.close())
 
     @property
     def spent(self) -> bool:
@@ -55,25 +60,21 @@ class Stream:
 
     def release(self) -> None:
         self._claim.release()
-        if self.spent:
+        if self._give_back and not (self.spent or self.proxied):
+            self._give_back(self)
+        else:
             self.close()
 
     def send(self, messages: Iterable[bytes]) -> None:
         """gRPC's sending thread takes the messages one by one, as the peer has room."""
         self._outbox.put(messages)
 
-    def receive(self) -> bytes:
-        message: bytes | None = next(self._call, None)
-        if message is None:
-            raise Unavailable("the server closed the stream")
-        return message
-
     def close(self) -> None:
         self._closes_at = 0
         self._outbox.put(None)
 
     def cancel(self) -> None:
-        self._call.cancel()
+        super().cancel()
         self.close()
 
 
@@ -93,7 +94,7 @@ def _requests(
         del messages  # They refer to the caller's arrays.
 
 
-class Streams:
+class StreamPool:
     """Idle streams by session, since a proxy routes a stream by its session's header."""
 
     def __init__(self) -> None:
@@ -111,7 +112,6 @@ class Streams:
         return None
 
     def give_back(self, session_id: str, stream: Stream) -> None:
-        stream.release()
         with self._lock:
             self._idle.setdefault(session_id, []).append(stream)
             if (now := time.monotonic()) - self._tidied_at > _REUSE_SECONDS:

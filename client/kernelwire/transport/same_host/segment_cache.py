@@ -34,22 +34,19 @@ class SegmentCache:
     """Whoever takes one owns it, and to drop it is always right. So a Ctrl-C loses none."""
 
     def __init__(self) -> None:
-        self._recent: collections.deque[Lease] = collections.deque(maxlen=_MOST)
-
-    def __bool__(self) -> bool:
-        return bool(self._recent)
+        self.leases: collections.deque[Lease] = collections.deque(maxlen=_MOST)
 
     def add(self, lease: Lease) -> None:
         if lease.memory.size <= _LARGEST_BYTES:
-            self._recent.append(lease)
-            finalizers.later(self._recent.clear)
+            self.leases.append(lease)
+            finalizers.later(self.leases.clear)
 
     def take(self) -> dict[int, Lease]:
         """All that nothing reads, by number."""
         found = {}
-        for _ in range(len(self._recent)):
+        for _ in range(len(self.leases)):
             try:
-                lease = self._recent.popleft()
+                lease = self.leases.popleft()
             except IndexError:  # Another thread was quicker.
                 break
             if lease.segment.handed_out() is not None:

@@ -1,59 +1,79 @@
 """A client's local sockets to a server on its host."""
 
+import contextlib
 import functools
 import os
 import socket
 import time
 import weakref
+from collections.abc import Iterable
 
+from kernelwire import wire
 from kernelwire.process.finalizers import when_dropped
 from kernelwire.transport.same_host.arena import Arena
-from kernelwire.wire.local_socket import LocalSocket
+from kernelwire.wire.local_socket import LocalSocket, SocketClosed
 
 _REFUSED_SECONDS = 1
 
-_open: "dict[socket.socket, tuple[weakref.ref[SocketPool], weakref.ref[LocalSocket]]]" = {}
+_open: "dict[socket.socket, weakref.ref[SocketConnection]]" = {}
 """All of this process's. No Python may run where one dies, as it would for a `WeakSet`."""
 
 
-class SocketPool:
-    """A call has its local socket to itself, and gives it back only after a whole reply."""
+class SocketConnection(LocalSocket):
+    """A `Connection` through a local socket."""
 
+    proxied = False
+    inline_bytes = wire.SHARED_BYTES, wire.SHARED_BYTES
+
+    def __init__(self, end: socket.socket, arena: Arena, pool: "SocketPool") -> None:
+        super().__init__(end)
+        self.arena = arena
+        self.pool = weakref.ref(pool)  # A cycle would keep a dropped client's sockets open.
+        _open[end] = weakref.ref(self)
+        when_dropped(self, functools.partial(_close, end))
+
+    def send(self, messages: Iterable[bytes]) -> None:
+        with contextlib.suppress(SocketClosed):
+            for message in messages:
+                self.write(message)
+
+    def release(self) -> None:
+        if pool := self.pool():
+            pool.idle.append(self)
+
+
+class SocketPool:
     def __init__(self) -> None:
-        self._idle: list[tuple[Arena, LocalSocket]] = []
+        self.idle: list[SocketConnection] = []
         self._ask_at = 0.0
 
-    def take(self, arena: Arena) -> LocalSocket | None:
-        """An idle one. It never waits."""
-        while self._idle:
-            try:
-                source, line = self._idle.pop()
-            except IndexError:  # Another thread was quicker.
-                break
-            if source is arena and line.quiet:
-                return line
-        return None
+    def take(self) -> SocketConnection | None:
+        """An idle one, which the server may have closed. It takes no lock."""
+        try:
+            while (connection := self.idle.pop()).arena.closed:
+                pass
+        except IndexError:
+            return None
+        return connection
 
-    def open(self, arena: Arena, timeout: float | None) -> LocalSocket | None:
+    def connect(self, arena: Arena, timeout: float | None) -> SocketConnection | None:
+        """An idle one that is still open, or else a new one. None if the server has none."""
+        while connection := self.take():
+            if connection.quiet:
+                return connection
         if time.monotonic() < self._ask_at:
             return None
-        if (end := arena.open_socket(timeout)) is None:
-            self._ask_at = time.monotonic() + _REFUSED_SECONDS
-            return None
-        line = LocalSocket(end)
-        _open[end] = weakref.ref(self), weakref.ref(line)
-        when_dropped(line, functools.partial(_close, end))
-        return line
-
-    def give_back(self, arena: Arena, line: LocalSocket) -> None:
-        self._idle.append((arena, line))
+        if end := arena.open_socket(timeout):
+            return SocketConnection(end, arena, self)
+        self._ask_at = time.monotonic() + _REFUSED_SECONDS
+        return None
 
     def close(self) -> None:
         """Calls in progress are cancelled."""
-        for pool, reference in _open.copy().values():
-            if pool() is self and (line := reference()):
-                line.cancel()
-        self._idle.clear()
+        for reference in _open.copy().values():
+            if (connection := reference()) and connection.pool() is self:
+                connection.cancel()
+        self.idle.clear()
 
 
 def _close(end: socket.socket) -> None:
