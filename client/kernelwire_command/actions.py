@@ -31,7 +31,7 @@ def run(command: str, connection: dict[str, Any], options: dict[str, Any]) -> No
         message = error.problem if command == "restore" else str(error)
         # The SDK's messages name its keywords, where the command has flags.
         if error.reason is kw.Reason.NAME_TAKEN:
-            message += "; pass --force to set it"
+            message += "; pass --force to overwrite it"
         elif isinstance(error, kw.Unauthenticated) and not connection["token"]:
             message = "this server needs a token; pass --token"
         raise click.ClickException(message) from None

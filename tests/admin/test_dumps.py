@@ -164,16 +164,17 @@ def test_another_tool_s_file(command, k, s):
 
 
 def test_neither_overwrites_unless_told_to(command, s):
+    refusal = "exists already, and overwrite is not set; pass --force"
     s.put([1], "a")
     Path("dump").write_text("precious")
-    assert "dump exists already, and --force" in command("dump", s.id, "dump", status=1)
+    assert f"dump {refusal}" in command("dump", s.id, "dump", status=1)
     assert Path("dump").read_text() == "precious"
     s.put([2], "b")
     command("dump", s.id, "dump", "--force")
     s.drop("a")
     s.put([3], "b")
     s.put([4], "c")
-    assert "'b' exists already, and --force" in command("restore", s.id, "dump", status=1)
+    assert f"'b' {refusal}" in command("restore", s.id, "dump", status=1)
     assert s.names() == ["b", "c"]
     command("restore", s.id, "dump", "--force")
     assert [s[name].item() for name in "abc"] == [1, 2, 4]
