@@ -60,6 +60,7 @@ struct KernelCheck {
 void check_kernels(Engine& engine);
 void check_concurrency(Engine& engine);
 void check_runtime(Engine& engine);
+void check_state(std::shared_ptr<Engine> engine);
 void check_memory();
 void check_system_files();
 

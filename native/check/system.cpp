@@ -26,6 +26,29 @@ void check_resizing(const std::shared_ptr<BufferPool>& pool) {
   }
 }
 
+// A ring's buffer: it grows at its end and gives up its start, often where it may not move.
+void check_sliding(const std::shared_ptr<BufferPool>& pool) {
+  Buffer buffer(pool, random_below(2) ? random_size() : 5 << 20);
+  std::vector<std::byte> expected(buffer.size(), std::byte{1});
+  std::ranges::copy(expected, buffer.data());
+  for (int turn = 2; turn < 12; ++turn) {
+    if (random_below(2)) buffer.keep_headroom();
+    const bool may_move = random_below(2);
+    const std::byte* start = buffer.data();
+    const int64_t old = buffer.size(), size = old + random_size() / 4 - random_below(old / 8 + 1);
+    if (buffer.resize(size, may_move)) expected.resize(size, std::byte(turn));
+    expect(buffer.size() == std::ssize(expected) && (buffer.size() == size || !may_move));
+    if (buffer.size() > old) std::memset(buffer.data() + old, turn, size - old);
+    const int64_t dropped = buffer.drop_front(random_below(buffer.size() / 4 + 1), may_move);
+    expect(may_move || buffer.data() == start + dropped);
+    const int64_t left = expected.size() - dropped;
+    if (left > 0) std::memmove(expected.data(), expected.data() + dropped, left);
+    expected.resize(left);
+    expect(buffer.size() == left && pool->in_use() == buffer.capacity());
+    expect(left == 0 || std::memcmp(buffer.data(), expected.data(), left) == 0);
+  }
+}
+
 void check_sharing(const std::shared_ptr<BufferPool>& pool, int mark) {
   for (int i = 0; i < 200; ++i) {
     const Reservation elsewhere(pool, random_size());
@@ -42,6 +65,7 @@ void check_sharing(const std::shared_ptr<BufferPool>& pool, int mark) {
 void check_memory() {
   const auto pool = std::make_shared<BufferPool>(16 << 20);
   for (int i = 0; i < 60; ++i) check_resizing(pool);
+  for (int i = 0; i < 20; ++i) check_sliding(std::make_shared<BufferPool>(64 << 20));
   std::vector<std::thread> threads;
   for (int mark = 0; mark < 4; ++mark) threads.emplace_back(check_sharing, pool, mark);
   for (std::thread& thread : threads) thread.join();

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <mutex>
 #include <stdexcept>
+#include <utility>
 
 #include "core/clock.h"
 #include "core/pages.h"
@@ -20,6 +21,13 @@ constexpr int64_t kMappedBytes = 64 << 10;
 // Past any address space, and far enough below the end of int64 for sums of sizes.
 constexpr int64_t kLargestLimit = int64_t{1} << 60;
 constexpr size_t kMostIdleBlocks = 128;
+// A smaller block is copied in under a millisecond when it can't grow in place.
+constexpr int64_t kHeadroomFromBytes = 4 << 20;
+// In multiples of a block: the headroom that it gets, and what is left when it gets more.
+constexpr int64_t kHeadroom = 64, kLeastHeadroom = 16;
+// Each takes one of the 65,530 mappings that Linux allows a process.
+constexpr int kMostWithHeadroom = 8192;
+std::atomic<int> blocks_with_headroom = 0;
 
 // One lock for all pools, so that a fork can take it and leave each of them consistent.
 std::mutex pools_mutex;
@@ -164,10 +172,18 @@ void BufferPool::give_back(Block block) {
       [&] { return idle_.size() > kMostIdleBlocks || pooled_ > most_pooled; });
 }
 
-Reservation::Reservation(std::shared_ptr<BufferPool> pool, int64_t bytes)
-    : pool_(std::move(pool)), bytes_(bytes) {
+Reservation::Reservation(std::shared_ptr<BufferPool> pool, int64_t bytes) : pool_(std::move(pool)) {
+  resize(bytes);
+}
+
+void Reservation::resize(int64_t bytes) {
   check_size(bytes);
-  if (!pool_->charge(bytes)) throw OverBudget(bytes);
+  if (bytes <= bytes_) {
+    pool_->refund(bytes_ - bytes);
+  } else if (!pool_->charge(bytes - bytes_)) {
+    throw OverBudget(bytes);
+  }
+  bytes_ = bytes;
 }
 
 Reservation::~Reservation() { pool_->refund(bytes_); }
@@ -177,12 +193,16 @@ Buffer::Buffer(std::shared_ptr<BufferPool> pool, int64_t bytes)
   block_.dirty = std::max(block_.dirty, bytes);
 }
 
-Buffer::~Buffer() { pool_->give_back(block_); }
+Buffer::~Buffer() {
+  drop_headroom();
+  pool_->give_back(block_);
+}
 
-bool Buffer::resize(int64_t bytes) {
+bool Buffer::resize(int64_t bytes, bool may_move) {
   check_size(bytes);
-  if (bytes > block_.capacity && !grow(bytes)) return false;
-  if (bytes < size_) shrink(bytes);
+  may_move &= pins_ == 0;
+  if (bytes > block_.capacity && !grow(bytes, may_move)) return false;
+  if (bytes < size_) shrink(bytes, may_move);
   const int64_t stale = std::min(bytes, block_.dirty) - size_;
   if (stale > 0) std::memset(block_.data + size_, 0, stale);
   block_.dirty = std::max(block_.dirty, bytes);
@@ -190,7 +210,45 @@ bool Buffer::resize(int64_t bytes) {
   return true;
 }
 
-bool Buffer::grow(int64_t bytes) {
+int64_t Buffer::drop_front(int64_t most_bytes, bool may_move) {
+  int64_t bytes = std::min(most_bytes, size_);
+  if (bytes <= 0 || pins_ > 0) return 0;
+  if (may_move && !is_mapped(size_ - bytes)) {
+    std::memmove(block_.data, block_.data + bytes, size_ - bytes);
+    shrink(size_ - bytes, true);
+    return bytes;
+  }
+  // Part of a huge page would free nothing.
+  const int64_t unit = bytes > pages::kHugePage ? pages::kHugePage : pages::size();
+  bytes = std::min(bytes, block_.capacity - kMappedBytes);
+  if (bytes > 0) bytes -= reinterpret_cast<uintptr_t>(block_.data + bytes) % unit;
+  if (bytes <= 0) return 0;
+  pages::unmap(block_.data, bytes);
+  block_ = {block_.data + bytes, block_.capacity - bytes, block_.dirty - bytes};
+  size_ -= bytes;
+  pool_->refund(bytes);
+  return bytes;
+}
+
+void Buffer::keep_headroom() {
+  const int64_t capacity = block_.capacity;
+  if (capacity < kHeadroomFromBytes || headroom_ / kLeastHeadroom >= capacity || pins_ > 0) return;
+  if (headroom_ == 0 && blocks_with_headroom >= kMostWithHeadroom) return;
+  std::byte* moved = pages::move_before_headroom(block_.data, capacity, capacity * kHeadroom);
+  if (!moved) return;
+  drop_headroom();
+  block_.data = moved;
+  headroom_ = capacity * kHeadroom;
+  ++blocks_with_headroom;
+}
+
+void Buffer::drop_headroom() {
+  if (headroom_ == 0) return;
+  pages::unmap(block_.data + block_.capacity, std::exchange(headroom_, 0));
+  --blocks_with_headroom;
+}
+
+bool Buffer::grow(int64_t bytes, bool may_move) {
   if (bytes > pool_->limit()) throw OverBudget(bytes);
   const int64_t old_capacity = block_.capacity;
   int64_t capacity = roomy_capacity(bytes);
@@ -198,24 +256,44 @@ bool Buffer::grow(int64_t bytes) {
     capacity = tight_capacity(bytes);
     if (!pool_->charge(capacity - old_capacity)) throw OverBudget(bytes);
   }
-  if (is_mapped(old_capacity) && pages::grow_in_place(block_.data, old_capacity, capacity)) {
-    block_.capacity = capacity;
-    return true;
-  }
-  const bool pinned = pins_ > 0;
-  if (!pinned && move_to(capacity)) return true;
+  if (is_mapped(old_capacity) && grow_in_place(capacity)) return true;
+  if (may_move && move_to(capacity)) return true;
   pool_->refund(capacity - old_capacity);
-  if (pinned) return false;
+  if (!may_move) return false;
   throw OverBudget(bytes);
 }
 
-void Buffer::shrink(int64_t bytes) {
+bool Buffer::grow_in_place(int64_t capacity) {
+  std::byte* end = block_.data + block_.capacity;
+  const int64_t more = capacity - block_.capacity;
+  if (headroom_ <= more) drop_headroom();
+  if (headroom_ > 0) pages::unmap(end, more), headroom_ -= more;
+  if (pages::grow_in_place(block_.data, block_.capacity, capacity)) {
+    block_.capacity = capacity;
+    return true;
+  }
+  if (headroom_ > 0) {  // Another thread has just mapped the gap.
+    pages::unmap(end + more, std::exchange(headroom_, 0));
+    --blocks_with_headroom;
+  }
+  return false;
+}
+
+void Buffer::shrink(int64_t bytes, bool may_move) {
   size_ = bytes;
   if (pins_ > 0 || fits_closely(block_, bytes)) return;
-  const int64_t capacity = tight_capacity(bytes);
+  const int64_t capacity = tight_capacity(may_move ? bytes : std::max(bytes, kMappedBytes));
   const int64_t surplus = block_.capacity - capacity;
+  if (surplus <= 0) return;
+  if (capacity < kHeadroomFromBytes) drop_headroom();
   if (is_mapped(capacity)) {
-    pages::unmap(block_.data + capacity, surplus);
+    if (headroom_ == 0) {
+      pages::unmap(block_.data + capacity, surplus);
+    } else if (pages::turn_into_headroom(block_.data + capacity, surplus)) {
+      headroom_ += surplus;
+    } else {
+      return;
+    }
     block_ = {block_.data, capacity, std::min(block_.dirty, capacity)};
   } else if (!move_to(capacity)) {
     return;

@@ -33,6 +33,7 @@ class BufferPool {
 
   int64_t limit() const { return limit_; }
   int64_t in_use() const { return in_use_; }
+  int64_t room() const { return limit_ - in_use_; }
   int64_t pooled() const { return pooled_; }
   // Gives the blocks that have been pooled this long back to the system.
   void trim(double idle_seconds);
@@ -66,9 +67,11 @@ class Reservation {
   Reservation(const Reservation&) = delete;
   ~Reservation();
 
+  void resize(int64_t bytes);
+
  private:
   const std::shared_ptr<BufferPool> pool_;
-  const int64_t bytes_;
+  int64_t bytes_ = 0;
 };
 
 // Uninitialised bytes from a pool, 64-byte aligned. One thread at a time may resize or pin it.
@@ -82,9 +85,14 @@ class Buffer {
   int64_t size() const { return size_; }
   int64_t capacity() const { return block_.capacity; }
 
-  // Keeps the first bytes and reads as zeros after them. False if a pinned block would have to
-  // move.
-  bool resize(int64_t bytes);
+  // Keeps the first bytes and reads as zeros after them. False if the block would have to move,
+  // and may not or is pinned.
+  bool resize(int64_t bytes, bool may_move = true);
+  // Gives up as many of the first bytes as it can, and says how many. A large block unmaps whole
+  // pages, so the rest stays where it is.
+  int64_t drop_front(int64_t most_bytes, bool may_move);
+  // Moves a large block, by its page tables, to where it can grow or slide for long without moving.
+  void keep_headroom();
 
   // Keeps a buffer's bytes mapped and in place.
   class Pin {
@@ -98,13 +106,16 @@ class Buffer {
   };
 
  private:
-  bool grow(int64_t bytes);
-  void shrink(int64_t bytes);
+  bool grow(int64_t bytes, bool may_move);
+  bool grow_in_place(int64_t capacity);
+  void shrink(int64_t bytes, bool may_move);
   bool move_to(int64_t capacity);
+  void drop_headroom();
 
   const std::shared_ptr<BufferPool> pool_;
   Block block_;
   int64_t size_;
+  int64_t headroom_ = 0;
   std::atomic<int> pins_ = 0;
 };
 

@@ -11,10 +11,8 @@
 namespace kw::pages {
 namespace {
 
-constexpr int64_t kHugePage = 2 << 20;
-
-std::byte* map_anywhere(int64_t bytes) {
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+std::byte* map_anywhere(int64_t bytes, int access = PROT_READ | PROT_WRITE) {
+  void* data = mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return data == MAP_FAILED ? nullptr : static_cast<std::byte*>(data);
 }
 
@@ -44,6 +42,10 @@ void unmap(std::byte* data, int64_t bytes) {
   if (bytes > 0) munmap(data, bytes);
 }
 
+bool turn_into_headroom(std::byte* data, int64_t bytes) {
+  return mmap(data, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED;
+}
+
 #ifdef __linux__
 
 bool grow_in_place(std::byte* data, int64_t bytes, int64_t new_bytes) {
@@ -61,6 +63,21 @@ std::byte* grow_elsewhere(std::byte* data, int64_t bytes, int64_t new_bytes) {
   }
   prefer_huge_pages(target, new_bytes);
   return target;
+}
+
+std::byte* move_before_headroom(std::byte* data, int64_t bytes, int64_t headroom) {
+  std::byte* padded = map_anywhere(bytes + headroom + kHugePage, PROT_NONE);
+  if (!padded) return nullptr;
+  // At the same place within a huge page, Linux moves whole page tables.
+  const int64_t before =
+      (reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(padded)) % kHugePage;
+  std::byte* target = padded + before;
+  unmap(padded, before);
+  unmap(target + bytes + headroom, kHugePage - before);
+  if (mremap(data, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, target) != MAP_FAILED)
+    return target;
+  unmap(target, bytes + headroom);
+  return nullptr;
 }
 
 // The old glibc that conda and manylinux build against declares none of this.
@@ -85,6 +102,8 @@ int sealed(int64_t) {
 }
 
 bool grow_in_place(std::byte*, int64_t, int64_t) { return false; }
+
+std::byte* move_before_headroom(std::byte*, int64_t, int64_t) { return nullptr; }
 
 std::byte* grow_elsewhere(std::byte* data, int64_t bytes, int64_t new_bytes) {
   std::byte* target = map(new_bytes);

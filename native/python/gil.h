@@ -6,9 +6,6 @@
 
 namespace kw {
 
-// Work on fewer elements takes microseconds, and getting the GIL back can take milliseconds.
-inline constexpr double kBriefWork = 4096;
-
 template <class Work>
 void without_gil(Work work) {
   std::exception_ptr error;

@@ -1,9 +1,11 @@
-// A program with its sizes: runs it on the CPU, or walks it for another device.
+// A program with its sizes: runs it from arrays to arrays, or walks it for another device.
 #include <pybind11/stl.h>
 
 #include "python/gil.h"
 #include "python/program.h"
+#include "python/records.h"
 #include "runtime/run.h"
+#include "state/cpu.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -11,21 +13,15 @@ using namespace py::literals;
 namespace kw {
 namespace {
 
-py::tuple tuple_of(const int64_t* numbers, int count) {
-  py::tuple tuple(count);
-  for (int i = 0; i < count; ++i)
-    PyTuple_SET_ITEM(tuple.ptr(), i, py::int_(numbers[i]).release().ptr());
-  return tuple;
-}
-
 // The fields of a View, with a slot's number for its storage.
 py::list views_of(const Cursor& cursor, const std::vector<Place>& places) {
   py::list views;
   for (const Place& place : places) {
     View view;
     const auto [slot, offset] = cursor.resolve(place, view);
-    views.append(py::make_tuple(slot, numpy_dtype(view.dtype), tuple_of(view.shape, view.rank),
-                                tuple_of(view.strides, view.rank), view.size() ? offset : 0));
+    views.append(py::make_tuple(
+        slot, numpy_dtype(view.dtype), tuple_of({view.shape, view.shape + view.rank}),
+        tuple_of({view.strides, view.strides + view.rank}), view.size() ? offset : 0));
   }
   return views;
 }
@@ -54,78 +50,31 @@ py::array array_owning(std::unique_ptr<Buffer> block, const View& view) {
                    bytes_of(buffer, owner));
 }
 
-struct Job {
-  std::shared_ptr<const Program> program;
-  Sizes sizes;
-
-  const Code& code() const { return *program->code; }
-  Cursor cursor() const { return Cursor(code(), sizes); }
-
-  Sizes exports() const {
-    Sizes values;
-    for (const Register where : program->exports) values.push_back(sizes.at(where));
-    return values;
+py::object call_job(const Job& job, Engine& engine, const py::tuple& arrays) {
+  static const Cancel never;
+  const std::vector<Place>& inputs = job.program->inputs;
+  if (arrays.size() != inputs.size()) return py::none();
+  const Executable& executable = *job.program->executable;
+  Run run(engine, executable.code, job.sizes);
+  View view;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const py::handle array = PyTuple_GET_ITEM(arrays.ptr(), i);
+    run.cursor().resolve(inputs[i], view);
+    if (!has_layout(array, view)) return py::none();
+    run.give(inputs[i].slot, Borrowed(array).region());  // The tuple keeps it alive.
   }
-
-  std::pair<int64_t, size_t> peak(const py::dict& storages) const {
-    std::vector<bool> given(code().slots().size());
-    for (const auto [slot, storage] : storages) given.at(saturated(slot)) = true;
-    const auto [bytes, position] = code().peak(sizes, given);
-    return {bytes, position};
-  }
-
-  void finish(Run& run, const Cancel& cancel, py::handle reclaim) const {
-    for (const auto& [slot, storage] : program->constants) run.give(slot, storage.region());
-    while (true) {
-      try {
-        if (!run.resume(cancel, kBriefWork)) without_gil([&] { run.resume(cancel); });
-        return;
-      } catch (const OverBudget& refusal) {
-        if (!reclaim) throw;
-        reclaim(refusal.requested, run.cursor().position());
-      }
-    }
-  }
-
-  std::vector<double> execute(Engine& engine, const py::dict& storages, const Cancel& cancel,
-                              py::handle reclaim, bool timed) const {
-    std::deque<Storage> given;
-    Run run(engine, code(), sizes);
-    if (timed) run.start_timing();
-    for (const auto [slot, storage] : storages) {
-      run.give(saturated(slot), given.emplace_back(storage).region());
-    }
-    finish(run, cancel, reclaim);
-    for (const Place& result : code().results()) {
-      if (auto block = run.take(result.slot)) storages[py::int_(result.slot)] = std::move(block);
-    }
-    return run.seconds();
-  }
-
-  py::object call(Engine& engine, const py::tuple& arrays) const {
-    static const Cancel never;
-    const std::vector<Place>& inputs = program->inputs;
-    if (arrays.size() != inputs.size()) return py::none();
-    Run run(engine, code(), sizes);
-    View view;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const py::handle array = PyTuple_GET_ITEM(arrays.ptr(), i);
-      run.cursor().resolve(inputs[i], view);
-      if (!has_layout(array, view)) return py::none();
-      run.give(inputs[i].slot, Storage(array).region());  // The tuple keeps it alive.
-    }
-    finish(run, never, {});
-    const std::vector<Place>& results = code().results();
-    const auto array_at = [&](size_t i) {
-      run.cursor().resolve(results[i], view);
-      return array_owning(run.take(results[i].slot), view);
-    };
-    if (results.size() == 1) return array_at(0);
-    py::tuple all(results.size());
-    for (size_t i = 0; i < results.size(); ++i) all[i] = array_at(i);
-    return all;
-  }
-};
+  executable.give_constants(run, job.sizes);
+  if (!run.resume(never, kBriefWork)) without_gil([&] { run.resume(never); });
+  const std::vector<Place>& results = executable.code.results();
+  const auto array_at = [&](size_t i) {
+    run.cursor().resolve(results[i], view);
+    return array_owning(run.take(results[i].slot), view);
+  };
+  if (results.size() == 1) return array_at(0);
+  py::tuple all(results.size());
+  for (size_t i = 0; i < results.size(); ++i) all[i] = array_at(i);
+  return all;
+}
 
 py::tuple next_step(Cursor& cursor) {
   if (cursor.done()) throw py::stop_iteration();
@@ -144,22 +93,22 @@ py::tuple next_step(Cursor& cursor) {
 
 void bind_runtime(py::module_& module) {
   using List = const py::list&;
+  using Dict = const py::dict&;
   py::class_<Program, std::shared_ptr<Program>>(module, "Code")
-      .def(py::init<List, List, List, List, List, List, const py::dict&>(), "tape"_a, "slots"_a,
-           "instructions"_a, "inputs"_a, "results"_a, "exports"_a, "constants"_a)
-      .def_property_readonly("nbytes", [](const Program& self) { return self.code->bytes(); })
+      .def(py::init<List, List, List, List, List, Dict, Dict, py::handle, py::object>(), "tape"_a,
+           "slots"_a, "instructions"_a, "inputs"_a, "results"_a, "constants"_a, "size_slots"_a,
+           "effects"_a, "accelerator"_a)
+      .def_property_readonly("nbytes", [](const Program& self) { return self.executable->bytes(); })
       .def("job", [](std::shared_ptr<Program> program, const Sizes& arguments) {
-        std::optional<Sizes> sizes = program->code->tape().evaluate(arguments);
+        std::optional<Sizes> sizes = program->executable->code.tape().evaluate(arguments);
         return sizes ? py::cast(Job{std::move(program), std::move(*sizes)}) : py::none();
       });
   py::class_<Job>(module, "Job")
-      .def("exports", &Job::exports)
-      .def("results", [](const Job& job) { return views_of(job.cursor(), job.code().results()); })
-      .def("peak", &Job::peak)
-      .def("execute", &Job::execute, "engine"_a, "storages"_a, "cancel"_a, "reclaim"_a,
-           "timed"_a = false)
-      .def("call", &Job::call)
-      .def("__iter__", &Job::cursor, py::keep_alive<0, 1>());
+      .def("call", call_job)
+      .def(
+          "__iter__",
+          [](const Job& job) { return Cursor(job.program->executable->code, job.sizes); },
+          py::keep_alive<0, 1>());
   py::class_<Cursor>(module, "Cursor").def("__next__", next_step);
 }
 

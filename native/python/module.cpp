@@ -8,6 +8,7 @@
 #include "core/pages.h"
 #include "python/gil.h"
 #include "python/program.h"
+#include "state/session.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -35,6 +36,9 @@ int sealed_memory(int64_t bytes) {
 
 void bind_errors(py::module_& module) {
   py::register_local_exception<Stopped>(module, "Stopped");
+  py::register_local_exception<Closed>(module, "Closed");
+  static const py::handle too_many_receipts =
+      py::exception<TooManyReceipts>(module, "TooManyReceipts").release();
   static const py::handle over_budget =
       py::exception<OverBudget>(module, "OverBudget", PyExc_MemoryError).release();
   static const py::handle out_of_range =
@@ -44,6 +48,8 @@ void bind_errors(py::module_& module) {
       std::rethrow_exception(error);
     } catch (const OverBudget& refusal) {
       py::set_error(over_budget, py::int_(refusal.requested));
+    } catch (const TooManyReceipts& refusal) {
+      py::set_error(too_many_receipts, py::make_tuple(refusal.room_bytes, refusal.in_session));
     } catch (const OutOfRange& stray) {
       py::set_error(out_of_range, py::make_tuple(stray.tag, stray.value, stray.low, stray.high));
     }
@@ -61,7 +67,7 @@ void bind_cancel(py::module_& module) {
 void bind_memory(py::module_& module) {
   using Pool = std::shared_ptr<BufferPool>;
   py::class_<Reservation>(module, "Reservation");
-  py::class_<Buffer>(module, "Buffer")
+  py::class_<Buffer, std::shared_ptr<Buffer>>(module, "Buffer")
       .def_property_readonly("nbytes", &Buffer::size)
       .def_property_readonly("capacity", &Buffer::capacity)
       .def("array", array_on)
@@ -80,7 +86,7 @@ void bind_memory(py::module_& module) {
       .def(
           "allocate",
           [](const Pool& pool, py::handle bytes) {
-            return std::make_unique<Buffer>(pool, saturated(bytes));
+            return std::make_shared<Buffer>(pool, saturated(bytes));
           },
           "nbytes"_a)
       .def(
@@ -92,6 +98,7 @@ void bind_memory(py::module_& module) {
       .def("trim", &BufferPool::trim, "idle_seconds"_a = 0.0)
       .def_property_readonly("limit", &BufferPool::limit)
       .def_property_readonly("in_use", &BufferPool::in_use)
+      .def_property_readonly("room", &BufferPool::room)
       .def_property_readonly("pooled", &BufferPool::pooled);
 }
 
@@ -106,7 +113,7 @@ void call(const Primitive& primitive, Engine& engine, const py::args& arguments)
   if (!primitive.takes(count, options.size())) {
     throw py::type_error("a primitive takes its views, its options and a Cancel");
   }
-  std::optional<Storage> storages[kMostViews];
+  std::optional<Borrowed> storages[kMostViews];
   View views[kMostViews];
   int64_t elements = 0;
   for (size_t i = 0; i < count; ++i) {
@@ -126,11 +133,11 @@ void call(const Primitive& primitive, Engine& engine, const py::args& arguments)
 }
 
 void bind_engine(py::module_& module, const Kernels* kernels) {
-  py::class_<Engine> engine(module, "Engine");
+  py::class_<Engine, std::shared_ptr<Engine>> engine(module, "Engine");
   engine
       .def(py::init([kernels](int threads, std::shared_ptr<BufferPool> pool,
                               std::optional<int64_t> cache_bytes) {
-             return std::make_unique<Engine>(*kernels, threads, std::move(pool),
+             return std::make_shared<Engine>(*kernels, threads, std::move(pool),
                                              cache_bytes.value_or(usable_cache_bytes()));
            }),
            "threads"_a, "pool"_a.none(false), "cache_bytes"_a = py::none())
@@ -160,4 +167,5 @@ PYBIND11_MODULE(_native, module) {
   kw::bind_memory(module);
   kw::bind_engine(module, isa.kernels);
   kw::bind_runtime(module);
+  kw::bind_state(module);
 }

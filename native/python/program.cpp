@@ -1,7 +1,11 @@
 // Reads what the compiler made.
 #include "python/program.h"
 
+#include <pybind11/stl.h>
+
 #include <unordered_map>
+
+#include "python/devices.h"
 
 namespace py = pybind11;
 
@@ -66,6 +70,40 @@ class Reader {
             each(&Reader::place, item(parts, 1)), std::move(options)};
   }
 
+  Journal journal(py::handle fields) {
+    return {index_of(item(fields, 0)), index_of(item(fields, 1)), index_of(item(fields, 2)),
+            size(item(fields, 3)), size(item(fields, 4))};
+  }
+
+  Write::Elements elements(py::handle sizes) {
+    return {size(item(sizes, 0)), size(item(sizes, 1)), size(item(sizes, 2))};
+  }
+
+  Write write(py::handle fields) {
+    Write made{};
+    const auto take = [&]<class T>(T& field, const char* name) {
+      field = fields.attr(name).cast<T>();
+    };
+    take(made.name, "name"), take(made.slot, "slot"), take(made.result, "result");
+    take(made.on_cpu, "on_cpu"), take(made.creates, "creates"), take(made.provided, "provided");
+    take(made.overwrites, "overwrites"), take(made.only_cuts, "only_cuts");
+    take(made.lasts, "lasts"), take(made.model, "model");
+    take(made.max_rows, "max_rows"), take(made.keep_last, "keep_last");
+    made.length = size(fields.attr("length")), made.first_index = size(fields.attr("first_index"));
+    made.skipped = size(fields.attr("skipped")), made.new_bytes = size(fields.attr("new_bytes"));
+    if (const py::object cut = fields.attr("cut"); !cut.is_none()) made.cut = size(cut);
+    made.ranges = each(&Reader::elements, fields.attr("ranges"));
+    made.journals = each(&Reader::journal, fields.attr("journals"));
+    return made;
+  }
+
+  Effects::Read read(py::handle pair) { return {index_of(item(pair, 0)), index_of(item(pair, 1))}; }
+
+  Effects effects(py::handle fields) {
+    return {each(&Reader::read, fields.attr("reads")), each(&Reader::write, fields.attr("writes")),
+            fields.attr("drops").cast<std::vector<uint32_t>>()};
+  }
+
   template <class T>
   std::vector<T> each(T (Reader::*read)(py::handle), py::handle items) {
     std::vector<T> all;
@@ -93,18 +131,31 @@ class Reader {
 }  // namespace
 
 Program::Program(const py::list& tape, const py::list& slots, const py::list& instructions,
-                 const py::list& input_views, const py::list& results, const py::list& sizes,
-                 const py::dict& storages) {
+                 const py::list& input_views, const py::list& results, const py::dict& storages,
+                 const py::dict& sizes, py::handle effects, py::object accelerator) {
   Reader reader(tape);
   inputs = reader.each(&Reader::place, input_views);
-  exports = reader.each(&Reader::size, sizes);
+  std::vector<Executable::SizeSlot> size_slots;
+  for (const auto [slot, size] : sizes) size_slots.push_back({index_of(slot), reader.size(size)});
+  std::vector<std::pair<uint32_t, Region>> regions;
+  for (const auto [slot, storage] : storages) {
+    regions.emplace_back(index_of(slot), constants.emplace_back(storage).region());
+  }
+  std::vector<bool> textures;
+  for (const py::handle result : results) {
+    textures.push_back(ViewFields(result).storage.attr("texture").cast<bool>());
+  }
+  Effects all_effects = reader.effects(effects);
   auto all_slots = reader.each(&Reader::slot, slots);
   auto all_instructions = reader.each(&Reader::instruction, instructions);
   auto all_results = reader.each(&Reader::place, results);
-  code.emplace(std::move(reader.tape), std::move(all_slots), std::move(all_instructions),
-               std::move(all_results));
-  for (const Place& input : inputs) code->check(input, 0);
-  for (const auto [slot, storage] : storages) constants.emplace_back(index_of(slot), storage);
+  Code code(std::move(reader.tape), std::move(all_slots), std::move(all_instructions),
+            std::move(all_results));
+  for (const Place& input : inputs) code.check(input, 0);
+  const auto creates = std::ranges::count(all_effects.writes, true, &Write::creates);
+  executable.emplace(Executable{std::move(code), results.size() - creates, std::move(textures),
+                                std::move(size_slots), std::move(regions), std::move(all_effects),
+                                accelerator_for(std::move(accelerator))});
 }
 
 }  // namespace kw

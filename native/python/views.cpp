@@ -53,8 +53,11 @@ ViewFields::ViewFields(py::handle view) {
   rank = static_cast<int>(PyTuple_GET_SIZE(field(2)));
 }
 
-Storage::Storage(py::handle storage) : owner_(py::reinterpret_borrow<py::object>(storage)) {
-  if (py::isinstance<py::array>(storage)) {
+Borrowed::Borrowed(py::handle storage) : owner_(py::reinterpret_borrow<py::object>(storage)) {
+  if (PyBytes_Check(storage.ptr())) {
+    region_ = {reinterpret_cast<std::byte*>(PyBytes_AS_STRING(storage.ptr())), 0,
+               PyBytes_GET_SIZE(storage.ptr()), false};
+  } else if (py::isinstance<py::array>(storage)) {
     const auto array = py::reinterpret_borrow<py::array>(storage);
     region_.origin = static_cast<std::byte*>(const_cast<void*>(array.data()));
     region_.writable = array.writeable();

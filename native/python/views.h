@@ -46,11 +46,12 @@ struct ViewFields {
   int rank;
 };
 
-// The memory of a Buffer or a NumPy array, kept alive and in place.
-class Storage {
+// The memory of a Buffer, a NumPy array or bytes, kept alive and in place.
+class Borrowed {
  public:
-  explicit Storage(pybind11::handle storage);
+  explicit Borrowed(pybind11::handle storage);
 
+  const pybind11::object& owner() const { return owner_; }
   const Region& region() const { return region_; }
 
  private:

@@ -10,10 +10,6 @@ using enum Slot::Source;
 
 constexpr size_t kNever = SIZE_MAX;
 
-void require(bool holds, const char* message) {
-  if (!holds) throw std::invalid_argument(message);
-}
-
 }  // namespace
 
 Code::Code(Tape tape, std::vector<Slot> slots, std::vector<Instruction> instructions,

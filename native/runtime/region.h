@@ -10,6 +10,10 @@ namespace kw {
 
 enum class Access { kRead, kWrite };
 
+inline void require(bool holds, const char* message) {
+  if (!holds) throw std::invalid_argument(message);
+}
+
 inline int64_t checked_product(int64_t a, int64_t b) {
   if (__builtin_mul_overflow(a, b, &a)) throw std::invalid_argument("a size overflows an int64");
   return a;

@@ -1,10 +1,13 @@
-"""The C++ runtime, kernels, thread pool and buffer pool. `native/` is the source."""
+"""The C++ state, runtime, kernels, thread pool and buffer pool. `native/` is the source."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from kernelwire.dtypes import Array, DType, Shape
-from kernelwire_server.devices.device import Expression
+from kernelwire_server.compiler.effects import Effects
+from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.devices.device import Accelerator, Expression
+from kernelwire_server.devices.records import Receipt, TensorSpec
 from kernelwire_server.devices.view import HostView, View
 
 ISA: str
@@ -12,6 +15,12 @@ ISA: str
 
 SUPPORTED_ISAS: list[str]
 """Those that this processor can run, slowest first."""
+
+ENTRY_BYTES: int
+"""What a name or a receipt costs beside its elements, charged to the memory limit."""
+
+MOST_REPLY_BYTES: int
+"""A larger reply is never kept for a retry."""
 
 def usable_cpus() -> int:
     """The CPUs that affinity and the cgroup quota leave to this process."""
@@ -30,6 +39,12 @@ class OutOfRange(ValueError):
 
 class Stopped(Exception):
     """A kernel saw its `Cancel` and left its destination unfinished."""
+
+class Closed(Exception):
+    """The session was deleted."""
+
+class TooManyReceipts(Exception):
+    """`args` is the bytes that receipts may take, and how many the session has."""
 
 class Cancel:
     """One call's stop flag and deadline, which parallel loops check."""
@@ -77,6 +92,8 @@ class BufferPool:
     def limit(self) -> int: ...
     @property
     def in_use(self) -> int: ...
+    @property
+    def room(self) -> int: ...
     @property
     def pooled(self) -> int: ...
 
@@ -223,8 +240,10 @@ class Code:
         instructions: list[tuple[str, tuple[View[Any], ...], tuple[Any, ...], str]],
         inputs: list[View[Any]],
         results: list[View[Any]],
-        exports: list[int],
-        constants: dict[int, Buffer | Array],
+        constants: dict[int, Buffer | Array | bytes],
+        size_slots: dict[int, int],
+        effects: Effects,
+        accelerator: Accelerator | None,
     ) -> None: ...
     @property
     def nbytes(self) -> int:
@@ -237,25 +256,162 @@ _Layout: TypeAlias = tuple[int, DType, Shape, Shape, int]
 class Job:
     """Code with its sizes worked out. It holds no tensor, and may run any number of times."""
 
-    def exports(self) -> list[int]: ...
-    def results(self) -> list[_Layout]:
-        """The fields of a view each, with its slot's number as the storage."""
-    def peak(self, storages: dict[int, Any]) -> tuple[int, int]:
-        """The most that a run with these allocates at once, and the instruction that does."""
-    def execute(
-        self,
-        engine: Engine,
-        storages: dict[int, Any],
-        cancel: Cancel,
-        reclaim: Callable[[int, int], None],
-        timed: bool = False,
-    ) -> list[float]:
-        """Run without the GIL, and add the results' memory to `storages`.
-
-        If the pool refuses, `reclaim` gets the bytes and the instruction, and frees some or raises.
-        If it is `timed`, this gives the seconds of each instruction.
-        """
     def call(self, engine: Engine, inputs: tuple[object, ...]) -> Array | tuple[Array, ...] | None:
-        """`execute`, from arrays to arrays. None unless they are laid out as the code's inputs."""
+        """Run it from arrays to arrays. None unless they are laid out as the code's inputs."""
     def __iter__(self) -> Iterator[tuple[int, dict[int, int], list[_Layout], list[int], list[int]]]:
         """Each instruction: the slots to allocate, its views, its options and the slots to free."""
+
+class CpuDevice:
+    """The CPU as a transaction sees it. When the pool refuses, it calls `policy.reclaim`."""
+
+    def __init__(self, engine: Engine, policy: Cpu) -> None: ...
+
+class Tensor:
+    """One version of a named tensor, or a result. It keeps its memory, but not its values."""
+
+    @property
+    def spec(self) -> TensorSpec: ...
+    @property
+    def strides(self) -> Shape | None:
+        """A result's. A named tensor has none, since it is contiguous."""
+    @property
+    def identity(self) -> int:
+        """Differs between a tensor and a later one with the same name."""
+    @property
+    def truncations(self) -> int: ...
+    @property
+    def cuts(self) -> list[tuple[int, int]]:
+        """The number and index of each truncation that no later one went below."""
+    def rewound(self, index: int, truncations: int, /) -> int:
+        """Where a follower at `index` goes on, if it has seen only so many truncations."""
+    @property
+    def is_loaded(self) -> bool: ...
+    @property
+    def is_charged(self) -> bool:
+        """For its name."""
+    @property
+    def buffer(self) -> Buffer | None:
+        """Its block, if it is in the CPU's memory. For counting only."""
+
+class Pinned:
+    """While this exists, or on the CPU its view does, the tensor's values stay as they are."""
+
+    @property
+    def tensor(self) -> Tensor: ...
+    @property
+    def view(self) -> View[Any]:
+        """Only if it is loaded."""
+
+class ReceiptLedger:
+    """What the receipts of all sessions take of this memory limit."""
+
+    def __init__(self, memory_limit: int, /) -> None: ...
+    def take_retired(self) -> list[tuple[int, str, bool, bool, float]]:
+        """The durable receipts that have gone since the last call, or have lost their replies.
+
+        Each has its session's key, its id, whether all of it went, whether it had outputs, and
+        when it was written.
+        """
+
+class SessionState:
+    """A session's named tensors, results and receipts, as of its last commit. Nothing here waits.
+
+    `tensors` and `receipts` count what its owner holds. A durable one has its key in the store.
+    """
+
+    def __init__(
+        self,
+        cpu: CpuDevice,
+        ledger: ReceiptLedger,
+        tensors: BufferPool,
+        receipts: BufferPool,
+        first_identity: int = 0,
+        stored_as: int = 0,
+        page_bytes: int = 0,
+    ) -> None: ...
+    def find(self, name: str, /) -> Tensor | None:
+        """A named tensor."""
+    def lacks(self, names: Sequence[str], /) -> bool:
+        """Whether any of these is no named tensor."""
+    def tensors(self, after: str = "", count: int | None = None) -> list[Tensor]:
+        """By name."""
+    @property
+    def tensor_count(self) -> int: ...
+    @property
+    def tensor_bytes(self) -> int: ...
+    @property
+    def has_writer(self) -> bool: ...
+    def add_result(self, result: Tensor, /) -> None: ...
+    def remove_result(self, name: str, /) -> None: ...
+    def add_stored(self, spec: TensorSpec, identity: int, cuts: list[tuple[int, int]], /) -> None:
+        """A named tensor that is only on the disk."""
+    def add_receipt(self, receipt: Receipt, /) -> None: ...
+    def forget_receipts(self, request_ids: Sequence[str], /) -> None: ...
+    def forget_receipts_before(self, moment: float, /) -> None:
+        """By `time.monotonic`."""
+    def can_unload(self, name: str, /) -> bool:
+        """Whether nothing else holds the tensor's memory, so that unloading would free it."""
+    def unload(self, name: str, /) -> bool: ...
+    def tidy_if_idle(self) -> None:
+        """Give back the rows that were still being read at their commit."""
+    def close(self) -> None: ...
+
+class Transaction:
+    """Calls that a session applies together. `native/state/transaction.h` has the rules.
+
+    For each call: `bind`, `start`, `run`, `remember`. Then `publish`, and always `close`, which
+    undoes what was not published. Waits let go of the GIL, and raise Stopped.
+    """
+
+    def __init__(self, state: SessionState, writes: bool, cancel: Cancel) -> None: ...
+    def close(self) -> None: ...
+    def bind(self, names: Sequence[str], /) -> bytes:
+        """Gives their layouts, which are equal if one executable may serve both."""
+    def bound(self) -> list[Tensor | None]: ...
+    def load(self, place: int, storage: object, accelerator: object, /) -> None:
+        """Give a bound tensor what a writer has read from the disk."""
+    def pin(self, place: int, /) -> Pinned: ...
+    def earlier(self, request_id: str, needs_room: bool, /) -> Receipt | None:
+        """An earlier write's. Otherwise it may raise TooManyReceipts."""
+    def has_tensor(self, name: str, /) -> bool: ...
+    def tensor_count(self) -> int: ...
+    def start(self, code: Code, arguments: Sequence[int], inputs: list[Any]) -> bool:
+        """Says whether the guards hold, for the bound tensors' sizes followed by `arguments`."""
+    def job(self) -> Job: ...
+    def layouts(self) -> list[View[None]]:
+        """Of the outputs."""
+    def size_in(self, slot: int, /) -> int: ...
+    def output_bytes(self) -> int: ...
+    def growth(self) -> int:
+        """What the call adds to the size of the named tensors. It may be negative."""
+    def unloaded(self) -> list[int]:
+        """The places of the bound tensors that the call needs, and that are only on the disk."""
+    def bytes_needed(self) -> int:
+        """The most CPU memory that the call takes at once."""
+    def fits(self) -> bool:
+        """Whether so much is free."""
+    def culprit(self) -> tuple[int, int]:
+        """The write, or else the instruction, that failed or that needs most. Otherwise -1."""
+    def free_forgotten_rows(self, cancel: Cancel, /) -> None:
+        """Wait for those who still read what the call's rings have forgotten, and free that."""
+    def give(self, slot: int, storage: Buffer | Array | bytes, /) -> None: ...
+    def aim(self, output: int, storage: Array, /) -> None:
+        """The output is to end up there."""
+    def run(
+        self,
+        cancel: Cancel,
+        keep: Sequence[str],
+        walk: Callable[[Job, dict[int, Any], dict[int, int]], None] | None,
+        seconds: list[float] | None,
+        /,
+    ) -> list[Any]:
+        """The outputs as views or, with names to `keep` them under, as Tensors.
+
+        `walk` runs the code on an accelerator. On the CPU, `seconds` gets each instruction's time.
+        """
+    def remember(self, request_id: str, fingerprint: int, charge: int, cancel: Cancel, /) -> None:
+        """Add the call's receipt."""
+    def changes(self) -> list[tuple[str, Pinned | None, bool, list[tuple[int, int]], list[int]]]:
+        """What the store must write, as `Change` in `native/state/transaction.h`."""
+    def receipts(self) -> list[Receipt]: ...
+    def publish(self) -> None: ...

@@ -22,8 +22,8 @@ from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.limits import Limits, default_memory_limit
 from kernelwire_server.service.envelope import Envelope
-from kernelwire_server.service.service import Service
-from kernelwire_server.sessions.transaction import Call
+from kernelwire_server.service.service import Service, call_of
+from kernelwire_server.sessions import transaction
 
 _LAYOUTS_PER_CALL = 4
 _MOST_ELEMENTS = 2**60  # In a native view. Only a broadcast array has more.
@@ -72,12 +72,15 @@ class _Local(Runner[Array, Indexed[Array]]):
             if not builtins.all(_is_plain(array) for array in arrays) or traced().residents:
                 return None
             inputs = [Inline(view_of(array)) for array in arrays]
-            launch = service.compiler.launch(_graph_of(service, traced()), inputs, Cancel())
-            if not launch.executable.needs_only_arrays:
+            first = call_of(_graph_of(service, traced()), inputs, Cancel(), in_session=False)
+            executable, job = transaction.run(
+                service.sessions.stateless, first, transaction.job_for
+            )
+            if executable.size_inputs or executable.checks or executable.seeds:
                 return None
-            known = (launch.job, *known)[:_LAYOUTS_PER_CALL]
-            programs.put(call, known, len(known) * launch.executable.nbytes, "")
-            return launch.job.call(engine, arrays)
+            known = (job, *known)[:_LAYOUTS_PER_CALL]
+            programs.put(call, known, len(known) * executable.nbytes, "")
+            return job.call(engine, arrays)
         except (OverBudget, OutOfRange):
             return None  # The general path makes room, or explains a refusal.
 
@@ -86,13 +89,12 @@ class _Local(Runner[Array, Indexed[Array]]):
             raise InvalidArgument("local can't use a RemoteTensor; fetch it with numpy() first")
         service = self._service
         inputs = [_inline(value) for value in trace.inputs if isinstance(value, Input)]
-        call = Call(
-            _graph_of(service, trace), inputs, Cancel(), profile={} if trace.profile else None
-        )
+        call = call_of(_graph_of(service, trace), inputs, Cancel(), in_session=False)
+        call.profile = {} if trace.profile else None
         service.run(None, call)
         if trace.profile and call.profile:
             trace.profile.steps = [StepTime(*each) for each in call.profile.items()]
-        return trace.restructure([array_of(output.view) for output in call.outputs])
+        return trace.restructure([array_of(view) for view in call.outputs])
 
 
 def _start(threads: int | None, memory_limit: int | str | None) -> Service:

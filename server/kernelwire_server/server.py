@@ -24,7 +24,7 @@ from kernelwire_server.process_memory import (
 )
 from kernelwire_server.service.admission import Admission
 from kernelwire_server.service.service import Service
-from kernelwire_server.sessions.store import ERASURE_PAUSE_SECONDS, Store
+from kernelwire_server.sessions.store.store import ERASURE_PAUSE_SECONDS, Store
 from kernelwire_server.transport.addresses import Address
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.follower_sender import FollowerSender
@@ -160,7 +160,7 @@ class Server:
 
         chores = [
             self._every(_SWEEP_SECONDS, gateway.sweep, health.drop_waiting, trim),
-            self._every(_SWEEP_SECONDS, sessions.sweep, sessions.compact),
+            self._every(_SWEEP_SECONDS, sessions.sweep),
             # This one waits for the disk.
             self._every(_SWEEP_SECONDS, lambda: sessions.expire(durable=True)),
         ]

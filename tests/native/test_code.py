@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 
 from kernelwire.dtypes import INT32
-from kernelwire_server._native import BufferPool, Cancel, Code, Engine, OverBudget
+from kernelwire_server._native import (
+    BufferPool,
+    Cancel,
+    Code,
+    CpuDevice,
+    Engine,
+    OverBudget,
+    ReceiptLedger,
+    SessionState,
+    Transaction,
+)
+from kernelwire_server.compiler.effects import Effects
 from kernelwire_server.devices.device import Node
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.guards import LESS
@@ -17,14 +28,25 @@ from native.arrays import each
 LENGTH, NBYTES = Numbered(number=0), Numbered(number=1)
 TAPE = [(ARGUMENT, 0, 0), (MULTIPLY, LENGTH, 4), (LESS, LENGTH, 2**62)]
 SLOTS = [(Source.GIVEN, NBYTES, 0), (Source.HOST, NBYTES, 0), (Source.HOST, NBYTES, 0)]
-INPUT, SUMS, SQUARES = (View(Numbered(number=n), INT32, (LENGTH,), (1,)) for n in range(3))
+INPUT, SUMS, SQUARES = (
+    View(Numbered(number=n, texture=False), INT32, (LENGTH,), (1,)) for n in range(3)
+)
 SQUARE = (Node("mul", INT32, 0, 0),)
 STEPS = [("scan", (INPUT, SUMS), (-1,)), ("elementwise", (SUMS, SQUARES), (SQUARE,))]
 ONES = np.ones(4, INT32)
 
 
 def code(tape=TAPE, slots=SLOTS, steps=STEPS, results=(SQUARES,)):
-    return Code(tape, slots, steps, [INPUT], list(results), [NBYTES], {})
+    return Code(tape, slots, steps, [INPUT], list(results), {}, {}, Effects(), None)
+
+
+def started(engine, x, **policy):
+    cpu, counter = CpuDevice(engine, Numbered(**policy)), BufferPool(1 << 20)
+    transaction = Transaction(
+        SessionState(cpu, ReceiptLedger(0), counter, counter), False, Cancel()
+    )
+    assert transaction.start(code(), [len(x)], [x])
+    return transaction
 
 
 def test_one_code_serves_every_size_that_passes_its_guards():
@@ -32,7 +54,8 @@ def test_one_code_serves_every_size_that_passes_its_guards():
     for length in (0, 1, 4, 5000):
         job, x = shared.job([length]), np.ones(length, INT32)
         assert job.call(engine, (x,)).tolist() == (x.cumsum() ** 2).tolist()
-        assert (job.exports(), job.peak({})[0]) == ([4 * length], 8 * length)
+        transaction = started(engine, x)
+        assert (transaction.output_bytes(), transaction.bytes_needed()) == (4 * length, 8 * length)
     assert [shared.job(arguments) for arguments in ([], [2**62], [-(2**62)])] == [None] * 3
 
 
@@ -52,12 +75,13 @@ def test_other_arrays_give_none():
 
 def test_a_refused_run_goes_on_once_there_is_room_or_holds_no_memory():
     pool = BufferPool(128)
-    engine, job, held, storages = Engine(2, pool), code().job([4]), [pool.reserve(64)], {0: ONES}
+    engine, job, held = Engine(2, pool), code().job([4]), [pool.reserve(64)]
     with pytest.raises(OverBudget):
         job.call(engine, (ONES,))
     assert pool.in_use == 64
-    job.execute(engine, storages, Cancel(), lambda nbytes, position: held.pop(position - 1))
-    assert storages[2].array().view(INT32).tolist() == [1, 4, 9, 16]
+    transaction = started(engine, ONES, reclaim=lambda *_: held.pop())
+    (squares,) = transaction.run(Cancel(), [], None, None)
+    assert squares.storage.array().view(INT32).tolist() == [1, 4, 9, 16]
 
 
 @each(

@@ -13,7 +13,7 @@ import pytest
 
 import kernelwire as kw
 from kernelwire_server import serve
-from kernelwire_server.sessions import store
+from kernelwire_server.sessions.store import store
 from support.processes import eventually
 from support.tensors import assert_same
 

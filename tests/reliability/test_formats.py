@@ -59,7 +59,7 @@ def test_format_1(state):
 def test_the_migration_survives_a_kill_before_each_write(state, call):
     script = """if True:
         import pathlib, sys
-        from kernelwire_server.sessions.database import open_database
+        from kernelwire_server.sessions.store.database import open_database
         open_database(pathlib.Path(sys.argv[1])).close()
     """
     for count in itertools.count(1):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kernelwire_server import serve
-from kernelwire_server.transport.exchange import _Exchange
+from kernelwire_server.transport.connection import Connection
 from kernelwire_server.transport.same_host.segment_socket import SegmentSocket
 from support.mebibytes import MIB, mib, outer
 
@@ -20,14 +20,8 @@ def server():
 @pytest.fixture
 def lingering(monkeypatch):
     """The server goes on only a while after each reply has left."""
-    replies = _Exchange.replies
-
-    def slowly(*arguments):
-        for reply in replies(*arguments):
-            yield reply
-            time.sleep(0.05)
-
-    monkeypatch.setattr(_Exchange, "replies", slowly)
+    send = Connection.send
+    monkeypatch.setattr(Connection, "send", lambda *a: (send(*a), time.sleep(0.05)))
 
 
 def test_a_shared_input_is_free_once_the_reply_has_arrived(k, lingering):

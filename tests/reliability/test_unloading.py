@@ -10,7 +10,7 @@ import pytest
 import kernelwire as kw
 from kernelwire_server import serve
 from kernelwire_server.sessions.session import LiveSession
-from kernelwire_server.sessions.store import Store
+from kernelwire_server.sessions.store.store import Store
 from support.mebibytes import MIB, mib, outer
 from support.processes import eventually
 from support.tensors import assert_same

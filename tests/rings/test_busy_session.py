@@ -1,4 +1,4 @@
-"""Followers, while a write holds a session for as long as it likes."""
+"""Followers, while a write that replaces rows keeps readers off for as long as it likes."""
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
@@ -7,8 +7,8 @@ import pytest
 
 import kernelwire as kw
 from kernelwire_server import serve
-from kernelwire_server._native import Cancel
-from kernelwire_server.sessions.registry import Sessions
+from kernelwire_server._native import Transaction
+from kernelwire_server.sessions import transaction
 
 pytestmark = pytest.mark.slow
 
@@ -21,22 +21,21 @@ def server():
 
 @pytest.fixture
 def busy(monkeypatch):
-    """Makes a write, and then holds its session before any follower has read it."""
-    held, run = [], Sessions.run
+    """Makes such a write to "t", and leaves its transaction open once it is published."""
+    unclosed = []
 
-    def run_and_hold(sessions, session, call):
-        with monkeypatch.context() as quiet:
-            quiet.setattr(session.followers, "wake", lambda names: None)
-            run(sessions, session, call)
-        held.append(session.lock.writing(Cancel()))
-        session.followers.wake()
+    class Lingering(Transaction):
+        def close(self):
+            unclosed.append(self)
 
     @contextlib.contextmanager
-    def busy(write):
+    def busy(s, write):
         with monkeypatch.context() as patch:
-            patch.setattr(Sessions, "run", run_and_hold)
-            write()
-        with held.pop():
+            patch.setattr(transaction, "Transaction", Lingering)
+            s.run(lambda p: (p.copy_index("t", 0, 0), write(p)))
+        with contextlib.ExitStack() as stack:
+            while unclosed:
+                stack.callback(Transaction.close, unclosed.pop())
             yield
 
     return busy
@@ -50,7 +49,7 @@ def test_it_holds_up_no_other_session_s_followers(server, busy):
         crowd = [s.follow("t") for s in [slow[0]] * 100 + slow]
         follower = quiet.follow("t")
         for s in slow:
-            stack.enter_context(busy(lambda s=s: s.copy_index("t", 1)))
+            stack.enter_context(busy(s, lambda p: p.copy_index("t", 1)))
         with kw.timeout(20):
             quiet.copy_index("t", 2)
             assert next(follower) == (1, [2])
@@ -70,7 +69,7 @@ def test_its_follower_waits_past_the_client_s_timeout(server, busy, shared_memor
         waiting = pool.submit(next, s.follow("t"))
         end = 1 if truncates else 2
         with (
-            busy(lambda: s.run(lambda p: (p.truncate("t", end), p.copy_index("t", 7))[1])),
+            busy(s, lambda p: (p.truncate("t", end), p.copy_index("t", 7))[1]),
             pytest.raises(TimeoutError),
         ):
             waiting.result(1.3)

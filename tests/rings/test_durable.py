@@ -11,7 +11,6 @@ import pytest
 
 import kernelwire as kw
 from kernelwire_server import serve
-from kernelwire_server.sessions import preparation
 
 pytestmark = pytest.mark.slow
 
@@ -78,8 +77,7 @@ def test_nothing_shows_of_writes_that_have_not_reached_the_disk(tmp_path):
 
 
 @pytest.mark.parametrize("row_size", [0, 1, 3, 2047, 2048, 5000])
-def test_scattered_updates_all_reach_the_disk(tmp_path, rng, monkeypatch, row_size):
-    monkeypatch.setattr(preparation, "_ROWS_AT_ONCE", 7)
+def test_scattered_updates_all_reach_the_disk(tmp_path, rng, row_size):
     count = 200_000 // (row_size or 1000)
     rows = rng.integers(0, 99, (count + 3, row_size))
     with stored(tmp_path) as s:
@@ -91,6 +89,17 @@ def test_scattered_updates_all_reach_the_disk(tmp_path, rng, monkeypatch, row_si
             s.update("t", indices, rows[indices])
     with stored(tmp_path) as s:
         np.testing.assert_array_equal(s["t"].numpy(), rows[3:])
+
+
+def test_an_update_of_over_a_million_rows_reaches_the_disk(tmp_path, rng):
+    rows = np.zeros(3 << 20, np.uint8)
+    indices = np.r_[rng.integers(0, 1 << 20, 1 << 20), (2 << 20) + 5, len(rows) - 1]
+    rows[indices] = 1
+    with stored(tmp_path) as s:
+        s.put(np.zeros_like(rows), "t")
+        s.update("t", indices, rows[indices])
+    with stored(tmp_path) as s:
+        np.testing.assert_array_equal(s["t"].numpy(), rows)
 
 
 def test_an_update_of_many_rows_takes_no_object_for_each(tmp_path):

@@ -2,34 +2,27 @@
 
 import functools
 import itertools
-import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from kernelwire.errors import InvalidArgument, ResourceExhausted
+import numpy as np
+
+from kernelwire.errors import ResourceExhausted
 from kernelwire_server._native import Buffer, Code
 from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
 from kernelwire_server.compiler.dynamic_sizes import Pattern, input_layouts
+from kernelwire_server.compiler.effects import Effects, effects_of
 from kernelwire_server.compiler.epilogues import with_epilogues
-from kernelwire_server.compiler.executable import (
-    Effects,
-    Executable,
-    Export,
-    Result,
-    Sized,
-    Update,
-    Write,
-    values_of,
-)
+from kernelwire_server.compiler.executable import Executable, ValueCheck, size_in
 from kernelwire_server.compiler.fusion import fuse
 from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.compiler.lowering import Lowering
 from kernelwire_server.compiler.outputs import for_caller, for_session
 from kernelwire_server.devices.catalog import Devices
-from kernelwire_server.devices.device import Device, Legend
+from kernelwire_server.devices.device import Accelerator, Device, Legend
 from kernelwire_server.devices.view import View
-from kernelwire_server.operators.drafts import Drafts, Held, Journal, run_time_sizes
+from kernelwire_server.operators.drafts import Drafts, Resident, run_time_sizes
 from kernelwire_server.operators.plan import (
     Formula,
     Instruction,
@@ -39,20 +32,14 @@ from kernelwire_server.operators.plan import (
     Slot,
     Source,
 )
-from kernelwire_server.operators.sizes import INT64_MAX, Size
+from kernelwire_server.operators.sizes import Size
 
 
 class Residents(NamedTuple):
     """What a call's session holds under each name that the call mentions."""
 
     session_id: str
-    held: Mapping[str, Held | None]
-
-
-def size_in(operand: Any) -> int:
-    if (value := int(values_of(operand).item())) > INT64_MAX:
-        raise InvalidArgument(f"a size is {value}, which is out of range for an int64")
-    return value
+    held: Mapping[str, Resident | None]
 
 
 class Assembly:
@@ -63,10 +50,8 @@ class Assembly:
         self._plan = Plan(devices.cpu)
         self._graph = graph
         self._arguments = arguments
-        self._places = {name: at for at, name in enumerate(residents.held if residents else ())}
         self._inputs: dict[int, Planned] = {}
         self._size_inputs: dict[int, int] = {}
-        self._exports: list[int] = []
         self._devices = devices
         self._residents = residents
 
@@ -121,14 +106,10 @@ class Assembly:
         at = self._size_inputs.setdefault(position, len(self._arguments) + len(self._size_inputs))
         return self._plan.tape.argument(at, size_in(operand))
 
-    def _export(self, size: int) -> Export:
-        self._exports.append(size)
-        return len(self._exports) - 1
-
     def _executable(self, outputs: list[Planned], drafts: Drafts | None) -> Executable:
         plan, results, effects = self._plan, list(outputs), Effects()
         kept = {view.storage for view in outputs}
-        instructions, size_slots = fuse(plan, kept, bool(self._graph.name)), []
+        instructions, size_slots = fuse(plan, kept, bool(self._graph.name)), {}
         if self._graph.is_batch:
             instructions = [_regrouping(each, plan.cpu) for each in instructions]
         instructions = with_epilogues(instructions, kept, plan.cpu)
@@ -138,91 +119,45 @@ class Assembly:
             for slot, refusal in plan.oversized.items():
                 if slot in used:
                     raise ResourceExhausted(refusal)
-            size_slots = [(s.number, self._export(n)) for s, n in plan.sizes.items() if s in used]
-            effects = self._effects(drafts, used, results) if drafts else effects
-        inputs = list(self._inputs.values())
+            size_slots = {slot.number: size for slot, size in plan.sizes.items() if slot in used}
+            if drafts:
+                effects = effects_of(drafts, self._graph.state, used, results)
         constants = {slot.number: view.storage for slot, view in plan.constants.items()}
-        code = Code(
-            plan.tape.steps,
-            [(slot.source, slot.nbytes, slot.depth) for slot in plan.slots],
-            instructions,
-            inputs,
-            results,
-            self._exports,
-            constants,
-        )
-        uncharged = sum(each.nbytes for each in constants.values() if not isinstance(each, Buffer))
-        legend = Legend([label for _, _, _, label in instructions])
-        device: Device = plan.cpu
-        for accelerator in {slot.device for slot in plan.slots} - {plan.cpu}:
+        legend, accelerator = Legend([label for _, _, _, label in instructions]), None
+        for device in {slot.device for slot in plan.slots} - {plan.cpu}:
             homes = [(s.device, (s.dtype, s.shape) if s.texture else None) for s in plan.slots]
             calls = [self._call(each) for each in instructions]
             lasting = self._lasting_uploads(instructions, {view.storage for view in results})
             legend = Legend(legend.labels, calls, homes, constants.items(), lasting)
-            device = accelerator
-        return Executable(
-            code,
-            None if plan.tape.steps else Sized.of(code, ()),
-            legend,
-            device,
-            [(position, view.storage.number) for position, view in self._inputs.items()],
-            list(self._size_inputs),
+            accelerator = cast(Accelerator, device)
+        code = Code(
+            plan.tape.steps,
+            [(slot.source, slot.nbytes, slot.depth) for slot in plan.slots],
+            instructions,
+            list(self._inputs.values()),
+            results,
+            constants,
             size_slots,
-            [(slot.number, check, label) for slot, check, label in plan.checks],
-            [slot.number for slot in plan.seeds],
-            plan.refusals,
-            len(outputs),
-            [_result(view.storage) for view in results],
             effects,
-            ENTRY_BYTES + code.nbytes + len(instructions) * STEP_BYTES // 4 + uncharged,
+            accelerator,
         )
-
-    def _effects(self, drafts: Drafts, used: set[Slot], results: list[Planned]) -> Effects:
-        reads, writes, export = [], [], self._export
-        for draft in drafts.versions:
-            view, place = draft.view, self._places[draft.name]
-            slot, lasts = view.storage, drafts.current[draft.name] is draft
-            given = draft.prepared or bool(draft.writes or draft.journals) or draft.cut is not None
-            if not draft.created and (given or slot in used):
-                reads.append((place, slot.number))
-            if not (given or (draft.created and lasts)):
-                continue
-            if draft.created:
-                results.append(view)
-            write = Write(
-                name=place,
-                slot=slot.number,
-                device=slot.device,
-                dtype=view.dtype,
-                result=len(results) - 1 if draft.created else None,
-                max_rows=draft.max_rows,
-                keep_last=draft.keep_last,
-                length=export(view.shape[0] if given else 0),
-                ring=(export(draft.first_index), export(draft.skipped))
-                if draft.keep_last
-                else None,
-                cut=None if draft.cut is None else export(draft.cut),
-                old_bytes=export(
-                    0 if draft.created else math.prod(slot.shape) * view.dtype.itemsize
-                ),
-                new_bytes=export(slot.nbytes),
-                given=given,
-                ranges=[tuple(map(export, sizes)) for sizes in draft.writes],
-                updates=list(map(self._update, draft.journals)),
-                overwrites=draft.overwrites,
-                only_cuts=not (draft.created or draft.writes or draft.journals or slot in used),
-                lasts=lasts,
-                label=draft.label,
-            )
-            writes.append(write)
-        drops = [self._places[name] for name, draft in drafts.current.items() if draft is None]
-        return Effects(reads, writes, drops, drafts.added_names, drafts.most_added_names)
-
-    def _update(self, journal: Journal) -> Update:
-        places, rows, filled, shift = journal
-        sizes = places.shape[0], math.prod(rows.shape[1:]), shift
-        slots = places.storage.number, rows.storage.number, filled.storage.number
-        return Update(*slots, *map(self._export, sizes))
+        operands = {view.storage: position for position, view in self._inputs.items()}
+        uncharged = sum(each.nbytes for each in constants.values() if isinstance(each, np.ndarray))
+        return Executable(
+            code=code,
+            legend=legend,
+            accelerator=accelerator,
+            size_inputs=list(self._size_inputs),
+            checks=[ValueCheck(operands.get(s), s.number, f, label) for s, f, label in plan.checks],
+            seeds=[slot.number for slot in plan.seeds],
+            refusals=plan.refusals,
+            outputs=len(outputs),
+            writes=[(write.name, write.label) for write in effects.writes],
+            drops=effects.drops,
+            added_names=drafts.added_names if drafts else 0,
+            most_added_names=drafts.most_added_names if drafts else 0,
+            nbytes=ENTRY_BYTES + code.nbytes + len(instructions) * STEP_BYTES // 4 + uncharged,
+        )
 
     def _lasting_uploads(self, instructions: list[Instruction], results: set[Slot]) -> set[int]:
         plan, positions = self._plan, set()
@@ -254,8 +189,3 @@ def _regrouping(instruction: Instruction, cpu: Device) -> Instruction:
     primitive, views, options, label = instruction
     on_cpu = primitive == "gemm" and views[-1].storage.device is cpu
     return ("regrouping_gemm", views, options, label) if on_cpu else instruction
-
-
-def _result(slot: Slot) -> Result:
-    fresh = slot.source is Source.HOST and slot.origin is not Origin.RESIDENT
-    return Result(slot.device, slot.texture, fresh)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelwire.dtypes import UINT8, Shape
+from kernelwire.dtypes import UINT8
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.assembly import Residents
 from kernelwire_server.compiler.executable import Executable
@@ -17,7 +17,6 @@ from kernelwire_server.compiler.pacing import no_full_collections
 from kernelwire_server.compiler.prepared_call import PreparedCall
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import raise_if_stopped
-from kernelwire_server.operators.drafts import TensorSpec
 
 # They share the GIL, so more would end no sooner. A few let a short one pass the long ones.
 _MOST_AT_ONCE = 4
@@ -138,21 +137,9 @@ def _steps_of(request: Request) -> int:
     return max(graph.steps, graph.inlined_bytes // _MESSAGE_BYTES_PER_STEP, len(request.operands))
 
 
-class _Layout(NamedTuple):
-    """A session's tensor, without its memory."""
-
-    spec: TensorSpec
-    strides: Shape | None
-    skipped: int
-
-
 def _detached(request: Request) -> Request:
     """The request without its caller's tensors, which the compilation may outlive."""
     call, layouts, residents, operands = request
-    if residents:
-        tensors = residents.held.items()
-        held = {name: t and _Layout(t.spec, t.strides, t.skipped) for name, t in tensors}
-        residents = residents._replace(held=held)
     graph = dataclasses.replace(call.graph, literals=list(map(_emptied, call.graph.literals)))
     operands = [_emptied(each) if isinstance(each, Inline) else each for each in operands]
     return Request(call._replace(graph=graph), layouts, residents, operands)

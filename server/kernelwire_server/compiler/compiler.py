@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Sequence
 
 from kernelwire_server._native import Cancel
-from kernelwire_server.compiler.assembly import Assembly, Residents, size_in
+from kernelwire_server.compiler.assembly import Assembly, Residents
 from kernelwire_server.compiler.cache import LIMIT_SHARE, Cache
 from kernelwire_server.compiler.compilations import Compilations, Request
-from kernelwire_server.compiler.executable import Executable, Launch, Sized
-from kernelwire_server.compiler.graph import Graph, Input
-from kernelwire_server.compiler.prepared_call import PreparedCall, prepare
+from kernelwire_server.compiler.executable import Executable, size_in
+from kernelwire_server.compiler.graph import Input
+from kernelwire_server.compiler.prepared_call import PreparedCall
 from kernelwire_server.compiler.variants import Variants
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.operators.drafts import run_time_sizes
@@ -26,8 +26,6 @@ class Compiler:
         self._variants = Variants(self.programs)
         self._compilations = Compilations(self._variants.find, _fits, self._build)
 
-    prepare = staticmethod(prepare)
-
     def executables(self, call: PreparedCall, layouts: Hashable) -> Sequence[Executable]:
         """Those to try, in order. `layouts` stands for the layouts of the session's tensors."""
         return self._variants.find(call, layouts)
@@ -43,27 +41,6 @@ class Compiler:
         """One whose guards hold for these. `operands` are the inputs, and then the literals."""
         request = Request(call, layouts, residents, operands)
         return self._compilations.executable_for(request, cancel)
-
-    def launch(
-        self,
-        graph: Graph,
-        inputs: Sequence[Input],
-        cancel: Cancel,
-        residents: Residents | None = None,
-        keeps: bool = False,
-    ) -> Launch:
-        """Check a call, all but its values. With `keeps`, its outputs stay in the session."""
-        call = prepare(graph, inputs, residents is not None, keeps)
-        operands, layouts = [*inputs, *graph.literals], _layouts_of(residents)
-        arguments = _arguments(call, residents)
-        for executable in self.executables(call, layouts):
-            if sized := _sized(executable, operands, arguments):
-                break
-        else:
-            executable = self.compile(call, layouts, residents, operands, cancel)
-            sized = _sized(executable, operands, arguments)
-            assert sized, "an executable's guards hold for the call that it was compiled for"
-        return Launch(self.devices.cpu, executable, sized, operands)
 
     def _build(self, request: Request) -> Executable:
         call, layouts, residents, operands = request
@@ -81,25 +58,6 @@ def _arguments(call: PreparedCall, residents: Residents | None) -> list[int]:
     return [size for held in tensors for size in run_time_sizes(held)] + call.arguments
 
 
-def _sized(executable: Executable, operands: Sequence[Input], arguments: list[int]) -> Sized | None:
-    if executable.size_inputs:
-        arguments = arguments + [size_in(operands[at]) for at in executable.size_inputs]
-    return executable.fixed or Sized.of(executable.code, arguments)
-
-
 def _fits(request: Request, executable: Executable) -> bool:
-    arguments = _arguments(request.call, request.residents)
-    return _sized(executable, request.operands, arguments) is not None
-
-
-def _layouts_of(residents: Residents | None) -> Hashable:
-    layouts: list[Hashable] = []
-    for held in residents.held.values() if residents else ():
-        if held is None:
-            layouts.append(None)
-        elif run_time_sizes(held):
-            _, dtype, shape, device, _, max_rows, keep_last, _, _ = held.spec
-            layouts.append((dtype, shape[1:], device, max_rows, keep_last))
-        else:
-            layouts.append((held.spec[1:], held.strides))
-    return tuple(layouts)
+    sizes = [size_in(request.operands[at]) for at in executable.size_inputs]
+    return executable.code.job(_arguments(request.call, request.residents) + sizes) is not None

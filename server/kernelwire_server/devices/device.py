@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from kernelwire.dtypes import DType, Shape
+from kernelwire.dtypes import Array, DType, Shape
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error
 from kernelwire_server._native import Cancel, Job
 from kernelwire_server.devices.view import HostView, View
@@ -65,9 +65,6 @@ class Device(Protocol):
 
     def fits_texture(self, dtype: DType, shape: Shape) -> bool: ...
 
-    def resize(self, storage: Any, nbytes: int) -> Any:
-        """Buffer storage, the same or new, that starts with the old bytes and goes on in zeros."""
-
     def upload(self, host: HostView, dst: View[Any], cancel: Cancel) -> None:
         """Copy a CPU view to fresh storage of the same dtype and shape."""
 
@@ -76,30 +73,44 @@ class Device(Protocol):
 
     def copy(self, src: View[Any], dst: View[Any], cancel: Cancel) -> None: ...
 
-    def scatter(
-        self,
-        index: View[Any],
-        src: View[Any],
-        dst: View[Any],
-        axis: int,
-        adds: bool,
-        cancel: Cancel,
-    ) -> None: ...
+
+class Accelerator(Device, Protocol):
+    """A device other than the CPU, with what a native transaction needs of it."""
+
+    @property
+    def room(self) -> int: ...
+
+    def resize(self, storage: Any, nbytes: int) -> Any:
+        """Buffer storage, the same or new, that starts with the old bytes and goes on in zeros."""
+
+    def scatter_rows(self, rows: View[Any], places: Array, dst: View[Any]) -> None:
+        """`dst[places] = rows`."""
 
     def execute(
-        self, job: Job, legend: Legend, storages: Storages, cancel: Cancel, timed: bool
-    ) -> Sequence[float]:
+        self,
+        legend: Legend,
+        cancel: Cancel,
+        seconds: list[float] | None,
+        job: Job,
+        storages: Storages,
+        origins: dict[int, int],
+    ) -> None:
         """Run a job on the given storages, and add those of its results.
 
-        If it is `timed`, this gives the seconds of each instruction.
+        `origins` has the byte where a slot starts in its storage, unless that is 0. `seconds` gets
+        the time of each instruction.
         """
+
+
+def stopped_error(cancel: Cancel) -> Error:
+    if cancel.remaining == 0:
+        return DeadlineExceeded("the deadline passed before the call finished")
+    return Cancelled("the call was cancelled")
 
 
 def raise_if_stopped(cancel: Cancel) -> None:
     if cancel.stopped:
-        if cancel.remaining == 0:
-            raise DeadlineExceeded("the deadline passed before the call finished")
-        raise Cancelled("the call was cancelled")
+        raise stopped_error(cancel)
 
 
 def labelled(label: str, error: Error) -> Error:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 class View(NamedTuple, Generic[S]):
     """Element `i` lies `offset + sum(i * strides)` elements into `storage`.
 
-    A stride of 0 broadcasts. The native module reads these fields by position. A view is bound, if
+    A stride of 0 broadcasts. The native module reads and makes these. A view is bound, if
     its storage is a device's memory, or else planned. Each test of a planned view's size may add a
     guard, so the methods make few.
     """
@@ -43,9 +43,8 @@ class View(NamedTuple, Generic[S]):
         return True
 
     def on(self, storage: T) -> "View[T]":
-        """The same window on other storage. This skips the constructor, at half its cost."""
-        _, dtype, shape, strides, offset = self
-        return tuple.__new__(View, (storage, dtype, shape, strides, offset))
+        """The same window on other storage."""
+        return View(storage, self.dtype, self.shape, self.strides, self.offset)
 
     def sliced(self, axis: int, start: int, length: int, step: int = 1) -> "View[S]":
         shape, strides = list(self.shape), list(self.strides)
@@ -93,7 +92,7 @@ class View(NamedTuple, Generic[S]):
         return View(self.storage, self.dtype, shape, (0,) * added + tuple(kept), self.offset)
 
 
-HostView: TypeAlias = View[Buffer | Array]
+HostView: TypeAlias = View[Buffer | Array | bytes]
 
 
 def contiguous(storage: T, dtype: DType, shape: Shape, offset: int = 0) -> View[T]:

@@ -1,7 +1,7 @@
 """The steps that change rows. They go straight into memory that the session grows before the run.
 
 A ring's rows are a window that slides along its memory, so they are contiguous, and a write that
-forgets rows changes none. The session moves the window back between calls.
+forgets rows changes none. The session gives back what the window has left behind.
 """
 
 import functools

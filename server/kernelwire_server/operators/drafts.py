@@ -3,61 +3,23 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from kernelwire.dtypes import DType, Shape
-from kernelwire.errors import InvalidArgument, NotFound, show_name
+from kernelwire.errors import InvalidArgument, NotFound, Reason, show_name
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import Device
+from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.operators.plan import Origin, Plan, Planned, Slot, Source
 
 
-class TensorSpec(NamedTuple):
-    """All of a resident tensor but its elements."""
+class Resident(NamedTuple):
+    """A tensor that a session holds, without its elements."""
 
-    name: str
-    dtype: DType
-    shape: Shape
-    device: str
-    texture: bool = False
-    max_rows: int | None = None
-    keep_last: int | None = None
-    first_index: int = 0
-    model: str = ""
-    """As in `TensorInfo`."""
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    @property
-    def end(self) -> int:
-        """The index of the next row."""
-        return self.first_index + self.shape[0]
-
-    @property
-    def row_size(self) -> int:
-        return math.prod(self.shape[1:])
-
-    @property
-    def row_bytes(self) -> int:
-        return self.row_size * self.dtype.itemsize
-
-
-class Held(Protocol):
-    """A tensor that a session holds."""
-
-    @property
-    def spec(self) -> TensorSpec: ...
-
-    @property
-    def strides(self) -> Shape | None:
-        """A result's. A named tensor has none, since it is contiguous."""
-
-    @property
-    def skipped(self) -> int:
-        """The forgotten rows that still lie before a ring's in its memory."""
+    spec: TensorSpec
+    strides: Shape | None
+    """A result's. A named tensor has none, since it is contiguous."""
 
 
 class Journal(NamedTuple):
@@ -85,6 +47,7 @@ class Draft:
     keep_last: int | None = None
     first_index: int = 0
     skipped: int = 0
+    """The rows at the start of its memory that a ring has forgotten in this program."""
     writes: list[tuple[int, int, int]] = field(default_factory=list)
     """Each one's first element in memory, their count, and the same element counted by index."""
     journals: list[Journal] = field(default_factory=list)
@@ -112,7 +75,7 @@ class Drafts:
         plan: Plan,
         devices: Devices,
         session_id: str,
-        held: Mapping[str, Held | None],
+        held: Mapping[str, Resident | None],
         sizes_of: Callable[[str], Sequence[int]],
     ) -> None:
         self.plan = plan
@@ -124,26 +87,22 @@ class Drafts:
         self.protect: Callable[[Planned], None]
         """Copies the windows that later steps read, if the given rows are about to change them."""
         self._session_id = session_id
-        self._held = held
+        self.held = held
         self._sizes_of = sizes_of
         """What `run_time_sizes` gives for a name, each as a `Size`."""
 
     def find(self, name: str) -> Draft | None:
         """A named tensor or a result."""
-        if name not in self.current and (held := self._held[name]):
-            _, dtype, shape, device, texture, max_rows, keep_last, *_ = held.spec
-            length, first_index, skipped = (*self._sizes_of(name), 0, 0, 0)[:3]
-            if grows(held):
-                shape = (skipped + length, *shape[1:])
-            slot = self.given(self.devices.get(device), dtype, shape)
-            slot.texture = texture
+        if name not in self.current and (held := self.held[name]):
+            spec, (length, first_index) = held.spec, (*self._sizes_of(name), 0, 0)[:2]
+            dtype, shape = spec.dtype, (length, *spec.shape[1:]) if grows(held) else spec.shape
+            slot = self.given(self.devices.get(spec.device), dtype, shape)
+            slot.texture = spec.texture
             if held.strides is None:
                 view = contiguous(slot, dtype, shape)
             else:
                 view = View(slot, dtype, shape, held.strides)
-            draft = self._track(Draft(name, view, False, "", max_rows, keep_last, first_index))
-            if keep_last:
-                draft.set_window(skipped, length)
+            self._track(Draft(name, view, False, "", spec.max_rows, spec.keep_last, first_index))
         return self.current.get(name)
 
     def find_named(self, name: str) -> Draft | None:
@@ -162,7 +121,7 @@ class Drafts:
         return self._track(Draft(name, view, True, self.plan.label))
 
     def drop(self, name: str) -> None:
-        if self.current.get(name, self._held[name]) is None:
+        if self.current.get(name, self.held[name]) is None:
             raise self.missing(name)
         self.current[name] = None
         self.added_names -= 1
@@ -174,10 +133,10 @@ class Drafts:
         return InvalidArgument(f"name {show_name(name)} is a result, which never changes")
 
     def _exists(self, name: str) -> bool:
-        return not self._is_result(name) and self.current.get(name, self._held[name]) is not None
+        return not self._is_result(name) and self.current.get(name, self.held[name]) is not None
 
     def _is_result(self, name: str) -> bool:
-        held = self._held[name]
+        held = self.held[name]
         return held is not None and held.strides is not None
 
     def _track(self, draft: Draft) -> Draft:
@@ -188,18 +147,21 @@ class Drafts:
         return draft
 
 
-def grows(held: Held) -> bool:
+def grows(held: Resident) -> bool:
     """Whether it can take rows, so that its length is left to run time."""
     return held.strides is None and bool(held.spec.shape) and not held.spec.texture
 
 
-def run_time_sizes(held: Held | None) -> tuple[int, ...]:
-    """Its length if it grows and, for a ring, its first index and skipped rows too."""
+def run_time_sizes(held: Resident | None) -> tuple[int, ...]:
+    """Its length if it grows and, for a ring, its first index too."""
     if held is None or not grows(held):
         return ()
     spec = held.spec
-    return (spec.shape[0], spec.first_index, held.skipped) if spec.keep_last else spec.shape[:1]
+    return (spec.shape[0], spec.first_index) if spec.keep_last else spec.shape[:1]
 
 
 def missing_tensor(session_id: str, name: str) -> NotFound:
-    return NotFound(f"session {show_name(session_id)} has no tensor named {show_name(name)}")
+    return NotFound(
+        f"session {show_name(session_id)} has no tensor named {show_name(name)}",
+        Reason.TENSOR_NOT_FOUND,
+    )

@@ -23,6 +23,7 @@ from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.limits import Limits, check_name
 from kernelwire_server.service import footprint
+from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.footprint import MessageBudget
 from kernelwire_server.sessions.registry import SessionKey
 
@@ -58,6 +59,12 @@ class Caller:
     def session_key(self, session_id: str, incarnation: int = 0) -> SessionKey:
         check_name("session", session_id)
         return SessionKey(self.owner, session_id, incarnation)
+
+    def session_in(self, envelope: Envelope) -> SessionKey | None:
+        """The one that a request touches, if any."""
+        return (
+            self.session_key(envelope.session, envelope.incarnation) if envelope.session else None
+        )
 
     def charge_message(self, nbytes: int, readable_numbers: int = 0) -> None:
         if nbytes > _UNCHARGED_BYTES:

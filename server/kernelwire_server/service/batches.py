@@ -13,18 +13,19 @@ from weakref import WeakValueDictionary
 from kernelwire.errors import Error
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.graph import Block, Graph, Inline, Input, Step
+from kernelwire_server.compiler.prepared_call import prepare
 from kernelwire_server.devices.cpu import Cpu, bytes_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.sessions.call import Call, data_of
 from kernelwire_server.sessions.locks import POLL_SECONDS
-from kernelwire_server.sessions.records import Output
 from kernelwire_server.sessions.session import LiveSession
-from kernelwire_server.sessions.transaction import Call
 
 
 @dataclasses.dataclass(eq=False)
 class _Ticket:
     call: Call
+    inputs: Sequence[Input]
     settled: bool = False
     rows: list[View[Any]] | None = None
     """Its part of the batch's outputs. Once it is settled, None means that it runs alone."""
@@ -59,16 +60,17 @@ class _Queue:
 
 
 class Batches:
-    def __init__(self, cpu: Cpu, run: Callable[[LiveSession | None, Call], None]) -> None:
+    def __init__(self, cpu: Cpu, run: Callable[[LiveSession, Call], None]) -> None:
         self._cpu = cpu
         self._run = run
         self._queues: WeakValueDictionary[Hashable, _Queue] = WeakValueDictionary()
         self._lock = threading.Lock()
 
-    def run(self, session: LiveSession | None, call: Call) -> None:
+    def run(self, session: LiveSession, call: Call) -> None:
         if not any(map(_stacks, call.inputs)):
             return self._run(session, call)
-        key, ticket = (call.graph, session, *map(_likeness, call.inputs)), _Ticket(call)
+        inputs = call.operands()[: len(call.inputs)]
+        key, ticket = (call.graph, session, *map(_likeness, inputs)), _Ticket(call, inputs)
         with self._lock:
             queue = self._queues.get(key) or self._queues.setdefault(key, _Queue())
         if batch := queue.wait(ticket):
@@ -81,23 +83,25 @@ class Batches:
                 queue.end(batch)
         if ticket.rows is None:
             return self._run(session, call)
-        call.outputs = list(map(Output, ticket.rows))
-        for at, target in enumerate(call.destination(ticket.rows)):
+        call.outputs = ticket.rows
+        for at, target in enumerate(call.destination(ticket.rows) if call.destination else ()):
             if target is not None:
                 row = ticket.rows[at]
                 self._cpu.copy(row, contiguous(target, row.dtype, row.shape), Cancel())
 
-    def _run_together(self, session: LiveSession | None, own: Call, batch: list[_Ticket]) -> None:
+    def _run_together(self, session: LiveSession, own: Call, batch: list[_Ticket]) -> None:
         try:
-            columns = zip(*(each.call.inputs for each in batch), strict=True)
+            columns = zip(*(each.inputs for each in batch), strict=True)
             inputs = [self._stacked(c) if _stacks(c[0]) else c[0] for c in columns]
-            whole = Call(_mapped(own.graph, list(map(_stacks, own.inputs))), inputs, own.cancel)
+            graph = _mapped(own.graph, list(map(_stacks, own.inputs)))
+            prepared = prepare(graph, inputs, bool(session.spec.id), keeps=False)
+            whole = Call(graph, prepared, inputs, data_of(inputs), own.cancel)
             self._run(session, whole)
         except Error:
             raise_if_stopped(own.cancel)
         else:
             for at, ticket in enumerate(batch):
-                ticket.rows = [output.view.selected(0, at) for output in whole.outputs]
+                ticket.rows = [output.selected(0, at) for output in whole.outputs]
         for ticket in batch:
             ticket.settled = True
 

@@ -1,8 +1,7 @@
 """Where the memory that is in use has gone."""
 
-from kernelwire_server._native import Buffer
+from kernelwire_server._native import ENTRY_BYTES, Buffer
 from kernelwire_server.service.service import Service
-from kernelwire_server.sessions.records import ENTRY_BYTES
 
 
 def census(service: Service, shared_bytes: int) -> dict[str, int]:
@@ -15,13 +14,13 @@ def census(service: Service, shared_bytes: int) -> dict[str, int]:
         return sum(each.capacity for each in new)
 
     sessions, functions = service.sessions.listed(), service.functions
-    tensors = [named for each in sessions for named in each.tensors.copy().values()]
-    results = [result for each in sessions for result in each.results.listing()]
+    tensors = [tensor for each in sessions for tensor in each.state.tensors()]
+    results = [result.tensor for each in sessions for result in each.results.listing()]
     constants = [reference() for reference in functions.constants.valuerefs()]
     use = {
-        "tensors": charged(*(each.storage for each in tensors))
-        + ENTRY_BYTES * sum(each.charge is not None for each in tensors),
-        "results": charged(*(each.storage for each in results)) + ENTRY_BYTES * len(results),
+        "tensors": charged(*(each.buffer for each in tensors))
+        + ENTRY_BYTES * sum(each.is_charged for each in tensors),
+        "results": charged(*(each.buffer for each in results)) + ENTRY_BYTES * len(results),
         "functions": charged(*constants, *functions.served.constants.values())
         + functions.served.step_bytes,
         "receipts": sum(each.held["receipts"] for each in service.accounts.copy().values()),

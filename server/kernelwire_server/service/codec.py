@@ -25,11 +25,11 @@ from kernelwire.v1.program_pb2 import RunResponse
 from kernelwire.v1.tensor_pb2 import Tensor, TensorInfo
 from kernelwire_server.compiler.graph import Inline
 from kernelwire_server.devices.cpu import array_of, bytes_of
+from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.operators.checks import check_rank, check_size
 from kernelwire_server.operators.promotion import check_holds
 from kernelwire_server.operators.storing import check_no_overflow, rounded
-from kernelwire_server.sessions.records import TensorSpec
 
 READABLE = {"floats": FLOAT64, "ints": INT64, "uints": UINT64, "bools": BOOL}
 """The readable fields, and the dtype that each holds."""
@@ -129,7 +129,7 @@ def encode_profile(profile: dict[str, float] | None, response: RunResponse) -> N
         response.profile.add(step=step, seconds=seconds)
 
 
-def encode_spec(spec: TensorSpec) -> TensorInfo:
+def encode_spec(spec: TensorSpec, nbytes: int = 0) -> TensorInfo:
     return TensorInfo(
         name=spec.name,
         dtype=wire.dtype_number(spec.dtype),
@@ -140,4 +140,5 @@ def encode_spec(spec: TensorSpec) -> TensorInfo:
         keep_last=spec.keep_last,
         first_index=spec.first_index,
         model=spec.model,
+        nbytes=nbytes,
     )

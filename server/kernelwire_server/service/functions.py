@@ -1,8 +1,7 @@
 """The functions that owners have sent. They are only a cache: a client sends one again if asked."""
 
-import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import numpy as np
@@ -87,16 +86,14 @@ class Functions:
         hint = ", or name one that ListFunctions gives" if self.served.listing else ""
         raise wire.FunctionMissing(f"function {show_name(name)} {_SEND_WHOLE}{hint}")
 
-    @contextlib.contextmanager
-    def using(self, graph: Graph) -> Iterator[None]:
+    def enter(self, graph: Graph) -> None:
         """Its functions count as just used, and go back in the cache if they had to leave it."""
         self._running.append(graph)
         self._touch(graph)
-        try:
-            yield
-        finally:
-            self._running.remove(graph)
-            self._touch(graph)
+
+    def leave(self, graph: Graph) -> None:
+        self._running.remove(graph)
+        self._touch(graph)
 
     def define(self, owner: str, program: program_pb2.Program, tensors: Sequence[Input]) -> Graph:
         constants = [each for each in tensors if isinstance(each, Inline)]

@@ -8,15 +8,16 @@ from collections.abc import Collection
 
 from kernelwire.errors import FailedPrecondition, show_name
 from kernelwire_server.compiler.graph import SENT_MODEL, Graph, models_in
+from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.service.served import Served
-from kernelwire_server.sessions.records import TensorSpec
 from kernelwire_server.sessions.session import LiveSession
 
 
 def check_no_earlier_state(served: Served, session: LiveSession, graph: Graph) -> None:
     """Refuse a call that would start a served model afresh beside such state."""
-    tensors = session.tensors
-    starting = {model for name, model in graph.state.items() if name not in tensors}
+    if not session.state.lacks(list(graph.state)):
+        return
+    starting = {model for name, model in graph.state.items() if not session.state.find(name)}
     for model in sorted(starting - {SENT_MODEL}):
         where = f"session {show_name(session.spec.id)}"
         for spec in state_of(served, session, [model]):
@@ -60,7 +61,7 @@ def _unmarked_like(served: Served, session: LiveSession, model: str) -> dict[str
     Store format 2 and dump format 1 don't say whose a tensor is. A session that has this version's
     state has started afresh already, so what else it holds is left alone.
     """
-    if any(name in session.tensors for name in _own_state(served, model)):
+    if any(map(session.state.find, _own_state(served, model))):
         return {}
     found = collections.defaultdict[str, set[str]](set)
     for spec in session.listing():

@@ -1,24 +1,21 @@
 """The one way in which a program is run, for every transport and for `local`."""
 
 import functools
-import zlib
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from google.protobuf.message import Message
 
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted, show_bytes
-from kernelwire.v1.program_pb2 import Program, RunRequest
-from kernelwire.v1.tensor_pb2 import Tensor
-from kernelwire_server._native import Reservation
+from kernelwire.v1.program_pb2 import Program
+from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.compiler import Compiler
-from kernelwire_server.compiler.executable import Destination, Launch
 from kernelwire_server.compiler.graph import Graph, Input
+from kernelwire_server.compiler.prepared_call import prepare
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import Limits
-from kernelwire_server.service.admission import Caller
 from kernelwire_server.service.batches import Batches
 from kernelwire_server.service.decoder import Decoder
 from kernelwire_server.service.envelope import Envelope
@@ -26,17 +23,16 @@ from kernelwire_server.service.functions import Functions
 from kernelwire_server.service.model_state import check_no_earlier_state
 from kernelwire_server.service.served import Served
 from kernelwire_server.service.uploads import Uploads
+from kernelwire_server.sessions import transaction
 from kernelwire_server.sessions.accounts import Accounts
-from kernelwire_server.sessions.records import Output
-from kernelwire_server.sessions.registry import Sessions
+from kernelwire_server.sessions.call import Call, Upload, data_of
+from kernelwire_server.sessions.registry import SessionKey, Sessions
 from kernelwire_server.sessions.session import LiveSession
-from kernelwire_server.sessions.store import Store
-from kernelwire_server.sessions.transaction import Call, rehearse
+from kernelwire_server.sessions.store.store import Store
 
 # A longer program holds large tensors, and is unlikely to come again as it is.
 _REMEMBERED_BYTES = 1 << 20
 _CARRIED_BYTES = 128 << 20
-_NOTHING = nullcontext()
 
 
 class Service:
@@ -97,99 +93,58 @@ class Service:
         decoder = self._decoder(owner)
         return decoder.single(operator, request), decoder.envelope
 
-    def session_of(
-        self, caller: Caller, envelope: Envelope
-    ) -> AbstractContextManager[LiveSession | None]:
-        """The session that a request touches, if any, kept from expiring."""
-        if not envelope.session:
-            return _NOTHING
-        return self.sessions.using(caller.session_key(envelope.session, envelope.incarnation))
-
-    def run(self, session: LiveSession | None, call: Call) -> None:
-        succeeded = False
+    def run(self, key: SessionKey | None, call: Call) -> None:
+        """The driver: every call of every transport ends up here, and leaves with its outputs."""
+        graph, succeeded = call.graph, False
+        session = self.sessions.enter(key) if key else self.sessions.stateless
+        if uses_functions := graph.callees or graph.name:
+            self.functions.enter(graph)
         try:
-            with self._using(call.graph):
-                if call.graph.batches and not call.keep and call.profile is None:
-                    self._batches.run(session, call)
-                else:
-                    self._run(session, call)
+            # First, since the call may need the memory.
+            if call.release:
+                session.results.release(call.release)
+            if call.settled:
+                session.state.forget_receipts(call.settled)
+            if call.upload:
+                self._upload(session, call, call.upload)
+            if graph.batches and not call.keep and call.profile is None:
+                self._batches.run(session, call)
+            else:
+                self._run(session, call)
             succeeded = True
         finally:
+            if uses_functions:
+                self.functions.leave(graph)
+            if key:
+                self.sessions.leave(session)
             for cache in self._caches:
                 if cache.waiting:
                     cache.settle(succeeded)
 
-    def rehearse(
-        self, session: LiveSession | None, call: Call, input_bytes: int
-    ) -> Reservation | None:
-        """Check a call whose inputs are still to come, and make room for it and them.
+    def _upload(self, session: LiveSession, call: Call, upload: Upload) -> None:
+        """A call that is wrong, or that won't fit, is refused before its inputs take memory."""
+        claim = None
+        if upload.leaves_sizes_known:
+            claim = transaction.run(session, call, transaction.rehearse)
+        call.data = upload.receive()
+        del claim
 
-        Gives its claim on the owner's limit, to hold until just before the call runs.
-        """
-        with self._using(call.graph):
-            if session is None:
-                self._launch(call).make_room(call.cancel, [(input_bytes, "")])
-                return None
-            with session.lock.reading(call.cancel):
-                return rehearse(session, call, input_bytes)
-
-    def _run(self, session: LiveSession | None, call: Call) -> None:
-        if session:
-            if call.graph.state and (call.graph.name or call.graph.callees):  # Not a restore.
-                check_no_earlier_state(self.functions.served, session, call.graph)
-            return self.sessions.run(session, call)
-        launch = self._launch(call)
-        launch.check_values()
-        launch.aim(call.destination)
-        launch.make_room(call.cancel)
-        call.outputs = list(map(Output, launch.execute(call.cancel, call.profile)))
-
-    def _using(self, graph: Graph) -> AbstractContextManager[None]:
-        return self.functions.using(graph) if graph.callees or graph.name else _NOTHING
-
-    def _launch(self, call: Call) -> Launch:
-        if call.keep:
-            raise InvalidArgument("keep needs a session, and the call names none")
-        return self.compiler.launch(call.graph, call.inputs, call.cancel)
+    def _run(self, session: LiveSession, call: Call) -> None:
+        graph = call.graph
+        if graph.state and (graph.name or graph.callees):  # Not a restore.
+            check_no_earlier_state(self.functions.served, session, graph)
+        transaction.run(session, call)
 
     def _decoder(self, owner: str) -> Decoder:
         return Decoder(owner, functools.partial(self.functions.find, owner), lifts=True)
 
 
-def tidy(session: LiveSession | None, release: Sequence[str], settled: Sequence[str]) -> None:
-    """Free what the caller is done with, before the call needs the memory."""
-    if session and release:
-        session.results.release(release)
-    if session and settled:
-        session.receipts.forget(session.spec, settled)
-
-
 def call_of(
-    caller: Caller,
-    request: RunRequest,
-    graph: Graph,
-    inputs: Sequence[Input],
-    destination: Destination,
+    graph: Graph, inputs: Sequence[Input], cancel: Cancel, in_session: bool, **fields: Any
 ) -> Call:
-    call = Call(graph, inputs, caller.cancel, destination, request.keep[:], request.holder)
-    if request.profile:
-        call.profile = {}
-    if request.request_id:
-        # A retry may send its large inputs another way, so only their layout counts.
-        call.request_id = request.request_id
-        call.fingerprint = program_fingerprint(
-            request.program.SerializeToString(), request.function
-        )
-        for tensor in request.inputs[:]:
-            bulk = tensor.chunked or tensor.HasField("shared")
-            same = Tensor(dtype=tensor.dtype, shape=tensor.shape) if bulk else tensor
-            call.fingerprint = fingerprint(same, call.fingerprint)
-    return call
-
-
-def program_fingerprint(program: bytes, function: str) -> int:
-    return zlib.crc32(program, zlib.crc32(function.encode()))
-
-
-def fingerprint(message: Message, so_far: int = 0) -> int:
-    return zlib.crc32(message.SerializeToString(), so_far)
+    """A call that is prepared on the spot. `fields` are more of `Call`'s."""
+    graph.check_inputs(len(inputs))
+    if fields.get("keep") and not in_session:
+        raise InvalidArgument("keep needs a session, and the call names none")
+    prepared = prepare(graph, inputs, in_session, bool(fields.get("keep")))
+    return Call(graph, prepared, inputs, data_of(inputs), cancel, **fields)

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable
 from typing import Literal, TypeAlias, get_args
 
-from kernelwire.errors import ResourceExhausted, show_bytes, show_name
+from kernelwire.errors import Reason, ResourceExhausted, show_bytes, show_name
 from kernelwire_server._native import BufferPool, Reservation
 
-Kind: TypeAlias = Literal["results", "functions", "receipts", "shared_segments", "calls"]
-"""Beside named tensors. `calls` is what the writes in progress are about to add."""
+Kind: TypeAlias = Literal["tensors", "results", "functions", "receipts", "shared_segments", "calls"]
+"""`calls` is what the writes in progress are about to add."""
 
 GiveUp: TypeAlias = Callable[[str, int], None]
 """Frees what an owner can do without, for a claim of so many bytes."""
@@ -28,29 +28,21 @@ class Account:
         self._owner = owner
         self._spares = spares
         self._lock = threading.Lock()
-        self._tensor_bytes = 0
-        self._pools: dict[Kind, BufferPool] = {
+        self.pools: dict[Kind, BufferPool] = {
             each: BufferPool(_NO_LIMIT) for each in get_args(Kind)
         }
 
     @property
     def held(self) -> dict[str, int]:
-        return {
-            "tensors": self._tensor_bytes,
-            **{k: pool.in_use for k, pool in self._pools.items()},
-        }
+        return {kind: pool.in_use for kind, pool in self.pools.items()}
 
     @property
     def room(self) -> float:
         return math.inf if self.limit is None else self.limit - sum(self.held.values())
 
-    def add_tensors(self, nbytes: int) -> None:
-        with self._lock:
-            self._tensor_bytes += nbytes
-
     def note(self, kind: Kind, nbytes: int) -> Reservation:
         """They count until the reservation goes, room or none."""
-        return self._pools[kind].reserve(nbytes)
+        return self.pools[kind].reserve(nbytes)
 
     def claim_if_free(self, kind: Kind, nbytes: int) -> Reservation | None:
         with self._lock:
@@ -60,14 +52,14 @@ class Account:
         """The owner's idle segments, and then its cached functions, give way if that is enough."""
         spares = self._spares.copy()
         while (claimed := self.claim_if_free(kind, nbytes)) is None:
-            if not spares or nbytes > self.room + sum(self._pools[each].in_use for each in spares):
+            if not spares or nbytes > self.room + sum(self.pools[each].in_use for each in spares):
                 raise self._refusal(nbytes)
             spares.popitem()[1](self._owner, nbytes)
         return claimed
 
     def allows(self, kind: Kind, nbytes: int) -> bool:
         """Whether so little of this kind would lie past the limit that it is let through."""
-        excess = min(self._pools[kind].in_use, max(-self.room, 0))
+        excess = min(self.pools[kind].in_use, max(-self.room, 0))
         return excess + nbytes <= _ALLOWANCE_BYTES
 
     def _refusal(self, nbytes: int) -> ResourceExhausted:
@@ -76,7 +68,8 @@ class Account:
             f"this needs {show_bytes(nbytes)} more, and of the --owner-memory-limit of "
             f"{show_bytes(self.limit or 0)}, owner {show_name(self._owner)} holds "
             f"{', '.join(parts) or 'nothing'}; delete some, which `kernelwire ls` lists, or use "
-            "smaller tensors"
+            "smaller tensors",
+            Reason.OWNER_LIMIT,
         )
 
 

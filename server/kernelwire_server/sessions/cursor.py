@@ -12,11 +12,12 @@ from kernelwire.errors import (
     show_bytes,
     show_name,
 )
-from kernelwire_server._native import Cancel
+from kernelwire_server._native import Cancel, Tensor
 from kernelwire_server.operators.drafts import missing_tensor
 from kernelwire_server.sessions.followers import Wake
-from kernelwire_server.sessions.records import Named
 from kernelwire_server.sessions.session import LiveSession
+
+_BLOCK_BYTES = 256 << 10
 
 
 class Block(NamedTuple):
@@ -48,23 +49,29 @@ class Cursor:
     def read(self, cancel: Cancel, wake: Wake) -> Block | None:
         """The next block. With no news it gives None, and `wake` waits.
 
-        A durable write holds the session's lock until it is on disk, so only such rows are seen.
+        A durable write is published once it is on disk, so only such rows are seen.
         """
         session = self.session
-        with session.lock.reading(cancel):
-            named = self._find()
-            spec, history = named.spec, named.history
-            index = spec.end if self._index is None else self._index
-            if self.seen:
-                index = history.rewound(index, self.seen[1])
-            index, seen = max(index, spec.first_index), (history.identity, history.truncations)
-            most = wire.INLINE_BYTES // (spec.row_bytes or 1) or 1
-            count = min(max(spec.end - index, 0), most)
-            if not (count or self._greets) and seen == self.seen:
-                session.followers.add(self.name, wake)
+        session.followers.add(self.name, wake)
+        try:
+            tensor = self._checked(session.state.find(self.name))
+            index, count = self._next_rows(tensor)
+            if not (count or self._greets) and self.seen == (tensor.identity, tensor.truncations):
                 return None
-            data = self._bytes(index - spec.first_index, count, cancel) if count else b""
-        self._index, self.seen, self._greets = index + count, seen, False
+            data = b""
+            if count:
+                pinned = session.pin(self.name, cancel)
+                tensor = self._checked(pinned.tensor if pinned else None)  # It may be newer.
+                assert pinned
+                spec, (index, count) = tensor.spec, self._next_rows(tensor)
+                first, size = (index - spec.first_index) * spec.row_size, count * spec.row_size
+                data = session.read(pinned.view, spec.device, first, size, cancel).tobytes()
+        except BaseException:
+            session.followers.remove(self.name, wake)
+            raise
+        session.followers.remove(self.name, wake)
+        self._index, self._greets = index + count, False
+        self.seen, spec = (tensor.identity, tensor.truncations), tensor.spec
         return Block(index, spec.dtype, (count, *spec.shape[1:]), data)
 
     def greet_at_once(self) -> Block | None:
@@ -72,37 +79,41 @@ class Cursor:
 
         If it has missed a truncation and no write is in the way, `read` greets it instead.
         """
-        named = self.session.tensors.get(self.name)
-        if not (named and self.seen) or self._index is None:
+        tensor = self.session.state.find(self.name)
+        if not (tensor and self.seen) or self._index is None:
             return None
-        history, (_, dtype, shape, *_) = named.history, named.spec
-        if self.seen != (history.identity, history.truncations) and not self.session.lock.is_busy:
+        if self.seen != (tensor.identity, tensor.truncations) and not self.session.state.has_writer:
             return None
-        self._greets = False
-        return Block(self._index, dtype, (0, *shape[1:]), b"")
+        self._greets, spec = False, tensor.spec
+        return Block(self._index, spec.dtype, (0, *spec.shape[1:]), b"")
 
-    def _find(self) -> Named:
+    def _next_rows(self, tensor: Tensor) -> tuple[int, int]:
+        """The first one's index, and their number."""
+        spec = tensor.spec
+        index = spec.end if self._index is None else self._index
+        if self.seen:
+            index = tensor.rewound(index, self.seen[1])
+        index = max(index, spec.first_index)
+        most = _BLOCK_BYTES // (spec.row_bytes or 1) or 1
+        return index, min(max(spec.end - index, 0), most)
+
+    def _checked(self, tensor: Tensor | None) -> Tensor:
         session, name = self.session, self.name
         session.check_open()
-        if (named := session.tensors.get(self.name)) is None:
+        if tensor is None:
             raise missing_tensor(session.spec.id, self.name)
-        if self.seen and self.seen[0] != named.history.identity:
+        if self.seen and self.seen[0] != tensor.identity:
             raise NotFound(
                 f"the tensor named {show_name(name)} was replaced; follow the new one afresh"
             )
-        if not named.spec.shape:
+        if not (spec := tensor.spec).shape:
             raise InvalidArgument(
                 f"name {show_name(name)} is of rank 0, so it has no rows to follow"
             )
-        if named.spec.row_bytes > wire.MESSAGE_BYTES - wire.PACKET_BYTES:
+        if spec.row_bytes > wire.MESSAGE_BYTES - wire.PACKET_BYTES:
             raise ResourceExhausted(
-                f"a row of {show_name(name)} takes {show_bytes(named.spec.row_bytes)}, and "
+                f"a row of {show_name(name)} takes {show_bytes(spec.row_bytes)}, and "
                 f"the limit for one message is {show_bytes(wire.MESSAGE_BYTES)}; use smaller rows",
                 Reason.REPLY_TOO_LARGE,
             )
-        return named
-
-    def _bytes(self, first: int, count: int, cancel: Cancel) -> bytes:
-        with self.session.loaded(self.name, cancel) as named:
-            size = named.spec.row_size
-            return self.session.read(named, first * size, count * size, cancel).tobytes()
+        return tensor

@@ -13,26 +13,26 @@ class Followers:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._waiting: dict[str, set[Wake]] = {}
+        self.waiting: dict[str, set[Wake]] = {}
 
     def add(self, name: str, wake: Wake) -> None:
-        """Hold the session's lock, so that no commit comes between looking and asking."""
+        """Ask before looking at the tensor, so that no commit comes between the two."""
         with self._lock:
-            self._waiting.setdefault(name, set()).add(wake)
+            self.waiting.setdefault(name, set()).add(wake)
 
     def remove(self, name: str, wake: Wake) -> None:
         with self._lock:
-            waiting = self._waiting.get(name, set())
+            waiting = self.waiting.get(name, set())
             waiting.discard(wake)
             if not waiting:
-                self._waiting.pop(name, None)
+                self.waiting.pop(name, None)
 
     def wake(self, names: Iterable[str] | None = None) -> None:
         """Those of these tensors, or of all."""
-        if not self._waiting:
+        if not self.waiting:
             return
         with self._lock:
-            names = list(self._waiting) if names is None else names
-            woken = [wake for name in names for wake in self._waiting.pop(name, ())]
+            names = list(self.waiting) if names is None else names
+            woken = [wake for name in names for wake in self.waiting.pop(name, ())]
         for wake in woken:
             wake()

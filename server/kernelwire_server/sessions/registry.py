@@ -15,7 +15,6 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from kernelwire.errors import (
-    DeadlineExceeded,
     Error,
     FailedPrecondition,
     InvalidArgument,
@@ -23,18 +22,16 @@ from kernelwire.errors import (
     ResourceExhausted,
     show_name,
 )
-from kernelwire_server._native import Cancel
+from kernelwire_server._native import Cancel, ReceiptLedger
 from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits, check_name
-from kernelwire_server.sessions.accounts import Accounts
-from kernelwire_server.sessions.compaction import compact
+from kernelwire_server.sessions.accounts import Account, Accounts
 from kernelwire_server.sessions.locks import Batcher, holding
-from kernelwire_server.sessions.receipts import Receipts
-from kernelwire_server.sessions.records import SessionSpec
 from kernelwire_server.sessions.session import Commons, LiveSession, missing_session
-from kernelwire_server.sessions.store import Store
-from kernelwire_server.sessions.transaction import Call, transact
-from kernelwire_server.sessions.unloader import Unloader
+from kernelwire_server.sessions.store.rows import SessionSpec
+from kernelwire_server.sessions.store.store import Store
+from kernelwire_server.sessions.store.unloader import Unloader
+from kernelwire_server.sessions.transaction import transact
 
 _log = logging.getLogger(__name__)
 
@@ -51,19 +48,19 @@ class Sessions:
     ) -> None:
         self._limits = limits
         cpu = compiler.devices.cpu
-        receipts = Receipts(cpu, store, limits.request_id_seconds)
-        self._commons = Commons(compiler, limits, store, receipts, Unloader(), accounts)
+        ledger = ReceiptLedger(cpu.memory_limit)
+        self._commons = Commons(compiler, limits, store, ledger, Unloader())
+        self._accounts = accounts
+        spec = SessionSpec("", "", 0, None, durable=False)
+        self.stateless = LiveSession(spec, self._commons, Account("", None, {}))
+        """Where the calls that name no session run. It never holds anything."""
         self._lock = threading.Lock()
         self._sessions: dict[tuple[str, str], LiveSession] = {}
-        self._durable_writers: dict[LiveSession, Batcher[Call]] = {}
         self._turns: WeakValueDictionary[tuple[str, str], threading.Lock] = WeakValueDictionary()
         self._being_created = self._expired = 0
         self._answered: OrderedDict[tuple[str, ...], tuple[float, SessionSpec]] = OrderedDict()
         if store:
-            for spec, tensors, answers in store.contents():
-                session = self._add(spec)
-                session.assign({named.spec.name: named for named in tensors})
-                receipts.add(spec, answers)
+            store.open_with(ledger, lambda spec: self._add(spec).state)
             cpu.caches.append(self._commons.unloader)
 
     @property
@@ -139,11 +136,10 @@ class Sessions:
             return
         with (
             self.using(key) as session,
-            session.lock.writing(cancel),
+            session.transaction(True, cancel),
             self._turn(key.owner, key.id, cancel),
         ):
-            session.check_open()
-            if if_empty and (session.tensors or session.results):
+            if if_empty and (session.state.tensor_count or session.results):
                 return
             self._remove(session, cancel)
             self._remember("delete", key, request_id, session.spec)
@@ -158,42 +154,39 @@ class Sessions:
             raise missing_session(key.id)
         return session
 
-    def using(self, key: SessionKey) -> AbstractContextManager[LiveSession]:
-        """The session, which doesn't expire until the `with` block ends."""
+    def enter(self, key: SessionKey) -> LiveSession:
+        """The session, which doesn't expire before `leave`."""
         with self._lock:
             session = self.find(key)
-            session.calls.append(None)
+            session.calls += 1
+            session.calls_begun += 1
         return session
 
-    def run(self, session: LiveSession, call: Call) -> None:
-        if not call.writes:
-            lock = session.lock.reading
-        elif batcher := self._durable_writers.get(session):
-            return batcher.submit(call, call.cancel)
-        else:
-            lock = session.lock.writing
-        with lock(call.cancel):
-            transact(session, [call])
+    def leave(self, session: LiveSession) -> None:
+        with self._lock:
+            session.last_used = time.monotonic()
+            session.calls -= 1
+
+    @contextlib.contextmanager
+    def using(self, key: SessionKey) -> Iterator[LiveSession]:
+        session = self.enter(key)
+        try:
+            yield session
+        finally:
+            self.leave(session)
 
     def sweep(self) -> None:
         """Free what has expired, as far as that takes no disk."""
         now = time.monotonic()
-        self._commons.receipts.sweep(now)
         for session in list(self._sessions.values()):
+            session.state.forget_receipts_before(now - self._limits.request_id_seconds)
             session.results.sweep(now)
+            session.state.tidy_if_idle()
         self.expire(durable=False)
         with self._lock:
             oldest = now - self._limits.request_id_seconds
             while self._answered and next(iter(self._answered.values()))[0] < oldest:
                 self._answered.popitem(last=False)
-
-    def compact(self) -> None:
-        """Give back the rows that were still being read at their commit."""
-        for session in [each for each in list(self._sessions.values()) if each.untidy]:
-            tensors = (session.tensors.get(name) for name in session.untidy.copy())
-            if not all(named and named.readers for named in tensors):
-                with contextlib.suppress(DeadlineExceeded), session.lock.writing(Cancel(0)):
-                    compact(session)
 
     def expire(self, durable: bool) -> None:
         now = time.monotonic()
@@ -231,10 +224,9 @@ class Sessions:
                 self._being_created -= 1
 
     def _add(self, spec: SessionSpec) -> LiveSession:
-        session = LiveSession(spec, self._commons)
+        session = LiveSession(spec, self._commons, self._accounts[spec.owner])
         if spec.durable:
-            run = functools.partial(transact, session)
-            self._durable_writers[session] = Batcher(run, session.lock.writing)
+            session.durable_writers = Batcher(functools.partial(transact, session))
         with self._lock:
             self._sessions[spec.owner, spec.id] = session
         return session
@@ -245,7 +237,6 @@ class Sessions:
         with self._lock:
             del self._sessions[session.spec.owner, session.spec.id]
         session.close()
-        self._durable_writers.pop(session, None)
 
     def _expire_if_idle(self, session: LiveSession, cancel: Cancel) -> None:
         with self._lock:  # No call can begin on a session that `find` has seen expired.

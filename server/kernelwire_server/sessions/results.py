@@ -1,16 +1,26 @@
 """A session's kept results, and the holders that keep them alive."""
 
+import bisect
 import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from kernelwire_server._native import Reservation, SessionState, Tensor
+from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.operators.drafts import missing_tensor
-from kernelwire_server.sessions.records import Result, TensorSpec
-from kernelwire_server.sessions.sorted_names import SortedNames
 
 # Long enough for a live client to open its stream again after a broken connection.
 _GRACE_SECONDS = 5
+
+
+class Result(NamedTuple):
+    """An output that was kept. It never changes."""
+
+    tensor: Tensor
+    holder: str
+    charges: tuple[Reservation, ...]
 
 
 @dataclass
@@ -22,16 +32,15 @@ class _Holder:
 
 
 class Results:
-    def __init__(self, session_id: str) -> None:
+    def __init__(self, session_id: str, state: SessionState) -> None:
         self.nbytes = 0
         self._session_id = session_id
+        self._state = state
         self._lock = threading.Lock()
         self._results: dict[str, Result] = {}
         self._holders: dict[str, _Holder] = {}
-        self._unheld = SortedNames()
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._results
+        self._unheld: list[str] = []
+        """In order, so that a page of a listing costs only its own length."""
 
     def __len__(self) -> int:
         return len(self._results)
@@ -42,7 +51,9 @@ class Results:
     def unheld(self, after: str, count: int | None) -> list[TensorSpec]:
         """Those that have no holder, by name."""
         with self._lock:
-            return [self._results[name].spec for name in self._unheld.after(after, count)]
+            start = bisect.bisect_right(self._unheld, after)
+            names = self._unheld[start : count and start + count]
+            return [self._results[name].tensor.spec for name in names]
 
     def find(self, name: str) -> Result | None:
         return self._results.get(name)
@@ -53,16 +64,19 @@ class Results:
             raise missing_tensor(self._session_id, name)
         return result
 
-    def add(self, result: Result) -> None:
+    def add(self, results: Iterable[Result]) -> None:
         with self._lock:
-            self._remove(result.spec.name)
-            self._results[result.spec.name] = result
-            self.nbytes += result.spec.nbytes
-            if not result.holder:
-                self._unheld.add(result.spec.name)
-            else:
+            for result in results:
+                spec = result.tensor.spec
+                self._remove(spec.name)
+                self._results[spec.name] = result
+                self._state.add_result(result.tensor)
+                self.nbytes += spec.nbytes
+                if not result.holder:
+                    bisect.insort(self._unheld, spec.name)
+                    continue
                 holder = self._holders.setdefault(result.holder, _Holder())
-                holder.names.add(result.spec.name)
+                holder.names.add(spec.name)
                 holder.unheld_since = time.monotonic()  # Its stream may open only after the reply.
 
     def release(self, names: Iterable[str]) -> None:
@@ -98,14 +112,15 @@ class Results:
             streams = [end for holder in self._holders.values() for end in holder.streams]
             self._results.clear()
             self._holders.clear()
-            self._unheld, self.nbytes = SortedNames(), 0
+            self._unheld, self.nbytes = [], 0
         for end_stream in streams:
             end_stream()
 
     def _remove(self, name: str) -> None:
         if result := self._results.pop(name, None):
-            self.nbytes -= result.spec.nbytes
+            self._state.remove_result(name)
+            self.nbytes -= result.tensor.spec.nbytes
             if not result.holder:
-                self._unheld.remove(name)
+                del self._unheld[bisect.bisect_left(self._unheld, name)]
             elif holder := self._holders.get(result.holder):
                 holder.names.discard(name)

@@ -1,13 +1,14 @@
 """Reads all of a session's named tensors as of one moment."""
 
 import contextlib
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
-from kernelwire_server._native import Cancel
+from kernelwire_server._native import Cancel, Pinned
 from kernelwire_server.devices.device import raise_if_stopped
-from kernelwire_server.sessions.records import Named, Pin, TensorSpec
+from kernelwire_server.devices.records import TensorSpec
+from kernelwire_server.devices.view import contiguous
 from kernelwire_server.sessions.session import LiveSession
 
 
@@ -20,40 +21,33 @@ def snapshot(
     Pins keep them as they are while writers go on. If some are only on the disk, they may not all
     fit in memory, so writers wait instead.
     """
-    with contextlib.ExitStack() as locked:
-        locked.enter_context(session.lock.reading(cancel))
-        session.check_open()
+    with session.transaction(True, cancel) as transaction:
         specs = session.listing()
-        pinned = [(n := session.tensors[each.name], n.readers.pin()) for each in reversed(specs)]
-        if all(named.storage is not None for named, _ in pinned):
-            locked.close()
-            tensors = _unpinning(pinned)
-        else:
-            pinned.clear()
-            tensors = _loading(session, specs, cancel)
+        with session.transaction(False, cancel) as reader:
+            reader.bind([spec.name for spec in specs])
+            loaded = all(tensor and tensor.is_loaded for tensor in reader.bound())
+            pins = [reader.pin(at) for at in reversed(range(len(specs)))] if loaded else []
+        if loaded:
+            transaction.close()
+        chunks = (each for spec in specs for each in _chunks(session, spec, pins, cancel))
         try:
-            yield specs, (chunk for named in tensors for chunk in _chunks(session, named, cancel))
+            yield specs, chunks
         finally:
-            tensors.close()
-            pinned.clear()
+            chunks.close()
+            pins.clear()
 
 
-def _unpinning(pinned: list[tuple[Named, Pin]]) -> Generator[Named, None, None]:
-    while pinned:
-        yield pinned[-1][0]
-        pinned.pop()
-
-
-def _loading(
-    session: LiveSession, specs: list[TensorSpec], cancel: Cancel
-) -> Generator[Named, None, None]:
-    for spec in specs:
-        with session.loaded(spec.name, cancel) as named:
-            yield named
-
-
-def _chunks(session: LiveSession, named: Named, cancel: Cancel) -> Iterator[Array]:
-    size, step = named.view.size, wire.CHUNK_BYTES // named.spec.dtype.itemsize
-    for first in range(0, size, step):
+def _chunks(
+    session: LiveSession, spec: TensorSpec, pins: list[Pinned], cancel: Cancel
+) -> Iterator[Array]:
+    """Of the last of the pins or, if there are none, of what the store has."""
+    if pins:
+        view = (_pinned := pins.pop()).view
+    else:
+        assert session.store
+        storage = session.store.load(session.spec, spec, session.devices, cancel)
+        view = contiguous(storage, spec.dtype, spec.shape)
+    step = wire.CHUNK_BYTES // spec.dtype.itemsize
+    for first in range(0, view.size, step):
         raise_if_stopped(cancel)
-        yield session.read(named, first, min(step, size - first), cancel)
+        yield session.read(view, spec.device, first, min(step, view.size - first), cancel)

@@ -1,328 +1,353 @@
-"""Runs programs on a session, each wholly or not at all, and at most once."""
+"""Runs calls on a session, each wholly or not at all, and at most once.
 
-import contextlib
-import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+The native `Transaction` binds, grows, runs, and publishes or undoes. This module decides what may
+run, finds the room for it, and puts the store's commit between the run and the publishing.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from kernelwire.dtypes import INT64
 from kernelwire.errors import (
-    DataLoss,
+    Error,
     FailedPrecondition,
     InvalidArgument,
+    Reason,
     ResourceExhausted,
     show_bytes,
     show_name,
 )
-from kernelwire_server._native import Cancel, Reservation
+from kernelwire_server._native import (
+    ENTRY_BYTES,
+    MOST_REPLY_BYTES,
+    Job,
+    OutOfRange,
+    Reservation,
+    Transaction,
+)
 from kernelwire_server.compiler.assembly import Residents
-from kernelwire_server.compiler.executable import Destination, Launch, anywhere
-from kernelwire_server.compiler.graph import Graph, Input, Stored, mark_of, models_in
-from kernelwire_server.devices.cpu import bytes_of
-from kernelwire_server.devices.device import raise_if_stopped
+from kernelwire_server.compiler.executable import Executable, size_in, values_of
+from kernelwire_server.compiler.graph import Inline
+from kernelwire_server.devices.device import labelled
+from kernelwire_server.devices.records import Receipt
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
+from kernelwire_server.operators.drafts import Resident
 from kernelwire_server.operators.registry import Effect
-from kernelwire_server.sessions.compaction import compact
-from kernelwire_server.sessions.preparation import Preparation, UndoLog
-from kernelwire_server.sessions.receipts import REPLY_BYTES, reply_bytes
-from kernelwire_server.sessions.records import (
-    ENTRY_BYTES,
-    Named,
-    Output,
-    Pin,
-    Receipt,
-    Result,
-    TensorChange,
-    TensorSpec,
-)
-from kernelwire_server.sessions.session import LiveSession
-from kernelwire_server.sessions.store_rows import Commit
+from kernelwire_server.sessions.call import Call, data_of
+from kernelwire_server.sessions.results import Result
+from kernelwire_server.sessions.session import NATIVE_ERRORS, LiveSession
 
-# Flags are slow to combine, so each call looks its own up.
-_HARMLESS = (Effect.NONE, Effect.READS)
-_FREEING = tuple(each | Effect.FREES for each in _HARMLESS)
-_SHRINKING = tuple(each | Effect.SHRINKS for each in (*_HARMLESS, *_FREEING))
+# How a receipt is charged, in the order of `Launch::Charge`. Dropping must work when memory is
+# full, and can't happen more often than names are made. So must truncating.
+_NEVER, _IF_FREE, _ALWAYS = range(3)
+_FREEING = (Effect.FREES, Effect.FREES | Effect.READS)
+_SHRINKING = tuple(Effect.SHRINKS | each for each in (Effect.NONE, Effect.READS, *_FREEING))
 
 
-@dataclass(slots=True)
-class Call:
-    """A program to run and, afterwards, its reply. The fields are those of `RunRequest`."""
-
-    graph: Graph
-    inputs: Sequence[Input]
-    cancel: Cancel
-    destination: Destination = anywhere
-    keep: Sequence[str] = ()
-    holder: str = ""
-    request_id: str = ""
-    fingerprint: int = 0
-    """Tells a retry from another request under the same id."""
-    profile: dict[str, float] | None = None
-    """If there is one, the run adds each step's seconds to it."""
-    outputs: list[Output] = field(default_factory=list)
-    kept: list[TensorSpec] = field(default_factory=list)
-
-    @property
-    def writes(self) -> bool:
-        return self.graph.effect not in _HARMLESS
-
-    @property
-    def only_frees(self) -> bool:
-        return self.graph.effect in _FREEING
+class _Uncompiled(Exception):
+    """No executable fits. `args[0]` compiles one, for which the session needn't be held."""
 
 
-def transact(session: LiveSession, calls: list[Call]) -> None:
-    """Run the calls in order and commit them together. The caller holds the session's lock."""
-    session.check_open()
-    if session.untidy and calls[0].writes:  # Its readers may be gone by now.
-        compact(session)
-    transaction = _Transaction(session)
+class _Unloaded(Exception):
+    """A reader has met a tensor that is only on the disk. Loading it takes the writer's turn."""
+
+
+def run(session: LiveSession, call: Call, attempt: Callable[..., Any] | None = None) -> Any:
+    """Run it or, with `attempt`, do that in place of `transact`."""
+    writes = call.writes
+    while True:
+        try:
+            if attempt:
+                return attempt(session, call)
+            if writes and session.durable_writers:
+                return session.durable_writers.submit(call, call.cancel)
+            return transact(session, (call,), writes)
+        except _Uncompiled as missing:
+            compile = missing.args[0]
+        except _Unloaded:
+            writes = True
+            continue
+        except NATIVE_ERRORS as error:
+            raise session.explained(error, call.cancel) from None
+        call.compiled = compile()
+
+
+def transact(session: LiveSession, calls: Sequence[Call], writes: bool = True) -> None:
+    """Run the calls in order and commit them together."""
+    transaction = Transaction(session.state, writes, calls[0].cancel)
+    pending: list[Any] = []
     try:
         for call in calls:
-            transaction.run(call)
-        transaction.commit()
+            _execute(session, transaction, call, writes, pending)
+        if writes:
+            if session.store:
+                session.store.commit(session.spec, transaction, session.devices)
+            transaction.publish()
+        for change in pending:
+            if callable(change):
+                change()
     except BaseException:
-        transaction.roll_back()
+        for call in calls:
+            call.outputs = ()
         raise
-    else:
-        transaction.conclude()
     finally:
-        if transaction.borrowed:
-            session.give_back(transaction.borrowed)
+        pending.clear()
+        transaction.close()
+    if session.store:
+        session.note_use({name: None for call in calls for name in call.prepared.names})
+    if writes and session.followers.waiting:
+        session.followers.wake([name for call in calls for name in call.prepared.names])
 
 
-def rehearse(session: LiveSession, call: Call, input_bytes: int) -> Reservation | None:
-    """`Service.rehearse`, for a call in a session."""
-    session.check_open()
-    transaction = _Transaction(session)
+def rehearse(session: LiveSession, call: Call) -> Reservation | None:
+    """An `attempt` that checks a call whose upload is to come, and makes room for both.
+
+    Gives its claim on the owner's limit, to hold until just before the call runs.
+    """
+    assert call.upload
+    transaction = Transaction(session.state, False, call.cancel)
     try:
-        if call.request_id and call.writes and transaction.earlier(call):
-            session.devices.cpu.make_room(input_bytes, call.cancel)
+        if call.request_id and call.writes and _earlier(transaction, call):
+            session.devices.cpu.make_room(call.upload.nbytes, call.cancel)
             return None
-        _, preparation, claim = transaction.prepare(call)
-        preparation.make_room(call.cancel, input_bytes, load=False)
+        executable = _start(session, transaction, call)
+        claim = _claim(session, transaction, call) if session.account.limit else None
+        nbytes = call.upload.nbytes + _bytes_to_load(transaction)
+        _make_room(session, transaction, call, executable, nbytes)
         return claim
     finally:
-        session.give_back(transaction.borrowed)
+        transaction.close()
 
 
-class _Transaction:
-    def __init__(self, session: LiveSession) -> None:
-        self.borrowed: list[str] = []
-        self._changes: dict[str, TensorChange] = {}
-        self._session = session
-        self._cpu = session.devices.cpu
-        self._receipts: dict[str, Receipt] = {}
-        self._results: list[Result] = []
-        self._undo: UndoLog = []
-        self._written: list[str] = []
-        self._dropped: list[str] = []
-        self._pins: list[Pin] = []
-        """On the tensors that were truncated, whose rows an undo would need."""
+def job_for(session: LiveSession, call: Call) -> tuple[Executable, Job]:
+    """An `attempt` that only finds the call's code, and works out its sizes."""
+    transaction = Transaction(session.state, False, call.cancel)
+    try:
+        return _start(session, transaction, call), transaction.job()
+    finally:
+        transaction.close()
 
-    def earlier(self, call: Call) -> Receipt | None:
-        """The receipt of a write that this one repeats. Otherwise there is room for a new one."""
-        session, request_id = self._session, call.request_id
-        check_name("request_id", request_id)
-        receipt = self._receipts.get(request_id) or session.receipts.get(session.spec, request_id)
-        if not (receipt or call.only_frees):
-            session.receipts.check_room(session.spec)
-        return receipt
 
-    def prepare(self, call: Call) -> tuple[Launch, Preparation, Reservation | None]:
-        """Check the call, all but its values, and claim its owner's room for what it will add."""
-        session, held = self._session, {}
-        tensors, results = session.tensors, session.results
-        for name in call.graph.names:
-            held[name] = tensors.get(name) or results.find(name)
-        for each in call.inputs:
-            if type(each) is Stored:
-                held[each.name] = tensors.get(each.name) or results.find(each.name)
-        residents, names = tuple.__new__(Residents, (session.spec.id, held)), list(held)
-        launch = session.compiler.launch(
-            call.graph, call.inputs, call.cancel, residents, bool(call.keep)
-        )
-        if session.store:
-            self._borrow([names[at] for at, _ in launch.executable.effects.reads])
-        if call.keep:
-            self._check_keep(call, launch, names)
-        preparation = Preparation(session, launch, names)
-        claim = self._claim(call, launch, preparation) if session.account.limit else None
-        return launch, preparation, claim
+def _execute(
+    session: LiveSession, transaction: Transaction, call: Call, writes: bool, pending: list[Any]
+) -> None:
+    """`pending` gets what to hold until the commit, and what to call after it."""
+    remembered = call.request_id and call.writes
+    if remembered and (receipt := _earlier(transaction, call)):
+        return _replay(receipt, call)
+    executable = _start(session, transaction, call)
+    if session.account.limit:
+        pending.append(_claim(session, transaction, call))
+    if executable.checks:
+        _check_values(transaction, call, executable)
+    for slot in executable.seeds:
+        transaction.give(slot, os.urandom(INT64.itemsize))
+    if call.destination and not call.keep and transaction.output_bytes() > call.inline_bytes:
+        for position, target in enumerate(call.destination(transaction.layouts())):
+            if target is not None:
+                transaction.aim(position, target)
 
-    def run(self, call: Call) -> None:
-        remembered, cancel = call.request_id and call.writes, call.cancel
-        if remembered and (earlier := self.earlier(call)):
-            return _replay(earlier, call)
-        launch, preparation, _claim = self.prepare(call)
-        launch.check_values()
-        if not call.keep:
-            launch.aim(call.destination)
-        preparation.make_room(cancel)
-        preparation.apply(self._undo, cancel)
-        views = launch.execute(cancel, call.profile)
-        raise_if_stopped(cancel)
+    if session.store and (unloaded := transaction.unloaded()):
+        if not writes:
+            raise _Unloaded
+        _make_room(session, transaction, call, executable, _bytes_to_load(transaction))
+        session.load(transaction, unloaded, call.cancel)
+    if not transaction.fits():
+        _make_room(session, transaction, call, executable, 0)
+    outputs = _run_code(transaction, call, executable)
 
-        versions, outputs = preparation.versions(), []
-        for position, view in enumerate(views):
-            slot = launch.results[position].storage
-            pin = preparation.pin(slot) if view.storage is launch.storages[slot] else None
-            outputs.append(Output(view, pin))
-        if call.keep:
-            self._keep(call, outputs, launch)
-        else:
-            call.outputs = outputs
-        if remembered:
-            self._receipts[call.request_id] = self._receipt(call)
-        if call.graph.state:
-            self._mark_state(versions, call.graph.state)
-        if launch.executable.effects.drops:
-            self._dropped += [name for name, named in versions.items() if named is None]
-        if versions:
-            self._publish(versions, preparation)
+    if call.keep:
+        results = [Result(tensor, call.holder, session.charges_for(tensor)) for tensor in outputs]
+        call.kept = [tensor.spec for tensor in outputs]
+        pending.append(functools.partial(session.results.add, results))
+    else:
+        call.outputs = outputs
+    if executable.drops:
+        dropped = [call.prepared.names[at] for at in executable.drops]
+        pending.append(functools.partial(session.results.release, dropped))
+    if remembered:
+        effect = call.graph.effect
+        charge = _NEVER if effect in _FREEING else _IF_FREE if effect in _SHRINKING else _ALWAYS
+        transaction.remember(call.request_id, call.fingerprint, charge, call.cancel)
 
-    def commit(self) -> None:
-        session = self._session
-        if session.store and (self._changes or self._receipts):
-            tensors = {name: session.tensors.get(name) for name in self._changes}
-            commit = Commit(session.spec, tensors, self._changes, self._receipts, session.devices)
-            session.store.commit(commit)
-        if self._receipts:
-            session.receipts.add(session.spec, self._receipts.items())
-        if self._dropped:
-            session.results.release(self._dropped)
-        for result in self._results:
-            session.results.add(result)
 
-    def conclude(self) -> None:
-        """After the commit."""
-        session = self._session
-        session.followers.wake(self._written)
-        if self._written and session.untidy:
-            self._pins.clear()
-            self._undo.clear()
-            compact(session)
+def _start(session: LiveSession, transaction: Transaction, call: Call) -> Executable:
+    """Bind the call's names, and start the first executable whose guards hold."""
+    graph, prepared = call.graph, call.prepared
+    layouts = transaction.bind(prepared.names)
+    if graph.state:  # Copies of one model's file have one key, and mark their buffers differently.
+        layouts += "\0".join(graph.state.values()).encode()
+    data = call.data + data_of(graph.literals) if graph.literals else call.data
+    known = session.compiler.executables(prepared, layouts)
+    if call.compiled and call.compiled[0] == layouts:
+        known = (call.compiled[1], *known)
+    for executable in known:
+        if transaction.start(executable.code, _arguments(call, executable), data):
+            break
+    else:
+        compile = _compiler_for(session, transaction, call, layouts)
+        if not call.compiled:
+            raise _Uncompiled(compile)
+        # Other calls have changed the session meanwhile, and might do so every time.
+        _, executable = compile()
+        transaction.start(executable.code, _arguments(call, executable), data)
+    if call.keep or executable.most_added_names:
+        _check_names(session, transaction, call, executable)
+    return executable
 
-    def roll_back(self) -> None:
-        while self._undo:
-            with contextlib.suppress(DataLoss):  # A lost device has nothing left to restore.
-                undo, arguments = self._undo.pop()
-                undo(*arguments)
 
-    def _claim(self, call: Call, launch: Launch, preparation: Preparation) -> Reservation | None:
-        account, growth = self._session.account, preparation.growth()
-        kept = sum(view.nbytes + ENTRY_BYTES for view in launch.results[: len(call.keep)])
-        if growth <= 0 and account.allows("results", kept):
-            kept = 0
-        if growth + kept > 0:
-            return account.claim("calls", growth + kept)
-        adds_only_a_receipt = call.request_id and not growth and Effect.WRITES in call.graph.effect
-        if adds_only_a_receipt and not account.allows("receipts", ENTRY_BYTES):
-            account.claim("receipts", 0)  # Refuses if the owner is past its limit already.
-        return None
+def _arguments(call: Call, executable: Executable) -> list[int]:
+    if not executable.size_inputs:
+        return call.prepared.arguments
+    return call.prepared.arguments + [size_in(call.operand(at)) for at in executable.size_inputs]
 
-    def _borrow(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._session.borrow(name)
-            self.borrowed.append(name)
 
-    def _mark_state(self, versions: dict[str, Named | None], state: dict[str, str]) -> None:
-        """A buffer stays that of each served name that has used it, whoever writes it next."""
-        for name, model in state.items():
-            if named := versions.get(name):
-                old = self._session.tensors.get(name, named).spec.model
-                mark = old if old == model else mark_of([*models_in(old), *models_in(model)])
-                if mark != named.spec.model:
-                    versions[name] = named._replace(spec=named.spec._replace(model=mark))
+def _compiler_for(
+    session: LiveSession, transaction: Transaction, call: Call, layouts: bytes
+) -> Callable[[], tuple[bytes, Executable]]:
+    found = [Resident(each.spec, each.strides) if each else None for each in transaction.bound()]
+    held = dict(zip(call.prepared.names, found, strict=True))
+    residents = Residents(session.spec.id, held) if session.spec.id else None
+    request = call.prepared._replace(graph=call.graph), layouts, residents, call.operands()
+    return lambda: (layouts, session.compiler.compile(*request, call.cancel))
 
-    def _publish(self, versions: dict[str, Named | None], preparation: Preparation) -> None:
-        session = self._session
-        if session.store:
-            self._borrow(versions)  # Until the commit, the disk has only the old versions.
-            for name, change in preparation.changes():
-                if change.replaced or name not in self._changes:
-                    self._changes[name] = change
-                else:
-                    self._changes[name].byte_ranges += change.byte_ranges
-                    self._changes[name].cuts += change.cuts
-        self._undo.append((session.assign, (session.assign(versions),)))
-        self._written += versions
-        for name, named, truncated in preparation.shrunk():
-            session.untidy.add(name)
-            if truncated:
-                self._pins.append(named.readers.pin())
 
-    def _check_keep(self, call: Call, launch: Launch, names: Sequence[str]) -> None:
-        outputs, effects = launch.executable.outputs, launch.executable.effects
-        written = {names[write.name] for write in effects.writes}
-        if len(set(call.keep)) != len(call.keep) or len(call.keep) != outputs:
-            raise InvalidArgument(f"keep must have a different name for each of {outputs} outputs")
+def _check_names(
+    session: LiveSession, transaction: Transaction, call: Call, executable: Executable
+) -> None:
+    """Those that the call adds to the session."""
+    names, results = call.prepared.names, session.results
+    if call.keep:
+        if len(set(call.keep)) != len(call.keep) or len(call.keep) != executable.outputs:
+            raise InvalidArgument(
+                f"keep must have a different name for each of {executable.outputs} outputs"
+            )
+        written = {names[at] for at, _ in executable.writes}
         for name in call.keep:
             check_name("a name in keep", name)
-            if name in written or name in self._session.tensors:
+            if name in written or transaction.has_tensor(name):
                 raise InvalidArgument(f"keep has {show_name(name)}, which is a named tensor")
-            results = self._session.results
             # A holder repeats a name only in a retry, and has seen no earlier result under it.
-            if name in results and not (call.holder and results.get(name).holder == call.holder):
+            if (result := results.find(name)) and not (
+                call.holder and result.holder == call.holder
+            ):
                 raise InvalidArgument(f"keep has {show_name(name)}, which is a result already")
         if call.holder:
             check_name("holder", call.holder)
-        self._session.check_room(outputs + effects.added_names)
-
-    def _keep(self, call: Call, outputs: Sequence[Output], launch: Launch) -> None:
-        call.kept, homes, note = [], launch.executable.results, self._session.account.note
-        for name, (view, pin), home in zip(call.keep, outputs, homes, strict=False):
-            spec = TensorSpec(name, view.dtype, view.shape, home.device.name, home.texture)
-            charges = self._cpu.reserve(ENTRY_BYTES), note("results", ENTRY_BYTES + spec.nbytes)
-            self._results.append(
-                Result(spec, view.storage, view.strides, pin, call.holder, charges)
-            )
-            call.kept.append(spec)
-
-    def _receipt(self, call: Call) -> Receipt:
-        # Dropping must work when memory is full, and can't happen more often than names are made.
-        # So must truncating, which `check_room` bounds.
-        reserve = (
-            self._cpu.reserve_if_free if call.graph.effect in _SHRINKING else self._cpu.reserve
-        )
-        charge = None if call.only_frees else reserve(ENTRY_BYTES)
-        charges = (charge, self._session.account.note("receipts", ENTRY_BYTES)) if charge else ()
-        outputs, reply_charges = self._reply(call)
-        return Receipt(call.fingerprint, outputs, time.monotonic(), charges, reply_charges)
-
-    def _reply(
-        self, call: Call
-    ) -> tuple[list[tuple[TensorSpec, bytes]] | None, tuple[Reservation, ...]]:
-        """A copy of the outputs and its charges, if there is room for them."""
-        nbytes = reply_bytes([0] * len(call.kept) + [view.nbytes for view, _ in call.outputs])
-        if nbytes > REPLY_BYTES:
-            return None, ()
+        session.check_room(transaction, executable.outputs + executable.added_names)
+    for at, label in executable.writes if executable.most_added_names else ():
         try:
-            note = self._session.account.note
-            charges = (self._cpu.reserve(nbytes), note("receipts", nbytes)) if nbytes else ()
-        except ResourceExhausted:
-            return None, ()
-        outputs = [(spec, b"") for spec in call.kept] if call.kept else []
-        for view, _ in call.outputs:
-            outputs.append((TensorSpec("", view.dtype, view.shape, "cpu"), bytes_of(view)))
-        return outputs, charges
+            check_name("name", names[at])
+            session.check_room(transaction, executable.most_added_names)
+        except Error as error:
+            raise labelled(label, error) from None
+
+
+def _check_values(transaction: Transaction, call: Call, executable: Executable) -> None:
+    operands = call.operands()
+    for position, slot, check, label in executable.checks:
+        operand = None if position is None else operands[position]
+        try:
+            if isinstance(operand, Inline):
+                check(values_of(operand))
+            else:
+                check(np.array(transaction.size_in(slot), INT64))
+        except Error as error:
+            raise labelled(label, error) from None
+
+
+def _claim(session: LiveSession, transaction: Transaction, call: Call) -> Reservation | None:
+    """The owner's room for what the call will add."""
+    account, growth = session.account, transaction.growth()
+    kept = transaction.output_bytes() + ENTRY_BYTES * len(call.keep) if call.keep else 0
+    if growth <= 0 and account.allows("results", kept):
+        kept = 0
+    if growth + kept > 0:
+        return account.claim("calls", growth + kept)
+    adds_only_a_receipt = call.request_id and not growth and Effect.WRITES in call.graph.effect
+    if adds_only_a_receipt and not account.allows("receipts", ENTRY_BYTES):
+        account.claim("receipts", 0)  # Refuses if the owner is past its limit already.
+    return None
+
+
+def _bytes_to_load(transaction: Transaction) -> int:
+    bound = transaction.bound() if (unloaded := transaction.unloaded()) else []
+    specs = (tensor.spec for at in unloaded if (tensor := bound[at]))
+    return sum(spec.nbytes for spec in specs if spec.device == "cpu")
+
+
+def _make_room(
+    session: LiveSession, transaction: Transaction, call: Call, executable: Executable, more: int
+) -> None:
+    """For the whole call at once, and so many more bytes. Otherwise nothing gives way."""
+    make_room = session.devices.cpu.make_room
+    try:
+        make_room(transaction.bytes_needed() + more, call.cancel)
+    except ResourceExhausted:
+        transaction.free_forgotten_rows(call.cancel)
+        needed = transaction.bytes_needed()
+        try:
+            make_room(needed + more, call.cancel)
+        except ResourceExhausted as error:
+            label = _culprit(transaction, executable) if needed > more else ""
+            raise labelled(label, error) from None
+
+
+def _run_code(transaction: Transaction, call: Call, executable: Executable) -> list[Any]:
+    seconds: list[float] | None = None if call.profile is None else []
+    walk = None
+    if executable.accelerator:
+        execute = executable.accelerator.execute
+        walk = functools.partial(execute, executable.legend, call.cancel, seconds)
+    try:
+        outputs = transaction.run(call.cancel, call.keep, walk, seconds)
+    except OutOfRange as error:
+        tag, value, low, high = error.args
+        label, message = executable.refusals[tag]
+        refusal = InvalidArgument(message.format(value=value, low=low, high=high))
+        raise labelled(label, refusal) from None
+    except Error as error:
+        raise labelled(_culprit(transaction, executable), error) from None
+    if seconds and call.profile is not None:
+        for label, spent in zip(executable.legend.labels, seconds, strict=True):
+            step = label or "inputs"
+            call.profile[step] = call.profile.get(step, 0) + spent
+    return outputs
+
+
+def _culprit(transaction: Transaction, executable: Executable) -> str:
+    write, instruction = transaction.culprit()
+    if write >= 0:
+        return executable.writes[write][1]
+    return executable.legend.labels[instruction] if instruction >= 0 else ""
+
+
+def _earlier(transaction: Transaction, call: Call) -> Receipt | None:
+    """The receipt of a write that this one repeats. Otherwise there is room for a new one."""
+    check_name("request_id", call.request_id)
+    return transaction.earlier(call.request_id, call.graph.effect not in _FREEING)
 
 
 def _replay(receipt: Receipt, call: Call) -> None:
     shown = show_name(call.request_id)
     if receipt.fingerprint != call.fingerprint:
-        raise InvalidArgument(f"request_id {shown} was used for another request; use a new one")
+        raise InvalidArgument(
+            f"request_id {shown} was used for another request; use a new one",
+            Reason.REQUEST_ID_REUSED,
+        )
     if receipt.outputs is None:
         raise FailedPrecondition(
             f"request_id {shown} was applied already, and its outputs were too large to remember "
-            f"(over {show_bytes(REPLY_BYTES)}, or past the room for replies); "
-            "read what it wrote instead"
+            f"(over {show_bytes(MOST_REPLY_BYTES)}, or past the room for replies); "
+            "read what it wrote instead",
+            Reason.REPLY_LOST,
         )
     call.kept = [spec for spec, _ in receipt.outputs if spec.name]
     call.outputs = [
-        Output(contiguous(np.frombuffer(data, np.uint8), spec.dtype, spec.shape))
-        for spec, data in receipt.outputs
-        if not spec.name
+        contiguous(data, spec.dtype, spec.shape) for spec, data in receipt.outputs if not spec.name
     ]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelwire.dtypes import FLOAT64, UINT8, DType, Shape
+from kernelwire.dtypes import FLOAT64, INT64, UINT8, Array, DType, Shape
 from kernelwire.errors import DataLoss, FailedPrecondition, ResourceExhausted
 from kernelwire_server._native import Cancel, Job
 from kernelwire_server.devices.cpu import Cpu
@@ -128,6 +128,10 @@ class Vulkan:
         return 0 if self._context.queue.lost else self._context.memory.in_use
 
     @property
+    def room(self) -> int:
+        return self.memory_limit - self.memory_in_use
+
+    @property
     def shader_runs(self) -> Mapping[str, int]:
         with self._counting:
             return self._shader_runs.copy()
@@ -208,19 +212,34 @@ class Vulkan:
         if src.size:
             context.transfer.download(src, host, cancel)
 
+    def scatter_rows(self, rows: GpuView, places: Array, dst: GpuView) -> None:
+        host = contiguous(places, INT64, (len(places), 1))
+        self.upload(host, index := host.on(self.allocate(INT64, host.shape)), Cancel())
+        self.scatter(index.broadcast(rows.shape), rows, dst, -2, False, Cancel())
+
     def execute(
-        self, job: Job, legend: Legend, storages: Storages, cancel: Cancel, timed: bool
-    ) -> list[float]:
-        seconds, last = [0.0] * len(legend.labels) * timed, time.perf_counter()
-        uploaded = self._working_context().memory.uploaded
-        for position in walk(self._cpu, uploaded, job, legend, storages, cancel):
-            if timed:
-                self.finish(cancel)
-                now = time.perf_counter()
-                seconds[position] += now - last
-                last = now
-        self.finish(cancel)
-        return seconds
+        self,
+        legend: Legend,
+        cancel: Cancel,
+        seconds: list[float] | None,
+        job: Job,
+        storages: Storages,
+        origins: dict[int, int],
+    ) -> None:
+        if seconds is not None:
+            seconds += [0.0] * len(legend.labels)
+        last, uploaded = time.perf_counter(), self._working_context().memory.uploaded
+        try:
+            for position in walk(self._cpu, uploaded, job, legend, storages, origins, cancel):
+                if seconds is not None:
+                    self.finish(cancel)
+                    now = time.perf_counter()
+                    seconds[position] += now - last
+                    last = now
+            self.finish(cancel)
+        except BaseException:
+            storages.clear()  # The traceback would keep their pins.
+            raise
 
     def finish(self, cancel: Cancel) -> None:
         self._context.queue.finish(cancel)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from kernelwire.dtypes import DType, Shape
-from kernelwire.errors import ResourceExhausted, show_bytes
+from kernelwire.errors import Reason, ResourceExhausted, show_bytes
 from kernelwire_server._native import Buffer
 from kernelwire_server.devices.view import View
 from kernelwire_server.devices.vulkan.queue import ALIGNMENT, Queue, Refused, round_up
@@ -111,7 +111,8 @@ class Memory:
                 raise ResourceExhausted(
                     f"this needs {show_bytes(capacity)} of GPU memory, and "
                     f"{show_bytes(self._in_use)} of the {show_bytes(self.limit)} limit is in use; "
-                    "use smaller tensors, delete some, or raise --gpu-memory-limit"
+                    "use smaller tensors, delete some, or raise --gpu-memory-limit",
+                    Reason.MEMORY_LIMIT,
                 )
             if pooled := self._pool.get(form):
                 self._in_use += capacity

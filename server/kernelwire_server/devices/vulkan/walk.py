@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelwire.dtypes import UINT8
 from kernelwire.errors import ResourceExhausted
-from kernelwire_server._native import Cancel, Job, OverBudget, Stopped
+from kernelwire_server._native import Cancel, Job, OverBudget
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.device import Legend, Storages, labelled, raise_if_stopped
 from kernelwire_server.devices.view import View
@@ -13,7 +13,13 @@ from kernelwire_server.devices.vulkan.memory import Uploaded
 
 
 def walk(
-    cpu: Cpu, uploaded: Uploaded, job: Job, legend: Legend, storages: Storages, cancel: Cancel
+    cpu: Cpu,
+    uploaded: Uploaded,
+    job: Job,
+    legend: Legend,
+    storages: Storages,
+    origins: dict[int, int],
+    cancel: Cancel,
 ) -> Iterator[int]:
     """Yields each instruction's position once it is queued."""
     storages.update(legend.constants)
@@ -33,7 +39,17 @@ def walk(
                     device, texture = legend.homes[slot]
                     storages[slot] = device.allocate(*texture or (UINT8, (nbytes,)), bool(texture))
             if method:
-                _call(cpu, method, [View(storages[v[0]], *v[1:]) for v in views], options, cancel)
+                bound = [
+                    View(
+                        storages[slot],
+                        dtype,
+                        shape,
+                        strides,
+                        offset + origins.get(slot, 0) // dtype.itemsize,
+                    )
+                    for slot, dtype, shape, strides, offset in views
+                ]
+                _call(cpu, method, bound, options, cancel)
         except ResourceExhausted as error:
             raise labelled(legend.labels[position], error) from None
         if position in legend.lasting_uploads:
@@ -53,9 +69,6 @@ def _call(
     while True:
         try:
             return method(*views, *options, cancel)
-        except Stopped:
-            raise_if_stopped(cancel)
-            raise
         except OverBudget as error:  # For scratch. A kernel can start again, as its sources stay.
-            if not cpu.reclaim_for(error.args[0], cancel):
-                raise cpu.over_budget(error.args[0]) from None
+            nbytes = error.args[0]
+        cpu.reclaim(nbytes, cancel)

@@ -1,38 +1,25 @@
 """`Sessions.Follow`: a stream that holds a thread only while it is sending."""
 
 import time
-from collections.abc import Iterator
-
-import grpc
 
 from kernelwire.v1.sessions_pb2 import FollowRequest, FollowResponse
 from kernelwire.wire import Status
 from kernelwire_server.service.admission import Admission
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.follow_stream import FollowStream
-from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs, Send, set_status
-
-METHOD = "Sessions/Follow"
+from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs, set_status
 
 
-def follow(
-    rpcs: Rpcs,
-    backend: Backend,
-    requests: Iterator[bytes],
-    context: grpc.ServicerContext,
-    send: Send,
-) -> None:
-    rpc, admission = rpcs.open(METHOD, context), rpcs.gateway.admission
-    message = next(requests, b"")
+def follow(backend: Backend, rpcs: Rpcs, rpc: Rpc) -> None:
+    message, admission = next(rpc.requests, b""), rpcs.gateway.admission
     with rpcs.call(rpc):
         request = rpc.parse(FollowRequest, message)
         rpcs.gateway.check_room_to_park()
-        follower = _Follower(rpc, admission, backend, request, send)
+        follower = _Follower(rpc, admission, backend, request)
     if block := follower.stream.cursor.greet_at_once():
-        rpc.note_reply(greeting := follower.stream.encode(block, reply := FollowResponse(), reply))
-        send(greeting)
+        rpc.send(follower.stream.encode(block, reply := FollowResponse(), reply))
     rpcs.gateway.park(rpc)
-    if context.add_callback(follower.stream.close):
+    if rpc.context.add_callback(follower.stream.close):
         follower.wake()
 
 
@@ -40,12 +27,11 @@ class _Follower:
     sending: tuple[float, int] | None = None
 
     def __init__(
-        self, rpc: Rpc, admission: Admission, backend: Backend, request: FollowRequest, send: Send
+        self, rpc: Rpc, admission: Admission, backend: Backend, request: FollowRequest
     ) -> None:
         self._rpc = rpc
         self._admission = admission
         self._follower_sender = backend.follower_sender
-        self._send = send
         peer = rpc.context.peer()  # All Unix sockets have one name.
         self.connection: object = peer if peer.startswith("ipv") else object()
         self.stream = FollowStream(backend.service, admission, rpc, request, self.wake, greets=True)
@@ -59,19 +45,18 @@ class _Follower:
             response = FollowResponse()
             return None if self._rpc.closed else self.stream.next_message(response, response)
         except Exception as error:
-            return self._admission.refuse(METHOD, error)
+            return self._admission.refuse(self._rpc.method, error)
 
     def send(self, message: bytes | Status | None) -> None:
         """gRPC's `send` waits until the follower has room, so it has one block at a time."""
         rpc = self._rpc
         if isinstance(message, Status):
             set_status(rpc.context, message)
-            self._send(None)
+            rpc.end()
         elif message:
-            rpc.note_reply(message)
             self.sending = time.monotonic(), len(message)
-            self._send(message)
-            self.sending = rpc.waiting_since = None
+            rpc.send(message)
+            self.sending = None
             self.wake()
 
     def cut(self) -> None:

@@ -14,7 +14,8 @@ from kernelwire.wire import Status
 from kernelwire_server.service.admission import M
 from kernelwire_server.service.footprint import MessageBudget
 from kernelwire_server.sessions.registry import SessionKey
-from kernelwire_server.transport.gateway import LEFT, Gateway, Peer
+from kernelwire_server.transport.connection import Connection
+from kernelwire_server.transport.gateway import LEFT, Gateway
 from kernelwire_server.transport.rpc.access import Access
 from kernelwire_server.transport.rpc.placement import PLACE_HEADER, Placement
 
@@ -25,7 +26,7 @@ Send: TypeAlias = Callable[[bytes | None], None]
 """Sends a message on a stream from any thread. None ends the stream."""
 
 
-class Rpc(Peer):
+class Rpc(Connection):
     """One gRPC call or stream."""
 
     def __init__(
@@ -39,6 +40,8 @@ class Rpc(Peer):
         headers: dict[str, Any] = dict(context.invocation_metadata())
         super().__init__(method, access.owner(context, headers.get("authorization", "")), budget)
         self.context = context
+        self.requests: Iterator[bytes] = iter(())
+        self.write: Send = _cannot_write
         self.is_admin = self.owner in access.admins
         self.proxied = not headers.keys().isdisjoint(_PROXY_HEADERS)
         self._routed_to: str | None = headers.get(wire.SESSION_HEADER)
@@ -77,6 +80,16 @@ class Rpc(Peer):
     def set_deadline(self, timeout: float | None = None) -> None:
         remaining = min(self.context.time_remaining(), _NO_DEADLINE_SECONDS)
         super().set_deadline(remaining if timeout is None or timeout > remaining else timeout)
+
+    def end(self) -> None:
+        """Close a stream with its status, from any thread."""
+        self.write(None)
+
+    def _read(self) -> bytes | None:
+        return next(self.requests, None)
+
+    def _write(self, message: bytes) -> None:
+        self.write(message)
 
     def cut(self, error: Error | None = None) -> None:
         if error is None:
@@ -117,6 +130,19 @@ class Rpcs:
         # refuse a caller before gRPC reads the message.
         return grpc.stream_unary_rpc_method_handler(serve)
 
+    def stream(
+        self, method: str, handle: Callable[["Rpcs", Rpc], None]
+    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        """It stays open until `Rpc.end`, even after `handle`, as gRPC's own health Watch does."""
+
+        def serve(requests: Iterator[bytes], context: grpc.ServicerContext, write: Send) -> None:
+            rpc = self.open(method, context)
+            rpc.requests, rpc.write = requests, write
+            handle(self, rpc)
+
+        serve.experimental_non_blocking = True  # type: ignore[attr-defined]
+        return grpc.stream_stream_rpc_method_handler(serve)
+
     def open(self, method: str, context: grpc.ServicerContext) -> Rpc:
         """Admit a stream or abort it."""
         try:
@@ -146,12 +172,8 @@ class Rpcs:
             _abort(rpc.context, status)
 
 
-def threadless(
-    serve: Callable[[Iterator[bytes], grpc.ServicerContext, Send], None],
-) -> "grpc.RpcMethodHandler[bytes, bytes]":
-    """As in gRPC's own health Watch, the stream stays open after `serve` has returned."""
-    serve.experimental_non_blocking = True  # type: ignore[attr-defined]
-    return grpc.stream_stream_rpc_method_handler(serve)
+def _cannot_write(message: bytes | None) -> None:
+    raise TypeError("a unary method returns its reply")
 
 
 def set_status(context: grpc.ServicerContext, status: Status) -> None:

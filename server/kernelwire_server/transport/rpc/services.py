@@ -20,7 +20,7 @@ from kernelwire_server.transport.rpc import (
     snapshots,
 )
 from kernelwire_server.transport.rpc.reflection import Reflection
-from kernelwire_server.transport.rpc.rpcs import Rpcs, threadless
+from kernelwire_server.transport.rpc.rpcs import Rpcs
 
 _SERVICES = [
     service
@@ -42,8 +42,9 @@ _STREAMING = {
     "Exchange": kernel_methods.serve_exchange,
     "Dump": snapshots.dump,
     "Restore": snapshots.restore,
+    "Hold": session_methods.hold,
+    "Follow": follow_method.follow,
 }
-_THREADLESS = {"Hold": session_methods.hold, "Follow": follow_method.follow}
 
 # Any other method runs the step of its name: `SliceCopy` runs `slice_copy`.
 _STEP_OF_METHOD = {
@@ -67,15 +68,12 @@ def add_services(server: grpc.Server, rpcs: Rpcs, backend: Backend) -> health.He
 def _handler(
     method: MethodDescriptor, rpcs: Rpcs, backend: Backend
 ) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    label = f"{method.containing_service.name}/{method.name}"
     if method.name in _STREAMING:
-        serve = functools.partial(_STREAMING[method.name], rpcs, backend)
-        return grpc.stream_stream_rpc_method_handler(serve)
-    if method.name in _THREADLESS:
-        return threadless(functools.partial(_THREADLESS[method.name], rpcs, backend))
+        return rpcs.stream(label, functools.partial(_STREAMING[method.name], backend))
     if method.name in _UNARY:
         handle = functools.partial(_UNARY[method.name], backend)
     else:
         step, response_type = _STEP_OF_METHOD[method.name], GetMessageClass(method.output_type)
         handle = functools.partial(kernel_methods.run_step, backend, step, response_type)
-    label = f"{method.containing_service.name}/{method.name}"
     return rpcs.unary(label, GetMessageClass(method.input_type), handle)

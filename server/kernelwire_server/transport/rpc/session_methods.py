@@ -1,22 +1,20 @@
 """The methods of `Sessions` that aren't program steps."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import TypeVar
-
-import grpc
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.v1 import sessions_pb2 as pb
+from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.limits import check_name
 from kernelwire_server.service.codec import encode_spec
 from kernelwire_server.service.model_state import state_of
-from kernelwire_server.sessions.records import SessionSpec, TensorSpec
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.sessions.session import LiveSession
+from kernelwire_server.sessions.store.rows import SessionSpec
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs, Send
+from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs
 
 T = TypeVar("T")
 
@@ -62,12 +60,8 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
     key = rpc.session_key(request.session, request.incarnation)._replace(
         owner=rpc.owner_meant(request)
     )
-    with ExitStack() as stack:
-        if inspects:  # It waits for nothing, so that even a busy session can be looked at.
-            session = sessions.find(key)
-        else:
-            session = stack.enter_context(sessions.using(key))
-            stack.enter_context(session.lock.reading(rpc.cancel))
+    # To inspect a session doesn't keep it from expiring.
+    with nullcontext(sessions.find(key)) if inspects else sessions.using(key) as session:
         session.check_open()
         tensors, results = _described(backend, session, request)
         info = _inspected(session) if inspects else None
@@ -75,7 +69,7 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
     response, kept = pb.DescribeResponse(next_page_token=token, info=info), set(results)
     for spec in page:
         listed = response.results if spec in kept else response.tensors
-        listed.add(nbytes=spec.nbytes).MergeFrom(encode_spec(spec))
+        listed.append(encode_spec(spec, spec.nbytes))
     return response
 
 
@@ -86,7 +80,7 @@ def _described(
     if request.HasField("name"):
         return [session.describe(request.name)], []
     if request.HasField("only"):
-        return [named.spec] if (named := session.tensors.get(request.only)) else [], []
+        return [tensor.spec] if (tensor := session.state.find(request.only)) else [], []
     if request.state_of:
         return state_of(backend.service.functions.served, session, request.state_of), []
     # One more shows whether another page follows.
@@ -94,24 +88,17 @@ def _described(
     return session.listing(after, count), session.results.unheld(after, count)
 
 
-def hold(
-    rpcs: Rpcs,
-    backend: Backend,
-    requests: Iterator[bytes],
-    context: grpc.ServicerContext,
-    send: Send,
-) -> None:
-    rpc = rpcs.open("Sessions/Hold", context)
-    message = next(requests, b"")
+def hold(backend: Backend, rpcs: Rpcs, rpc: Rpc) -> None:
+    message, context = next(rpc.requests, b""), rpc.context
     with rpcs.call(rpc):
         request = rpc.parse(pb.HoldRequest, message)
         check_name("holder", request.holder)
         key = rpc.session_key(request.session, request.incarnation)
         session = backend.service.sessions.find(key)
         rpcs.gateway.check_room_to_park()
-    send(pb.HoldResponse().SerializeToString())
+    rpc.send(pb.HoldResponse().SerializeToString())
     rpcs.gateway.park(rpc)
-    let_go = session.results.hold(request.holder, lambda: send(None))
+    let_go = session.results.hold(request.holder, rpc.end)
     if not context.add_callback(let_go):
         let_go()
     if session.closed:  # Too early to have ended this stream.
@@ -133,7 +120,7 @@ def _info(spec: SessionSpec) -> pb.SessionInfo:
 def _inspected(session: LiveSession) -> pb.SessionInfo:
     info = _info(session.spec)
     info.owner, info.idle_seconds = session.spec.owner, session.idle_seconds(time.monotonic())
-    info.tensors, info.tensor_bytes = len(session.tensors), session.tensor_bytes
+    info.tensors, info.tensor_bytes = session.state.tensor_count, session.state.tensor_bytes
     info.results, info.result_bytes = len(session.results), session.results.nbytes
     return info
 

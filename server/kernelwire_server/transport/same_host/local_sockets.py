@@ -3,11 +3,8 @@
 import contextlib
 import functools
 import socket
-import time
 import weakref
-from collections.abc import Iterable, Iterator
 
-from kernelwire import wire
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
@@ -15,8 +12,9 @@ from kernelwire.wire import Status
 from kernelwire.wire.local_socket import LocalSocket, SocketClosed
 from kernelwire_server.transport import exchange
 from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.connection import DECLINED, Connection
 from kernelwire_server.transport.follow_stream import FollowStream
-from kernelwire_server.transport.gateway import DECLINED, LEFT, Gateway, Peer
+from kernelwire_server.transport.gateway import LEFT, Gateway
 from kernelwire_server.transport.same_host.arenas import Arena
 from kernelwire_server.transport.same_host.socket_loop import Handler, SocketLoop
 
@@ -26,21 +24,22 @@ _SLOW_SECONDS = 0.0003
 _MOST_SLOW_SIZES = 64
 # Each is answered between two calls of a writer. The rest follow through gRPC.
 _MOST_FOLLOWING = 8
+_MOST_FOLLOWED_BYTES = 512 << 10
 
 
 class LocalSockets:
     def __init__(self, gateway: Gateway, backend: Backend) -> None:
         self._gateway = gateway
         self._backend = backend
-        self._loop: SocketLoop[_SocketPeer] = SocketLoop(backend.workers)
-        self._following: dict[_SocketPeer, FollowStream] = {}
+        self._loop: SocketLoop[_LocalConnection] = SocketLoop(backend.workers)
+        self._following: dict[_LocalConnection, FollowStream] = {}
 
     def __len__(self) -> int:
         return len(self._loop.sockets)
 
     def open(self, arena: Arena) -> socket.socket | None:
         """The client's end of a new local socket, or None past a limit. It then uses gRPC."""
-        held = sum(peer.arena is arena for peer in self._loop.sockets)
+        held = sum(connection.arena is arena for connection in self._loop.sockets)
         if held >= _SOCKETS_PER_CLIENT or self._gateway.admission.draining:
             return None
         try:
@@ -48,26 +47,28 @@ class LocalSockets:
         except OSError:
             return None
         weakref.finalize(local := LocalSocket(ours), ours.close)
-        peer = _SocketPeer(self._gateway, self._backend, self._loop, self._following, arena, local)
+        connection = _LocalConnection(
+            self._gateway, self._backend, self._loop, self._following, arena, local
+        )
         try:
-            self._gateway.open(peer, self._gateway.limits.streams // 2)
+            self._gateway.open(connection, self._gateway.limits.streams // 2)
         except ResourceExhausted:
             theirs.close()
             return None
-        self._loop.add(peer)
+        self._loop.add(connection)
         return theirs
 
     def close(self) -> None:
         self._loop.close()
 
 
-class _SocketPeer(Peer, Handler):
+class _LocalConnection(Connection, Handler):
     def __init__(
         self,
         gateway: Gateway,
         backend: Backend,
-        loop: "SocketLoop[_SocketPeer]",
-        following: "dict[_SocketPeer, FollowStream]",
+        loop: "SocketLoop[_LocalConnection]",
+        following: "dict[_LocalConnection, FollowStream]",
         arena: Arena,
         local: LocalSocket,
     ) -> None:
@@ -80,9 +81,9 @@ class _SocketPeer(Peer, Handler):
         self._following = following
         """Of all the local sockets that wait for rows."""
         self._socket = local
+        self._last_written_at = 0.0
         self._slow_sizes: set[int] = set()
         """A message's size is a cheap sign of what kind of call it is."""
-        self._requests = _messages(local)
 
     def serve(self) -> bool:
         status = None
@@ -111,13 +112,13 @@ class _SocketPeer(Peer, Handler):
             stream.close()
         return False
 
-    def follow(self, request: FollowRequest) -> Iterable[bytes]:
+    def follow(self, request: FollowRequest) -> None:
         if len(self._following) >= _MOST_FOLLOWING:
             return super().follow(request)
         service, admission = self._backend.service, self._gateway.admission
         wake = functools.partial(self._loop.nudge, self)
         self._following[self] = FollowStream(service, admission, self, request, wake, greets=False)
-        return self._news()
+        self._send_news()
 
     def notice_hang_up(self) -> None:
         if self._socket.hung_up:
@@ -135,15 +136,12 @@ class _SocketPeer(Peer, Handler):
             self._loop.expect_slow(self)
         try:
             self._gateway.begin(self)
-            replies: Iterable[bytes]
             if message is None:
-                replies = self._news()
+                self._send_news()
             else:
-                replies = exchange.replies(self._backend, self, message, self._requests)
-            for reply in replies:
-                if time.monotonic() - self.began > _SLOW_SECONDS:
-                    self._note_slow(size)
-                self._socket.write(reply)
+                exchange.serve(self._backend, self, message)
+            if self._last_written_at - self.began > _SLOW_SECONDS:
+                self._note_slow(size)
         except SocketClosed:
             failure = LEFT
         except Exception as error:
@@ -151,24 +149,24 @@ class _SocketPeer(Peer, Handler):
         status, failure = self._gateway.end(self, failure), None
         return status
 
-    def _news(self) -> Iterator[bytes]:
+    def _read(self) -> bytes:
+        return self._socket.receive()
+
+    def _write(self, message: bytes) -> None:
+        self._last_written_at = self.waiting_since or 0
+        self._socket.write(message)
+
+    def _send_news(self) -> None:
         response = ExchangeResponse()
         if not (reply := self._following[self].next_message(response, response.followed)):
             self.answered = False
             return
-        # gRPC's side bounds the memory of large rows.
-        reply = reply if len(reply) <= 2 * wire.INLINE_BYTES else DECLINED
         del response
-        self.note_reply(reply)
-        yield reply
+        # gRPC's side bounds the memory of large rows.
+        self.send(reply if len(reply) <= _MOST_FOLLOWED_BYTES else DECLINED)
         del self._following[self]
 
     def _note_slow(self, size: int) -> None:
         if len(self._slow_sizes) == _MOST_SLOW_SIZES:
             self._slow_sizes.pop()
         self._slow_sizes.add(size)
-
-
-def _messages(local: LocalSocket) -> Iterator[bytes]:
-    while True:
-        yield local.receive()

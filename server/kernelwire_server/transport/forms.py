@@ -1,0 +1,155 @@
+"""Prepared calls, which come as `Brief` messages. A form that repeats is decoded only once."""
+
+import functools
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from kernelwire import wire
+from kernelwire.dtypes import DType, Shape
+from kernelwire.errors import InvalidArgument, show_bytes
+from kernelwire.v1.kernels_pb2 import Brief, ExchangeResponse
+from kernelwire.v1.program_pb2 import RunRequest, RunResponse
+from kernelwire.wire.chunks import field_header
+from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
+from kernelwire_server.compiler.graph import Inline, Input
+from kernelwire_server.compiler.prepared_call import PreparedCall
+from kernelwire_server.devices.cpu import bytes_of
+from kernelwire_server.devices.view import View
+from kernelwire_server.service import codec
+from kernelwire_server.service.admission import Caller
+from kernelwire_server.service.envelope import Envelope
+from kernelwire_server.service.service import Service, call_of
+from kernelwire_server.sessions.call import Call, filled
+from kernelwire_server.transport.run_request import program_fingerprint
+
+_FORM_FIELDS = ("program", "function", "inputs", "session", "incarnation")
+_BRIEF, _FORM, _DATA = (
+    ExchangeResponse.BRIEF_FIELD_NUMBER,
+    Brief.FORM_FIELD_NUMBER,
+    Brief.DATA_FIELD_NUMBER,
+)
+_MOST_CACHED_OUTPUTS = 64
+_MISSING = ExchangeResponse(missing={}).SerializeToString()
+_TOO_LARGE = ExchangeResponse(too_large=True).SerializeToString()
+
+
+class _Form(NamedTuple):
+    program: bytes
+    function: str
+    envelope: Envelope
+    inputs: Sequence[Input]
+    sizes: list[int]
+    """Of the elements of each inline input."""
+    fingerprint: int
+    """Of the same call as a `run`, up to the first input's elements."""
+    gaps: Sequence[bytes]
+    """What follows each input's elements in that fingerprint."""
+    prepared: PreparedCall
+    """Without its graph, which is looked up each time so that it can be evicted."""
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def answer(service: Service, caller: Caller, brief: Brief) -> bytes:
+    caller.set_deadline(brief.timeout if brief.HasField("timeout") else None)
+    owner, data = caller.owner, brief.data[:]
+    try:
+        key = owner, _Form, brief.form
+        form: _Form = service.compiler.programs.get(key) or _decode(service, caller, key)
+        graph = service.graph_of(owner, form.program, form.function, form.envelope)
+    except wire.FunctionMissing:
+        return _MISSING
+    if list(map(len, data)) != form.sizes:
+        raise _misfit(form, data)
+    call = Call(graph, form.prepared, form.inputs, data, caller.cancel, _refuse, wire.INLINE_BYTES)
+    if request_id := brief.request_id:
+        fingerprint = form.fingerprint
+        for elements, gap in zip(data, form.gaps, strict=False):
+            fingerprint = zlib.crc32(gap, zlib.crc32(elements, fingerprint))
+        call.request_id, call.fingerprint = request_id, fingerprint
+    call.settled = brief.settled[:]
+    try:
+        service.run(caller.session_in(form.envelope), call)
+    except _TooLarge:
+        caller.answered = False
+        return _TOO_LARGE
+
+    outputs = call.outputs
+    encode = _reply_pieces if len(outputs) <= _MOST_CACHED_OUTPUTS else _reply_pieces.__wrapped__
+    pieces = encode(*[(view.dtype, view.shape) for view in outputs]).copy()
+    pieces[1::2] = map(bytes_of, outputs)
+    return b"".join(pieces)
+
+
+def _decode(service: Service, caller: Caller, key: tuple[str, type, bytes]) -> _Form:
+    encoded = key[2]
+    if len(encoded) > wire.FORM_BYTES:
+        raise InvalidArgument(f"form is past the limit of {show_bytes(wire.FORM_BYTES)}; use `run`")
+    request = caller.parse(RunRequest, encoded)
+    caller.received -= len(encoded)  # It was counted with its message.
+    for field, _ in request.ListFields():
+        if field.name not in _FORM_FIELDS:
+            raise InvalidArgument(f"form has {field.name}, which it can't have; use `run`")
+    envelope, room = Envelope(request.session, request.incarnation), wire.PREPARED_BYTES
+    inputs: list[Input] = []
+    sizes, gaps = [], [b""]
+    for position, tensor in enumerate(request.inputs):
+        argument = f"inputs[{position}]"
+        if tensor.HasField("ref"):
+            inputs.append(envelope.input(argument, tensor))
+            gaps[-1] += tensor.SerializeToString()
+            continue
+        _, _, nbytes = codec.decode_layout(argument, tensor)
+        if (room := room - nbytes) < 0:
+            raise InvalidArgument(
+                f"the inputs are past the limit of {show_bytes(wire.PREPARED_BYTES)}; use `run`"
+            )
+        tensor.data = bytes(nbytes)
+        inputs += filled([envelope.input(argument, tensor)], iter([b""]))
+        message = tensor.SerializeToString()
+        gaps[-1:] = gaps[-1] + message[: len(message) - nbytes], b""
+        sizes.append(nbytes)
+
+    program, function = request.program.SerializeToString(), request.function
+    graph = service.graph_of(caller.owner, program, function, envelope)
+    prepared = call_of(graph, inputs, caller.cancel, bool(envelope.session)).prepared
+    fingerprint = zlib.crc32(gaps[0], program_fingerprint(program, function))
+    prepared = prepared._replace(graph=None)  # type: ignore[arg-type]
+    form = _Form(program, function, envelope, inputs, sizes, fingerprint, gaps[1:], prepared)
+    parts = len(inputs) + len(graph.literals) + len(graph.names) // 16
+    nbytes = ENTRY_BYTES + 2 * len(encoded) + parts * STEP_BYTES
+    service.compiler.programs.put(key, form, nbytes, caller.owner)
+    return form
+
+
+def _misfit(form: _Form, data: list[bytes]) -> InvalidArgument:
+    places = [at for at, each in enumerate(form.inputs) if isinstance(each, Inline)]
+    for at, elements, nbytes in zip(places, data, form.sizes, strict=False):
+        if len(data) == len(places) and len(elements) != nbytes:
+            return InvalidArgument(
+                f"inputs[{at}] has {len(elements)} bytes, and form gives it {nbytes}"
+            )
+    return InvalidArgument(f"data has {len(data)} items, and form takes {len(places)}")
+
+
+def _refuse(outputs: Sequence[View[Any]]) -> NoReturn:
+    raise _TooLarge
+
+
+@functools.lru_cache(256)
+def _reply_pieces(*layouts: tuple[DType, Shape]) -> list[bytes]:
+    """An encoded reply, cut where each output's bytes go. Those are the odd items."""
+    outputs = [{"dtype": wire.dtype_number(dtype), "shape": shape} for dtype, shape in layouts]
+    form = RunResponse(outputs=outputs).SerializeToString()
+    sizes = [math.prod(shape) * dtype.itemsize for dtype, shape in layouts]
+    fields = field_header(_FORM, len(form)) + form
+    heads = [field_header(_DATA, size) for size in sizes]
+    length = len(fields) + sum(map(len, heads)) + sum(sizes)
+    pieces = [field_header(_BRIEF, length) + fields]
+    for head in heads:
+        pieces[-1:] = pieces[-1] + head, b"", b""
+    return pieces
