@@ -3,11 +3,14 @@
 import argparse
 import contextlib
 import itertools
+import re
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +26,7 @@ from timing import medians, milliseconds
 
 ROUNDS, TURN_SECONDS = 11, 0.15
 PROMPT_TOKENS, NEW_TOKENS = 32, 32
+SHAPES, MOST_COMPILES = 70, 4
 TABLE_ROWS, CLIENTS = 100_000, 16
 POOL_SECONDS = 11  # The server keeps the scratch of its last calls for 10.
 RNG = np.random.default_rng(0)
@@ -135,6 +139,31 @@ def resnet(folder: Path) -> list[Figure]:
     ]
 
 
+def compiles(folder: Path) -> list[Figure]:
+    def for_minilm(s: kw.Session, tokens: int) -> None:
+        ids = RNG.integers(1000, 30_000, (1 + tokens % 3, tokens))
+        s.run("minilm", ids, np.ones_like(ids))
+
+    def for_smollm(s: kw.Session, tokens: int) -> None:
+        s.run("smollm", RNG.integers(1000, 30_000, (1, tokens)), np.arange(tokens))
+
+    figures = []
+    for name, title, call in ("minilm", "MiniLM", for_minilm), ("smollm", "SmolLM2", for_smollm):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            metrics = f"127.0.0.1:{free.getsockname()[1]}"
+        flags = "--functions", exports.folder_with(name, folder), "--metrics-listen", metrics
+        with kernelwire_server(*flags) as server, kw.connect(server.address) as k, k.session() as s:
+            for tokens in RNG.permutation(SHAPES).tolist():
+                call(s, 1 + tokens)
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with opener.open(f"http://{metrics}/metrics") as reply:
+                (count,) = re.findall(rb"^kernelwire_compilations_total (\d+)", reply.read(), re.M)
+        work, against = f"compiles for {SHAPES} shapes of {title}", f"a budget of {MOST_COMPILES}"
+        ratio = int(count) / MOST_COMPILES
+        figures.append(Figure(work, count.decode(), against, ratio, "the count", None, 1))
+    return figures
+
+
 def search(folder: Path) -> list[Figure]:
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(kernelwire_server())
@@ -160,7 +189,7 @@ def search(folder: Path) -> list[Figure]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (minilm, smollm, resnet, search)}
+    parts = {part.__name__: part for part in (minilm, smollm, resnet, compiles, search)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--exports", type=Path, help="keep the saved functions in this folder")
