@@ -137,6 +137,9 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     async def _run_trace(self, trace: Trace) -> Any:
         return trace.restructure(await self._make(self._client._call(trace)))
 
+    async def _run_template(self, template: Trace, arrays: Sequence[Array]) -> Any:
+        return template.restructure(await self._make(Call(self._client._target, template, arrays)))
+
     async def _make(self, call: Call) -> list[Array]:
         """The awaiting driver, as `Call.run` is the blocking one."""
         try:
@@ -376,10 +379,11 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
     async def _write_rows(
         self, operator: str, name: str, value: TensorLike, index: int | None = None
     ) -> int:
-        trace = functools.partial(writing_rows, operator, name, value, index)
+        prepare = functools.partial(writing_rows, operator, name, value, index)
         # Anything else may take long to convert.
         at_hand = isinstance(value, np.ndarray | np.generic | int | float)
-        return int(await self._run_trace(trace() if at_hand else await self._offload(trace), False))
+        trace, arrays = prepare() if at_hand else await self._offload(prepare)
+        return int((await self._make(self._session._link.call(trace, arrays)))[0])
 
     async def _run_trace(self, trace: Trace, keep: bool = True) -> Any:
         if not keep:

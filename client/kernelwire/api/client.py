@@ -200,6 +200,9 @@ class Client(Runner[Array, Indexed[Array]]):
     def _run_trace(self, trace: Trace) -> Any:
         return trace.restructure(self._call(trace).run())
 
+    def _run_template(self, template: Trace, arrays: Sequence[Array]) -> Any:
+        return template.restructure(Call(self._target, template, arrays).run())
+
     def _call(self, trace: Trace) -> Call:
         if trace.residents:
             link: Link = trace.residents[0].link

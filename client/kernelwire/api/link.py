@@ -4,10 +4,12 @@ import contextlib
 import functools
 import secrets
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from grpc import StatusCode
 
+from kernelwire.dtypes import Array
 from kernelwire.errors import (
     DeadlineExceeded,
     Error,
@@ -83,7 +85,13 @@ class Link(Target):
             self.endpoint, FollowRequest(name=name, start=start, raw=True, **self.address)
         )
 
-    def call(self, trace: Trace, progress: bool = False, **fields: Any) -> Call:
+    def call(
+        self,
+        trace: Trace,
+        arrays: Sequence[Array] = (),
+        progress: bool = False,
+        fields: dict[str, Any] | None = None,
+    ) -> Call:
         for resident in trace.residents:
             self._check_same_session(resident.link)
         if trace.writes and recording():
@@ -91,13 +99,14 @@ class Link(Target):
                 "a session was written to inside a traced function, where the write would not be "
                 "part of the program; use p.put, p.copy_index or p.extend"
             )
-        return Call(self, trace, progress, fields)
+        return Call(self, trace, arrays, progress, fields)
 
     @threads.shielded
     def keep(self, trace: Trace, progress: bool = False) -> list[Resident]:
         """Run it, and leave its outputs on the server."""
         names = [f"~{secrets.token_hex(12)}" for _ in trace.program.outputs]
-        call = self.call(trace, progress, keep=names, holder=self._holder if names else "")
+        fields = {"keep": names, "holder": self._holder if names else ""}
+        call = self.call(trace, (), progress, fields)
         self._results.update(names)
         self._remote_finalizers.start()
         try:

@@ -203,11 +203,13 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
         The first write fixes the rows' shape and dtype. Skipped rows read as zeros.
         """
-        return int(self._link.call(writing_rows("copy_index", name, value, index)).run()[0])
+        trace, arrays = writing_rows("copy_index", name, value, index)
+        return int(self._link.call(trace, arrays).run()[0])
 
     def extend(self, name: str, value: TensorLike) -> int:
         """Append a block of rows, and return the index of the first."""
-        return int(self._link.call(writing_rows("extend", name, value)).run()[0])
+        trace, arrays = writing_rows("extend", name, value)
+        return int(self._link.call(trace, arrays).run()[0])
 
     def truncate(self, name: str, index: int) -> None:
         """Drop the rows from `index` on. A ring's `first_index` stays as it is."""
@@ -278,7 +280,7 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         if keep:
             residents = self._link.keep(trace, progress)
             return trace.restructure(RemoteTensor(self, each) for each in residents)
-        return trace.restructure(self._link.call(trace, progress).run())
+        return trace.restructure(self._link.call(trace, progress=progress).run())
 
 
 @shielded

@@ -10,7 +10,6 @@ import numpy as np
 from kernelwire import wire
 from kernelwire.dtypes import INT64, Array
 from kernelwire.inputs.arguments import Elsewhere, integer
-from kernelwire.inputs.arrays import Input, as_array
 from kernelwire.tracing.nesting import leaves
 from kernelwire.tracing.operators import Indexed, One, Operators, TensorLike, Two
 from kernelwire.tracing.operators.creation import CREATING
@@ -45,15 +44,18 @@ class Runner(Operators[One, Two]):
         self, operator: str, operands: dict[str, TensorLike], results: int, options: dict[str, Any]
     ) -> Any:
         """A way that needs no tracing. None if these operands do."""
-        inputs: list[Input | str] = []
-        for name, value in operands.items():
+        arrays = [*operands.values()]
+        for value in arrays:
             if type(value) is not np.ndarray:
                 return None
-            inputs.append(as_array(f"{operator}: {name}", value))
-        if len(inputs) > 1 and repeats([*operands.values()]):  # It should travel once.
+        if len(arrays) > 1 and repeats(arrays):  # An array that is given twice should travel once.
             return None
-        trace = template(operator, tuple(operands), results, tuple(options.items()))
-        return self._run_trace(Trace(trace.program, inputs, [], False, trace.returned))
+        return self._run_template(
+            template(operator, tuple(operands), results, tuple(options.items())), arrays
+        )
+
+    def _run_template(self, template: Trace, arrays: Sequence[Array]) -> Any:
+        return self._run_trace(template.bound(arrays))
 
     def _record(self, steps: Callable[[Program], Any]) -> Any:
         if program := recording():
@@ -79,22 +81,29 @@ def template(
 ) -> Trace:
     """A call on arrays has the same program whatever they hold."""
     placeholders = {name: np.empty(0) for name in operands}
-    return Program.trace(lambda p: p._apply(operator, placeholders, results, **dict(options)), ())
+    trace = Program.trace(lambda p: p._apply(operator, placeholders, results, **dict(options)), ())
+    return _as_template(trace, [f"{operator}: {name}" for name in operands])
 
 
-def writing_rows(operator: str, name: str, value: TensorLike, index: int | None = None) -> Trace:
-    """A call of `copy_index` or `extend`. Only a tensor that is elsewhere needs tracing."""
+def writing_rows(
+    operator: str, name: str, value: TensorLike, index: int | None = None
+) -> tuple[Trace, Sequence[Array]]:
+    """A call of `copy_index` or `extend`: a template and its arrays, or else a whole trace."""
     if type(name) is not str or isinstance(value, Elsewhere) or isinstance(index, Elsewhere):
         options = () if index is None else (index,)
-        return Program.trace(lambda p: getattr(p, operator)(name, value, *options), ())
-    inputs: list[Input | str] = [as_array(f"{operator}: value", value)]
-    if index is not None:  # As an input, it leaves the program the same for every index.
-        inputs.append(Input(np.array(integer("index", index), INT64)))
-    trace = _writing_template(operator, name, len(inputs))
-    return Trace(trace.program, inputs, [], True, trace.returned)
+        return Program.trace(lambda p: getattr(p, operator)(name, value, *options), ()), ()
+    # As an input, the index leaves the program the same from call to call.
+    values = [value] if index is None else [value, np.array(integer("index", index), INT64)]
+    trace = _writing_template(operator, name, len(values))
+    return (trace, values) if type(value) is np.ndarray else (trace.bound(values), ())
 
 
 @functools.lru_cache(256)
 def _writing_template(operator: str, name: str, inputs: int) -> Trace:
     placeholders = [np.empty(0) for _ in range(inputs)]
-    return Program.trace(lambda p, *given: getattr(p, operator)(name, *given), placeholders)
+    trace = Program.trace(lambda p, *given: getattr(p, operator)(name, *given), placeholders)
+    return _as_template(trace, [f"{operator}: value", "index"][:inputs])
+
+
+def _as_template(trace: Trace, arguments: Sequence[str]) -> Trace:
+    return trace._replace(arguments=arguments, encoded=trace.program.SerializeToString())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from kernelwire import wire
 from kernelwire.inputs.arguments import Elsewhere
-from kernelwire.inputs.arrays import Input
+from kernelwire.inputs.arrays import Input, as_array
 from kernelwire.tracing.nesting import refilled
 from kernelwire.tracing.profile import Profile
 from kernelwire.v1 import program_pb2
@@ -57,6 +57,14 @@ class Trace(NamedTuple):
     """If there is one, the call fills it."""
     rebound: Sequence[tuple[int, str]] = ()
     """The arguments that a function applies `+=` or its kin to, with the `+`."""
+    arguments: Sequence[str] = ()
+    """A template serves for any inputs. These are their names in errors."""
+    encoded: bytes = b""
+    """A template's program, as bytes."""
+
+    def bound(self, values: Sequence[Any]) -> "Trace":
+        """A template, with these inputs."""
+        return self._replace(inputs=list(map(as_array, self.arguments, values)))
 
     def restructure(self, outputs: Iterable[Any]) -> Any:
         """The outputs, arranged as the traced function returned them."""

@@ -12,9 +12,9 @@ from kernelwire.process.interrupts import current_interrupt, on_failure
 from kernelwire.process.retry_policy import RetryPolicy
 from kernelwire.tracing.profile import StepTime
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport import functions
+from kernelwire.transport import functions, prepared
 from kernelwire.transport.connection import Connection, parse_reply
-from kernelwire.transport.prepared import REQUEST_ID_BYTES, Form, form_of
+from kernelwire.transport.prepared import REQUEST_ID_BYTES, Form
 from kernelwire.transport.same_host.arena import Arena
 from kernelwire.transport.same_host.socket_pool import SocketConnection
 from kernelwire.transport.target import BATCH, Target, take_batch
@@ -57,13 +57,15 @@ class Call:
         self,
         target: Target,
         trace: Trace,
+        arrays: Sequence[Array] = (),
         progress: bool = False,
         fields: dict[str, Any] | None = None,
     ) -> None:
-        """`fields` are more of the `RunRequest`'s."""
+        """`arrays` are the inputs, if the trace is a template. `fields` go in the request."""
         self.policy = RetryPolicy(target.endpoint.timeout)
         self._target = target
         self._trace = trace
+        self._arrays = arrays
         self._progress = progress
         self._fields = fields or {}
         if trace.profile:
@@ -78,8 +80,7 @@ class Call:
             arrays = None
             # Only `finish` heeds an interrupt.
             if current_interrupt.get() is None and (socket := self.begin()):
-                socket.wait()
-                arrays = self.end(socket.receive)
+                arrays = self.end(socket.receive_soon)
             return self.finish() if arrays is None else arrays
         except BaseException:
             self.abandon()
@@ -96,7 +97,7 @@ class Call:
         if finalizers.due() or threads.alone() or not (socket := endpoint.sockets.take()):
             return None
         self._has_segments = bool(socket.arena.cache.leases)
-        encoding, request = self._encode(socket, socket.arena, direct=True)
+        encoding, request = self._prepared() or self._in_full(socket, socket.arena, direct=True)
         if encoding.chunked or len(request) > _DIRECT_BYTES:
             socket.release()
             return None
@@ -122,7 +123,8 @@ class Call:
             return None
         self._begun = None
         socket.release()
-        self._target.settled.extend(self._ids[:1])
+        if self._ids:
+            self._target.settled.append(self._ids[0])
         return arrays
 
     @threads.shielded
@@ -130,6 +132,7 @@ class Call:
         """Go on from wherever the call stands, and try again while the server is unavailable."""
         if self._begun:
             return self._retrying()
+        self._bound()  # A wrong input needs no server to be refused.
         finalizers.catch_up()
         while len(self._target.released) > BATCH:  # The call may need their memory.
             earlier = Call(self._target, NO_STEPS)
@@ -167,21 +170,11 @@ class Call:
         return arrays
 
     def _attempt(self) -> list[Array]:
-        endpoint, (begun, self._begun) = self._target.endpoint, (self._begun, None)
-        connection: Connection
-        if begun:
-            connection, encoding = begun
-            arena: Arena | None = begun[0].arena
-        else:
-            arena = endpoint.attachment.arena(self.policy) if self._shares else None
-            endpoint.free_dropped()
-            connection, encoding = (
-                endpoint.connect(self._target.session_id, arena, self.policy),
-                None,
-            )
+        begun, self._begun = self._begun, None
+        connection, arena = (begun[0], begun[0].arena) if begun else self._connect()
         try:
             with on_failure(connection.cancel):
-                arrays = self._receive(connection, encoding) if encoding else None
+                arrays = self._receive(connection, begun[1]) if begun else None
                 while arrays is None:
                     arrays = self._receive(connection, self._send(connection, arena))
         except BaseException as error:
@@ -197,17 +190,26 @@ class Call:
         self._shares = False  # Segments count against the limit, so it may fit if it is streamed.
         return self._attempt()
 
+    def _connect(self) -> tuple[Connection, Arena | None]:
+        endpoint = self._target.endpoint
+        arena = endpoint.attachment.arena(self.policy) if self._shares else None
+        endpoint.free_dropped()
+        return endpoint.connect(self._target.session_id, arena, self.policy), arena
+
     def _send(self, connection: Connection, arena: Arena | None) -> Encoding:
         trace, address = self._trace, self._target.endpoint.address
         if self._constants is None and not functions.all_sent(trace, address):
             self._constants = functions.constants_to_send(trace, None, ())
-        encoding, request = self._encode(connection, arena, direct=False)
+        # Only a full result tells whether a proxy is in the way.
+        needs_full = self._fields or self._progress or connection.proxied
+        small = None if needs_full or self._constants is not None else self._prepared()
+        encoding, request = small or self._in_full(connection, arena, direct=False)
         connection.send((request,))
         return encoding
 
     def _receive(self, connection: Connection, encoding: Encoding) -> list[Array] | None:
         """None if nothing has run, and the call must go again in another form."""
-        trace, (reply, self._reply) = self._trace, (self._reply, None)
+        trace, reply, self._reply = self._trace, self._reply, None
         with contextlib.closing(encoding):
             encoding.upload()
             response = parse_reply(reply or connection.receive())
@@ -223,21 +225,24 @@ class Call:
                 function.sent_to.add(self._target.endpoint.address)
             return encoding.outputs(response)
 
-    def _encode(
+    def _prepared(self) -> tuple[Form, bytes] | None:
+        inputs, policy = self._arrays or self._trace.inputs, self.policy
+        timeout = policy.deadline and policy.remaining()
+        return prepared.encode(self._trace, inputs, self._target.session, timeout, self._ids)
+
+    def _bound(self) -> Trace:
+        """A form that exists vouches for its arrays. Any other way, they must be checked."""
+        if self._arrays:
+            self._trace, self._arrays = self._trace.bound(self._arrays), ()
+        return self._trace
+
+    def _in_full(
         self, connection: Connection, arena: Arena | None, direct: bool
-    ) -> tuple[Encoding, bytes]:
-        """The call's first message: prepared if it is small and plain, and otherwise in full."""
-        trace, target, policy = self._trace, self._target, self.policy
-        # Only a full result tells whether a proxy is in the way.
-        plain = self._constants is None and not (
-            self._fields or self._progress or connection.proxied
-        )
-        if plain and (small := form_of(trace, target.session_id, target.incarnation)):
-            form, arrays = small
-            return form, form.encode(arrays, policy.deadline and policy.remaining(), self._ids)
+    ) -> tuple[Transfer, bytes]:
+        trace, target, policy = self._bound(), self._target, self.policy
         message = ExchangeRequest(run=self._fields)
         run = message.run
-        run.session, run.incarnation = target.session_id, target.incarnation
+        run.session, run.incarnation = target.session
         if trace.function:
             run.function = trace.function
         else:

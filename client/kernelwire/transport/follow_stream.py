@@ -139,8 +139,7 @@ class FollowStream:
             with contextlib.suppress(SocketClosed), on_failure(socket.cancel):
                 if not self.closed:
                     socket.write(ExchangeRequest(follow=self._request).SerializeToString())
-                    socket.wait()
-                    response.ParseFromString(socket.receive())
+                    response.ParseFromString(socket.receive_soon())
         except DeadlineExceeded:
             raise DeadlineExceeded(_TOO_LATE) from None
         self._latest = None

@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from kernelwire import wire
-from kernelwire.dtypes import Array, DType, Shape
-from kernelwire.inputs.arrays import describe_form
+from kernelwire.dtypes import MAX_RANK, Array, DType, Shape, is_supported
+from kernelwire.inputs.arrays import Input, describe_form
 from kernelwire.tracing.trace import Trace
 from kernelwire.v1.kernels_pb2 import Brief, ExchangeRequest, ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
@@ -25,6 +25,7 @@ REQUEST_ID_BYTES = 24
 _Layout: TypeAlias = tuple[DType, Shape, bool, DType | None]
 """An input's dtype, shape, `weak` and `counts_as`."""
 
+_BRIEF, _DATA = ExchangeRequest.BRIEF_FIELD_NUMBER, Brief.DATA_FIELD_NUMBER
 _TIMEOUT = struct.Struct("<Bd")
 _TIMEOUT_TAG = Brief.TIMEOUT_FIELD_NUMBER << 3 | 1
 _REQUEST_ID = field_header(Brief.REQUEST_ID_FIELD_NUMBER, REQUEST_ID_BYTES)
@@ -45,24 +46,11 @@ class Form:
 
     chunked = ()
 
-    def __init__(self, encoded: bytes, sizes: Sequence[int]) -> None:
+    def __init__(self, encoded: bytes) -> None:
         self.fits = len(encoded) <= wire.FORM_BYTES
         """Cleared once the server has found the outputs too large."""
-        self._start = field_header(Brief.FORM_FIELD_NUMBER, len(encoded)) + encoded
-        self._data_headers = [field_header(Brief.DATA_FIELD_NUMBER, size) for size in sizes]
+        self.field = Brief(form=encoded).SerializeToString()
         self._last_reply = _ReplyForm(-1, b"", ())
-
-    def encode(self, arrays: list[Array], timeout: float | None, ids: Sequence[bytes]) -> bytes:
-        """A write has `ids`: its request id, and then those that are settled."""
-        pieces = [self._start]
-        for position, array in enumerate(arrays):
-            pieces += self._data_headers[position], array.tobytes()
-        if timeout is not None:
-            pieces.append(_TIMEOUT.pack(_TIMEOUT_TAG, timeout))
-        if ids:
-            pieces += _REQUEST_ID, _SETTLED.join(ids)
-        brief = b"".join(pieces)
-        return field_header(ExchangeRequest.BRIEF_FIELD_NUMBER, len(brief)) + brief
 
     def upload(self) -> None:
         """All of a prepared call is in its first message."""
@@ -76,7 +64,10 @@ class Form:
         if len(message) != size or not message.startswith(prefix):
             response = ExchangeResponse.FromString(message)
             return self.outputs(response) if response.HasField("brief") else None
-        return [np.ndarray(shape, dtype, message, at).copy() for shape, dtype, at in outputs]
+        arrays, memory = [], bytearray(message)  # NumPy is twice as slow to view read-only bytes.
+        for shape, dtype, offset in outputs:
+            arrays.append(np.ndarray(shape, dtype, memory, offset).copy())
+        return arrays
 
     def outputs(self, response: ExchangeResponse) -> list[Array] | None:
         """None if they would be too large, and so nothing has run."""
@@ -88,33 +79,48 @@ class Form:
         return [np.ndarray(shape, dtype, data).copy() for (shape, dtype, _), data in pairs]
 
 
-def form_of(trace: Trace, session_id: str, incarnation: int) -> tuple[Form, list[Array]] | None:
-    """The call's form and the arrays that fill it, if it is small."""
-    program = trace.function or trace.program.SerializeToString()
+def encode(
+    trace: Trace,
+    inputs: Sequence[Array | Input | str],
+    session: tuple[str, int],
+    timeout: float | None,
+    ids: Sequence[bytes],
+) -> tuple[Form, bytes] | None:
+    """The call's form and its message, if it is small and valid. `ids` are as in `Call`."""
+    program = trace.function or trace.encoded or trace.program.SerializeToString()
+    layouts: list[_Layout | str] = []
+    data: list[bytes] = []
+    room = wire.PREPARED_BYTES
+    for value in inputs:
+        if isinstance(value, np.ndarray):
+            array = value
+            layouts.append((array.dtype, array.shape, False, None))
+        elif isinstance(value, Input):
+            array = value.array
+            layouts.append((array.dtype, array.shape, value.weak, value.counts_as))
+        else:
+            layouts.append(value)
+            continue
+        if (room := room - (nbytes := array.nbytes)) < 0:
+            return None
+        data += field_header(_DATA, nbytes), array.tobytes()
     if len(program) > wire.FORM_BYTES:
         return None
-    layouts: list[_Layout | str] = []
-    arrays, nbytes = [], 0
-    for value in trace.inputs:
-        if isinstance(value, str):
-            layouts.append(value)
-        else:
-            array, weak, counts_as = value
-            layouts.append((array.dtype, array.shape, weak, counts_as))
-            arrays.append(array)
-            nbytes += array.nbytes
-    form = (
-        _form(session_id, incarnation, program, *layouts) if nbytes <= wire.PREPARED_BYTES else None
-    )
-    return (form, arrays) if form and form.fits else None
+    form = _form(session, program, *layouts)
+    if not (form and form.fits):
+        return None
+    if timeout is not None:
+        data.append(_TIMEOUT.pack(_TIMEOUT_TAG, timeout))
+    if ids:
+        data += _REQUEST_ID, _SETTLED.join(ids)
+    brief = form.field + b"".join(data)
+    return form, field_header(_BRIEF, len(brief)) + brief
 
 
 @functools.lru_cache(256)
-def _form(
-    session_id: str, incarnation: int, program: bytes | str, *layouts: _Layout | str
-) -> Form | None:
+def _form(session: tuple[str, int], program: bytes | str, *layouts: _Layout | str) -> Form | None:
     """A str is the name of a function, or of a resident tensor."""
-    request, sizes = RunRequest(session=session_id, incarnation=incarnation), []
+    request = RunRequest(session=session[0], incarnation=session[1])
     if isinstance(program, str):
         request.function = program
     else:
@@ -122,12 +128,15 @@ def _form(
     for layout in layouts:
         if isinstance(layout, str):
             request.inputs.add().ref.name = layout
-        elif layout[0].isnative:
+        elif _travels_as_it_is(layout[0], layout[1]):
             describe_form(request.inputs.add(), *layout)
-            sizes.append(layout[0].itemsize * math.prod(layout[1]))
         else:
             return None
-    return Form(request.SerializeToString(), sizes)
+    return Form(request.SerializeToString())
+
+
+def _travels_as_it_is(dtype: DType, shape: Shape) -> bool:
+    return dtype.isnative and is_supported(dtype) and len(shape) <= MAX_RANK
 
 
 @functools.lru_cache(256)
@@ -138,7 +147,7 @@ def _reply_form(encoded: bytes) -> _ReplyForm:
     for tensor in RunResponse.FromString(encoded).outputs:
         shape, dtype = tuple(tensor.shape), wire.dtype_numbered(tensor.dtype)
         nbytes = dtype.itemsize * math.prod(shape)
-        end += len(field_header(Brief.DATA_FIELD_NUMBER, nbytes)) + nbytes
+        end += len(field_header(_DATA, nbytes)) + nbytes
         outputs.append((shape, dtype, end - nbytes))
     header = field_header(ExchangeResponse.BRIEF_FIELD_NUMBER, end)
     shifted = [(shape, dtype, len(header) + at) for shape, dtype, at in outputs]

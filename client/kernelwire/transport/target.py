@@ -21,7 +21,7 @@ class Target:
     def __init__(self, endpoint: Endpoint, session_id: str = "", incarnation: int = 0) -> None:
         self.endpoint = endpoint
         self.session_id = session_id
-        self.incarnation = incarnation
+        self.session = session_id, incarnation
         self.released: collections.deque[str] = collections.deque()
         """The results that the server may free."""
         self.settled = _settled_in(incarnation)

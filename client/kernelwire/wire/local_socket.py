@@ -81,10 +81,12 @@ class LocalSocket:
         del unread[:end]
         return message
 
-    def wait(self) -> None:
-        """Until there is something to read."""
-        if not self._spin.until(self._readable.poll):
+    def receive_soon(self) -> bytes:
+        """As `receive`, for an answer that is likely to come within a spin."""
+        if not (self.unread or self._spin.until(self._readable.poll)):
             self._wait(self._readable)
+        message = self.read()
+        return self.receive() if message is None else message
 
     def receive(self) -> bytes:
         while (message := self.read()) is None:
