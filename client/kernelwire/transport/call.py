@@ -16,15 +16,13 @@ from kernelwire.transport import functions, prepared
 from kernelwire.transport.connection import Connection, parse_reply
 from kernelwire.transport.prepared import REQUEST_ID_BYTES, Form
 from kernelwire.transport.same_host.arena import Arena
-from kernelwire.transport.same_host.socket_pool import SocketConnection
+from kernelwire.transport.same_host.socket_pool import DIRECT_BYTES, SocketConnection
 from kernelwire.transport.target import BATCH, Target, take_batch
 from kernelwire.transport.transfer import Transfer
 from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.program_pb2 import Program, RunResponse
 from kernelwire.wire.local_socket import SocketClosed
 
-# A socket's buffer takes this much without waiting for the server.
-_DIRECT_BYTES = 128 << 10
 NO_STEPS = Trace(Program(), [], [], False, None)
 
 Encoding: TypeAlias = Form | Transfer
@@ -98,7 +96,7 @@ class Call:
             return None
         self._has_segments = bool(socket.arena.cache.leases)
         encoding, request = self._prepared() or self._in_full(socket, socket.arena, direct=True)
-        if encoding.chunked or len(request) > _DIRECT_BYTES:
+        if encoding.chunked or len(request) > DIRECT_BYTES:
             socket.release()
             return None
         socket.deadline = self.policy.deadline and self.policy.backstop()

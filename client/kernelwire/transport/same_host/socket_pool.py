@@ -13,6 +13,8 @@ from kernelwire.process.finalizers import when_dropped
 from kernelwire.transport.same_host.arena import Arena
 from kernelwire.wire.local_socket import LocalSocket, SocketClosed
 
+DIRECT_BYTES = 128 << 10
+"""A socket's buffer takes this much without waiting for the server."""
 _REFUSED_SECONDS = 1
 
 _open: "dict[socket.socket, weakref.ref[SocketConnection]]" = {}
@@ -23,7 +25,7 @@ class SocketConnection(LocalSocket):
     """A `Connection` through a local socket."""
 
     proxied = False
-    inline_bytes = wire.SHARED_BYTES, wire.SHARED_BYTES
+    inline_bytes = wire.SHARED_BYTES, DIRECT_BYTES - 2 * wire.PACKET_BYTES
 
     def __init__(self, end: socket.socket, arena: Arena, pool: "SocketPool") -> None:
         super().__init__(end)
