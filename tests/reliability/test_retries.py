@@ -106,6 +106,14 @@ def test_a_retry_is_known_whether_or_not_it_carries_its_function(s, lose_a_reply
     assert (lost, len(s["t"])) == (["result"], 1)
 
 
+def test_a_retry_is_known_on_a_connection_that_would_send_its_input_inline(s, lose_a_reply):
+    row = np.ones(100 << 10, np.uint8)  # Inline on a stream, and not on a local socket.
+    assert s.copy_index("t", row) == 0
+    lost = lose_a_reply()
+    assert s.copy_index("t", row) == 1
+    assert (lost, len(s["t"])) == (["result"], 2)
+
+
 APPEND = kw.function(lambda p, row, other: p.copy_index("t", row + other))
 
 
@@ -116,9 +124,10 @@ APPEND = kw.function(lambda p, row, other: p.copy_index("t", row + other))
         lambda s: s.copy_index("t", np.zeros(0, np.int8)),
         lambda s: s.copy_index("t", [1, np.float16(2)]),
         lambda s: s.copy_index("t", 1),
+        lambda s: s.copy_index("t", np.ones(2), len(s["t"]) if "t" in s else 0),
         lambda s: s.run(APPEND, np.ones(3), s["other"]),
     ],
-    ids=["strided", "empty", "mixed list", "number", "function"],
+    ids=["strided", "empty", "mixed list", "number", "index", "function"],
 )
 def test_a_prepared_write_is_known_when_it_comes_again_in_full(s, lose_a_reply, write):
     s.put(1.0, "other")

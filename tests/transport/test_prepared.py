@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import kernelwire as kw
+from kernelwire.transport import prepared
 from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.kernels_pb2_grpc import KernelsStub
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
@@ -94,3 +95,34 @@ def test_a_function_that_the_server_lost_is_sent_again(way):
             assert k.run(plus, np.ones(4)).tolist() == [1, 2, 3, 4]
             (lost,) = [v for cache in server.devices.cpu.caches[1:] for v in cache.victims(1)[0]]
             lost.cache.evict(lost.key)
+
+
+def test_a_reply_of_the_same_size_may_have_another_form(s):
+    fetch = kw.function(lambda p: p["t"])
+    x = np.arange(6, dtype=np.int32)
+    for value in x.reshape(2, 3), x.reshape(3, 2), x.reshape(3, 2).astype(np.float32):
+        s.put(value, "t")
+        for _ in range(2):
+            assert_same(s.run(fetch), value)
+
+
+def test_writes_at_any_index_share_one_form(s):
+    s.copy_index("t", np.zeros(2), 0), s.copy_index("t", np.zeros(2), 0)
+    forms = prepared._form.cache_info().misses
+    assert [s.copy_index("t", np.full(2, float(at)), at) for at in (3, 1, 2)] == [3, 1, 2]
+    assert prepared._form.cache_info().misses == forms
+    assert s["t"].numpy()[:, 0].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [(np.ones(2, np.complex64), "is complex64"), (np.ones([1] * 17), "has 17 dimensions")],
+)
+def test_a_wrong_array_is_refused_by_name_with_or_without_a_server(k, s, tmp_path, x, message):
+    k.neg(np.ones(2))
+    with kw.connect(f"unix:{tmp_path}/none") as unconnected:
+        for client in k, unconnected:
+            with pytest.raises(kw.InvalidArgument, match=f"neg: input {message}"):
+                client.neg(x)
+    with pytest.raises(kw.InvalidArgument, match=f"extend: value {message}"):
+        s.extend("t", x)

@@ -124,3 +124,14 @@ def test_a_call_that_was_given_up_writes_to_no_segment_that_it_was_lent(unhurrie
         go_on.set()
         assert done.wait(60)
         assert all((array == 5).all() for array in arrays)
+
+
+def test_many_inputs_take_one_segment(server, monkeypatch, rng):
+    allocate, sizes = Arena.allocate, []
+    monkeypatch.setattr(Arena, "allocate", lambda *a: sizes.append(a[1]) or allocate(*a))
+    parts = [
+        rng.integers(0, 99, 5001 + at).astype(["i1", ">i4", "i8"][at % 3]) for at in range(200)
+    ]
+    with kw.connect(server.address) as k:
+        assert_same(k.cat(parts), np.concatenate(parts))
+    assert len(sizes) == 1
