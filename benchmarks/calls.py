@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import itertools
 import os
 import statistics
+import tempfile
 import time
 from pathlib import Path
 
@@ -24,19 +26,21 @@ ROUNDS = 7
 IDLE_SECONDS = 10
 
 
-def race(title: str, ours: Call, peer: str, theirs: Call, calls_each: int = 1) -> Figure:
+def race(
+    title: str, ours: Call, peer: str, theirs: Call, target: float = 1, calls_each: int = 1
+) -> Figure:
     times = medians({"ours": ours, peer: theirs}, rounds=31, turn=0.04)
     our_time, their_time = (time / calls_each for time in times.values())
     against = f"{peer}, {microseconds(their_time)}"
-    return Figure(title, microseconds(our_time), against, their_time / our_time, "as fast", 1)
+    return Figure(title, microseconds(our_time), against, their_time / our_time, "as fast", target)
 
 
 def alone(k: kw.Client, calls: dict[str, Call]) -> list[Figure]:
     x = np.random.default_rng(0).standard_normal(MIB // 4, np.float32)
     tensor = torch.from_numpy(x)
     figures = [
-        race("`cumsum` of 16 elements", calls["cumsum"], "`GET`", calls["GET"]),
-        race("append of 400 bytes", calls["append"], "`XADD`", calls["XADD"]),
+        race("`cumsum` of 16 elements", calls["cumsum"], "`GET`", calls["GET"], 1.2),
+        race("append of 400 bytes", calls["append"], "`XADD`", calls["XADD"], 1.2),
         race(
             "`cumsum` of 1 MiB",
             lambda: k.cumsum(x, 0),
@@ -47,6 +51,48 @@ def alone(k: kw.Client, calls: dict[str, Call]) -> list[Figure]:
     assert np.array_equal(calls["cumsum"](), work.X.cumsum())
     np.testing.assert_allclose(k.cumsum(x, 0), tensor.cumsum(0), rtol=1e-6, atol=1e-6)
     return figures
+
+
+def sizes(k: kw.Client) -> Figure:
+    """The worst step down in time, from 64 bytes to 16 MiB, on both sides of each power of two."""
+    counts = [count for shift in range(4, 23) for count in (2**shift - 1, 2**shift + 1)]
+    arrays = {str(count): np.ones(count, np.float32) for count in counts}
+    calls = {name: lambda x=x: k.cumsum(x, 0) for name, x in arrays.items()}
+    times = list(zip(medians(calls, rounds=9).values(), arrays.values(), strict=True))
+    (slow, small), (quick, large) = max(
+        itertools.combinations(times, 2), key=lambda pair: pair[0][0] / pair[1][0]
+    )
+    return Figure(
+        "the size of `cumsum` that is slowest beside a larger one",
+        f"{small.nbytes:,} bytes, {microseconds(slow)}",
+        f"{large.nbytes:,} bytes, {microseconds(quick)}",
+        slow / quick,
+        "the time",
+        at_most=1.3,
+    )
+
+
+def many_tensors(k: kw.Client) -> Figure:
+    """All of the call counts as time outside the kernels, its 60 small copies too."""
+    names = [f"model/layers.{number}.cache" for number in range(60)]
+    step = kw.function(lambda p, row: [p.copy_index(name, row) for name in names][-1])
+    with k.session() as s:
+        (ours,) = medians({"ours": lambda: s.run(step, work.ROW)}, rounds=15).values()
+    title = "a call that appends to 60 tensors"
+    return Figure(title, microseconds(ours), "200 µs", ours / 200e-6, "the time", at_most=1)
+
+
+def durable() -> Figure:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        kernelwire_server("--state-dir", folder) as server,
+        redis_server("--appendonly", "yes", "--appendfsync", "always") as path,
+        kw.connect(server.address) as k,
+        Crowd(8, server.address, path, k.session("durable", durable=True).id) as crowd,
+    ):
+        ours, theirs = rates(crowd, [("append", 8), ("XADD", 8)])
+    title, against = "durable append from 8 processes", f"`XADD`, synced, {theirs:,.0f}"
+    return Figure(title, f"{ours:,.0f} a second", against, ours / theirs, "as many", at_least=1)
 
 
 def awaited(address: str, redis_path: str) -> Figure:
@@ -92,7 +138,7 @@ def together(crowd: Crowd) -> list[Figure]:
     ours, theirs = rates(crowd, [("append", 8), ("XADD", 8)])
     title, against = "append from 8 processes", f"`XADD`, {theirs:,.0f}"
     return [
-        Figure(title, f"{ours:,.0f} a second", against, ours / theirs, "as many", at_least=1),
+        Figure(title, f"{ours:,.0f} a second", against, ours / theirs, "as many", at_least=1.2),
         crowded(crowd),
     ]
 
@@ -157,11 +203,12 @@ def main() -> None:
     with kernelwire_server() as server, redis_server() as path, kw.connect(server.address) as k:
         calls = work.calls(k, redis.Redis(unix_socket_path=path))
         at_rest = idle(server.pid, calls["cumsum"])
-        figures = [*alone(k, calls), awaited(server.address, path), over_tcp(server.address)]
+        figures = [*alone(k, calls), sizes(k), many_tensors(k)]
+        figures += [awaited(server.address, path), over_tcp(server.address)]
         with Crowd(CROWDS[-1], server.address, path) as crowd:
             figures += [*together(crowd), under_load(k, crowd, calls["cumsum"])]
         assert k.session("calls").run(lambda p: (p["rows"] == work.ROW).all())
-    report("calls", [*figures, at_rest], options.publish)
+    report("calls", [*figures, durable(), at_rest], options.publish)
 
 
 if __name__ == "__main__":

@@ -14,11 +14,12 @@ _NOTICE_SECONDS = 0.15
 
 
 @contextlib.contextmanager
-def redis_server() -> Iterator[str]:
-    """Gives the path of its socket. It keeps nothing on disk."""
+def redis_server(*flags: str) -> Iterator[str]:
+    """Gives the path of its socket. Without flags, it keeps nothing on disk."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "redis")
         command = ["redis-server", "--port", "0", "--unixsocket", path, "--save", ""]
+        command += ["--dir", folder, *flags]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             try:
                 while not path.exists() and process.poll() is None:
@@ -29,9 +30,9 @@ def redis_server() -> Iterator[str]:
 
 
 class Crowd(contextlib.ExitStack):
-    def __init__(self, size: int, address: str, redis_path: str) -> None:
+    def __init__(self, size: int, address: str, redis_path: str, session: str = "calls") -> None:
         super().__init__()
-        command = [sys.executable, work.__file__, address, redis_path]
+        command = [sys.executable, work.__file__, address, redis_path, session]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._members = [
             self.enter_context(subprocess.Popen(command, **pipes)) for _ in range(size)

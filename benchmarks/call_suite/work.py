@@ -13,8 +13,10 @@ X = np.arange(16, dtype=np.float32)
 ROW = np.arange(100, dtype=np.float32)
 
 
-def calls(k: kw.Client, peer: redis.Redis) -> dict[str, Callable[[], object]]:
-    s, row = k.session("calls"), {"row": ROW.tobytes()}
+def calls(
+    k: kw.Client, peer: redis.Redis, session: str = "calls"
+) -> dict[str, Callable[[], object]]:
+    s, row = k.session(session), {"row": ROW.tobytes()}
     peer.set("x", X.tobytes())
     return {
         "cumsum": lambda: k.cumsum(X, 0),
@@ -30,9 +32,9 @@ def _product(p: kw.Program) -> kw.Traced:
     return (p["square"] @ p["square"]).sum()
 
 
-def _obey(address: str, redis_path: str) -> None:
+def _obey(address: str, redis_path: str, session: str) -> None:
     """Each line of input names a call, and when to start and stop it. The answer is their count."""
-    work = calls(kw.connect(address), redis.Redis(unix_socket_path=redis_path))
+    work = calls(kw.connect(address), redis.Redis(unix_socket_path=redis_path), session)
     for order in sys.stdin:
         name, start, end = order.split()
         call, count, end_at = work[name], 0, float(end)

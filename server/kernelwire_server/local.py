@@ -73,9 +73,8 @@ class _Local(Runner[Array, Indexed[Array]]):
                 return None
             inputs = [Inline(view_of(array)) for array in arrays]
             first = call_of(_graph_of(service, traced()), inputs, Cancel(), in_session=False)
-            executable, job = transaction.run(
-                service.sessions.stateless, first, transaction.job_for
-            )
+            nowhere = service.sessions.stateless
+            executable, job = transaction.with_code(transaction.job_for, nowhere, first)
             if executable.size_inputs or executable.checks or executable.seeds:
                 return None
             known = (job, *known)[:_LAYOUTS_PER_CALL]

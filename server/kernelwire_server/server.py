@@ -37,7 +37,7 @@ from kernelwire_server.transport.rpc.services import add_services
 from kernelwire_server.transport.same_host.arenas import Arenas
 from kernelwire_server.transport.same_host.local_sockets import LocalSockets
 from kernelwire_server.transport.same_host.segment_socket import SegmentSocket
-from kernelwire_server.transport.workers import Workers
+from kernelwire_server.workers import Workers
 
 _log = logging.getLogger(__name__)
 

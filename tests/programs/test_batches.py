@@ -11,7 +11,7 @@ import kernelwire as kw
 import kernelwire_server
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire_server.service import batches
-from kernelwire_server.service.service import Service
+from kernelwire_server.sessions import transaction
 from support.processes import eventually
 
 TABLE = np.random.default_rng(0).integers(-9, 9, (70_000, 24)).astype(np.float32)
@@ -35,20 +35,20 @@ class Rig:
 
     def __init__(self, monkeypatch):
         self.sizes, self.gate, self.queues = [], threading.Semaphore(0), []
-        run, wait = Service._run, batches._Queue.wait
+        run, wait = transaction.run, batches._Queue.wait
 
-        def gated(service, session, call):
+        def gated(session, call):
             if call.graph.batches:
                 self.sizes.append(len_of(call))
                 while not (self.gate.acquire(timeout=0.01) or call.cancel.stopped):
                     pass
-            run(service, session, call)
+            run(session, call)
 
         def noted(queue, ticket):
             self.queues.append(queue)
             return wait(queue, ticket)
 
-        monkeypatch.setattr(Service, "_run", gated)
+        monkeypatch.setattr(transaction, "run", gated)
         monkeypatch.setattr(batches._Queue, "wait", noted)
         self.pool = ThreadPoolExecutor(16)
 

@@ -24,11 +24,9 @@ class Compiler:
         self.compilations = 0
         self.devices = devices
         self._variants = Variants(self.programs)
+        self.executables = self._variants.find
+        """Those to try for a prepared call, given the layouts of the session's tensors."""
         self._compilations = Compilations(self._variants.find, _fits, self._build)
-
-    def executables(self, call: PreparedCall, layouts: Hashable) -> Sequence[Executable]:
-        """Those to try, in order. `layouts` stands for the layouts of the session's tensors."""
-        return self._variants.find(call, layouts)
 
     def compile(
         self,

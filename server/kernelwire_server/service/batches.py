@@ -6,7 +6,7 @@ If that passes, the others wait for the next batch. If anything else fails, each
 
 import dataclasses
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -17,6 +17,7 @@ from kernelwire_server.compiler.prepared_call import prepare
 from kernelwire_server.devices.cpu import Cpu, bytes_of
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import View, contiguous
+from kernelwire_server.sessions import transaction
 from kernelwire_server.sessions.call import Call, data_of
 from kernelwire_server.sessions.locks import POLL_SECONDS
 from kernelwire_server.sessions.session import LiveSession
@@ -60,15 +61,14 @@ class _Queue:
 
 
 class Batches:
-    def __init__(self, cpu: Cpu, run: Callable[[LiveSession, Call], None]) -> None:
+    def __init__(self, cpu: Cpu) -> None:
         self._cpu = cpu
-        self._run = run
         self._queues: WeakValueDictionary[Hashable, _Queue] = WeakValueDictionary()
         self._lock = threading.Lock()
 
     def run(self, session: LiveSession, call: Call) -> None:
         if not any(map(_stacks, call.inputs)):
-            return self._run(session, call)
+            return transaction.run(session, call)
         inputs = call.operands()[: len(call.inputs)]
         key, ticket = (call.graph, session, *map(_likeness, inputs)), _Ticket(call, inputs)
         with self._lock:
@@ -77,12 +77,12 @@ class Batches:
             try:
                 ticket.settled = True
                 if len(batch) == 1:
-                    return self._run(session, call)
+                    return transaction.run(session, call)
                 self._run_together(session, call, batch)
             finally:
                 queue.end(batch)
         if ticket.rows is None:
-            return self._run(session, call)
+            return transaction.run(session, call)
         call.outputs = ticket.rows
         for at, target in enumerate(call.destination(ticket.rows) if call.destination else ()):
             if target is not None:
@@ -96,7 +96,7 @@ class Batches:
             graph = _mapped(own.graph, list(map(_stacks, own.inputs)))
             prepared = prepare(graph, inputs, bool(session.spec.id), keeps=False)
             whole = Call(graph, prepared, inputs, data_of(inputs), own.cancel)
-            self._run(session, whole)
+            transaction.run(session, whole)
         except Error:
             raise_if_stopped(own.cancel)
         else:

@@ -1,7 +1,7 @@
 """The one way in which a program is run, for every transport and for `local`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +52,7 @@ class Service:
         self.functions = Functions(devices.cpu, self.compiler.programs, served, self.accounts)
         self.uploads = Uploads()
         self._caches = self.functions.cache, self.compiler.programs
-        self._batches = Batches(devices.cpu, self._run)
+        self._batches = Batches(devices.cpu)
 
     def define(self, owner: str, carried: Sequence[tuple[Program, Sequence[Input]]]) -> list[Graph]:
         """Keep a request's functions. Hold the graphs until the call is over."""
@@ -97,7 +97,7 @@ class Service:
         """The driver: every call of every transport ends up here, and leaves with its outputs."""
         graph, succeeded = call.graph, False
         session = self.sessions.enter(key) if key else self.sessions.stateless
-        if uses_functions := graph.callees or graph.name:
+        if graph.callees or graph.name:
             self.functions.enter(graph)
         try:
             # First, since the call may need the memory.
@@ -107,33 +107,44 @@ class Service:
                 session.state.forget_receipts(call.settled)
             if call.upload:
                 self._upload(session, call, call.upload)
-            if graph.batches and not call.keep and call.profile is None:
+            if graph.state and (graph.name or graph.callees):  # Not a restore.
+                check_no_earlier_state(self.functions.served, session, graph)
+            if (writers := session.durable_writers) and call.defer and call.writes:
+                call.deferred, resume = True, call.defer(call)
+                writers.submit_later(call, functools.partial(self._end, session, graph, resume))
+            elif graph.batches and not call.keep and call.profile is None:
                 self._batches.run(session, call)
             else:
-                self._run(session, call)
+                transaction.run(session, call)
             succeeded = True
         finally:
-            if uses_functions:
-                self.functions.leave(graph)
-            if key:
-                self.sessions.leave(session)
-            for cache in self._caches:
-                if cache.waiting:
-                    cache.settle(succeeded)
+            if not call.deferred:
+                self._end(session, graph, None, succeeded)
+
+    def _end(
+        self,
+        session: LiveSession,
+        graph: Graph,
+        resume: Callable[[bool], None] | None,
+        succeeded: bool,
+    ) -> None:
+        if graph.callees or graph.name:
+            self.functions.leave(graph)
+        if session.spec.id:
+            self.sessions.leave(session)
+        for cache in self._caches:
+            if cache.waiting:
+                cache.settle(succeeded)
+        if resume:
+            resume(succeeded)
 
     def _upload(self, session: LiveSession, call: Call, upload: Upload) -> None:
         """A call that is wrong, or that won't fit, is refused before its inputs take memory."""
         claim = None
         if upload.leaves_sizes_known:
-            claim = transaction.run(session, call, transaction.rehearse)
+            claim = transaction.with_code(transaction.rehearse, session, call)
         call.data = upload.receive()
         del claim
-
-    def _run(self, session: LiveSession, call: Call) -> None:
-        graph = call.graph
-        if graph.state and (graph.name or graph.callees):  # Not a restore.
-            check_no_earlier_state(self.functions.served, session, graph)
-        transaction.run(session, call)
 
     def _decoder(self, owner: str) -> Decoder:
         return Decoder(owner, functools.partial(self.functions.find, owner), lifts=True)

@@ -55,6 +55,10 @@ class Call:
     profile: dict[str, float] | None = None
     """If there is one, the run adds each step's seconds to it."""
     upload: Upload | None = None
+    defer: "Callable[[Call], Callable[[bool], None]] | None" = None
+    """Lets a durable write wait for the disk with no thread. It gives what to call afterwards, with
+    whether the write succeeded. One that didn't has changed nothing, and is to run again."""
+    deferred: bool = False
     compiled: tuple[bytes, Executable] | None = None
     """What was compiled for it, and for which layouts. The cache may have no room for that."""
     outputs: Sequence[HostView] = ()

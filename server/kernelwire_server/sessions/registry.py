@@ -26,12 +26,14 @@ from kernelwire_server._native import Cancel, ReceiptLedger
 from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits, check_name
 from kernelwire_server.sessions.accounts import Account, Accounts
-from kernelwire_server.sessions.locks import Batcher, holding
+from kernelwire_server.sessions.batcher import Batcher
+from kernelwire_server.sessions.locks import holding
 from kernelwire_server.sessions.session import Commons, LiveSession, missing_session
 from kernelwire_server.sessions.store.rows import SessionSpec
 from kernelwire_server.sessions.store.store import Store
 from kernelwire_server.sessions.store.unloader import Unloader
 from kernelwire_server.sessions.transaction import transact
+from kernelwire_server.workers import Workers
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +53,7 @@ class Sessions:
         ledger = ReceiptLedger(cpu.memory_limit)
         self._commons = Commons(compiler, limits, store, ledger, Unloader())
         self._accounts = accounts
+        self._committers = Workers(limits.calls)
         spec = SessionSpec("", "", 0, None, durable=False)
         self.stateless = LiveSession(spec, self._commons, Account("", None, {}))
         """Where the calls that name no session run. It never holds anything."""
@@ -201,6 +204,7 @@ class Sessions:
     def close(self) -> None:
         for session in self._sessions.values():
             session.close()
+        self._committers.shutdown()
 
     def _turn(self, owner: str, session_id: str, cancel: Cancel) -> AbstractContextManager[None]:
         """Held while a session is created or removed, which may wait for the disk."""
@@ -226,7 +230,9 @@ class Sessions:
     def _add(self, spec: SessionSpec) -> LiveSession:
         session = LiveSession(spec, self._commons, self._accounts[spec.owner])
         if spec.durable:
-            session.durable_writers = Batcher(functools.partial(transact, session))
+            session.durable_writers = Batcher(
+                functools.partial(transact, session), self._committers
+            )
         with self._lock:
             self._sessions[spec.owner, spec.id] = session
         return session

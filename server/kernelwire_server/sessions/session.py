@@ -31,9 +31,9 @@ from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.limits import Limits
 from kernelwire_server.sessions.accounts import Account
+from kernelwire_server.sessions.batcher import Batcher
 from kernelwire_server.sessions.call import Call
 from kernelwire_server.sessions.followers import Followers
-from kernelwire_server.sessions.locks import Batcher
 from kernelwire_server.sessions.results import Results
 from kernelwire_server.sessions.store.rows import PAGE_BYTES, SessionSpec
 from kernelwire_server.sessions.store.store import Store

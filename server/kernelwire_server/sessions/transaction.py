@@ -7,7 +7,7 @@ run, finds the room for it, and puts the store's commit between the run and the 
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -42,6 +42,8 @@ from kernelwire_server.sessions.call import Call, data_of
 from kernelwire_server.sessions.results import Result
 from kernelwire_server.sessions.session import NATIVE_ERRORS, LiveSession
 
+T = TypeVar("T")
+
 # How a receipt is charged, in the order of `Launch::Charge`. Dropping must work when memory is
 # full, and can't happen more often than names are made. So must truncating.
 _NEVER, _IF_FREE, _ALWAYS = range(3)
@@ -57,24 +59,30 @@ class _Unloaded(Exception):
     """A reader has met a tensor that is only on the disk. Loading it takes the writer's turn."""
 
 
-def run(session: LiveSession, call: Call, attempt: Callable[..., Any] | None = None) -> Any:
-    """Run it or, with `attempt`, do that in place of `transact`."""
-    writes = call.writes
+def run(session: LiveSession, call: Call) -> None:
+    with_code(_attempt, session, call)
+
+
+def with_code(attempt: Callable[[LiveSession, Call], T], session: LiveSession, call: Call) -> T:
+    """Make the attempt and, if it finds no executable, compile one and make it again."""
     while True:
         try:
-            if attempt:
-                return attempt(session, call)
-            if writes and session.durable_writers:
-                return session.durable_writers.submit(call, call.cancel)
-            return transact(session, (call,), writes)
+            return attempt(session, call)
         except _Uncompiled as missing:
             compile = missing.args[0]
-        except _Unloaded:
-            writes = True
-            continue
         except NATIVE_ERRORS as error:
             raise session.explained(error, call.cancel) from None
         call.compiled = compile()
+
+
+def _attempt(session: LiveSession, call: Call) -> None:
+    if (writes := call.writes) and (writers := session.durable_writers):
+        return writers.submit(call, call.cancel)
+    try:
+        return transact(session, (call,), writes)
+    except _Unloaded:
+        pass
+    transact(session, (call,))
 
 
 def transact(session: LiveSession, calls: Sequence[Call], writes: bool = True) -> None:
@@ -105,7 +113,7 @@ def transact(session: LiveSession, calls: Sequence[Call], writes: bool = True) -
 
 
 def rehearse(session: LiveSession, call: Call) -> Reservation | None:
-    """An `attempt` that checks a call whose upload is to come, and makes room for both.
+    """An attempt that checks a call whose upload is to come, and makes room for both.
 
     Gives its claim on the owner's limit, to hold until just before the call runs.
     """
@@ -125,7 +133,7 @@ def rehearse(session: LiveSession, call: Call) -> Reservation | None:
 
 
 def job_for(session: LiveSession, call: Call) -> tuple[Executable, Job]:
-    """An `attempt` that only finds the call's code, and works out its sizes."""
+    """An attempt that only finds the call's code, and works out its sizes."""
     transaction = Transaction(session.state, False, call.cancel)
     try:
         return _start(session, transaction, call), transaction.job()

@@ -6,7 +6,7 @@ from kernelwire_server.service.service import Service
 from kernelwire_server.transport.follower_sender import FollowerSender
 from kernelwire_server.transport.same_host.arenas import Arenas
 from kernelwire_server.transport.same_host.segment_socket import SegmentSocket
-from kernelwire_server.transport.workers import Workers
+from kernelwire_server.workers import Workers
 
 
 class Backend(NamedTuple):

@@ -1,6 +1,7 @@
 """The server's end of a stream of messages: a gRPC stream, or a local socket."""
 
 import time
+from collections.abc import Callable
 
 from kernelwire.errors import Error
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
@@ -15,6 +16,8 @@ class Connection(Caller):
     """Each kind supplies `_read`, `_write` and `cut`."""
 
     proxied = False
+    defers = False
+    """Whether it has `suspend` and `resume`."""
 
     def __init__(self, method: str, owner: str, budget: MessageBudget) -> None:
         super().__init__(method, owner, budget)
@@ -50,6 +53,14 @@ class Connection(Caller):
     def follow(self, request: FollowRequest) -> None:
         """Answer Exchange's `follow`, now or later."""
         self.send(DECLINED)
+
+    def suspend(self) -> None:
+        """The current call goes on once its thread has left, until `resume`."""
+        raise NotImplementedError
+
+    def resume(self, rest: Callable[[], None], may_wait: bool) -> None:
+        """Do the rest of that call and end it, on another thread if it may wait."""
+        raise NotImplementedError
 
     def cut(self, error: Error | None = None) -> None:
         """End the stream, from any thread."""

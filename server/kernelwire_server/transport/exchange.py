@@ -31,7 +31,7 @@ def serve(backend: Backend, connection: Connection, message: bytes) -> None:
     first = connection.parse(ExchangeRequest, message)
     match first.WhichOneof("part"):
         case "brief":
-            connection.send(forms.answer(backend.service, connection, first.brief))
+            forms.serve(backend.service, connection, first.brief)
         case "run":
             with backend.arenas.loan(first.run.arena) as loan:
                 last_reply = _StreamedRun(backend, connection, loan).exchange(first.run)

@@ -5,7 +5,7 @@ import threading
 import time
 from typing import Any, Protocol
 
-from kernelwire_server.transport.workers import Workers
+from kernelwire_server.workers import Workers
 
 # A follower that blocks holds up the others for one or two of these. Often the next blocks too.
 _WATCH_SECONDS, _WATCH_AGAIN_SECONDS = 0.005, 0.001

@@ -1,9 +1,10 @@
 """Prepared calls, which come as `Brief` messages. A form that repeats is decoded only once."""
 
+import dataclasses
 import functools
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from kernelwire import wire
@@ -22,6 +23,8 @@ from kernelwire_server.service.admission import Caller
 from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.service import Service, call_of
 from kernelwire_server.sessions.call import Call, filled
+from kernelwire_server.sessions.registry import SessionKey
+from kernelwire_server.transport.connection import Connection
 from kernelwire_server.transport.run_request import program_fingerprint
 
 _FORM_FIELDS = ("program", "function", "inputs", "session", "incarnation")
@@ -54,7 +57,7 @@ class _TooLarge(Exception):
     pass
 
 
-def answer(service: Service, caller: Caller, brief: Brief) -> bytes:
+def serve(service: Service, caller: Connection, brief: Brief) -> None:
     caller.set_deadline(brief.timeout if brief.HasField("timeout") else None)
     owner, data = caller.owner, brief.data[:]
     try:
@@ -62,7 +65,7 @@ def answer(service: Service, caller: Caller, brief: Brief) -> bytes:
         form: _Form = service.compiler.programs.get(key) or _decode(service, caller, key)
         graph = service.graph_of(owner, form.program, form.function, form.envelope)
     except wire.FunctionMissing:
-        return _MISSING
+        return caller.send(_MISSING)
     if list(map(len, data)) != form.sizes:
         raise _misfit(form, data)
     call = Call(graph, form.prepared, form.inputs, data, caller.cancel, _refuse, wire.INLINE_BYTES)
@@ -71,14 +74,38 @@ def answer(service: Service, caller: Caller, brief: Brief) -> bytes:
         for elements, gap in zip(data, form.gaps, strict=False):
             fingerprint = zlib.crc32(gap, zlib.crc32(elements, fingerprint))
         call.request_id, call.fingerprint = request_id, fingerprint
-    call.settled = brief.settled[:]
+    call.settled, session = brief.settled[:], caller.session_in(form.envelope)
+    if session and caller.defers:
+        call.defer = functools.partial(_defer, service, caller, session)
+    _run(service, caller, session, call)
+
+
+def _run(service: Service, caller: Connection, session: SessionKey | None, call: Call) -> None:
     try:
-        service.run(caller.session_in(form.envelope), call)
+        service.run(session, call)
     except _TooLarge:
         caller.answered = False
-        return _TOO_LARGE
+        return caller.send(_TOO_LARGE)
+    if not call.deferred:
+        caller.send(_reply_to(call))
 
-    outputs = call.outputs
+
+def _defer(
+    service: Service, caller: Connection, session: SessionKey, call: Call
+) -> Callable[[bool], None]:
+    def resume(succeeded: bool) -> None:
+        if not succeeded:
+            again = dataclasses.replace(call, defer=None, deferred=False)
+            return caller.resume(lambda: _run(service, caller, session, again), may_wait=True)
+        reply = _reply_to(call)
+        caller.resume(lambda: caller.send(reply), may_wait=len(reply) > wire.PACKET_BYTES)
+
+    caller.suspend()
+    return resume
+
+
+def _reply_to(call: Call) -> bytes:
+    outputs, call.outputs = call.outputs, ()  # The client may want their memory for its next call.
     encode = _reply_pieces if len(outputs) <= _MOST_CACHED_OUTPUTS else _reply_pieces.__wrapped__
     pieces = encode(*[(view.dtype, view.shape) for view in outputs]).copy()
     pieces[1::2] = map(bytes_of, outputs)

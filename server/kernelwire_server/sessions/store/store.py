@@ -17,7 +17,8 @@ from kernelwire_server._native import Cancel, ReceiptLedger, SessionState, Trans
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import contiguous
-from kernelwire_server.sessions.locks import Batcher, holding
+from kernelwire_server.sessions.batcher import Batcher
+from kernelwire_server.sessions.locks import holding
 from kernelwire_server.sessions.store.database import (
     FILE_NAME,
     check_sqlite,

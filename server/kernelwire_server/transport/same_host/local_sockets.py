@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import socket
+import threading
 import weakref
+from collections.abc import Callable
 
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
@@ -63,6 +65,8 @@ class LocalSockets:
 
 
 class _LocalConnection(Connection, Handler):
+    defers = True
+
     def __init__(
         self,
         gateway: Gateway,
@@ -81,15 +85,18 @@ class _LocalConnection(Connection, Handler):
         self._following = following
         """Of all the local sockets that wait for rows."""
         self._socket = local
+        self._suspended = threading.Lock()
+        """Held while a call goes on without its thread. The next message waits for it."""
+        self._ends_later = False
         self._last_written_at = 0.0
         self._slow_sizes: set[int] = set()
         """A message's size is a cheap sign of what kind of call it is."""
 
     def serve(self) -> bool:
-        status = None
         try:
-            while not status:
-                message = self._socket.read()
+            while True:
+                with self._suspended:
+                    message = self._socket.read()
                 if self in self._following:
                     if message is not None:
                         raise InvalidArgument(
@@ -97,20 +104,35 @@ class _LocalConnection(Connection, Handler):
                         )
                 elif message is None:
                     return True
-                if not (status := self._call(message)) and not self._socket.unread:
+                self._call(message)
+                if not self._socket.unread:
                     return True
         except SocketClosed:
             pass
         except Exception as error:
-            status = self._gateway.admission.refuse(self.method, error)
-        if status:
-            with contextlib.suppress(SocketClosed):
-                self._socket.write(ExchangeResponse(failure=status.failure()).SerializeToString())
+            self._fail(self._gateway.admission.refuse(self.method, error))
         self.cut()
         self._gateway.close(self)
         if stream := self._following.pop(self, None):
             stream.close()
         return False
+
+    def suspend(self) -> None:
+        self._suspended.acquire()
+        self._ends_later = True
+
+    def resume(self, rest: Callable[[], None], may_wait: bool) -> None:
+        if may_wait:
+            self._backend.workers.submit(self.resume, rest, False)
+            return
+        try:
+            rest()
+        except Exception as error:
+            self._end_with(error)
+        else:
+            self._gateway.end(self, None)
+        finally:
+            self._suspended.release()
 
     def follow(self, request: FollowRequest) -> None:
         if len(self._following) >= _MOST_FOLLOWING:
@@ -128,26 +150,35 @@ class _LocalConnection(Connection, Handler):
         """The client tries again through gRPC, which can give it the reason."""
         self._socket.cancel()
 
-    def _call(self, message: bytes | None) -> Status | None:
+    def _call(self, message: bytes | None) -> None:
         """Without a message, it goes on with a `follow`."""
-        failure: Exception | None = None
         if (size := len(message or b"")) in self._slow_sizes:
             self._slow_sizes.remove(size)
             self._loop.expect_slow(self)
+        self._ends_later = False
         try:
             self._gateway.begin(self)
             if message is None:
                 self._send_news()
             else:
                 exchange.serve(self._backend, self, message)
+        except Exception as error:
+            self._end_with(error)
+            raise SocketClosed from None
+        if not self._ends_later:
+            self._gateway.end(self, None)
             if self._last_written_at - self.began > _SLOW_SECONDS:
                 self._note_slow(size)
-        except SocketClosed:
-            failure = LEFT
-        except Exception as error:
-            failure = error
-        status, failure = self._gateway.end(self, failure), None
-        return status
+
+    def _end_with(self, error: Exception) -> None:
+        """A call that fails ends its connection too."""
+        if status := self._gateway.end(self, LEFT if isinstance(error, SocketClosed) else error):
+            self._fail(status)
+
+    def _fail(self, status: Status) -> None:
+        with contextlib.suppress(SocketClosed):
+            self._socket.write(ExchangeResponse(failure=status.failure()).SerializeToString())
+        self.cut()
 
     def _read(self) -> bytes:
         return self._socket.receive()

@@ -12,7 +12,7 @@ from collections.abc import Collection
 from typing import Generic, TypeVar
 
 from kernelwire.wire.spin import Spin
-from kernelwire_server.transport.workers import Workers
+from kernelwire_server.workers import Workers
 
 # A call that is slow without warning holds up the others for one or two of these. Looking more
 # often slows every call down.

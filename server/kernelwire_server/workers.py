@@ -1,4 +1,4 @@
-"""The threads that gRPC runs handlers on."""
+"""A pool of threads that grows and shrinks with its work."""
 
 import queue
 import threading
