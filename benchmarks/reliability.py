@@ -49,17 +49,19 @@ def run_fuzz(requests: int, seed: int) -> None:
 @main.command("soak")
 @click.option("--seconds", default=600)
 @click.option("--clients", default=32)
+@click.option("--rounds", default=4)
 @_seed
-def run_soak(seconds: int, clients: int, seed: int) -> None:
+def run_soak(seconds: int, clients: int, rounds: int, seed: int) -> None:
     """Mixed clients under --memory-limit 1GiB."""
-    report = soak.run(seconds, clients, seed)
+    report = soak.run(seconds, clients, seed, rounds)
+    rests = [(f"after round {number}", use) for number, use in enumerate(report.rests, 1)]
     rows = [
         (when, str(use.resident // MIB), str(use.threads), str(use.descriptors))
-        for when, use in (("before", report.before), ("after", report.after))
+        for when, use in (("before", report.before), *rests)
     ]
     click.echo(table(["", "resident MiB", "threads", "descriptors"], rows))
     click.echo(
-        f"peak {report.after.peak // MIB:,} MiB; {report.outcomes['ok']:,} results checked, "
+        f"peak {report.rests[-1].peak // MIB:,} MiB; {report.outcomes['ok']:,} results checked, "
         f"{report.outcomes['refused']:,} refused; {report.clients_killed} clients killed"
     )
     _conclude(report.failures)

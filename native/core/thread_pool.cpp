@@ -52,9 +52,9 @@ struct alignas(64) Share {
 //
 // A worker starts on its own share, and so meets the same memory as in the last loop: fetching it
 // from another core's cache can take longer than the kernel. Then it takes from the others' ends.
-class Job {
+class ParallelLoop {
  public:
-  Job(int64_t tasks, int workers, Order order, TaskRef body, const Cancel& cancel)
+  ParallelLoop(int64_t tasks, int workers, Order order, TaskRef body, const Cancel& cancel)
       : body_(body),
         cancel_(cancel),
         shares_(workers),
@@ -139,22 +139,22 @@ class ThreadPool::Crew {
 
   bool in_this_process() const { return fork_depth_ == fork_depth; }
 
-  void run(Job& job) {
-    const int worker = job.enlist(0);
+  void run(ParallelLoop& loop) {
+    const int worker = loop.enlist(0);
     std::unique_lock lock(mutex_, std::defer_lock);
     lock_eagerly(lock);
-    jobs_.push_back(&job);
+    loops_.push_back(&loop);
     ++working_;
     unlock_and_recruit(lock);
 
-    job.work(worker);
+    loop.work(worker);
 
     lock_eagerly(lock);
-    std::erase(jobs_, &job);
+    std::erase(loops_, &loop);
     --working_;
     unlock_and_recruit(lock);
 
-    const auto alone = [&] { return job.helping == 0; };
+    const auto alone = [&] { return loop.helping == 0; };
     spin_until(alone);
     if (alone()) return;
     lock.lock();
@@ -162,29 +162,29 @@ class ThreadPool::Crew {
   }
 
  private:
-  Job* open_job() const {
+  ParallelLoop* open_loop() const {
     if (working_ >= threads_) return nullptr;
-    const auto found = std::ranges::find_if(jobs_, &Job::wants_help);
-    return found == jobs_.end() ? nullptr : *found;
+    const auto found = std::ranges::find_if(loops_, &ParallelLoop::wants_help);
+    return found == loops_.end() ? nullptr : *found;
   }
 
   // Each recruit wakes two more, so that no thread pays for waking them all.
   void unlock_and_recruit(std::unique_lock<std::mutex>& lock) {
-    const Job* job = open_job();
-    const int wanted = job ? std::min({2, job->vacancies(), threads_ - working_}) : 0;
+    const ParallelLoop* loop = open_loop();
+    const int wanted = loop ? std::min({2, loop->vacancies(), threads_ - working_}) : 0;
     const int sleepers_wanted = wanted - spinning_;
-    if (job) ++posts_;
+    if (loop) ++posts_;
     lock.unlock();
     for (int i = 0; i < sleepers_wanted; ++i) work_posted_.notify_one();
   }
 
-  // A helper keeps its number from one job to the next, if it can.
+  // A helper keeps its number from one loop to the next, if it can.
   void help(int worker) {
     std::unique_lock lock(mutex_);
     while (!closing_) {
-      if (Job* job = open_job()) {
-        worker = job->enlist(worker);
-        join(*job, worker, lock);
+      if (ParallelLoop* loop = open_loop()) {
+        worker = loop->enlist(worker);
+        join(*loop, worker, lock);
         continue;
       }
       const uint64_t seen = posts_;
@@ -193,18 +193,18 @@ class ThreadPool::Crew {
       spin_until([&] { return posts_ != seen; });
       lock_eagerly(lock);
       --spinning_;
-      if (!closing_ && !open_job()) work_posted_.wait(lock);
+      if (!closing_ && !open_loop()) work_posted_.wait(lock);
     }
   }
 
-  void join(Job& job, int worker, std::unique_lock<std::mutex>& lock) {
-    ++job.helping;
+  void join(ParallelLoop& loop, int worker, std::unique_lock<std::mutex>& lock) {
+    ++loop.helping;
     ++working_;
     unlock_and_recruit(lock);
-    job.work(worker);
+    loop.work(worker);
     lock_eagerly(lock);
     --working_;
-    if (--job.helping == 0) helper_left_.notify_all();  // The job may be gone from here on.
+    if (--loop.helping == 0) helper_left_.notify_all();  // The loop may be gone from here on.
   }
 
   const int threads_;
@@ -212,8 +212,8 @@ class ThreadPool::Crew {
   std::mutex mutex_;
   std::condition_variable work_posted_;
   std::condition_variable helper_left_;
-  std::vector<Job*> jobs_;
-  int working_ = 0;  // Callers and helpers inside a job.
+  std::vector<ParallelLoop*> loops_;
+  int working_ = 0;  // Callers and helpers inside a loop.
   int spinning_ = 0;
   bool closing_ = false;
   alignas(64) std::atomic<uint64_t> posts_ = 0;  // What spinning helpers watch.
@@ -243,9 +243,9 @@ void ThreadPool::run(int64_t tasks, int workers, Order order, TaskRef body, cons
     }
     return;
   }
-  Job job(tasks, workers, order, body, cancel);
-  crew().run(job);
-  job.rethrow_if_failed();
+  ParallelLoop loop(tasks, workers, order, body, cancel);
+  crew().run(loop);
+  loop.rethrow_if_failed();
 }
 
 void yield_cpu() { std::this_thread::yield(); }

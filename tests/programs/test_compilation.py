@@ -64,6 +64,18 @@ def gate(monkeypatch):
         gate.opened.set()
 
 
+def test_a_write_that_is_compiling_holds_no_session(gate):
+    s = gate.k.session()
+    s.put(X, "t")
+    slow = gate.pool.submit(s.run, lambda p: p.copy_index("t", long()(p, p["t"]), 0))
+    eventually(lambda: gate.started)
+    with kw.timeout(20):
+        assert s.copy_index("t", X[0] - 1, 2) == 2
+    gate.opened.set()
+    assert slow.result() == 0
+    assert_same(s["t"].numpy()[0], X[0] + 39)
+
+
 def run_together(gate, calls):
     """The first call starts the compilation."""
     futures = []

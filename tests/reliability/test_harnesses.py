@@ -1,9 +1,12 @@
 """Short seeded runs of `benchmarks/reliability.py`."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from reliability_suite import fuzz, kills, soak
+from reliability_suite.process import MIB, Usage
 
 pytestmark = pytest.mark.slow
 
@@ -30,6 +33,16 @@ def test_fuzzing_finds_no_fault():
 
 
 def test_a_short_soak_leaves_nothing_behind():
-    report = soak.run(seconds=5, clients=4, seed=1)
+    report = soak.run(seconds=5, clients=4, seed=1, rounds=1)
     assert report.failures == []
+    assert report.rests[0].resident <= report.before.resident + 48 * MIB
     assert report.outcomes["ok"] > 0 and report.clients_killed > 0
+
+
+def test_the_soak_tells_a_leak_from_memory_that_levels_off():
+    def failures(*resident):
+        before, *rests = (Usage(mib * MIB, 0, 1, 1) for mib in resident)
+        return soak.Report(before, rests, 1, Counter(), 0, 0, []).failures
+
+    assert not failures(70, 130, 136, 134, 137)
+    assert failures(70, 80, 90, 100, 110)

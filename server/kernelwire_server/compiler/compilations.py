@@ -12,7 +12,7 @@ from kernelwire.dtypes import UINT8
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.assembly import Residents
 from kernelwire_server.compiler.executable import Executable
-from kernelwire_server.compiler.graph import Inline, Input
+from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.compiler.pacing import no_full_collections
 from kernelwire_server.compiler.prepared_call import PreparedCall
 from kernelwire_server.devices.cpu import array_of
@@ -32,10 +32,12 @@ _NO_ELEMENTS = np.empty(0, UINT8)
 class Request(NamedTuple):
     """What one caller needs an executable for."""
 
+    graph: Graph
     call: PreparedCall
     layouts: Hashable
     residents: Residents | None
     operands: Sequence[Input]
+    """The inputs, and then the literals."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -133,16 +135,15 @@ class Compilations:
 
 
 def _steps_of(request: Request) -> int:
-    graph = request.call.graph
+    graph = request.graph
     return max(graph.steps, graph.inlined_bytes // _MESSAGE_BYTES_PER_STEP, len(request.operands))
 
 
 def _detached(request: Request) -> Request:
     """The request without its caller's tensors, which the compilation may outlive."""
-    call, layouts, residents, operands = request
-    graph = dataclasses.replace(call.graph, literals=list(map(_emptied, call.graph.literals)))
-    operands = [_emptied(each) if isinstance(each, Inline) else each for each in operands]
-    return Request(call._replace(graph=graph), layouts, residents, operands)
+    graph = dataclasses.replace(request.graph, literals=list(map(_emptied, request.graph.literals)))
+    operands = [_emptied(each) if isinstance(each, Inline) else each for each in request.operands]
+    return request._replace(graph=graph, operands=operands)
 
 
 def _emptied(operand: Inline) -> Inline:

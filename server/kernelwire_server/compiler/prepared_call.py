@@ -9,9 +9,11 @@ from kernelwire_server.compiler.graph import Graph, Inline, Input
 
 
 class PreparedCall(NamedTuple):
-    """It depends only on a graph and its inputs' layouts, so it never goes out of date."""
+    """It depends only on a graph and its inputs' layouts, so it never goes out of date.
 
-    graph: Graph
+    It doesn't hold the graph, which would keep a function and its constants from being evicted.
+    """
+
     keeps: bool
     """Its outputs stay in the session."""
     names: list[str]
@@ -40,7 +42,7 @@ def prepare(graph: Graph, inputs: Sequence[Input], in_session: bool, keeps: bool
         else:
             form += *view.shape, *view.strides, view.offset
     key = *graph.key, _packed(form)
-    return PreparedCall(graph, keeps, list(places), key, sizes + graph.positions, _packed(sizes))
+    return PreparedCall(keeps, list(places), key, sizes + graph.positions, _packed(sizes))
 
 
 def _packed(numbers: list[int]) -> bytes:

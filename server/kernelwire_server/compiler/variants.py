@@ -8,9 +8,9 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from kernelwire_server.compiler.cache import STEP_BYTES, Cache
+from kernelwire_server.compiler.compilations import Request
 from kernelwire_server.compiler.dynamic_sizes import Pattern, pattern_for
 from kernelwire_server.compiler.executable import Executable
-from kernelwire_server.compiler.graph import Input
 from kernelwire_server.compiler.prepared_call import PreparedCall
 
 _MOST_VARIANTS = 8
@@ -35,35 +35,35 @@ class Variants:
         entry: _Entry = get((call.key, layouts, call.shapes)) or get((call.key, layouts)) or _EMPTY
         return entry.executables
 
-    def pattern(self, call: PreparedCall, layouts: Hashable, operands: Sequence[Input]) -> Pattern:
+    def pattern(self, request: Request) -> Pattern:
         """What to compile this call for."""
-        return pattern_for(call.graph, operands, self._get((call.key, layouts)).pattern)
+        earlier = self._get((request.call.key, request.layouts)).pattern
+        return pattern_for(request.graph, request.operands, earlier)
 
-    def add(
-        self, call: PreparedCall, layouts: Hashable, pattern: Pattern, executable: Executable
-    ) -> None:
+    def add(self, request: Request, pattern: Pattern, executable: Executable) -> None:
+        call, layouts = request.call, request.layouts
         any_shape, this_shape = (call.key, layouts), (call.key, layouts, call.shapes)
         shared, own = self._get(any_shape).executables, self._get(this_shape).executables
         is_dynamic = None in pattern
         # Guards may tie code to its sizes. Once such variants displace each other, each shape
         # keeps its own too, so that it doesn't compile again and again.
         if own or not is_dynamic or len(shared) == _MOST_VARIANTS:
-            self._put(call, this_shape, (executable, *own), None)
+            self._put(request, this_shape, (executable, *own), None)
         if pattern:
-            self._put(call, any_shape, (executable, *shared) if is_dynamic else shared, pattern)
+            self._put(request, any_shape, (executable, *shared) if is_dynamic else shared, pattern)
 
     def _get(self, key: Hashable) -> _Entry:
         return self._cache.get(key) or _EMPTY
 
     def _put(
         self,
-        call: PreparedCall,
+        request: Request,
         key: Hashable,
         executables: tuple[Executable, ...],
         pattern: Pattern | None,
     ) -> None:
-        graph, entry = call.graph, _Entry(executables[:_MOST_VARIANTS], pattern)
-        parts = 3 + len(call.names) + len(graph.literals) + len(graph.block.parameters)
+        graph, entry = request.graph, _Entry(executables[:_MOST_VARIANTS], pattern)
+        parts = 3 + len(request.call.names) + len(graph.literals) + len(graph.block.parameters)
         nbytes = len(graph.key[1]) + parts * STEP_BYTES // 4
         nbytes += sum(each.nbytes for each in entry.executables)
         self._cache.put(key, entry, nbytes, graph.owner)

@@ -30,6 +30,7 @@ from kernelwire_server._native import (
     Transaction,
 )
 from kernelwire_server.compiler.assembly import Residents
+from kernelwire_server.compiler.compilations import Request
 from kernelwire_server.compiler.executable import Executable, size_in, values_of
 from kernelwire_server.compiler.graph import Inline
 from kernelwire_server.devices.device import labelled
@@ -221,8 +222,8 @@ def _compiler_for(
     found = [Resident(each.spec, each.strides) if each else None for each in transaction.bound()]
     held = dict(zip(call.prepared.names, found, strict=True))
     residents = Residents(session.spec.id, held) if session.spec.id else None
-    request = call.prepared._replace(graph=call.graph), layouts, residents, call.operands()
-    return lambda: (layouts, session.compiler.compile(*request, call.cancel))
+    request = Request(call.graph, call.prepared, layouts, residents, call.operands())
+    return lambda: (layouts, session.compiler.compile(request, call.cancel))
 
 
 def _check_names(

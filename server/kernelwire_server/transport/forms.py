@@ -50,7 +50,6 @@ class _Form(NamedTuple):
     gaps: Sequence[bytes]
     """What follows each input's elements in that fingerprint."""
     prepared: PreparedCall
-    """Without its graph, which is looked up each time so that it can be evicted."""
 
 
 class _TooLarge(Exception):
@@ -145,7 +144,6 @@ def _decode(service: Service, caller: Caller, key: tuple[str, type, bytes]) -> _
     graph = service.graph_of(caller.owner, program, function, envelope)
     prepared = call_of(graph, inputs, caller.cancel, bool(envelope.session)).prepared
     fingerprint = zlib.crc32(gaps[0], program_fingerprint(program, function))
-    prepared = prepared._replace(graph=None)  # type: ignore[arg-type]
     form = _Form(program, function, envelope, inputs, sizes, fingerprint, gaps[1:], prepared)
     parts = len(inputs) + len(graph.literals) + len(graph.names) // 16
     nbytes = ENTRY_BYTES + 2 * len(encoded) + parts * STEP_BYTES
