@@ -126,17 +126,17 @@ def test_a_child_holds_none_of_its_parent_s_local_sockets(server):
         def is_open(descriptor):
             return os.path.exists(f"/proc/self/fd/{descriptor}")
 
-        lines, write = [], LocalSocket.write
-        LocalSocket.write = lambda line, message: (lines.append(line), write(line, message))
+        sockets, write = [], LocalSocket.write
+        LocalSocket.write = lambda end, message: (sockets.append(end), write(end, message))
         k = kw.connect(sys.argv[1])
         k.add(1, 2)
-        descriptor = lines[0].descriptor
+        descriptor = sockets[0].descriptor
         if (child := os.fork()) == 0:
             print(is_open(descriptor), flush=True)
             k.close()
             os._exit(0)
         os.waitpid(child, 0)
-        print(k.add(1, 2), len(set(lines)), os.get_inheritable(descriptor))
+        print(k.add(1, 2), len(set(sockets)), os.get_inheritable(descriptor))
     """
     assert run_script(script, server.address) == ["False", "3 1 False"]
 

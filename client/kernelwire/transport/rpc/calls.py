@@ -1,5 +1,7 @@
 """Makes gRPC calls so that a fork can wait for them, and turns their errors into ours."""
 
+import copyreg
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +12,11 @@ from kernelwire.errors import Error, Unavailable
 from kernelwire.process import forking
 
 _TRANSPORT_CODES = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+
+# gRPC deep-copies the headers of a unary call that failed. The default way to copy one imports a
+# module, which fails once Python is exiting, and that ImportError would hide the call's error.
+if _header_type := getattr(sys.modules.get("grpc._cython.cygrpc"), "_Metadatum", None):
+    copyreg.pickle(_header_type, lambda header: (type(header), tuple(header)))
 
 
 def unary(method: Callable[..., Any], request: Any, metadata: Any, timeout: float | None) -> Any:
