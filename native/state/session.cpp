@@ -9,6 +9,12 @@ namespace {
 // Nothing wakes a wait when its call is cancelled.
 constexpr std::chrono::milliseconds kPoll(20);
 
+#ifdef __SANITIZE_THREAD__
+using Clock = std::chrono::system_clock;  // GCC 11's sanitizer doesn't see waits on the other one.
+#else
+using Clock = std::chrono::steady_clock;
+#endif
+
 const TensorPtr kAbsent;
 
 }  // namespace
@@ -110,7 +116,7 @@ void Session::close() {
 
 void Session::wait(const Cancel& cancel, const std::function<bool()>& attempt) {
   cpu_->block([&] {
-    for (Lock held = lock(); !attempt(); monitor_->changed.wait_for(held, kPoll)) {
+    for (Lock held = lock(); !attempt(); monitor_->changed.wait_until(held, Clock::now() + kPoll)) {
       cancel.throw_if_stopped();
     }
   });
