@@ -1,6 +1,5 @@
 """Finds the executable for a call, and compiles one if there is none."""
 
-
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.assembly import Assembly
 from kernelwire_server.compiler.cache import LIMIT_SHARE, Cache

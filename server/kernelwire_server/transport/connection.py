@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from kernelwire import wire
 from kernelwire.errors import Error
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
@@ -16,6 +17,8 @@ class Connection(Caller):
     """Each kind supplies `_read`, `_write` and `cut`."""
 
     proxied = False
+    inline_bytes = wire.INLINE_BYTES
+    """The most that a prepared call's outputs may take."""
     defers = False
     """Whether it has `suspend` and `resume`."""
 

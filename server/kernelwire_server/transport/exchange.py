@@ -76,7 +76,7 @@ class _StreamedRun(Run):
     def destination(self, outputs: Sequence[View[Any]]) -> list[Any]:
         sizes, spare = [view.nbytes for view in outputs], self._spare_segments
         self._segments = [
-            self._loan.claim(size, spare) if size > wire.INLINE_BYTES else None for size in sizes
+            self._loan.claim(size, spare) if size > wire.SHARED_BYTES else None for size in sizes
         ]
         return [segment and segment.memory for segment in self._segments]
 

@@ -67,7 +67,9 @@ def serve(service: Service, caller: Connection, brief: Brief) -> None:
         return caller.send(_MISSING)
     if list(map(len, data)) != form.sizes:
         raise _misfit(form, data)
-    call = Call(graph, form.prepared, form.inputs, data, caller.cancel, _refuse, wire.INLINE_BYTES)
+    call = Call(
+        graph, form.prepared, form.inputs, data, caller.cancel, _refuse, caller.inline_bytes
+    )
     if request_id := brief.request_id:
         fingerprint = form.fingerprint
         for elements, gap in zip(data, form.gaps, strict=False):

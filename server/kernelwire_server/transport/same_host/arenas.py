@@ -27,6 +27,7 @@ from kernelwire_server.sessions.accounts import Accounts
 
 _SEGMENTS_PER_CLIENT = 128
 _OFFER_SECONDS = 60
+_MADV_POPULATE_READ = 22
 
 
 class Segment:
@@ -38,6 +39,7 @@ class Segment:
         """Closed once the client has it."""
         self._mapping = map_segment(self.file.fileno(), size)
         self.memory: Array = np.frombuffer(self._mapping, np.uint8)
+        self._mapped_bytes = 0
         self.calls = 0
         self.held = False
         self.offered_at: float | None = None
@@ -46,6 +48,13 @@ class Segment:
     @property
     def free(self) -> bool:
         return not self.calls and not self.held and self.offered_at is None
+
+    def map_pages(self, end: int) -> None:
+        """A masked load from a page that isn't mapped yet is slow, and never maps it."""
+        if end > self._mapped_bytes:
+            self._mapped_bytes = end
+            with contextlib.suppress(OSError):  # Before Linux 5.14.
+                self._mapping.madvise(_MADV_POPULATE_READ, 0, end)
 
     def discard(self) -> None:
         """Free the pages, which the client's mapping would keep."""
@@ -220,6 +229,7 @@ class Loan:
                     f"for a segment of {segment.size} bytes"
                 )
             self._use(segment)
+        segment.map_pages(where.offset + where.size)
         return segment.memory[where.offset : where.offset + where.size]
 
     def claim(self, nbytes: int, spare: Sequence[int]) -> Segment | None:

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
+from kernelwire import wire
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
@@ -65,6 +66,7 @@ class LocalSockets:
 
 
 class _LocalConnection(Connection, Handler):
+    inline_bytes = wire.SHARED_BYTES
     defers = True
 
     def __init__(
