@@ -8,12 +8,13 @@ namespace kw {
 
 const char* Stopped::what() const noexcept { return "the kernel was stopped"; }
 
-Cancel::Cancel(std::optional<double> timeout_seconds) {
+Cancel::Cancel(std::optional<double> timeout_seconds, const Cancel* outer) : outer_(outer) {
   if (timeout_seconds) deadline_ = now() + *timeout_seconds;
 }
 
 bool Cancel::stopped() const {
-  return cancelled_.load(std::memory_order_relaxed) || remaining() == 0.0;
+  return cancelled_.load(std::memory_order_relaxed) || remaining() == 0.0 ||
+         (outer_ && outer_->stopped());
 }
 
 void Cancel::throw_if_stopped() const {

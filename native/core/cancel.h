@@ -14,7 +14,9 @@ struct Stopped : std::exception {
 
 class Cancel {
  public:
-  explicit Cancel(std::optional<double> timeout_seconds = std::nullopt);
+  // It also stops when `outer`, which must outlive it, is cancelled.
+  explicit Cancel(std::optional<double> timeout_seconds = std::nullopt,
+                  const Cancel* outer = nullptr);
 
   void cancel() { cancelled_.store(true, std::memory_order_relaxed); }
   bool stopped() const;
@@ -24,6 +26,7 @@ class Cancel {
 
  private:
   std::atomic<bool> cancelled_ = false;
+  const Cancel* const outer_;
   std::optional<double> deadline_;
 };
 

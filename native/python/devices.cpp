@@ -27,16 +27,13 @@ class PythonCpu final : public Cpu {
   const py::object policy_;
 };
 
-// An array or bytes, which a call has for its duration.
-class LentStorage final : public Storage {
+// An array or bytes. It keeps the object alive.
+class LentObject final : public LentStorage {
  public:
-  LentStorage(Cpu& cpu, py::handle object) : Storage(cpu.shared_from_this()), memory(object) {}
+  LentObject(Cpu& cpu, const Borrowed& memory)
+      : LentStorage(cpu, memory.region()), object(memory.owner()) {}
 
-  Range extent() const override { return {0, memory.region().high}; }
-  Region region(Range) const override { return memory.region(); }
-  bool can_be_named() const override { return false; }
-
-  const Borrowed memory;
+  const py::object object;
 };
 
 class DeviceStorage final : public Storage {
@@ -126,7 +123,7 @@ std::shared_ptr<Device> accelerator_for(py::object device) {
 
 Window window_of(py::handle storage, Cpu& cpu, Device* accelerator) {
   if (PyBytes_Check(storage.ptr()) || py::isinstance<py::array>(storage)) {
-    auto lent = std::make_shared<LentStorage>(cpu, storage);
+    auto lent = std::make_shared<LentObject>(cpu, Borrowed(storage));
     return {lent, lent->extent()};
   }
   if (accelerator && !py::isinstance<Buffer>(storage)) {
@@ -142,8 +139,8 @@ std::pair<py::object, int64_t> storage_of(const Window& window, const Region& re
   if (const auto* other = dynamic_cast<const DeviceStorage*>(storage)) {
     return {other->object, window.bytes.begin};
   }
-  if (const auto* lent = dynamic_cast<const LentStorage*>(storage)) {
-    return {lent->memory.owner(), 0};
+  if (const auto* lent = dynamic_cast<const LentObject*>(storage)) {
+    return {lent->object, 0};
   }
   const std::shared_ptr<Buffer> buffer = buffer_of(window);
   if (!pin && buffer->data() == region.origin) return {py::cast(buffer), 0};

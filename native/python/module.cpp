@@ -58,7 +58,8 @@ void bind_errors(py::module_& module) {
 
 void bind_cancel(py::module_& module) {
   py::class_<Cancel>(module, "Cancel")
-      .def(py::init<std::optional<double>>(), "timeout"_a = py::none())
+      .def(py::init<std::optional<double>, const Cancel*>(), "timeout"_a = py::none(),
+           "outer"_a = py::none(), py::keep_alive<1, 3>())
       .def("cancel", &Cancel::cancel)
       .def_property_readonly("stopped", &Cancel::stopped)
       .def_property_readonly("remaining", &Cancel::remaining);
@@ -168,4 +169,5 @@ PYBIND11_MODULE(_native, module) {
   kw::bind_engine(module, isa.kernels);
   kw::bind_runtime(module);
   kw::bind_state(module);
+  kw::bind_shortcut(module);
 }

@@ -28,5 +28,6 @@ struct Job {
 
 void bind_runtime(pybind11::module_& module);
 void bind_state(pybind11::module_& module);
+void bind_shortcut(pybind11::module_& module);
 
 }  // namespace kw

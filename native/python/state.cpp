@@ -224,6 +224,8 @@ void bind_session(py::module_& module) {
           "after"_a = "", "count"_a = py::none())
       .def_property_readonly("tensor_count", &Session::tensor_count)
       .def_property_readonly("tensor_bytes", &Session::tensor_bytes)
+      .def_property_readonly("last_shortcut",
+                             [](Session& self) { return self.last_shortcut.load(); })
       .def_property_readonly("has_writer", &Session::has_writer)
       .def("add_result",
            [](Session& self, const TensorHandle& kept) { self.add_result(kept.tensor); })

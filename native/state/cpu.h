@@ -23,6 +23,19 @@ class CpuStorage final : public Storage {
   int64_t front = 0;  // The position of the buffer's first byte.
 };
 
+// Memory that a call has for its duration.
+class LentStorage : public Storage {
+ public:
+  LentStorage(Device& cpu, Region all) : Storage(cpu.shared_from_this()), all_(all) {}
+
+  Range extent() const override { return {0, all_.high}; }
+  Region region(Range) const override { return all_; }
+  bool can_be_named() const override { return false; }
+
+ private:
+  const Region all_;
+};
+
 // The first three methods are how the program around it takes part.
 class Cpu : public Device {
  public:

@@ -208,6 +208,14 @@ std::vector<TensorPtr> Launch::results(std::span<const std::string> names) {
   return results;
 }
 
+void Launch::append_bytes(const Output& output, std::string& text) const {
+  const int64_t start = text.size(), bytes = output.spec.bytes();
+  text.resize(start + bytes);
+  cpu_.copy(output.pin ? output.pin->region : output.window.region(),
+            output.offset * size_of(output.spec.dtype),
+            {reinterpret_cast<std::byte*>(text.data()) + start, 0, bytes}, bytes, Cancel());
+}
+
 void Launch::remember(std::string id, int64_t fingerprint, Charge charge, const Cancel& cancel) {
   require(has_run_ && transaction_.writes_, "only a write that has run has a receipt");
   const auto charge_owner = [&](int64_t bytes) {
@@ -230,11 +238,8 @@ void Launch::remember(std::string id, int64_t fingerprint, Charge charge, const 
   if (cost == 0 || receipt.reply_charges[0]) {
     auto reply = std::make_shared<Reply>();
     for (const Output& output : outputs_) {
-      auto& [spec, data] = reply->emplace_back(output.spec, "");
-      data.resize(kept ? 0 : spec.bytes());
-      const Region copy{reinterpret_cast<std::byte*>(data.data()), 0, std::ssize(data)};
-      cpu_.copy(output.pin ? output.pin->region : output.window.region(),
-                output.offset * size_of(spec.dtype), copy, data.size(), Cancel());
+      reply->emplace_back(output.spec, "");
+      if (!kept) append_bytes(output, reply->back().second);
     }
     receipt.reply = std::move(reply);
   }

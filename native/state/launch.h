@@ -62,6 +62,7 @@ class Launch {
   // With `keep`, the outputs are for `results`. With `seconds`, each instruction is timed.
   void run(const Cancel& cancel, bool keep, const Walk& walk, std::vector<double>* seconds);
   std::vector<TensorPtr> results(std::span<const std::string> names);
+  void append_bytes(const Output& output, std::string& text) const;
   // Adds a receipt to the transaction, with a copy of the outputs if there is room.
   void remember(std::string id, int64_t fingerprint, Charge charge, const Cancel& cancel);
 

@@ -54,6 +54,9 @@ class Session {
   // Frees everything. Later transactions throw Closed.
   void close();
 
+  // When a `Shortcut` last used it, which Python doesn't see.
+  std::atomic<double> last_shortcut = 0;
+
  private:
   friend class Transaction;
   friend class Launch;

@@ -49,7 +49,8 @@ class TooManyReceipts(Exception):
 class Cancel:
     """One call's stop flag and deadline, which parallel loops check."""
 
-    def __init__(self, timeout: float | None = None) -> None: ...
+    def __init__(self, timeout: float | None = None, outer: Cancel | None = None) -> None:
+        """It stops when `outer` does too."""
     def cancel(self) -> None: ...
     @property
     def stopped(self) -> bool:
@@ -340,6 +341,9 @@ class SessionState:
     @property
     def tensor_bytes(self) -> int: ...
     @property
+    def last_shortcut(self) -> float:
+        """When a `Shortcut` last used it, by `time.monotonic`."""
+    @property
     def has_writer(self) -> bool: ...
     def add_result(self, result: Tensor, /) -> None: ...
     def remove_result(self, name: str, /) -> None: ...
@@ -415,3 +419,12 @@ class Transaction:
         """What the store must write, as `Change` in `native/state/transaction.h`."""
     def receipts(self) -> list[Receipt]: ...
     def publish(self) -> None: ...
+
+class Shortcut:
+    """Repeats a prepared call for so many seconds. `transport/shortcuts.py` has the recipe."""
+
+    def __init__(
+        self, state: SessionState, code: Code, recipe: object, seconds: float, /
+    ) -> None: ...
+    def answer(self, message: bytes, cancel: Cancel, /) -> bytes | None:
+        """The reply to an ExchangeRequest. None if the driver must run it, and nothing has changed."""

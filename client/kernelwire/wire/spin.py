@@ -8,6 +8,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _SPIN_SECONDS = 0.0005
+# A turn that takes this long has let other work run, so the core wouldn't have been idle.
+_CORE_WANTED_SECONDS = 0.00002
 _MOST_SKIPPED = 64
 
 
@@ -22,10 +24,11 @@ class Spin:
         if self._to_skip:
             self._to_skip -= 1
             return []
-        end = time.monotonic() + _SPIN_SECONDS
+        began = now = time.monotonic()
         while not (ready := poll(0)):
             os.sched_yield()  # The other side may be waiting for this core.
-            if time.monotonic() > end:
+            before, now = now, time.monotonic()
+            if now - began > _SPIN_SECONDS or now - before > _CORE_WANTED_SECONDS:
                 self._to_skip = self._skipped = min(2 * self._skipped + 1, _MOST_SKIPPED)
                 return []
         self._skipped //= 2

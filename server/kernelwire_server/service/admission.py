@@ -2,7 +2,6 @@
 
 import logging
 import math
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -46,7 +45,8 @@ class Caller:
     def __init__(self, method: str, owner: str, budget: MessageBudget) -> None:
         self.method = method
         self.owner = owner
-        self.cancel = self._untimed = Cancel()
+        self.cancel = self.untimed = Cancel()
+        """The current call's, and the one that stops only when the caller has left."""
         self.closed = False
         self.began = 0.0
         self.received = self.sent = 0
@@ -84,23 +84,20 @@ class Caller:
     def set_deadline(self, timeout: float | None = None) -> None:
         if timeout is not None and math.isnan(timeout):
             raise InvalidArgument("timeout is NaN; it must be a number of seconds")
-        self.cancel = self._untimed if timeout is None else Cancel(timeout)
-        if self.closed:
-            self.cancel.cancel()
+        self.cancel = self.untimed if timeout is None else Cancel(timeout, self.untimed)
 
     def close(self) -> None:
         self.closed = True
-        self.cancel.cancel()
+        self.untimed.cancel()
 
 
 class Admission:
     def __init__(self, limits: Limits, cpu: Cpu, meter: Meter | None) -> None:
         self.budget = MessageBudget(cpu)
         self.draining = False
-        self.calls = 0
+        self.calling: set[Caller] = set()
         self._limit = limits.calls
         self._meter = meter
-        self._lock = threading.Lock()
 
     def begin(self, caller: Caller, on_its_way: bool) -> None:
         """Admit a call, or raise. `end` must follow either way.
@@ -108,17 +105,14 @@ class Admission:
         A shutdown still admits a call that was on its way when the shutdown began.
         """
         caller.began = time.monotonic()
-        with self._lock:
-            self.calls += 1
-            admitted = self.calls <= self._limit
+        self.calling.add(caller)
         if self.draining and not on_its_way:
             raise Unavailable("the server is shutting down", Reason.SHUTTING_DOWN)
-        if not admitted:
+        if len(self.calling) > self._limit:
             raise overloaded(self._limit, "calls in progress")
 
     def end(self, caller: Caller, failure: Exception | None) -> Status | None:
-        with self._lock:
-            self.calls -= 1
+        self.calling.discard(caller)
         caller.held.clear()
         if failure or (caller.answered and (self._meter or _log.isEnabledFor(logging.DEBUG))):
             self._record(caller.method, caller, failure)

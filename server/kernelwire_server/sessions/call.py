@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from kernelwire.dtypes import Array
 from kernelwire_server._native import Cancel
@@ -12,6 +12,9 @@ from kernelwire_server.compiler.prepared_call import PreparedCall
 from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import HostView, View
 from kernelwire_server.operators.registry import Effect
+
+if TYPE_CHECKING:
+    from kernelwire_server.sessions.session import LiveSession
 
 Destination: TypeAlias = Callable[[Sequence[View[Any]]], Sequence[Array | None]]
 """Shown the outputs' dtypes and shapes before the program runs. It may give for each the memory to
@@ -61,6 +64,8 @@ class Call:
     deferred: bool = False
     compiled: tuple[bytes, Executable] | None = None
     """What was compiled for it, and for which layouts. The cache may have no room for that."""
+    ran: "tuple[LiveSession, bytes, Executable] | None" = None
+    """Where it ran, the layouts that it found there, and its code."""
     outputs: Sequence[HostView] = ()
     """Contiguous. While one that views a named tensor exists, those rows stay as they are."""
     kept: Sequence[TensorSpec] = ()

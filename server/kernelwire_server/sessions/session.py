@@ -81,11 +81,11 @@ class LiveSession:
         self._noting = threading.RLock()
 
     def idle_seconds(self, now: float) -> float:
-        return 0 if self.calls else max(now - self.last_used, 0)
+        return 0 if self.calls else max(now - max(self.last_used, self.state.last_shortcut), 0)
 
     def expired(self, now: float) -> bool:
         ttl = self.spec.ttl
-        return ttl is not None and not self.calls and now - self.last_used > ttl
+        return ttl is not None and now - self.last_used > ttl and self.idle_seconds(now) > ttl
 
     def check_open(self) -> None:
         if self.closed:

@@ -180,15 +180,18 @@ def _execute(
         dropped = [call.prepared.names[at] for at in executable.drops]
         pending.append(functools.partial(session.results.release, dropped))
     if remembered:
-        effect = call.graph.effect
-        charge = _NEVER if effect in _FREEING else _IF_FREE if effect in _SHRINKING else _ALWAYS
-        transaction.remember(call.request_id, call.fingerprint, charge, call.cancel)
+        transaction.remember(call.request_id, call.fingerprint, receipt_charge(call), call.cancel)
+
+
+def receipt_charge(call: Call) -> int:
+    effect = call.graph.effect
+    return _NEVER if effect in _FREEING else _IF_FREE if effect in _SHRINKING else _ALWAYS
 
 
 def _start(session: LiveSession, transaction: Transaction, call: Call) -> Executable:
     """Bind the call's names, and start the first executable whose guards hold."""
     graph, prepared = call.graph, call.prepared
-    layouts = transaction.bind(prepared.names)
+    layouts = found = transaction.bind(prepared.names)
     if graph.state:  # Copies of one model's file have one key, and mark their buffers differently.
         layouts += "\0".join(graph.state.values()).encode()
     data = call.data + data_of(graph.literals) if graph.literals else call.data
@@ -207,6 +210,7 @@ def _start(session: LiveSession, transaction: Transaction, call: Call) -> Execut
         transaction.start(executable.code, _arguments(call, executable), data)
     if call.keep or executable.most_added_names:
         _check_names(session, transaction, call, executable)
+    call.ran = session, found, executable
     return executable
 
 
@@ -219,8 +223,8 @@ def _arguments(call: Call, executable: Executable) -> list[int]:
 def _compiler_for(
     session: LiveSession, transaction: Transaction, call: Call, layouts: bytes
 ) -> Callable[[], tuple[bytes, Executable]]:
-    found = [Resident(each.spec, each.strides) if each else None for each in transaction.bound()]
-    held = dict(zip(call.prepared.names, found, strict=True))
+    tensors = [Resident(each.spec, each.strides) if each else None for each in transaction.bound()]
+    held = dict(zip(call.prepared.names, tensors, strict=True))
     residents = Residents(session.spec.id, held) if session.spec.id else None
     request = Request(call.graph, call.prepared, layouts, residents, call.operands())
     return lambda: (layouts, session.compiler.compile(request, call.cancel))

@@ -9,6 +9,7 @@ from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
 from kernelwire_server.service.admission import Caller
 from kernelwire_server.service.footprint import MessageBudget
+from kernelwire_server.transport.shortcuts import Shortcuts
 
 DECLINED = ExchangeResponse(declined=True).SerializeToString()
 
@@ -28,6 +29,7 @@ class Connection(Caller):
         """Set while the client is the one to act."""
         self.in_call = self._uploading = False
         self.calls_begun = 0
+        self.shortcuts = Shortcuts()
 
     @property
     def long_lived(self) -> bool:

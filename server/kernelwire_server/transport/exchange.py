@@ -28,6 +28,9 @@ METHOD = "Kernels/Exchange"
 
 def serve(backend: Backend, connection: Connection, message: bytes) -> None:
     """The call that `message` starts."""
+    if reply := connection.shortcuts.answer(message, connection.untimed):
+        connection.received += len(message)
+        return connection.send(reply)
     first = connection.parse(ExchangeRequest, message)
     match first.WhichOneof("part"):
         case "brief":

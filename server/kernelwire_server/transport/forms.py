@@ -28,17 +28,13 @@ from kernelwire_server.transport.connection import Connection
 from kernelwire_server.transport.run_request import program_fingerprint
 
 _FORM_FIELDS = ("program", "function", "inputs", "session", "incarnation")
-_BRIEF, _FORM, _DATA = (
-    ExchangeResponse.BRIEF_FIELD_NUMBER,
-    Brief.FORM_FIELD_NUMBER,
-    Brief.DATA_FIELD_NUMBER,
-)
 _MOST_CACHED_OUTPUTS = 64
 _MISSING = ExchangeResponse(missing={}).SerializeToString()
 _TOO_LARGE = ExchangeResponse(too_large=True).SerializeToString()
 
 
 class _Form(NamedTuple):
+    encoded: bytes
     program: bytes
     function: str
     envelope: Envelope
@@ -77,40 +73,51 @@ def serve(service: Service, caller: Connection, brief: Brief) -> None:
         call.request_id, call.fingerprint = request_id, fingerprint
     call.settled, session = brief.settled[:], caller.session_in(form.envelope)
     if session and caller.defers:
-        call.defer = functools.partial(_defer, service, caller, session)
-    _run(service, caller, session, call)
+        call.defer = functools.partial(_defer, service, caller, session, form)
+    _run(service, caller, session, form, call)
 
 
-def _run(service: Service, caller: Connection, session: SessionKey | None, call: Call) -> None:
+def _run(
+    service: Service, caller: Connection, session: SessionKey | None, form: _Form, call: Call
+) -> None:
     try:
         service.run(session, call)
     except _TooLarge:
         caller.answered = False
         return caller.send(_TOO_LARGE)
     if not call.deferred:
-        caller.send(_reply_to(call))
+        headers = _reply_headers(call)
+        caller.shortcuts.add(call, caller.began, form.encoded, form.fingerprint, form.gaps, headers)
+        caller.send(_reply_to(call, headers))
 
 
 def _defer(
-    service: Service, caller: Connection, session: SessionKey, call: Call
+    service: Service, caller: Connection, session: SessionKey, form: _Form, call: Call
 ) -> Callable[[bool], None]:
     def resume(succeeded: bool) -> None:
         if not succeeded:
             again = dataclasses.replace(call, defer=None, deferred=False)
-            return caller.resume(lambda: _run(service, caller, session, again), may_wait=True)
-        reply = _reply_to(call)
+            return caller.resume(lambda: _run(service, caller, session, form, again), may_wait=True)
+        reply = _reply_to(call, _reply_headers(call))
         caller.resume(lambda: caller.send(reply), may_wait=len(reply) > wire.PACKET_BYTES)
 
     caller.suspend()
     return resume
 
 
-def _reply_to(call: Call) -> bytes:
+def _reply_to(call: Call, headers: Sequence[bytes]) -> bytes:
     outputs, call.outputs = call.outputs, ()  # The client may want their memory for its next call.
-    encode = _reply_pieces if len(outputs) <= _MOST_CACHED_OUTPUTS else _reply_pieces.__wrapped__
-    pieces = encode(*[(view.dtype, view.shape) for view in outputs]).copy()
-    pieces[1::2] = map(bytes_of, outputs)
+    pieces = [headers[0]]
+    for view, header in zip(outputs, headers[1:], strict=True):
+        pieces += bytes_of(view), header
     return b"".join(pieces)
+
+
+def _reply_headers(call: Call) -> Sequence[bytes]:
+    """The encoded reply without its outputs' elements: what is before each, and after the last."""
+    few = len(call.outputs) <= _MOST_CACHED_OUTPUTS
+    encode = _headers_for if few else _headers_for.__wrapped__
+    return encode(*[(view.dtype, view.shape) for view in call.outputs])
 
 
 def _decode(service: Service, caller: Caller, key: tuple[str, type, bytes]) -> _Form:
@@ -146,7 +153,9 @@ def _decode(service: Service, caller: Caller, key: tuple[str, type, bytes]) -> _
     graph = service.graph_of(caller.owner, program, function, envelope)
     prepared = call_of(graph, inputs, caller.cancel, bool(envelope.session)).prepared
     fingerprint = zlib.crc32(gaps[0], program_fingerprint(program, function))
-    form = _Form(program, function, envelope, inputs, sizes, fingerprint, gaps[1:], prepared)
+    form = _Form(
+        encoded, program, function, envelope, inputs, sizes, fingerprint, gaps[1:], prepared
+    )
     parts = len(inputs) + len(graph.literals) + len(graph.names) // 16
     nbytes = ENTRY_BYTES + 2 * len(encoded) + parts * STEP_BYTES
     service.compiler.programs.put(key, form, nbytes, caller.owner)
@@ -168,15 +177,10 @@ def _refuse(outputs: Sequence[View[Any]]) -> NoReturn:
 
 
 @functools.lru_cache(256)
-def _reply_pieces(*layouts: tuple[DType, Shape]) -> list[bytes]:
-    """An encoded reply, cut where each output's bytes go. Those are the odd items."""
+def _headers_for(*layouts: tuple[DType, Shape]) -> Sequence[bytes]:
     outputs = [{"dtype": wire.dtype_number(dtype), "shape": shape} for dtype, shape in layouts]
-    form = RunResponse(outputs=outputs).SerializeToString()
+    form = Brief(form=RunResponse(outputs=outputs).SerializeToString()).SerializeToString()
     sizes = [math.prod(shape) * dtype.itemsize for dtype, shape in layouts]
-    fields = field_header(_FORM, len(form)) + form
-    heads = [field_header(_DATA, size) for size in sizes]
-    length = len(fields) + sum(map(len, heads)) + sum(sizes)
-    pieces = [field_header(_BRIEF, length) + fields]
-    for head in heads:
-        pieces[-1:] = pieces[-1] + head, b"", b""
-    return pieces
+    first, *rest = [*(field_header(Brief.DATA_FIELD_NUMBER, size) for size in sizes), b""]
+    length = len(form) + len(first) + sum(map(len, rest)) + sum(sizes)
+    return field_header(ExchangeResponse.BRIEF_FIELD_NUMBER, length) + form + first, *rest

@@ -88,7 +88,7 @@ class Gateway:
         """Refuse new calls and wait for the rest. Those still running after `grace` are stopped."""
         self.admission.draining = True
         deadline = time.monotonic() + grace
-        while self.admission.calls or self._open:
+        while self.admission.calling or self._open:
             if time.monotonic() > deadline:
                 for connection in self._open.copy():
                     connection.cut()

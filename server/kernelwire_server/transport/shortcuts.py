@@ -1,0 +1,111 @@
+"""Lets native code answer a prepared call that repeats one which the driver has just run.
+
+With busy clients, the driver's Python takes three times as long as all the rest of a small call.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kernelwire.dtypes import INT64, Shape
+from kernelwire_server._native import Cancel, Shortcut
+from kernelwire_server.compiler.executable import Executable
+from kernelwire_server.compiler.graph import Inline
+from kernelwire_server.devices.cpu import bytes_of
+from kernelwire_server.sessions.call import Call
+from kernelwire_server.sessions.followers import Followers
+from kernelwire_server.sessions.session import LiveSession
+from kernelwire_server.sessions.transaction import receipt_charge
+
+# Then the driver runs the call again, which tells the caches that it is in use.
+_LIFE_SECONDS = 0.1
+# A longer call has little to gain, and would run twice if it failed.
+_QUICK_SECONDS = 0.001
+# A shortcut doesn't keep its session from expiring while it runs.
+_LEAST_TTL_SECONDS = 60
+_MOST = 8
+
+
+class Recipe(NamedTuple):
+    """The fields of `Shortcut` in `native/state/shortcut.h`."""
+
+    form: bytes
+    names: Sequence[str]
+    layouts: bytes
+    arguments: Sequence[int]
+    inputs: Sequence[tuple[int, bytes]]
+    size_inputs: Sequence[int]
+    literals: Sequence[bytes]
+    writes: bool
+    charge: int
+    fingerprint: int
+    outputs: Sequence[tuple[Shape, bytes]]
+    reply_end: bytes
+
+
+class Shortcuts:
+    """One connection's."""
+
+    def __init__(self) -> None:
+        self._by_form: dict[bytes, tuple[Shortcut, Followers, Sequence[str]]] = {}
+
+    def answer(self, message: bytes, cancel: Cancel) -> bytes | None:
+        for shortcut, followers, written in self._by_form.values():
+            if reply := shortcut.answer(message, cancel):
+                if followers.waiting:
+                    followers.wake(written)
+                return reply
+        return None
+
+    def add(
+        self,
+        call: Call,
+        began: float,
+        form: bytes,
+        fingerprint: int,
+        gaps: Sequence[bytes],
+        headers: Sequence[bytes],
+    ) -> None:
+        """For a call that has just run. `headers` stand around the outputs in its reply."""
+        self._by_form.pop(form, None)
+        if not call.ran or time.monotonic() - began > _QUICK_SECONDS:
+            return
+        session, layouts, executable = call.ran
+        dtypes = {at: x.view.dtype for at, x in enumerate(call.inputs) if isinstance(x, Inline)}
+        if _needs_driver(session, call, executable) or any(
+            at not in dtypes or dtypes[at] != INT64 for at in executable.size_inputs
+        ):
+            return
+        recipe = Recipe(
+            form=form,
+            names=call.prepared.names,
+            layouts=layouts,
+            arguments=call.prepared.arguments,
+            inputs=list(zip(map(len, call.data), gaps, strict=True)),
+            size_inputs=list(map(list(dtypes).index, executable.size_inputs)),
+            literals=[bytes_of(each.view) for each in call.graph.literals],
+            writes=call.writes,
+            charge=receipt_charge(call),
+            fingerprint=fingerprint,
+            outputs=[(view.shape, head) for view, head in zip(call.outputs, headers, strict=False)],
+            reply_end=headers[-1],
+        )
+        if len(self._by_form) == _MOST:
+            del self._by_form[next(iter(self._by_form))]
+        shortcut = Shortcut(session.state, executable.code, recipe, _LIFE_SECONDS)
+        self._by_form[form] = shortcut, session.followers, recipe.names if recipe.writes else ()
+
+
+def _needs_driver(session: LiveSession, call: Call, executable: Executable) -> bool:
+    ttl = session.spec.ttl
+    return bool(
+        session.store
+        or session.account.limit
+        or (ttl is not None and ttl < _LEAST_TTL_SECONDS)
+        or call.graph.batches
+        or executable.accelerator
+        or executable.checks
+        or executable.seeds
+        or executable.drops
+        or executable.most_added_names
+    )
