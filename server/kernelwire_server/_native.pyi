@@ -427,4 +427,4 @@ class Shortcut:
         self, state: SessionState, code: Code, recipe: object, seconds: float, /
     ) -> None: ...
     def answer(self, message: bytes, cancel: Cancel, /) -> bytes | None:
-        """The reply to an ExchangeRequest. None if the driver must run it, and nothing has changed."""
+        """The reply to an ExchangeRequest. None if it must go to the driver."""

@@ -27,7 +27,7 @@ from kernelwire.tracing.function import trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport import snapshots
+from kernelwire.transport import shortcut, snapshots
 from kernelwire.transport.call import Call
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.rpc.channel import TlsOption
@@ -201,7 +201,7 @@ class Client(Runner[Array, Indexed[Array]]):
         return trace.restructure(self._call(trace).run())
 
     def _run_template(self, template: Trace, arrays: Sequence[Array]) -> Any:
-        return template.restructure(Call(self._target, template, arrays).run())
+        return template.restructure(shortcut.run(self._target, template, arrays))
 
     def _call(self, trace: Trace) -> Call:
         if trace.residents:

@@ -25,6 +25,7 @@ from kernelwire.process.remote_finalizers import RemoteFinalizers
 from kernelwire.process.retry_policy import RetryPolicy, timeout
 from kernelwire.tracing.program import recording
 from kernelwire.tracing.trace import Trace
+from kernelwire.transport import shortcut
 from kernelwire.transport.call import NO_STEPS, Call
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.follow_stream import FollowStream
@@ -100,6 +101,11 @@ class Link(Target):
                 "part of the program; use p.put, p.copy_index or p.extend"
             )
         return Call(self, trace, arrays, progress, fields)
+
+    def run(self, trace: Trace, arrays: Sequence[Array]) -> list[Array]:
+        if arrays and not recording():
+            return shortcut.run(self, trace, arrays)
+        return self.call(trace, arrays).run()
 
     @threads.shielded
     def keep(self, trace: Trace, progress: bool = False) -> list[Resident]:

@@ -204,12 +204,12 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         The first write fixes the rows' shape and dtype. Skipped rows read as zeros.
         """
         trace, arrays = writing_rows("copy_index", name, value, index)
-        return int(self._link.call(trace, arrays).run()[0])
+        return int(self._link.run(trace, arrays)[0])
 
     def extend(self, name: str, value: TensorLike) -> int:
         """Append a block of rows, and return the index of the first."""
         trace, arrays = writing_rows("extend", name, value)
-        return int(self._link.call(trace, arrays).run()[0])
+        return int(self._link.run(trace, arrays)[0])
 
     def truncate(self, name: str, index: int) -> None:
         """Drop the rows from `index` on. A ring's `first_index` stays as it is."""

@@ -20,17 +20,17 @@ _RETRY_SECONDS = 540
 _LONGEST_PAUSE_SECONDS = 0.25
 _SLACK_SHARE, _MOST_SLACK_SECONDS = 0.05, 1
 
-_timeouts = contextvars.ContextVar[tuple[float | None, ...]]("timeouts", default=())
+block_timeout = contextvars.ContextVar[tuple[float | None, ...]]("timeouts", default=())
 
 
 @contextlib.contextmanager
 def timeout(seconds: float | None) -> Iterator[None]:
     """Give each call in the block this timeout, in place of its client's."""
-    token = _timeouts.set((check_timeout(seconds),))
+    token = block_timeout.set((check_timeout(seconds),))
     try:
         yield
     finally:
-        _timeouts.reset(token)
+        block_timeout.reset(token)
 
 
 def block_deadline() -> float | None:
@@ -53,7 +53,7 @@ class RetryPolicy:
     """One call's time, across its attempts."""
 
     def __init__(self, default_timeout: float | None, retries: bool = True) -> None:
-        (seconds,) = _timeouts.get() or (default_timeout,)
+        (seconds,) = block_timeout.get() or (default_timeout,)
         self.deadline: float | None = None
         if seconds is not None:
             # An awaited call may have queued for a thread, and that time counts.

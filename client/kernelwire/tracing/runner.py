@@ -89,6 +89,8 @@ def writing_rows(
     operator: str, name: str, value: TensorLike, index: int | None = None
 ) -> tuple[Trace, Sequence[Array]]:
     """A call of `copy_index` or `extend`: a template and its arrays, or else a whole trace."""
+    if index is None and type(value) is np.ndarray and type(name) is str:
+        return _writing_template(operator, name, 1), (value,)
     if type(name) is not str or isinstance(value, Elsewhere) or isinstance(index, Elsewhere):
         options = () if index is None else (index,)
         return Program.trace(lambda p: getattr(p, operator)(name, value, *options), ()), ()

@@ -14,7 +14,7 @@ from kernelwire.tracing.profile import StepTime
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport import functions, prepared
 from kernelwire.transport.connection import Connection, parse_reply
-from kernelwire.transport.prepared import REQUEST_ID_BYTES, Form
+from kernelwire.transport.prepared import Form
 from kernelwire.transport.same_host.arena import Arena
 from kernelwire.transport.same_host.socket_pool import DIRECT_BYTES, SocketConnection
 from kernelwire.transport.target import BATCH, Target, take_batch
@@ -58,6 +58,7 @@ class Call:
         arrays: Sequence[Array] = (),
         progress: bool = False,
         fields: dict[str, Any] | None = None,
+        ids: Sequence[bytes] = (),
     ) -> None:
         """`arrays` are the inputs, if the trace is a template. `fields` go in the request."""
         self.policy = RetryPolicy(target.endpoint.timeout)
@@ -69,15 +70,16 @@ class Call:
         if trace.profile:
             self._fields["profile"] = True
         if trace.writes:
-            request_id = b"%0*x" % (REQUEST_ID_BYTES, next(target.request_numbers))
-            self._ids = [request_id, *take_batch(target.settled)]
+            self._ids = ids or [target.new_request_id(), *take_batch(target.settled)]
 
-    def run(self) -> list[Array]:
-        """The blocking driver."""
+    def run(
+        self, begun: tuple[SocketConnection, Encoding] | None = None, reply: bytes | None = None
+    ) -> list[Array]:
+        """The blocking driver. It can take over a call that was sent, and its reply so far."""
         try:
-            arrays = None
+            arrays, self._begun, self._reply = None, begun, reply
             # Only `finish` heeds an interrupt.
-            if current_interrupt.get() is None and (socket := self.begin()):
+            if not begun and current_interrupt.get() is None and (socket := self.begin()):
                 arrays = self.end(socket.receive_soon)
             return self.finish() if arrays is None else arrays
         except BaseException:

@@ -8,7 +8,7 @@ import functools
 import math
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -115,6 +115,25 @@ def encode(
         data += _REQUEST_ID, _SETTLED.join(ids)
     brief = form.field + b"".join(data)
     return form, field_header(_BRIEF, len(brief)) + brief
+
+
+def pieces_for(
+    session: tuple[str, int], program: bytes, writes: bool, *layouts: Any
+) -> tuple[Form, list[bytes]] | None:
+    """As `encode`, for arrays of these dtypes and shapes in turn, and one settled id.
+
+    The odd pieces are left for the arrays' bytes, and then for a write's two ids.
+    """
+    pairs = list(zip(layouts[::2], layouts[1::2], strict=True))
+    sizes = [dtype.itemsize * math.prod(shape) for dtype, shape in pairs]
+    if not pairs or sum(sizes) > wire.PREPARED_BYTES or len(program) > wire.FORM_BYTES:
+        return None
+    if not (form := _form(session, program, *[(*pair, False, None) for pair in pairs])):
+        return None
+    headers = [field_header(_DATA, size) for size in sizes] + [_REQUEST_ID, _SETTLED] * writes
+    length = len(form.field) + sum(map(len, headers)) + sum(sizes) + 2 * REQUEST_ID_BYTES * writes
+    headers[0] = field_header(_BRIEF, length) + form.field + headers[0]
+    return form, [piece for header in headers for piece in (header, b"")]
 
 
 @functools.lru_cache(256)

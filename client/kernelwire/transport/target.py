@@ -26,8 +26,9 @@ class Target:
         """The results that the server may free."""
         self.settled = _settled_in(incarnation)
         """The request ids that the server may forget."""
-        self.request_numbers = itertools.count(secrets.randbits(4 * REQUEST_ID_BYTES - 1))
-        """For request ids. A forked child can't use this target, so it repeats none."""
+        numbers = itertools.count(secrets.randbits(4 * REQUEST_ID_BYTES - 1))
+        self.new_request_id = map((b"%%0%dx" % REQUEST_ID_BYTES).__mod__, numbers).__next__
+        """A forked child can't use this target, so it repeats none."""
 
     def release(self, name: str) -> None:
         self.released.append(name)

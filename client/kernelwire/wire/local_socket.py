@@ -3,13 +3,14 @@
 import contextlib
 import select
 import socket
+import struct
 import time
 
 from kernelwire import wire
 from kernelwire.errors import DeadlineExceeded, ResourceExhausted, Unavailable, show_bytes
 from kernelwire.wire.spin import Spin
 
-_SIZE_BYTES = 4
+_SIZE_BYTES, _size = 4, struct.Struct("<I").pack
 _READ_BYTES = 96 << 10
 # A signal that another thread received doesn't end the main thread's wait.
 _WAKE_MILLISECONDS = 100
@@ -49,7 +50,7 @@ class LocalSocket:
         return bool(poll.poll(0))
 
     def write(self, message: bytes) -> None:
-        rest: bytes | memoryview = len(message).to_bytes(_SIZE_BYTES, "little") + message
+        rest: bytes | memoryview = _size(len(message)) + message
         while True:
             try:
                 if (count := self._socket.send(rest, socket.MSG_NOSIGNAL)) == len(rest):
@@ -65,17 +66,21 @@ class LocalSocket:
     def read(self) -> bytes | None:
         """The next message, or None if it has not all come yet."""
         unread = self.unread
-        while len(unread) < (end := _end_of_message(unread) if unread else _SIZE_BYTES):
+        while not unread or len(unread) < (end := _end_of_message(unread)):
             try:
                 piece = self._socket.recv(_READ_BYTES)
             except BlockingIOError:
                 return None
             except OSError:
                 piece = b""
+            if (
+                not unread
+                and (whole := piece[_SIZE_BYTES:])
+                and piece.startswith(_size(len(whole)))
+            ):
+                return whole  # As nearly always.
             if not piece:
                 raise SocketClosed
-            if not unread and len(piece) == _end_of_message(piece):  # As nearly always.
-                return piece[_SIZE_BYTES:]
             unread += piece
         message = bytes(memoryview(unread)[_SIZE_BYTES:end])
         del unread[:end]
@@ -83,8 +88,9 @@ class LocalSocket:
 
     def receive_soon(self) -> bytes:
         """As `receive`, for an answer that is likely to come within a spin."""
-        if not (self.unread or self._spin.until(self._readable.poll)):
-            self._wait(self._readable)
+        poll = self._readable.poll
+        if not (self.unread or self._spin.until(poll) or self.deadline):
+            poll(_WAKE_MILLISECONDS)
         message = self.read()
         return self.receive() if message is None else message
 
@@ -109,7 +115,7 @@ class LocalSocket:
                 raise DeadlineExceeded("the deadline passed before the server answered")
 
 
-def _end_of_message(start: bytes | bytearray) -> int:
+def _end_of_message(start: bytearray) -> int:
     """Past the end of `start`, if that is too short to tell."""
     size = int.from_bytes(start[:_SIZE_BYTES], "little")
     if size > wire.MESSAGE_BYTES:

@@ -49,9 +49,8 @@ class Gateway:
         """Admit one call on the stream, or raise. `end` must follow either way."""
         connection.in_call, connection.waiting_since = True, None
         connection.calls_begun += 1
-        self.admission.begin(
-            connection, connection.calls_begun == 1 and self._open.get(connection, False)
-        )
+        on_its_way = connection.calls_begun == 1 and self._open.get(connection, False)
+        self.admission.begin(connection, on_its_way)
 
     def end(self, connection: Connection, failure: Exception | None) -> Status | None:
         status = self.admission.end(connection, failure)
