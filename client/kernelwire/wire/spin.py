@@ -8,8 +8,6 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _SPIN_SECONDS = 0.0005
-# A turn that takes this long has let other work run, so the core wouldn't have been idle.
-_CORE_WANTED_SECONDS = 0.00002
 _MOST_SKIPPED = 64
 
 
@@ -24,11 +22,10 @@ class Spin:
         if self._to_skip:
             self._to_skip -= 1
             return []
-        began = now = time.monotonic()
+        end = time.monotonic() + _SPIN_SECONDS
         while not (ready := poll(0)):
             os.sched_yield()  # The other side may be waiting for this core.
-            before, now = now, time.monotonic()
-            if now - began > _SPIN_SECONDS or now - before > _CORE_WANTED_SECONDS:
+            if time.monotonic() > end:
                 self._to_skip = self._skipped = min(2 * self._skipped + 1, _MOST_SKIPPED)
                 return []
         self._skipped //= 2
