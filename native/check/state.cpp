@@ -4,7 +4,8 @@
 #include <thread>
 
 #include "check/check.h"
-#include "state/launch.h"
+#include "core/clock.h"
+#include "state/shortcut.h"
 
 namespace kw::check {
 namespace {
@@ -228,12 +229,46 @@ void check_scrambled(const Fixture& f) {
   expect(refused > 100 && rows_of(f.read(false)) == before);
 }
 
+// A shortcut answers its own message, and leaves any that is cut short or damaged in its form.
+void check_shortcut(const Fixture& f) {
+  const TensorPtr tensor = f.session->find("t");
+  const auto executable = reader_of(*tensor, false);
+  Shortcut shortcut{};
+  shortcut.session = f.session, shortcut.executable = executable, shortcut.expires_at = now() + 1e4;
+  shortcut.form = "form", shortcut.names = {"t"}, shortcut.inputs = {{0, 3, ""}};
+  shortcut.layouts = Transaction(f.session, false, f.never).bind({"t"}, f.never);
+  shortcut.outputs = {{tensor->spec.shape, "head"}};
+  const std::string message =
+      "\x1a\x12\x0a\x04"
+      "form"
+      "\x12\x03"
+      "abc"
+      "\x22\x02"
+      "id"
+      "\x2a\x01"
+      "s";
+  const auto answer = [&](std::string_view text) {
+    const std::vector<char> exact(text.begin(), text.end());  // So that a step past it is seen.
+    return shortcut.answer({exact.data(), exact.size()}, f.never, {});
+  };
+  expect(std::ssize(answer(message).value()) == 4 + tensor->spec.bytes());
+  for (size_t size = 0; size < message.size(); ++size) {
+    expect(!answer(message.substr(0, size)));
+    for (int byte = 0; byte < 256; byte += 1 + random_below(16)) {
+      std::string damaged = message;
+      damaged[size] = static_cast<char>(byte);
+      expect(!answer(damaged) || damaged.starts_with(message.substr(0, 10)));
+    }
+  }
+}
+
 }  // namespace
 
 void check_state(std::shared_ptr<Engine> engine) {
   const Fixture fixture(std::move(engine));
   check_serializable(fixture);
   check_scrambled(fixture);
+  check_shortcut(fixture);
   fixture.session->close();
   expect(fixture.counter->in_use() == 0);
   expect(throws<Closed>([&] { fixture.read(false); }));
