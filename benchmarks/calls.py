@@ -159,7 +159,7 @@ def crowded(crowd: Crowd) -> Figure:
 
 
 def idle(server: int, call: Call) -> Figure:
-    """From a tenth of a second after the last call, with the line still open."""
+    """From a tenth of a second after the last call, with the local socket still open."""
 
     def used() -> np.ndarray:
         tasks = Path(f"/proc/{server}/task").glob("*/schedstat")

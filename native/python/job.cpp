@@ -64,7 +64,7 @@ py::object call_job(const Job& job, Engine& engine, const py::tuple& arrays) {
     run.give(inputs[i].slot, Borrowed(array).region());  // The tuple keeps it alive.
   }
   executable.give_constants(run, job.sizes);
-  if (!run.resume(never, kBriefWork)) without_gil([&] { run.resume(never); });
+  if (!run.resume(never, kQuickWork)) without_gil([&] { run.resume(never); });
   const std::vector<Place>& results = executable.code.results();
   const auto array_at = [&](size_t i) {
     run.cursor().resolve(results[i], view);

@@ -130,7 +130,7 @@ void call(const Primitive& primitive, Engine& engine, const py::args& arguments)
   }
   const Cancel& cancel = arguments[last].cast<const Cancel&>();
   const auto run = [&] { primitive.run(engine, {views, count}, options, cancel); };
-  elements < kBriefWork ? run() : without_gil(run);
+  elements < kQuickWork ? run() : without_gil(run);
 }
 
 void bind_engine(py::module_& module, const Kernels* kernels) {

@@ -8,7 +8,7 @@ namespace {
 // Unmapping more at once would show in the time of an append.
 constexpr int64_t kMostSlackBytes = 4 << 20;
 // A copy this small is over before another thread could have started.
-constexpr int64_t kBriefCopyBytes = 64 << 10;
+constexpr int64_t kQuickCopyBytes = 64 << 10;
 
 View bytes_at(const Region& region, int64_t offset, int64_t size, Access access) {
   View view{nullptr, DType::kUInt8, 1, {size}, {1}};
@@ -56,7 +56,7 @@ void Cpu::copy(const Region& from, int64_t offset, const Region& to, int64_t siz
                const Cancel& cancel) {
   const View source = bytes_at(from, offset, size, Access::kRead);
   const View target = bytes_at(to, 0, size, Access::kWrite);
-  if (size > kBriefCopyBytes) return block([&] { engine_->copy(source, target, cancel); });
+  if (size > kQuickCopyBytes) return block([&] { engine_->copy(source, target, cancel); });
   if (size > 0) std::memmove(target.data, source.data, size);
 }
 

@@ -9,7 +9,7 @@
 namespace kw {
 
 // Work on fewer elements takes microseconds, and getting the GIL back can take milliseconds.
-inline constexpr double kBriefWork = 4096;
+inline constexpr double kQuickWork = 4096;
 
 class CpuStorage final : public Storage {
  public:

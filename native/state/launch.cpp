@@ -166,7 +166,7 @@ void Launch::run_on_cpu(const Cancel& cancel, std::vector<double>* seconds) {
   for (const auto& [slot, window] : slots_) run.give(slot, region(slot));
   const auto resume = [&] {
     try {
-      if (!run.resume(cancel, kBriefWork)) cpu_.block([&] { run.resume(cancel); });
+      if (!run.resume(cancel, kQuickWork)) cpu_.block([&] { run.resume(cancel); });
     } catch (const OverBudget&) {
       culprit_.instruction = run.cursor().position();
       throw;

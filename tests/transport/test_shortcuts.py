@@ -144,7 +144,8 @@ def test_a_retry_is_applied_once_whichever_way_each_attempt_went(server, s, driv
         assert append("10", timeout=1e-9).failure.code == "DEADLINE_EXCEEDED"
     with (
         grpc.insecure_channel(server.address) as channel,
-        contextlib.closing(RawClient(channel)) as client,client.local_socket() as socket
+        contextlib.closing(RawClient(channel)) as client,
+        client.local_socket() as socket,
     ):
         assert index(append("11")) == 11
         assert "used for another request" in append("9", ROW + 1).failure.details

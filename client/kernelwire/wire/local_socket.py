@@ -33,8 +33,7 @@ class LocalSocket:
         self.unread = bytearray()
         """What has come of the next messages."""
         self._socket = end
-        self._readable = select.poll()
-        self._readable.register(end, select.POLLIN)
+        self._readable = self._poll_for(select.POLLIN)
         self._spin = Spin()
 
     @property
@@ -45,9 +44,12 @@ class LocalSocket:
     @property
     def hung_up(self) -> bool:
         """From any thread, and even with something left to read."""
-        poll = select.poll()
-        poll.register(self.descriptor, select.POLLHUP)
-        return bool(poll.poll(0))
+        return bool(self._poll_for(select.POLLHUP).poll(0))
+
+    @property
+    def writable(self) -> bool:
+        """Whether a small message would go with no wait."""
+        return bool(self._poll_for(select.POLLOUT).poll(0))
 
     def write(self, message: bytes) -> None:
         rest: bytes | memoryview = _size(len(message)) + message
@@ -57,9 +59,7 @@ class LocalSocket:
                     return
                 rest = memoryview(rest)[count:]
             except BlockingIOError:
-                writable = select.poll()
-                writable.register(self.descriptor, select.POLLOUT)
-                self._wait(writable)
+                self._wait(self._poll_for(select.POLLOUT))
             except OSError:
                 raise SocketClosed from None
 
@@ -103,6 +103,11 @@ class LocalSocket:
         """From any thread. Both ends then find the local socket closed."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _poll_for(self, events: int) -> "select.poll":
+        poll = select.poll()
+        poll.register(self.descriptor, events)
+        return poll
 
     def _wait(self, poll: "select.poll") -> None:
         milliseconds: float = _WAKE_MILLISECONDS

@@ -1,5 +1,6 @@
 """Turns a graph and one call's operands into an executable."""
 
+import copy
 import functools
 import itertools
 from collections import Counter
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from kernelwire.errors import ResourceExhausted
 from kernelwire_server._native import Buffer, Code
 from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
 from kernelwire_server.compiler.dynamic_sizes import Pattern, input_layouts
@@ -118,7 +118,7 @@ class Assembly:
             used.update(kept, [slot for slot, _, _ in plan.checks])
             for slot, refusal in plan.oversized.items():
                 if slot in used:
-                    raise ResourceExhausted(refusal)
+                    raise copy.copy(refusal)  # Or its traceback would hold the plan in a cycle.
             size_slots = {slot.number: size for slot, size in plan.sizes.items() if slot in used}
             if drafts:
                 effects = effects_of(drafts, self._graph.state, used, results)

@@ -12,7 +12,7 @@ from kernelwire.errors import InvalidArgument, Reason, show_name, show_shape
 from kernelwire_server.devices.device import Device
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import check_rank, check_size, two_devices
-from kernelwire_server.operators.drafts import Draft, Drafts, Journal
+from kernelwire_server.operators.drafts import Draft, Drafts, Journal, unchanging
 from kernelwire_server.operators.expression import compute, scalar
 from kernelwire_server.operators.indexing import as_index, spread
 from kernelwire_server.operators.named import put
@@ -218,7 +218,7 @@ def _apart(plan: Plan, rows: Planned, draft: Draft) -> Planned:
 def _existing(drafts: Drafts, name: str) -> Draft:
     if draft := drafts.find_named(name):
         return draft
-    raise drafts.unchanging(name) if drafts.find(name) else drafts.missing(name)
+    raise unchanging(name) if drafts.find(name) else drafts.missing(name)
 
 
 def _writable(drafts: Drafts, draft: Draft) -> Draft:

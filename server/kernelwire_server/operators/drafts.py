@@ -114,7 +114,7 @@ class Drafts:
 
     def create(self, name: str, view: Planned) -> Draft:
         if self._is_result(name):
-            raise self.unchanging(name)
+            raise unchanging(name)
         if not self._exists(name):
             self.added_names += 1
             self.most_added_names = max(self.most_added_names, self.added_names)
@@ -128,9 +128,6 @@ class Drafts:
 
     def missing(self, name: str) -> NotFound:
         return missing_tensor(self._session_id, name)
-
-    def unchanging(self, name: str) -> InvalidArgument:
-        return InvalidArgument(f"name {show_name(name)} is a result, which never changes")
 
     def _exists(self, name: str) -> bool:
         return not self._is_result(name) and self.current.get(name, self.held[name]) is not None
@@ -158,6 +155,10 @@ def run_time_sizes(held: Resident | None) -> tuple[int, ...]:
         return ()
     spec = held.spec
     return (spec.shape[0], spec.first_index) if spec.keep_last else spec.shape[:1]
+
+
+def unchanging(name: str) -> InvalidArgument:
+    return InvalidArgument(f"name {show_name(name)} is a result, which never changes")
 
 
 def missing_tensor(session_id: str, name: str) -> NotFound:

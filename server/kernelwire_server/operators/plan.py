@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from kernelwire.dtypes import INT64, Array, DType, Shape
-from kernelwire.errors import ResourceExhausted, show_bytes, show_shape
+from kernelwire.errors import Error, Reason, ResourceExhausted, show_bytes, show_shape
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.devices.device import Device, Node, labelled
@@ -93,7 +93,7 @@ class Plan:
         self.sizes: dict[Slot, int] = {}
         """The slots of rank 0 that a run fills from a size."""
         self.checks: list[tuple[Slot, Callable[[Array], None], str]] = []
-        self.oversized: dict[Slot, str] = {}
+        self.oversized: dict[Slot, Error] = {}
         """The slots past the memory limit, each with its refusal unless fusion removes it."""
         self.seeds: list[Slot] = []
         """The slots of rank 0 that each run fills at random."""
@@ -141,7 +141,7 @@ class Plan:
         except ResourceExhausted as error:
             if slot.nbytes > _FUSED_MULTIPLE * device.memory_limit:
                 raise
-            self.oversized[slot] = str(labelled(self.label, error))
+            self.oversized[slot] = labelled(self.label, error)
         return contiguous(slot, dtype, shape)
 
     def constant(self, view: HostView) -> Planned:
@@ -221,7 +221,8 @@ class Plan:
             raise ResourceExhausted(
                 f"{what} is {slot.dtype} {show_shape(shape)} and needs "
                 f"{show_bytes(current(slot.nbytes))}, past the {device.name} memory limit of "
-                f"{show_bytes(device.memory_limit)}; use smaller tensors or raise {flag}"
+                f"{show_bytes(device.memory_limit)}; use smaller tensors or raise {flag}",
+                Reason.MEMORY_LIMIT,
             )
         if slot.nbytes == 0:
             check_size(what, slot.dtype, shape)

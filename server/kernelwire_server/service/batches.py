@@ -124,7 +124,7 @@ def _likeness(operand: Input) -> Hashable:
     """What the calls of a batch have in common."""
     if not isinstance(operand, Inline):
         return operand
-    layout = *operand.view[1:3], operand.weak, operand.counts_as
+    layout = operand.view.dtype, operand.view.shape, operand.weak, operand.counts_as
     return layout if _stacks(operand) else (layout, bytes_of(operand.view))
 
 

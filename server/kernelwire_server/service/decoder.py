@@ -250,7 +250,7 @@ def decode_function(
 def name_of(
     program: program_pb2.Program, constants: Sequence[Inline], digests: Sequence[bytes]
 ) -> str:
-    forms = [(*each.view[1:3], each.weak, each.counts_as) for each in constants]
+    forms = [(c.view.dtype, c.view.shape, c.weak, c.counts_as) for c in constants]
     return wire.function_name(program.SerializeToString(), forms, digests)
 
 

@@ -111,7 +111,9 @@ class Service:
                 check_no_earlier_state(self.functions.served, session, graph)
             if (writers := session.durable_writers) and call.defer and call.writes:
                 call.deferred, resume = True, call.defer(call)
-                writers.submit_later(call, functools.partial(self._end, session, graph, resume))
+                writers.submit_later(
+                    call, call.cancel, functools.partial(self._end, session, graph, resume)
+                )
             elif graph.batches and not call.keep and call.profile is None:
                 self._batches.run(session, call)
             else:

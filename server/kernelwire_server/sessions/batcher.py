@@ -1,5 +1,6 @@
 """Runs what arrives together as one batch, so that it shares one sync of the disk."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -12,10 +13,15 @@ from kernelwire_server.sessions.locks import POLL_SECONDS
 
 Item = TypeVar("Item")
 
+_log = logging.getLogger(__name__)
+
+_BUSY_POLL_SECONDS = 0.002
+
 
 @dataclass(eq=False, slots=True)
 class _Ticket(Generic[Item]):
     item: Item
+    cancel: Cancel
     report: Callable[[bool], None] | None = None
     """For an item that no thread waits for. It is told whether the item succeeded."""
     taken: bool = False
@@ -27,10 +33,16 @@ class Batcher(Generic[Item]):
     """One thread at a time leads: it runs all the items that are waiting.
 
     `run` must do all of a batch or nothing. If it raises, each item runs again alone, so each gets
-    only its own error.
+    only its own error. No batch is taken while `is_busy`, so its items can still give up.
     """
 
-    def __init__(self, run: Callable[[list[Item]], None], workers: Executor | None = None) -> None:
+    def __init__(
+        self,
+        run: Callable[[list[Item]], None],
+        workers: Executor | None = None,
+        is_busy: Callable[[], bool] = bool,
+    ) -> None:
+        self._is_busy = is_busy
         self._run = run
         self._workers = workers
         self._changed = threading.Condition(threading.Lock())
@@ -39,7 +51,7 @@ class Batcher(Generic[Item]):
 
     def submit(self, item: Item, cancel: Cancel) -> None:
         """Wait until it has run, on this thread if no other leads."""
-        ticket = _Ticket(item)
+        ticket = _Ticket(item, cancel)
         with self._changed:
             self._waiting.append(ticket)
             while self._led and not ticket.done:
@@ -57,13 +69,20 @@ class Batcher(Generic[Item]):
             finally:
                 ticket.error = None  # Or the traceback would hold the item's memory in a cycle.
 
-    def submit_later(self, item: Item, report: Callable[[bool], None]) -> None:
+    def submit_later(self, item: Item, cancel: Cancel, report: Callable[[bool], None]) -> None:
         """Return at once. If its batch fails, it is reported and not run again."""
         with self._changed:
-            self._waiting.append(_Ticket(item, report))
+            self._waiting.append(_Ticket(item, cancel, report))
             was_led, self._led = self._led, True
         if not was_led:
             self._hand_to_worker()
+
+    def report_stopped(self) -> None:
+        """Fail the items that have given up in the queue, and have no thread to notice that."""
+        with self._changed:
+            stopped = [each for each in self._waiting if each.report and each.cancel.stopped]
+            self._waiting = [each for each in self._waiting if each not in stopped]
+        _report(stopped, False)
 
     def _hand_to_worker(self) -> None:
         def lead() -> None:
@@ -76,14 +95,18 @@ class Batcher(Generic[Item]):
     def _lead(self, own: _Ticket[Item] | None) -> bool:
         """Run one batch. Says whether this thread still leads, for items that have no thread."""
         with self._changed:
-            batch, self._waiting = self._waiting, []
+            while self._is_busy() and not (own and own.cancel.stopped):
+                self._changed.wait(_BUSY_POLL_SECONDS)
+            if own and own.cancel.stopped:  # The others must not wait on its deadline.
+                self._waiting.remove(own)
+                batch = [own]
+            else:
+                batch, self._waiting = self._waiting, []
             for ticket in batch:
                 ticket.taken = True
         try:
             succeeded = self._attempt(batch)
-            for ticket in batch:
-                if ticket.report:
-                    ticket.report(succeeded)
+            _report(batch, succeeded)
             if not succeeded and len(batch) > 1:
                 self._run_alone([ticket for ticket in batch if not ticket.report], own)
         finally:
@@ -111,3 +134,12 @@ class Batcher(Generic[Item]):
                 batch[0].error = error
             return False
         return True
+
+
+def _report(tickets: list[_Ticket[Item]], succeeded: bool) -> None:
+    for ticket in tickets:
+        try:
+            if ticket.report:
+                ticket.report(succeeded)
+        except Exception:  # The others must still hear.
+            _log.exception("could not end a call")

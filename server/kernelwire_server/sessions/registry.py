@@ -185,6 +185,8 @@ class Sessions:
             session.state.forget_receipts_before(now - self._limits.request_id_seconds)
             session.results.sweep(now)
             session.state.tidy_if_idle()
+            if writers := session.durable_writers:
+                writers.report_stopped()
         self.expire(durable=False)
         with self._lock:
             oldest = now - self._limits.request_id_seconds
@@ -230,9 +232,8 @@ class Sessions:
     def _add(self, spec: SessionSpec) -> LiveSession:
         session = LiveSession(spec, self._commons, self._accounts[spec.owner])
         if spec.durable:
-            session.durable_writers = Batcher(
-                functools.partial(transact, session), self._committers
-            )
+            run, state = functools.partial(transact, session), session.state
+            session.durable_writers = Batcher(run, self._committers, lambda: state.has_writer)
         with self._lock:
             self._sessions[spec.owner, spec.id] = session
         return session

@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
+from kernelwire.errors import InvalidArgument, Reason, show_name
 from kernelwire_server._native import Reservation, SessionState, Tensor
 from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.operators.drafts import missing_tensor
@@ -21,6 +23,11 @@ class Result(NamedTuple):
     tensor: Tensor
     holder: str
     charges: tuple[Reservation, ...]
+
+
+@dataclass(eq=False)
+class _Reservation:
+    holder: str
 
 
 @dataclass
@@ -39,6 +46,7 @@ class Results:
         self._lock = threading.Lock()
         self._results: dict[str, Result] = {}
         self._holders: dict[str, _Holder] = {}
+        self._reserved: WeakValueDictionary[str, _Reservation] = WeakValueDictionary()
         self._unheld: list[str] = []
         """In order, so that a page of a listing costs only its own length."""
 
@@ -63,6 +71,24 @@ class Results:
         if result is None:
             raise missing_tensor(self._session_id, name)
         return result
+
+    def reserve(self, kept: Iterable[str], holder: str, written: Iterable[str]) -> object:
+        """Keep calls that run side by side from making one name, for as long as this is held.
+
+        A holder may repeat its own names, as a retry does.
+        """
+        holders = dict.fromkeys(written, "") | dict.fromkeys(kept, holder)
+        with self._lock:
+            for name, own in holders.items():
+                if name in self._reserved and not (own and self._holder_reserving(name) == own):
+                    raise InvalidArgument(
+                        f"name {show_name(name)} is being made by another call", Reason.NAME_TAKEN
+                    )
+            made = {
+                name: self._reserved.get(name, _Reservation(own)) for name, own in holders.items()
+            }
+            self._reserved.update(made)
+        return made
 
     def add(self, results: Iterable[Result]) -> None:
         with self._lock:
@@ -115,6 +141,9 @@ class Results:
             self._unheld, self.nbytes = [], 0
         for end_stream in streams:
             end_stream()
+
+    def _holder_reserving(self, name: str) -> str:
+        return self._reserved.get(name, _Reservation("")).holder
 
     def _remove(self, name: str) -> None:
         if result := self._results.pop(name, None):

@@ -7,7 +7,7 @@ run, finds the room for it, and puts the store's commit between the run and the 
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -37,7 +37,7 @@ from kernelwire_server.devices.device import labelled
 from kernelwire_server.devices.records import Receipt
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
-from kernelwire_server.operators.drafts import Resident
+from kernelwire_server.operators.drafts import Resident, unchanging
 from kernelwire_server.operators.registry import Effect
 from kernelwire_server.sessions.call import Call, data_of
 from kernelwire_server.sessions.results import Result
@@ -58,6 +58,14 @@ class _Uncompiled(Exception):
 
 class _Unloaded(Exception):
     """A reader has met a tensor that is only on the disk. Loading it takes the writer's turn."""
+
+
+class _Pending(NamedTuple):
+    """What a transaction's calls have beside its native part."""
+
+    held: list[object]
+    """Claims and reservations, which last until its end."""
+    after_commit: list[Callable[[], None]]
 
 
 def run(session: LiveSession, call: Call) -> None:
@@ -89,7 +97,7 @@ def _attempt(session: LiveSession, call: Call) -> None:
 def transact(session: LiveSession, calls: Sequence[Call], writes: bool = True) -> None:
     """Run the calls in order and commit them together."""
     transaction = Transaction(session.state, writes, calls[0].cancel)
-    pending: list[Any] = []
+    pending = _Pending([], [])
     try:
         for call in calls:
             _execute(session, transaction, call, writes, pending)
@@ -97,15 +105,15 @@ def transact(session: LiveSession, calls: Sequence[Call], writes: bool = True) -
             if session.store:
                 session.store.commit(session.spec, transaction, session.devices)
             transaction.publish()
-        for change in pending:
-            if callable(change):
-                change()
+        for change in pending.after_commit:
+            change()
     except BaseException:
         for call in calls:
             call.outputs = ()
         raise
     finally:
-        pending.clear()
+        pending.held.clear()
+        pending.after_commit.clear()
         transaction.close()
     if session.store:
         session.note_use({name: None for call in calls for name in call.prepared.names})
@@ -125,6 +133,7 @@ def rehearse(session: LiveSession, call: Call) -> Reservation | None:
             session.devices.cpu.make_room(call.upload.nbytes, call.cancel)
             return None
         executable = _start(session, transaction, call)
+        _check_names(session, transaction, call, executable)
         claim = _claim(session, transaction, call) if session.account.limit else None
         nbytes = call.upload.nbytes + _bytes_to_load(transaction)
         _make_room(session, transaction, call, executable, nbytes)
@@ -143,15 +152,18 @@ def job_for(session: LiveSession, call: Call) -> tuple[Executable, Job]:
 
 
 def _execute(
-    session: LiveSession, transaction: Transaction, call: Call, writes: bool, pending: list[Any]
+    session: LiveSession, transaction: Transaction, call: Call, writes: bool, pending: _Pending
 ) -> None:
-    """`pending` gets what to hold until the commit, and what to call after it."""
     remembered = call.request_id and call.writes
     if remembered and (receipt := _earlier(transaction, call)):
         return _replay(receipt, call)
     executable = _start(session, transaction, call)
+    if call.keep or executable.most_added_names:
+        written = [call.prepared.names[at] for at, _ in executable.writes]
+        pending.held.append(session.results.reserve(call.keep, call.holder, written))
+        _check_names(session, transaction, call, executable)
     if session.account.limit:
-        pending.append(_claim(session, transaction, call))
+        pending.held.append(_claim(session, transaction, call))
     if executable.checks:
         _check_values(transaction, call, executable)
     for slot in executable.seeds:
@@ -173,12 +185,12 @@ def _execute(
     if call.keep:
         results = [Result(tensor, call.holder, session.charges_for(tensor)) for tensor in outputs]
         call.kept = [tensor.spec for tensor in outputs]
-        pending.append(functools.partial(session.results.add, results))
+        pending.after_commit.append(functools.partial(session.results.add, results))
     else:
         call.outputs = outputs
     if executable.drops:
         dropped = [call.prepared.names[at] for at in executable.drops]
-        pending.append(functools.partial(session.results.release, dropped))
+        pending.after_commit.append(functools.partial(session.results.release, dropped))
     if remembered:
         transaction.remember(call.request_id, call.fingerprint, receipt_charge(call), call.cancel)
 
@@ -207,9 +219,8 @@ def _start(session: LiveSession, transaction: Transaction, call: Call) -> Execut
             raise _Uncompiled(compile)
         # Other calls have changed the session meanwhile, and might do so every time.
         _, executable = compile()
-        transaction.start(executable.code, _arguments(call, executable), data)
-    if call.keep or executable.most_added_names:
-        _check_names(session, transaction, call, executable)
+        if not transaction.start(executable.code, _arguments(call, executable), data):
+            raise AssertionError("the guards fail for the call that they were compiled for")
     call.ran = session, found, executable
     return executable
 
@@ -256,6 +267,8 @@ def _check_names(
     for at, label in executable.writes if executable.most_added_names else ():
         try:
             check_name("name", names[at])
+            if results.find(names[at]):  # Since the call bound its names.
+                raise unchanging(names[at])
             session.check_room(transaction, executable.most_added_names)
         except Error as error:
             raise labelled(label, error) from None

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import time
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -29,6 +30,7 @@ from kernelwire_server.transport.run_request import program_fingerprint
 
 _FORM_FIELDS = ("program", "function", "inputs", "session", "incarnation")
 _MOST_CACHED_OUTPUTS = 64
+_MOST_HEADER_BYTES = 400
 _MISSING = ExchangeResponse(missing={}).SerializeToString()
 _TOO_LARGE = ExchangeResponse(too_large=True).SerializeToString()
 
@@ -53,7 +55,8 @@ class _TooLarge(Exception):
 
 
 def serve(service: Service, caller: Connection, brief: Brief) -> None:
-    caller.set_deadline(brief.timeout if brief.HasField("timeout") else None)
+    spent = time.monotonic() - caller.began  # A shortcut may have waited before it gave up.
+    caller.set_deadline(brief.timeout - spent if brief.HasField("timeout") else None)
     owner, data = caller.owner, brief.data[:]
     try:
         key = owner, _Form, brief.form
@@ -98,8 +101,8 @@ def _defer(
         if not succeeded:
             again = dataclasses.replace(call, defer=None, deferred=False)
             return caller.resume(lambda: _run(service, caller, session, form, again), may_wait=True)
-        reply = _reply_to(call, _reply_headers(call))
-        caller.resume(lambda: caller.send(reply), may_wait=len(reply) > wire.PACKET_BYTES)
+        large = sum(view.nbytes + _MOST_HEADER_BYTES for view in call.outputs) > wire.PACKET_BYTES
+        caller.resume(lambda: caller.send(_reply_to(call, _reply_headers(call))), may_wait=large)
 
     caller.suspend()
     return resume

@@ -60,6 +60,7 @@ class Gateway:
     def sweep(self) -> None:
         now = time.monotonic()
         for connection in [*self._open.copy(), *self._parked.copy()]:
+            connection.shortcuts.sweep(now)
             allowed = self.limits.stall_seconds
             if self.admission.draining and not connection.in_call and connection.long_lived:
                 allowed = _IDLE_WHILE_DRAINING_SECONDS

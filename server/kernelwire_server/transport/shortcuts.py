@@ -24,6 +24,8 @@ _QUICK_SECONDS = 0.001
 # A shortcut doesn't keep its session from expiring while it runs.
 _LEAST_TTL_SECONDS = 60
 _MOST = 8
+# Of a form and its tensors' layouts. Nothing charges for a shortcut's memory.
+_MOST_BYTES = 16 << 10
 
 
 class Recipe(NamedTuple):
@@ -48,6 +50,7 @@ class Shortcuts:
 
     def __init__(self) -> None:
         self._by_form: dict[bytes, tuple[Shortcut, Followers, Sequence[str]]] = {}
+        self._added_at = 0.0
 
     def answer(self, message: bytes, cancel: Cancel) -> bytes | None:
         for shortcut, followers, written in self._by_form.values():
@@ -56,6 +59,11 @@ class Shortcuts:
                     followers.wake(written)
                 return reply
         return None
+
+    def sweep(self, now: float) -> None:
+        """From any thread."""
+        if now - self._added_at > _LIFE_SECONDS:
+            self._by_form = {}
 
     def add(
         self,
@@ -67,10 +75,13 @@ class Shortcuts:
         headers: Sequence[bytes],
     ) -> None:
         """For a call that has just run. `headers` stand around the outputs in its reply."""
-        self._by_form.pop(form, None)
-        if not call.ran or time.monotonic() - began > _QUICK_SECONDS:
+        shortcuts, self._added_at = self._by_form, time.monotonic()
+        shortcuts.pop(form, None)
+        if not call.ran or self._added_at - began > _QUICK_SECONDS:
             return
         session, layouts, executable = call.ran
+        if len(form) + len(layouts) > _MOST_BYTES:
+            return
         dtypes = {at: x.view.dtype for at, x in enumerate(call.inputs) if isinstance(x, Inline)}
         if _needs_driver(session, call, executable) or any(
             at not in dtypes or dtypes[at] != INT64 for at in executable.size_inputs
@@ -90,10 +101,10 @@ class Shortcuts:
             outputs=[(view.shape, head) for view, head in zip(call.outputs, headers, strict=False)],
             reply_end=headers[-1],
         )
-        if len(self._by_form) == _MOST:
-            del self._by_form[next(iter(self._by_form))]
+        if len(shortcuts) == _MOST:
+            del shortcuts[next(iter(shortcuts))]
         shortcut = Shortcut(session.state, executable.code, recipe, _LIFE_SECONDS)
-        self._by_form[form] = shortcut, session.followers, recipe.names if recipe.writes else ()
+        shortcuts[form] = shortcut, session.followers, recipe.names if recipe.writes else ()
 
 
 def _needs_driver(session: LiveSession, call: Call, executable: Executable) -> bool:

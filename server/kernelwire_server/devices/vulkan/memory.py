@@ -140,7 +140,8 @@ class Memory:
         except Refused:
             raise ResourceExhausted(
                 f"the GPU's driver refused {show_bytes(capacity)} more memory; "
-                "use smaller tensors or delete some"
+                "use smaller tensors or delete some",
+                Reason.MEMORY_LIMIT,
             ) from None
 
     def _collect(self) -> None:

@@ -7,7 +7,6 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from kernelwire import wire
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
@@ -66,7 +65,7 @@ class LocalSockets:
 
 
 class _LocalConnection(Connection, Handler):
-    inline_bytes = wire.SHARED_BYTES
+    inline_bytes = 128 << 10  # The socket's buffer takes this much with no wait for the client.
     defers = True
 
     def __init__(
@@ -124,17 +123,10 @@ class _LocalConnection(Connection, Handler):
         self._ends_later = True
 
     def resume(self, rest: Callable[[], None], may_wait: bool) -> None:
-        if may_wait:
-            self._backend.workers.submit(self.resume, rest, False)
-            return
-        try:
-            rest()
-        except Exception as error:
-            self._end_with(error)
+        if may_wait or not self._socket.writable:
+            self._backend.workers.submit(self._finish, rest)
         else:
-            self._gateway.end(self, None)
-        finally:
-            self._suspended.release()
+            self._finish(rest)
 
     def follow(self, request: FollowRequest) -> None:
         if len(self._following) >= _MOST_FOLLOWING:
@@ -171,6 +163,16 @@ class _LocalConnection(Connection, Handler):
             self._gateway.end(self, None)
             if self._last_written_at - self.began > _SLOW_SECONDS:
                 self._note_slow(size)
+
+    def _finish(self, rest: Callable[[], None]) -> None:
+        try:
+            rest()
+        except Exception as error:
+            self._end_with(error)
+        else:
+            self._gateway.end(self, None)
+        finally:
+            self._suspended.release()
 
     def _end_with(self, error: Exception) -> None:
         """A call that fails ends its connection too."""
