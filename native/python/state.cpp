@@ -122,7 +122,7 @@ class OpenTransaction {
     for (const auto& [name, change] : transaction().changes()) {
       py::list ranges;
       for (const Range range : change.bytes) ranges.append(py::make_tuple(range.begin, range.end));
-      const TensorPtr& tensor = transaction_->drafts().at(name);
+      const TensorPtr& tensor = transaction_->unpublished().at(name);
       all.append(py::make_tuple(name, tensor ? py::cast(pin(tensor)) : py::none(), change.replaced,
                                 ranges, change.cuts));
     }

@@ -69,7 +69,7 @@ Borrowed::Borrowed(py::handle storage) : owner_(py::reinterpret_borrow<py::objec
     pin_.emplace(buffer);
     region_ = Region::of(buffer);
   } else {
-    throw py::type_error("a view's storage must be a Buffer or a NumPy array");
+    throw py::type_error("a view's storage must be a Buffer, a NumPy array or bytes");
   }
 }
 

@@ -28,7 +28,7 @@ Transaction::Transaction(std::shared_ptr<Session> shared, bool writes, const Can
 Transaction::~Transaction() {
   if (!writes_) return;
   undo();
-  pins_.clear(), bound_.clear(), drafts_.clear();
+  pins_.clear(), bound_.clear(), unpublished_.clear();
   session_->tidy();
   {
     const Session::Lock held = session_->lock();
@@ -68,9 +68,9 @@ bool Transaction::try_bind() {
   const auto waits = [&](const std::string& name) { return is_overwritten(session.lookup(name)); };
   if (!writes_ && std::ranges::any_of(names_, waits)) return false;
   for (const std::string& name : names_) {
-    const auto draft = drafts_.find(name);
+    const auto own = unpublished_.find(name);
     const TensorPtr& tensor =
-        bound_.emplace_back(draft == drafts_.end() ? session.lookup(name) : draft->second);
+        bound_.emplace_back(own == unpublished_.end() ? session.lookup(name) : own->second);
     const bool in_memory = tensor && tensor->window.storage;
     if (!writes_) {
       pins_.emplace_back();
@@ -99,8 +99,8 @@ void Transaction::load(size_t name, Window window) {
   TensorPtr cold;
   const Session::Lock held = session_->lock();
   claim(loaded->window.storage, kBound);
-  if (const auto draft = drafts_.find(names_[name]); draft != drafts_.end()) {
-    cold = std::exchange(draft->second, tensor);
+  if (const auto own = unpublished_.find(names_[name]); own != unpublished_.end()) {
+    cold = std::exchange(own->second, tensor);
   } else {
     cold = session_->replace(names_[name], tensor);
   }
@@ -122,15 +122,15 @@ std::optional<Receipt> Transaction::earlier(std::string_view id, bool needs_room
 }
 
 bool Transaction::has_tensor(const std::string& name) const {
-  const auto draft = drafts_.find(name);
-  return (draft == drafts_.end() ? session_->find(name) : draft->second) != nullptr;
+  const auto own = unpublished_.find(name);
+  return (own == unpublished_.end() ? session_->find(name) : own->second) != nullptr;
 }
 
 void Transaction::stage(size_t name, TensorPtr tensor) {
-  const auto draft = drafts_.find(names_.at(name));
-  const TensorPtr& old = draft == drafts_.end() ? bound_[name] : draft->second;
+  const auto own = unpublished_.find(names_.at(name));
+  const TensorPtr& old = own == unpublished_.end() ? bound_[name] : own->second;
   added_names_ += (tensor != nullptr) - (old && !old->is_result());
-  drafts_[names_[name]] = std::move(tensor);
+  unpublished_[names_[name]] = std::move(tensor);
 }
 
 void Transaction::publish() {
@@ -138,7 +138,7 @@ void Transaction::publish() {
   for (Receipt& receipt : receipts_) session_->receipts_.add(std::move(receipt));
   receipts_.clear(), changes_.clear();
   added_names_ = 0;
-  auto versions = std::exchange(drafts_, {});
+  auto versions = std::exchange(unpublished_, {});
   const Session::Lock held = session_->lock();
   for (auto& [name, tensor] : versions) {
     if (tensor && tensor->window.storage) claim(tensor->window.storage, kBound);

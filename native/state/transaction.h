@@ -38,7 +38,7 @@ class Transaction {
   std::optional<Receipt> earlier(std::string_view id, bool needs_room);
 
   // A writer's own version, which is null if it has dropped the name.
-  const std::map<std::string, TensorPtr>& drafts() const { return drafts_; }
+  const std::map<std::string, TensorPtr>& unpublished() const { return unpublished_; }
   // Empty unless the session is durable.
   const std::map<std::string, Change>& changes() const { return changes_; }
   const std::vector<Receipt>& receipts() const { return receipts_; }
@@ -72,7 +72,7 @@ class Transaction {
 
   std::vector<std::shared_ptr<Storage>> claimed_;
   bool excludes_readers_ = false;
-  std::map<std::string, TensorPtr> drafts_;
+  std::map<std::string, TensorPtr> unpublished_;
   std::map<std::string, Change> changes_;
   std::vector<Receipt> receipts_;
   std::vector<Undo> undo_;

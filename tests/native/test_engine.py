@@ -14,7 +14,7 @@ import pytest
 from kernelwire.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8
 from kernelwire_server import _native
 from kernelwire_server._native import BufferPool, Cancel, Engine, OverBudget, Stopped
-from kernelwire_server.devices.cpu import view_of
+from kernelwire_server.devices.cpu import array_of, view_of
 from kernelwire_server.devices.device import Node
 from kernelwire_server.devices.view import View, contiguous
 from native.arrays import ENGINES, assert_same_bits, each, random_values, seeded
@@ -96,10 +96,18 @@ def test_arguments_outside_the_contract_are_refused(message):
         getattr(ENGINE, primitive)(*arguments, Cancel())
 
 
-@each("storage", (None, b"1234", [0.0]))
+@each("storage", (None, "1234", [0.0]))
 def test_storage_of_another_type_is_refused(storage):
     with pytest.raises(TypeError, match="view's storage"):
         ENGINE.copy(View(storage, FLOAT32, (1,), (1,)), zeros(1), Cancel())
+
+
+def test_bytes_are_read_in_place_and_never_written():
+    one, out = View(np.float32(1).tobytes(), FLOAT32, (1,), (1,)), zeros(1)
+    ENGINE.copy(one, out, Cancel())
+    assert array_of(out).tolist() == [1]
+    with pytest.raises(ValueError, match="read-only"):
+        ENGINE.copy(zeros(1), one, Cancel())
 
 
 def test_cancel_and_deadlines():

@@ -25,8 +25,14 @@ def busy(monkeypatch):
     unclosed = []
 
     class Lingering(Transaction):
+        published = False
+
+        def publish(self):
+            super().publish()
+            self.published = True
+
         def close(self):
-            unclosed.append(self)
+            unclosed.append(self) if self.published else super().close()
 
     @contextlib.contextmanager
     def busy(s, write):

@@ -172,6 +172,7 @@ class Call:
     def _attempt(self) -> list[Array]:
         begun, self._begun = self._begun, None
         connection, arena = (begun[0], begun[0].arena) if begun else self._connect()
+        self._has_segments |= bool(begun and begun[0].arena.cache.leases)
         try:
             with on_failure(connection.cancel):
                 arrays = self._receive(connection, begun[1]) if begun else None

@@ -22,7 +22,6 @@ from kernelwire_server.compiler.outputs import for_caller, for_session
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import Accelerator, Device, Legend
 from kernelwire_server.devices.view import View
-from kernelwire_server.operators.drafts import Drafts, Resident, run_time_sizes
 from kernelwire_server.operators.plan import (
     Formula,
     Instruction,
@@ -32,6 +31,7 @@ from kernelwire_server.operators.plan import (
     Slot,
     Source,
 )
+from kernelwire_server.operators.planned_state import PlannedState, Resident, run_time_sizes
 from kernelwire_server.operators.sizes import Size
 
 
@@ -63,14 +63,14 @@ class Assembly:
             name: [self._argument(next(numbers)) for _ in run_time_sizes(held)]
             for name, held in (residents.held.items() if residents else ())
         }
-        drafts = residents and Drafts(plan, self._devices, *residents, sizes.__getitem__)
+        session = residents and PlannedState(plan, self._devices, *residents, sizes.__getitem__)
         first = next(numbers)
         layouts = input_layouts(plan.tape, operands, pattern, first)
         positions = list(map(self._argument, range(first + len(pattern), len(self._arguments))))
-        lowering = Lowering(plan, drafts, positions)
+        lowering = Lowering(plan, session, positions)
         try:
-            if drafts:
-                drafts.protect = lowering.protect
+            if session:
+                session.protect = lowering.protect
             views = [
                 self._input(at, operand, layouts[at])
                 if isinstance(operand, Inline)
@@ -80,15 +80,15 @@ class Assembly:
             count = len(operands) - len(graph.literals)
             outputs = lowering.lower(graph, views[:count], views[count:])
             placed = [(for_session if keeps else for_caller)(plan, view) for view in outputs]
-            return self._executable(placed, drafts)
+            return self._executable(placed, session)
         finally:
             # Cycles would hold the call's tensors until the next garbage collection.
             plan.tape.clear()
             plan.row_numbers.clear()
             for view in self._inputs.values():
                 view.storage.formula = None
-            if drafts:
-                del drafts.protect
+            if session:
+                del session.protect
 
     def _argument(self, position: int) -> int:
         return self._plan.tape.argument(position, self._arguments[position])
@@ -106,22 +106,22 @@ class Assembly:
         at = self._size_inputs.setdefault(position, len(self._arguments) + len(self._size_inputs))
         return self._plan.tape.argument(at, size_in(operand))
 
-    def _executable(self, outputs: list[Planned], drafts: Drafts | None) -> Executable:
+    def _executable(self, outputs: list[Planned], session: PlannedState | None) -> Executable:
         plan, results, effects = self._plan, list(outputs), Effects()
         kept = {view.storage for view in outputs}
         instructions, size_slots = fuse(plan, kept, bool(self._graph.name)), {}
         if self._graph.is_batch:
             instructions = [_regrouping(each, plan.cpu) for each in instructions]
         instructions = with_epilogues(instructions, kept, plan.cpu)
-        if drafts or plan.sizes or plan.oversized:
+        if session or plan.sizes or plan.oversized:
             used = {view.storage for _, views, _, _ in instructions for view in views}
             used.update(kept, [slot for slot, _, _ in plan.checks])
             for slot, refusal in plan.oversized.items():
                 if slot in used:
                     raise copy.copy(refusal)  # Or its traceback would hold the plan in a cycle.
             size_slots = {slot.number: size for slot, size in plan.sizes.items() if slot in used}
-            if drafts:
-                effects = effects_of(drafts, self._graph.state, used, results)
+            if session:
+                effects = effects_of(session, self._graph.state, used, results)
         constants = {slot.number: view.storage for slot, view in plan.constants.items()}
         legend, accelerator = Legend([label for _, _, _, label in instructions]), None
         for device in {slot.device for slot in plan.slots} - {plan.cpu}:
@@ -154,8 +154,8 @@ class Assembly:
             outputs=len(outputs),
             writes=[(write.name, write.label) for write in effects.writes],
             drops=effects.drops,
-            added_names=drafts.added_names if drafts else 0,
-            most_added_names=drafts.most_added_names if drafts else 0,
+            added_names=session.added_names if session else 0,
+            most_added_names=session.most_added_names if session else 0,
             nbytes=ENTRY_BYTES + code.nbytes + len(instructions) * STEP_BYTES // 4 + uncharged,
         )
 

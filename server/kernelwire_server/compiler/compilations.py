@@ -39,6 +39,11 @@ class Request(NamedTuple):
     operands: Sequence[Input]
     """The inputs, and then the literals."""
 
+    @property
+    def is_short(self) -> bool:
+        by_bytes = self.graph.inlined_bytes // _MESSAGE_BYTES_PER_STEP
+        return max(self.graph.steps, by_bytes, len(self.operands)) <= _SHORT_STEPS
+
 
 @dataclasses.dataclass(eq=False)
 class _Compilation:
@@ -61,7 +66,7 @@ class Compilations:
         self._reset()
 
     def executable_for(self, request: Request, cancel: Cancel) -> Executable:
-        if _steps_of(request) <= _SHORT_STEPS:
+        if request.is_short:
             return self._build(request)
         if self._process != os.getpid():  # The threads stayed with the parent.
             self._reset()
@@ -132,11 +137,6 @@ class Compilations:
             while not compilation.done if compilation else len(self._running) >= _MOST_AT_ONCE:
                 self._changed.wait(_POLL_SECONDS)
                 raise_if_stopped(cancel)
-
-
-def _steps_of(request: Request) -> int:
-    graph = request.graph
-    return max(graph.steps, graph.inlined_bytes // _MESSAGE_BYTES_PER_STEP, len(request.operands))
 
 
 def _detached(request: Request) -> Request:

@@ -7,7 +7,7 @@ from kernelwire_server.compiler.compilations import Compilations, Request
 from kernelwire_server.compiler.executable import Executable, size_in
 from kernelwire_server.compiler.variants import Variants
 from kernelwire_server.devices.catalog import Devices
-from kernelwire_server.operators.drafts import run_time_sizes
+from kernelwire_server.operators.planned_state import run_time_sizes
 
 _MOST_PROGRAM_BYTES = 64 << 20
 

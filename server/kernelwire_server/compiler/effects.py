@@ -7,8 +7,8 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelwire_server.compiler.graph import mark_of, models_in
-from kernelwire_server.operators.drafts import Draft, Drafts, Journal
 from kernelwire_server.operators.plan import Planned, Slot
+from kernelwire_server.operators.planned_state import Journal, PlannedState, PlannedVersion
 
 
 class Write(NamedTuple):
@@ -25,7 +25,7 @@ class Write(NamedTuple):
     """The session provides its memory, grown to `new_bytes`, before the run."""
     new_bytes: int
     ranges: Sequence[tuple[int, int, int]]
-    """As `Draft.writes`."""
+    """As `PlannedVersion.writes`."""
     journals: Sequence[tuple[int, int, int, int, int]]
     """The three slots of each `Journal`, its length and its shift."""
     overwrites: bool
@@ -53,46 +53,46 @@ class Effects(NamedTuple):
 
 
 def effects_of(
-    drafts: Drafts, models: Mapping[str, str], used: Container[Slot], results: list[Planned]
+    session: PlannedState, models: Mapping[str, str], used: Container[Slot], results: list[Planned]
 ) -> Effects:
     """`models` is the graph's `state`. The tensors that it creates are added to `results`."""
-    places = {name: at for at, name in enumerate(drafts.held)}
+    places = {name: at for at, name in enumerate(session.held)}
     reads, writes = [], []
-    for draft in drafts.versions:
-        view, place = draft.view, places[draft.name]
-        slot, lasts = view.storage, drafts.current[draft.name] is draft
-        changes_rows = bool(draft.writes or draft.journals)
-        provided = draft.prepared or changes_rows or draft.cut is not None
-        if not draft.created and (provided or slot in used):
+    for version in session.versions:
+        view, place = version.view, places[version.name]
+        slot, lasts = view.storage, session.current[version.name] is version
+        changes_rows = bool(version.writes or version.journals)
+        provided = version.prepared or changes_rows or version.cut is not None
+        if not version.created and (provided or slot in used):
             reads.append((place, slot.number))
-        if not (provided or (draft.created and lasts)):
+        if not (provided or (version.created and lasts)):
             continue
         write = Write(
             name=place,
             slot=slot.number,
-            on_cpu=slot.device is drafts.plan.cpu,
-            creates=draft.created,
+            on_cpu=slot.device is session.plan.cpu,
+            creates=version.created,
             result=len(results),
             provided=provided,
             new_bytes=slot.nbytes,
-            ranges=draft.writes,
-            journals=list(map(_numbered, draft.journals)),
-            overwrites=draft.overwrites,
-            cut=draft.cut,
-            only_cuts=not (draft.created or changes_rows or slot in used),
+            ranges=version.writes,
+            journals=list(map(_numbered, version.journals)),
+            overwrites=version.overwrites,
+            cut=version.cut,
+            only_cuts=not (version.created or changes_rows or slot in used),
             lasts=lasts,
             length=view.shape[0] if provided else 0,
-            first_index=draft.first_index,
-            skipped=draft.skipped,
-            max_rows=draft.max_rows,
-            keep_last=draft.keep_last,
-            model=_mark(drafts, draft, models),
-            label=draft.label,
+            first_index=version.first_index,
+            skipped=version.skipped,
+            max_rows=version.max_rows,
+            keep_last=version.keep_last,
+            model=_mark(session, version, models),
+            label=version.label,
         )
         writes.append(write)
-        if draft.created:
+        if version.created:
             results.append(view)
-    drops = [places[name] for name, draft in drafts.current.items() if draft is None]
+    drops = [places[name] for name, version in session.current.items() if version is None]
     return Effects(reads, writes, drops)
 
 
@@ -101,9 +101,9 @@ def _numbered(journal: Journal) -> tuple[int, int, int, int, int]:
     return places.storage.number, rows.storage.number, filled.storage.number, places.shape[0], shift
 
 
-def _mark(drafts: Drafts, draft: Draft, models: Mapping[str, str]) -> str | None:
+def _mark(session: PlannedState, version: PlannedVersion, models: Mapping[str, str]) -> str | None:
     """A buffer stays that of each served name that has used it, whoever writes it next."""
-    if (model := models.get(draft.name)) is None:
+    if (model := models.get(version.name)) is None:
         return None
-    old = held.spec.model if (held := drafts.held[draft.name]) else ""
+    old = held.spec.model if (held := session.held[version.name]) else ""
     return old if old == model else mark_of([*models_in(old), *models_in(model)])

@@ -26,17 +26,17 @@ from kernelwire_server.devices.device import labelled
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators import OPERATORS, named
 from kernelwire_server.operators.checks import check_rank, two_devices
-from kernelwire_server.operators.drafts import Drafts
 from kernelwire_server.operators.plan import Plan, Planned
+from kernelwire_server.operators.planned_state import PlannedState
 from kernelwire_server.operators.promotion import dtype_of
 from kernelwire_server.operators.registry import Effect, Operator, required_by
 from kernelwire_server.operators.shapes import size_of
 
 
 class Lowering:
-    def __init__(self, plan: Plan, drafts: Drafts | None, positions: Sequence[int]) -> None:
+    def __init__(self, plan: Plan, session: PlannedState | None, positions: Sequence[int]) -> None:
         self._plan = plan
-        self._drafts = drafts
+        self._session = session
         self._positions = positions
         self._scopes: list[Scope] = []
         """The program's, then that of each function that is being inlined."""
@@ -65,9 +65,9 @@ class Lowering:
                 view.storage.weak, view.storage.counts_as = operand.weak, operand.counts_as
             return view
         if isinstance(operand, Stored):
-            if self._drafts is None:
+            if self._session is None:
                 raise InvalidArgument(f"the ref to {show_name(operand.name)} names no session")
-            return named.get(self._drafts, operand.name)
+            return named.get(self._session, operand.name)
         return self._scopes[-1].get(operand)
 
     def protect(self, rows: Planned) -> None:
@@ -106,7 +106,7 @@ class Lowering:
         if operator is None:
             operator, context = _NESTING[step.operator], self
         elif operator.effect:
-            if (context := self._drafts) is None:
+            if (context := self._session) is None:
                 raise InvalidArgument("this needs a session, and the call names none")
             if len(self._plan.scopes) > 1 and operator.effect is not Effect.READS:
                 raise InvalidArgument("a map body can't write; write the map's result instead")

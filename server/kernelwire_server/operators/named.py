@@ -4,48 +4,54 @@ from collections.abc import Sequence
 
 from kernelwire.errors import InvalidArgument, show_name, show_shape
 from kernelwire_server.devices.device import Device
-from kernelwire_server.operators.drafts import Drafts
 from kernelwire_server.operators.plan import Planned, is_whole
+from kernelwire_server.operators.planned_state import PlannedState
 from kernelwire_server.operators.promotion import dtype_of
 from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.storing import check_storable
 
 
 @operator(effect=Effect.READS)
-def get(drafts: Drafts, name: str) -> Planned:
-    if draft := drafts.find(name):
-        return draft.view
-    raise drafts.missing(name)
+def get(session: PlannedState, name: str) -> Planned:
+    if version := session.find(name):
+        return version.view
+    raise session.missing(name)
 
 
 @operator(effect=Effect.WRITES, literals=("value",))
 def put(
-    drafts: Drafts, value: Planned, name: str | None = None, device: str = "", storage: str = ""
+    session: PlannedState,
+    value: Planned,
+    name: str | None = None,
+    device: str = "",
+    storage: str = "",
 ) -> Planned | tuple[()]:
     if value.storage.weak:
         if name is not None:
-            check_storable(drafts.plan, "value", value, None)
-        value = drafts.plan.cast(value, dtype_of(value))
+            check_storable(session.plan, "value", value, None)
+        value = session.plan.cast(value, dtype_of(value))
     slot = value.storage
-    target = drafts.devices.get(device) if device else slot.device
+    target = session.devices.get(device) if device else slot.device
     texture = _wants_texture(storage, target, value)
     if not (is_whole(value) and slot.device is target and slot.texture == texture):
-        placed = drafts.plan.allocate(target, value.dtype, value.shape, 0, True, texture)
-        drafts.plan.emit("copy", value, placed)
+        placed = session.plan.allocate(target, value.dtype, value.shape, 0, True, texture)
+        session.plan.emit("copy", value, placed)
         value = placed
     if name is None:
         return value
-    drafts.create(name, value)
+    session.create(name, value)
     return ()
 
 
 @operator(effect=Effect.WRITES)
-def state(drafts: Drafts, name: str, initial: Planned, beside: Sequence[Planned] = ()) -> Planned:
+def state(
+    session: PlannedState, name: str, initial: Planned, beside: Sequence[Planned] = ()
+) -> Planned:
     """`beside` has done its part by now: `initial` is on its device."""
-    if (draft := drafts.find_named(name)) is None:
-        put(drafts, initial, name)
-        return get(drafts, name)
-    view = draft.view
+    if (version := session.find_named(name)) is None:
+        put(session, initial, name)
+        return get(session, name)
+    view = version.view
     if (view.dtype, view.shape) != (initial.dtype, initial.shape):
         raise InvalidArgument(
             f"name {show_name(name)} is {view.dtype} {show_shape(view.shape)} and initial is "
@@ -55,8 +61,8 @@ def state(drafts: Drafts, name: str, initial: Planned, beside: Sequence[Planned]
 
 
 @operator(effect=Effect.FREES)
-def drop(drafts: Drafts, name: str) -> tuple[()]:
-    drafts.drop(name)
+def drop(session: PlannedState, name: str) -> tuple[()]:
+    session.drop(name)
     return ()
 
 

@@ -28,7 +28,7 @@ class TensorSubscript(NamedTuple):
 
 class Operator(NamedTuple):
     lower: Callable[..., Planned | tuple[Planned, ...]]
-    """Takes the `Plan` or, with an effect, the `Drafts`, and then the fields of its message."""
+    """Takes the `Plan` or, with an effect, the `PlannedState`, and then its message's fields."""
     required: tuple[str, ...]
     effect: Effect = Effect.NONE
     literals: tuple[str, ...] = ()

@@ -70,7 +70,7 @@ class Batcher(Generic[Item]):
                 ticket.error = None  # Or the traceback would hold the item's memory in a cycle.
 
     def submit_later(self, item: Item, cancel: Cancel, report: Callable[[bool], None]) -> None:
-        """Return at once. If its batch fails, it is reported and not run again."""
+        """Return at once. `report` is told whether it succeeded, but not its error."""
         with self._changed:
             self._waiting.append(_Ticket(item, cancel, report))
             was_led, self._led = self._led, True
@@ -105,10 +105,10 @@ class Batcher(Generic[Item]):
             for ticket in batch:
                 ticket.taken = True
         try:
-            succeeded = self._attempt(batch)
-            _report(batch, succeeded)
-            if not succeeded and len(batch) > 1:
-                self._run_alone([ticket for ticket in batch if not ticket.report], own)
+            if (succeeded := self._attempt(batch)) or len(batch) == 1:
+                _report(batch, succeeded)
+            else:
+                self._run_alone(batch, own)
         finally:
             with self._changed:
                 for ticket in batch:
@@ -120,7 +120,7 @@ class Batcher(Generic[Item]):
     def _run_alone(self, tickets: list[_Ticket[Item]], own: _Ticket[Item] | None) -> None:
         # An item may wait for what an earlier one's caller holds, so this thread's goes last.
         for ticket in sorted(tickets, key=lambda each: each is own):
-            self._attempt([ticket])
+            _report([ticket], self._attempt([ticket]))
             with self._changed:
                 ticket.done = True
                 self._changed.notify_all()

@@ -13,7 +13,7 @@ from kernelwire.errors import (
     show_name,
 )
 from kernelwire_server._native import Cancel, Tensor
-from kernelwire_server.operators.drafts import missing_tensor
+from kernelwire_server.operators.planned_state import missing_tensor
 from kernelwire_server.sessions.followers import Wake
 from kernelwire_server.sessions.session import LiveSession
 

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from kernelwire.errors import InvalidArgument, Reason, show_name
 from kernelwire_server._native import Reservation, SessionState, Tensor
 from kernelwire_server.devices.records import TensorSpec
-from kernelwire_server.operators.drafts import missing_tensor
+from kernelwire_server.operators.planned_state import missing_tensor
 
 # Long enough for a live client to open its stream again after a broken connection.
 _GRACE_SECONDS = 5

@@ -37,7 +37,7 @@ from kernelwire_server.devices.device import labelled
 from kernelwire_server.devices.records import Receipt
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
-from kernelwire_server.operators.drafts import Resident, unchanging
+from kernelwire_server.operators.planned_state import Resident, unchanging
 from kernelwire_server.operators.registry import Effect
 from kernelwire_server.sessions.call import Call, data_of
 from kernelwire_server.sessions.results import Result
@@ -53,7 +53,7 @@ _SHRINKING = tuple(Effect.SHRINKS | each for each in (Effect.NONE, Effect.READS,
 
 
 class _Uncompiled(Exception):
-    """No executable fits. `args[0]` compiles one, for which the session needn't be held."""
+    """No executable fits. `args[0]` is the request for one, to compile with no session held."""
 
 
 class _Unloaded(Exception):
@@ -78,10 +78,10 @@ def with_code(attempt: Callable[[LiveSession, Call], T], session: LiveSession, c
         try:
             return attempt(session, call)
         except _Uncompiled as missing:
-            compile = missing.args[0]
+            request = missing.args[0]
         except NATIVE_ERRORS as error:
             raise session.explained(error, call.cancel) from None
-        call.compiled = compile()
+        call.compiled = request.layouts, session.compiler.compile(request, call.cancel)
 
 
 def _attempt(session: LiveSession, call: Call) -> None:
@@ -214,11 +214,12 @@ def _start(session: LiveSession, transaction: Transaction, call: Call) -> Execut
         if transaction.start(executable.code, _arguments(call, executable), data):
             break
     else:
-        compile = _compiler_for(session, transaction, call, layouts)
-        if not call.compiled:
-            raise _Uncompiled(compile)
-        # Other calls have changed the session meanwhile, and might do so every time.
-        _, executable = compile()
+        request = _request_for(session, transaction, call, layouts)
+        # Once it has compiled, other calls have changed the session, and might do so every time.
+        # A short durable write compiles in less time than it would take to break up its batch.
+        if not (call.compiled or (session.store and call.writes and request.is_short)):
+            raise _Uncompiled(request)
+        executable = session.compiler.compile(request, call.cancel)
         if not transaction.start(executable.code, _arguments(call, executable), data):
             raise AssertionError("the guards fail for the call that they were compiled for")
     call.ran = session, found, executable
@@ -231,14 +232,13 @@ def _arguments(call: Call, executable: Executable) -> list[int]:
     return call.prepared.arguments + [size_in(call.operand(at)) for at in executable.size_inputs]
 
 
-def _compiler_for(
+def _request_for(
     session: LiveSession, transaction: Transaction, call: Call, layouts: bytes
-) -> Callable[[], tuple[bytes, Executable]]:
+) -> Request:
     tensors = [Resident(each.spec, each.strides) if each else None for each in transaction.bound()]
     held = dict(zip(call.prepared.names, tensors, strict=True))
     residents = Residents(session.spec.id, held) if session.spec.id else None
-    request = Request(call.graph, call.prepared, layouts, residents, call.operands())
-    return lambda: (layouts, session.compiler.compile(request, call.cancel))
+    return Request(call.graph, call.prepared, layouts, residents, call.operands())
 
 
 def _check_names(

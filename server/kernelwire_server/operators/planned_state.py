@@ -35,7 +35,7 @@ class Journal(NamedTuple):
 
 
 @dataclass(eq=False)
-class Draft:
+class PlannedVersion:
     """One version of a name, with its shape as of the step being checked."""
 
     name: str
@@ -69,7 +69,7 @@ class Draft:
         self.view = contiguous(slot, dtype, (length, *row_shape), skipped * math.prod(row_shape))
 
 
-class Drafts:
+class PlannedState:
     def __init__(
         self,
         plan: Plan,
@@ -80,8 +80,8 @@ class Drafts:
     ) -> None:
         self.plan = plan
         self.devices = devices
-        self.versions: list[Draft] = []
-        self.current: dict[str, Draft | None] = {}
+        self.versions: list[PlannedVersion] = []
+        self.current: dict[str, PlannedVersion | None] = {}
         """The names that the program has touched. None is one that it dropped."""
         self.added_names = self.most_added_names = 0
         self.protect: Callable[[Planned], None]
@@ -91,7 +91,7 @@ class Drafts:
         self._sizes_of = sizes_of
         """What `run_time_sizes` gives for a name, each as a `Size`."""
 
-    def find(self, name: str) -> Draft | None:
+    def find(self, name: str) -> PlannedVersion | None:
         """A named tensor or a result."""
         if name not in self.current and (held := self.held[name]):
             spec, (length, first_index) = held.spec, (*self._sizes_of(name), 0, 0)[:2]
@@ -102,23 +102,25 @@ class Drafts:
                 view = contiguous(slot, dtype, shape)
             else:
                 view = View(slot, dtype, shape, held.strides)
-            self._track(Draft(name, view, False, "", spec.max_rows, spec.keep_last, first_index))
+            self._track(
+                PlannedVersion(name, view, False, "", spec.max_rows, spec.keep_last, first_index)
+            )
         return self.current.get(name)
 
-    def find_named(self, name: str) -> Draft | None:
+    def find_named(self, name: str) -> PlannedVersion | None:
         return None if self._is_result(name) else self.find(name)
 
     def given(self, device: Device, dtype: DType, shape: Shape) -> Slot:
         """Memory that the session provides before the run."""
         return self.plan.slot(device, dtype, shape, Source.GIVEN, Origin.RESIDENT)
 
-    def create(self, name: str, view: Planned) -> Draft:
+    def create(self, name: str, view: Planned) -> PlannedVersion:
         if self._is_result(name):
             raise unchanging(name)
         if not self._exists(name):
             self.added_names += 1
             self.most_added_names = max(self.most_added_names, self.added_names)
-        return self._track(Draft(name, view, True, self.plan.label))
+        return self._track(PlannedVersion(name, view, True, self.plan.label))
 
     def drop(self, name: str) -> None:
         if self.current.get(name, self.held[name]) is None:
@@ -136,12 +138,12 @@ class Drafts:
         held = self.held[name]
         return held is not None and held.strides is not None
 
-    def _track(self, draft: Draft) -> Draft:
-        slot = draft.view.storage
+    def _track(self, version: PlannedVersion) -> PlannedVersion:
+        slot = version.view.storage
         slot.origin, slot.anchored = Origin.RESIDENT, True
-        self.versions.append(draft)
-        self.current[draft.name] = draft
-        return draft
+        self.versions.append(version)
+        self.current[version.name] = version
+        return version
 
 
 def grows(held: Resident) -> bool:
