@@ -80,3 +80,10 @@ def counted(small_server):
     with kw.connect(small_server.address, shared_memory=False) as client:
         yield client
         eventually(lambda: client.info().memory_in_use == 0)
+
+
+@pytest.fixture
+def unhurried(monkeypatch):
+    """Cached segments stay until a call lets go of them."""
+    monkeypatch.setattr("kernelwire.process.finalizers.later", lambda action: None)
+    gc.collect()  # So would a call that found an earlier test's garbage.

@@ -105,8 +105,14 @@ class Fuzzer:
         brief = Brief(request_id=run.request_id)
         for tensor in run.inputs:
             if not tensor.HasField("ref"):
-                brief.data.append(tensor.data)
+                data = tensor.data
                 tensor = Tensor(dtype=tensor.dtype, shape=tensor.shape, weak=tensor.weak)
+                if self._random.random() < 0.2:
+                    tensor.shared.SetInParent()
+                    brief.shared.add(segment=self._segment, size=len(data))
+                    brief.arena, brief.spare_segments[:] = self._arena, [self._segment]
+                else:
+                    brief.data.append(data)
             form.inputs.append(tensor)
         brief.form = self._mutated(form)
         return self._mutated(ExchangeRequest(brief=brief))

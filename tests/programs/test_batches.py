@@ -92,6 +92,17 @@ def test_calls_that_arrive_during_a_run_form_the_next(rig):
     assert rig.sizes[:2] == [1, 6]
 
 
+def test_prepared_calls_with_small_replies_run_once(rig):
+    best = kw.function(lambda p, query: (p["table"] @ query).argmax(), batch=True)
+    rig.gate.release()
+    rig.s.run(best, TABLE[0])
+    calls = [rig.pool.submit(rig.s.run, best, TABLE[n]) for n in range(4)]
+    eventually(lambda: len(rig.queues) == 5)
+    rig.open()
+    assert [call.result() for call in calls] == [(TABLE @ TABLE[n]).argmax() for n in range(4)]
+    assert sum(rig.sizes) == 5
+
+
 def test_other_layouts_numbers_and_sessions_go_apart(rig):
     other = rig.k.session()
     other.put(TABLE[:50], "table")

@@ -111,7 +111,21 @@ def test_a_retry_is_known_on_a_connection_that_would_send_its_input_inline(s, lo
     assert s.copy_index("t", row) == 0
     lost = lose_a_reply()
     assert s.copy_index("t", row) == 1
-    assert (lost, len(s["t"])) == (["result"], 2)
+    assert (len(lost), len(s["t"])) == (1, 2)
+
+
+@pytest.mark.parametrize("sizes", [(9000, 3, 9000), (5000, 5000, 1), (1, 8192, 0), (8192, (), 1)])
+def test_a_write_on_segments_is_known_when_it_comes_again_in_full(
+    s, way, lose_a_reply, unhurried, sizes
+):
+    append = kw.function(
+        lambda p, a, other, b, c: p.copy_index("t", p.cat([a, c]) + other + b.sum())
+    )
+    other, (a, b, c) = s.put(1.0, "other"), map(np.ones, sizes)
+    assert [s.run(append, a, other, b, c) for _ in range(3)] == [0, 1, 2]
+    lost = lose_a_reply()
+    assert s.run(append, a, other, b, c) == 3
+    assert (lost, len(s["t"])) == (["brief" if way == "local" else "result"], 4)
 
 
 APPEND = kw.function(lambda p, row, other: p.copy_index("t", row + other))

@@ -1,5 +1,8 @@
 """A prepared call gives what `run` gives."""
 
+import os
+from contextlib import closing
+
 import grpc
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.kernels_pb2_grpc import KernelsStub
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 from kernelwire_server import serve
+from support.same_host import RawClient
 from support.stubs import refused
 from support.tensors import assert_same
 
@@ -55,6 +59,33 @@ def test_a_form_serves_for_any_data(call):
 def test_what_does_not_fit_its_form_is_refused(call, data, form, message):
     with refused("INVALID_ARGUMENT", message):
         call(data, **form)
+
+
+@pytest.mark.parametrize(
+    ("ranges", "message"),
+    [
+        ([], "shared has 0 items, and form takes 1"),
+        ([{"size": 2}] * 2, "shared has 2 items"),
+        ([{"size": 3}], "has 3 bytes, and form gives it 2"),
+        ([{"size": 2, "offset": 4095}], "out of range"),
+        ([{"size": 2, "segment": 1 << 40}], "doesn't hold"),
+    ],
+)
+def test_a_range_that_does_not_fit_its_form_or_segment_is_refused(server, ranges, message):
+    form = RunRequest(program=NEGATE, inputs=[PAIR | {"shared": {}}]).SerializeToString()
+    with grpc.insecure_channel(server.address) as channel, closing(RawClient(channel)) as client:
+        answer, (descriptor,) = client.ask(allocate=4096)
+        os.pwrite(descriptor, b"\1\2", 7)
+        os.close(descriptor)
+
+        def call(*ranges):
+            shared = [{"segment": answer.segment} | each for each in ranges]
+            request = ExchangeRequest(brief={"form": form, "arena": client.key, "shared": shared})
+            return next(KernelsStub(channel).Exchange(iter([request]))).brief.data
+
+        assert call({"offset": 7, "size": 2}) == [b"\xff\xfe", b"\1\2"]
+        with refused("INVALID_ARGUMENT", message):
+            call(*ranges)
 
 
 def test_an_unknown_function_is_missing(call):

@@ -8,6 +8,7 @@ import pytest
 
 import kernelwire as kw
 from kernelwire.transport.same_host.arena import Arena
+from kernelwire.transport.transfer import Transfer
 from kernelwire_server import serve
 from kernelwire_server._native import Cancel
 from kernelwire_server.service.service import Service
@@ -18,13 +19,6 @@ from support.tensors import assert_same
 X = np.arange(MIB // 4, dtype=np.int32)
 
 
-@pytest.fixture
-def unhurried(monkeypatch):
-    """Cached segments stay until a call lets go of them."""
-    monkeypatch.setattr("kernelwire.process.finalizers.later", lambda action: None)
-    gc.collect()  # So would a call that found an earlier test's garbage.
-
-
 def test_repeated_calls_ask_for_no_segments(server, unhurried, monkeypatch):
     with kw.connect(server.address) as k:
         for step in range(20):
@@ -32,6 +26,32 @@ def test_repeated_calls_ask_for_no_segments(server, unhurried, monkeypatch):
                 monkeypatch.setattr(Arena, "_ask", None)
             y = k.add(X + step, 1)
             assert_same(y, X + step + 1)
+
+
+def test_repeated_calls_are_prepared_whatever_the_sizes_of_their_tensors(
+    server, unhurried, monkeypatch, rng
+):
+    mix = kw.function(lambda p, a, b, c: (a.sum() + c, b[:, None] * p.ones(40), a, p["t"][0] - b))
+    with kw.connect(server.address) as k, k.session() as s:
+        s.put(np.arange(5.0) + 1, "t")
+        for _ in range(12):
+            sizes = rng.choice([0, 3, 5000, 8192, 8193, 20_000], 3)
+            a, b, c = (rng.integers(0, 99, size).astype(np.float64) for size in sizes)
+            c = k.add(c, 0) if rng.integers(2) else c[::-1]
+            with monkeypatch.context() as patch:
+                for step in range(8):
+                    if step == 4 and b.size < 10_000:  # The cache keeps no larger segment.
+                        patch.setattr(Transfer, "place", None)
+                    a += 1
+                    expected = a.sum() + c, b[:, None] * np.ones(40), a, 1 - b
+                    for pair in zip(s.run(mix, a, b, c), expected, strict=True):
+                        assert_same(*pair)
+
+
+def test_outputs_come_in_chunks_when_a_prepared_call_gets_no_segment(unhurried):
+    with serve(shm_quota=MIB + MIB // 2) as server, kw.connect(server.address) as k:
+        for step in range(5):
+            assert_same(k.add(X, step), X + step)
 
 
 def test_whatever_is_still_read_is_never_written(server, unhurried, rng):
@@ -55,7 +75,7 @@ def test_an_input_is_left_alone_while_a_call_that_was_given_up_may_read_it(unhur
     def reads_late(service, session, call):
         if session:
             go_on.wait(60)
-            seen.append(call.inputs[0].view.storage.view(np.int32).copy())
+            seen.append(call.data[0].view(np.int32).copy())
             done.set()
         run(service, session, call)
 

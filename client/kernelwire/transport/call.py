@@ -14,7 +14,7 @@ from kernelwire.tracing.profile import StepTime
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport import functions, prepared
 from kernelwire.transport.connection import Connection, parse_reply
-from kernelwire.transport.prepared import Form
+from kernelwire.transport.prepared import Form, SharedForm
 from kernelwire.transport.same_host.arena import Arena
 from kernelwire.transport.same_host.socket_pool import DIRECT_BYTES, SocketConnection
 from kernelwire.transport.target import BATCH, Target, take_batch
@@ -25,7 +25,7 @@ from kernelwire.wire.local_socket import SocketClosed
 
 NO_STEPS = Trace(Program(), [], [], False, None)
 
-Encoding: TypeAlias = Form | Transfer
+Encoding: TypeAlias = Form | SharedForm | Transfer
 """How a request's tensors were sent, and so how its reply is read."""
 
 
@@ -41,7 +41,7 @@ class Call:
 
     _ids: Sequence[bytes] = ()
     """A write's request id, and then the settled ones that it takes along."""
-    _begun: tuple[SocketConnection, Encoding] | None = None
+    _begun: tuple[SocketConnection, Form | SharedForm] | None = None
     """What `begin` sent, until `end` or `finish` is done with it."""
     _reply: bytes | None = None
     """The message that `end` could not deal with."""
@@ -73,7 +73,7 @@ class Call:
             self._ids = ids or [target.new_request_id(), *take_batch(target.settled)]
 
     def run(
-        self, begun: tuple[SocketConnection, Encoding] | None = None, reply: bytes | None = None
+        self, begun: tuple[SocketConnection, Form] | None = None, reply: bytes | None = None
     ) -> list[Array]:
         """The blocking driver. It can take over a call that was sent, and its reply so far."""
         try:
@@ -97,10 +97,10 @@ class Call:
         if finalizers.due() or threads.alone() or not (socket := endpoint.sockets.take()):
             return None
         self._has_segments = bool(socket.arena.cache.leases)
-        encoding, request = self._prepared() or self._in_full(socket, socket.arena, direct=True)
-        if encoding.chunked or len(request) > DIRECT_BYTES:
+        if not (encoded := self._prepared(socket.arena)) or len(encoded[1]) > DIRECT_BYTES:
             socket.release()
             return None
+        (encoding, request), self._inline_bytes = encoded, socket.inline_bytes
         socket.deadline = self.policy.deadline and self.policy.backstop()
         self._begun = socket, encoding
         try:
@@ -203,8 +203,8 @@ class Call:
             self._constants = functions.constants_to_send(trace, None, ())
         # Only a full result tells whether a proxy is in the way.
         needs_full = self._fields or self._progress or connection.proxied
-        small = None if needs_full or self._constants is not None else self._prepared()
-        encoding, request = small or self._in_full(connection, arena, direct=False)
+        small = None if needs_full or self._constants is not None else self._prepared(None)
+        encoding, request = small or self._in_full(connection, arena)
         connection.send((request,))
         return encoding
 
@@ -226,10 +226,10 @@ class Call:
                 function.sent_to.add(self._target.endpoint.address)
             return encoding.outputs(response)
 
-    def _prepared(self) -> tuple[Form, bytes] | None:
+    def _prepared(self, arena: Arena | None) -> tuple[Form | SharedForm, bytes] | None:
         inputs, policy = self._arrays or self._trace.inputs, self.policy
         timeout = policy.deadline and policy.remaining()
-        return prepared.encode(self._trace, inputs, self._target.session, timeout, self._ids)
+        return prepared.encode(self._trace, inputs, self._target.session, timeout, self._ids, arena)
 
     def _bound(self) -> Trace:
         """A form that exists vouches for its arrays. Any other way, they must be checked."""
@@ -237,9 +237,7 @@ class Call:
             self._trace, self._arrays = self._trace.bound(self._arrays), ()
         return self._trace
 
-    def _in_full(
-        self, connection: Connection, arena: Arena | None, direct: bool
-    ) -> tuple[Transfer, bytes]:
+    def _in_full(self, connection: Connection, arena: Arena | None) -> tuple[Transfer, bytes]:
         trace, target, policy = self._bound(), self._target, self.policy
         message = ExchangeRequest(run=self._fields)
         run = message.run
@@ -254,7 +252,7 @@ class Call:
         constants = [] if self._constants is None else functions.carry(run, trace, self._constants)
         # The server knows a retry by its inline inputs, so every attempt has the same ones.
         self._inline_bytes = self._inline_bytes or connection.inline_bytes
-        transfer = Transfer(connection, arena, policy, direct, self._progress)
+        transfer = Transfer(connection, arena, policy, self._progress)
         transfer.place(run, trace.inputs, constants, self._inline_bytes)
         self._has_segments |= transfer.has_large_inputs
         if (remaining := policy.remaining()) is not None:

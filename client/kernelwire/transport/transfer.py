@@ -13,50 +13,35 @@ from kernelwire.inputs.arrays import Input, describe, pieces
 from kernelwire.process.retry_policy import RetryPolicy
 from kernelwire.transport.connection import Connection, parse_reply
 from kernelwire.transport.same_host.arena import Arena
+from kernelwire.transport.same_host.call_segments import CallSegments
 from kernelwire.transport.same_host.copying import copy
-from kernelwire.transport.same_host.segment_cache import Lease, Segment
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.tensor_pb2 import SharedRange, Tensor
 
-# A whole copy in shared memory doubles the inputs' memory. Past this total, they pass through a
-# ring instead, one slot filling while the server empties another.
-_STAGED_BYTES = 256 << 20
+# Inputs that get no segment of their own pass through a ring, one slot filling while the server
+# empties another.
 _RING_SLOTS = 4
 _RING_SLOT_BYTES = 4 << 20
-_ALIGNMENT = 64
 # From here on, constants show their progress on a terminal unasked.
 _SHOWN_BYTES = 32 << 20
 
 
 class Transfer:
-    """A `direct` one uses only the segments in the client's cache, and so never waits for one."""
-
     def __init__(
-        self,
-        connection: Connection,
-        arena: Arena | None,
-        policy: RetryPolicy,
-        direct: bool,
-        progress: bool,
+        self, connection: Connection, arena: Arena | None, policy: RetryPolicy, progress: bool
     ) -> None:
-        self.chunked: list[Array] = []
+        self._chunked: list[Array] = []
         """The tensors that follow the first message."""
         self._connection = connection
-        self._arena = arena
+        self._segments = CallSegments(arena, policy) if arena else None
         self._policy = policy
-        self._direct = direct
         self._progress = progress
         self._bar: Any = None
-        self._spare = arena.cache.take() if arena and direct else {}
-        """Offered to the server for the outputs, by number."""
-        self._staged: list[Lease] = []
-        self._named: list[Segment] = []
-        """Every segment that the call's first message names."""
 
     @property
     def has_large_inputs(self) -> bool:
-        return bool(self._staged or self.chunked)
+        return bool(self._chunked or (self._segments and self._segments.staged))
 
     def place(
         self,
@@ -81,25 +66,20 @@ class Transfer:
             else:
                 tensor.chunked = True
         # A constant in a segment would be on the server twice, so only the inputs are shared.
-        if self._arena:
-            self._share(self._arena, [(v.array, tensor) for v, tensor in given if tensor.chunked])
-            run.arena = self._arena.key
-            run.spare_segments.extend(self._spare)
-            self._named += [lease.segment for lease in self._spare.values()]
-        self.chunked = [value.array for value, tensor in (*constants, *given) if tensor.chunked]
-        if not (self._direct and self.chunked):  # Otherwise it won't be sent.
-            for segment in self._named:
-                segment.users.append(None)
+        if self._segments:
+            self._share(self._segments, run, [pair for pair in given if pair[1].chunked])
+        self._chunked = [value.array for value, tensor in (*constants, *given) if tensor.chunked]
         uploaded = sum(value.array.nbytes for value, _ in constants)
         if self._progress or (uploaded >= _SHOWN_BYTES and sys.stderr and sys.stderr.isatty()):
-            self._show_bar(uploaded + sum(value.array.nbytes for value, _ in given), self.chunked)
+            self._show_bar(uploaded + sum(value.array.nbytes for value, _ in given), self._chunked)
 
     def upload(self) -> None:
-        if not self.chunked:
+        if not self._chunked:
             return
         ring, connection = None, self._connection
-        if self._arena and max(array.nbytes for array in self.chunked) > _RING_SLOT_BYTES:
-            ring = self._arena.allocate(_RING_SLOTS * _RING_SLOT_BYTES, self._policy.remaining())
+        if self._segments and max(array.nbytes for array in self._chunked) > _RING_SLOT_BYTES:
+            nbytes = _RING_SLOTS * _RING_SLOT_BYTES
+            ring = self._segments.arena.allocate(nbytes, self._policy.remaining())
         if ring is None:
             connection.send(map(wire.frame_chunk, self._pieces(wire.CHUNK_BYTES)))
             return
@@ -116,23 +96,11 @@ class Transfer:
         for _ in range(in_flight):
             parse_reply(connection.receive())
 
-    def outputs_at_hand(self, message: bytes) -> list[Array] | None:
-        """None unless it is a good reply, whose outputs need no more messages or segments."""
-        response = ExchangeResponse.FromString(message)
-        for tensor in response.result.outputs:
-            if not (tensor.HasField("data") or tensor.shared.segment in self._spare):
-                return None
-        return self.outputs(response) if response.HasField("result") else None
-
     def outputs(self, response: ExchangeResponse) -> list[Array]:
         tensors = response.result.outputs[:]  # A list is faster to loop over than protobuf's own.
         arrays = [self._output(tensor) for tensor in tensors]
-        # The server has answered, and so is done with the call's segments.
-        for segment in self._named:
-            segment.users.pop()
-        if self._arena:
-            for lease in (*self._staged, *self._spare.values()):
-                self._arena.cache.add(lease)
+        if self._segments:
+            self._segments.take_back()
         pending = [array for array, tensor in zip(arrays, tensors, strict=True) if tensor.chunked]
         if self._progress:
             self._show_bar(sum(array.nbytes for array in arrays), pending)
@@ -141,43 +109,24 @@ class Transfer:
         return arrays
 
     def close(self) -> None:
-        self._staged.clear()
-        self._spare.clear()
+        if self._segments:
+            self._segments.close()
         if self._bar is not None:
             self._bar.close()
 
-    def _share(self, arena: Arena, inputs: list[tuple[Array, Tensor]]) -> None:
-        """Those that aren't in shared memory yet are copied into one segment, if one can be had."""
-        copies, nbytes = [], 0
-        for array, tensor in inputs:
-            if place := arena.locate(array):
-                self._name(tensor, *place, array.nbytes)
-            else:
-                copies.append((array, tensor, nbytes))
-                nbytes += array.nbytes + -array.nbytes % _ALIGNMENT
-        if not (0 < nbytes <= _STAGED_BYTES and (lease := self._staging_segment(arena, nbytes))):
-            return
-        self._staged.append(lease)
-        for array, tensor, offset in copies:
-            target = np.ndarray(array.shape, array.dtype.newbyteorder("="), lease.memory, offset)
-            np.copyto(target, array) if self._direct else copy(target, array)
-            self._name(tensor, lease.segment, offset, array.nbytes)
-
-    def _staging_segment(self, arena: Arena, nbytes: int) -> Lease | None:
-        if not self._direct:
-            return arena.allocate(nbytes, self._policy.remaining())
-        for number, lease in self._spare.items():
-            if wire.suits(lease.memory.size, nbytes):
-                return self._spare.pop(number)
-        return None
-
-    def _name(self, tensor: Tensor, segment: Segment, offset: int, nbytes: int) -> None:
-        self._named.append(segment)
-        tensor.chunked, where = False, tensor.shared
-        where.segment, where.offset, where.size = segment.number, offset, nbytes
+    def _share(
+        self, segments: CallSegments, run: RunRequest, large: list[tuple[Input, Tensor]]
+    ) -> None:
+        run.arena = segments.arena.key
+        ranges = segments.share([value.array for value, _ in large])
+        for (_, tensor), where in zip(large, ranges, strict=True):
+            if where:
+                tensor.chunked = False
+                tensor.shared.segment, tensor.shared.offset, tensor.shared.size = where
+        segments.lend()
 
     def _pieces(self, piece_bytes: int) -> Iterator[Array]:
-        for array in self.chunked:
+        for array in self._chunked:
             for piece in pieces(array, piece_bytes):
                 self._advance(piece.size)  # First, or the reply could close the bar before it.
                 yield piece
@@ -185,11 +134,10 @@ class Transfer:
     def _output(self, tensor: Tensor) -> Array:
         if tensor.HasField("data"):
             return inline_array(tensor)
-        dtype, shape, where = wire.dtype_numbered(tensor.dtype), tensor.shape[:], tensor.shared
-        if tensor.chunked or self._arena is None:
+        dtype, shape = wire.dtype_numbered(tensor.dtype), tuple(tensor.shape)
+        if tensor.chunked or self._segments is None:
             return np.empty(shape, dtype)
-        lease = self._spare.pop(where.segment, None) or self._arena.take(where)
-        return np.ndarray(shape, dtype, self._arena.hand_out(lease), where.offset)
+        return self._segments.output(dtype, shape, tensor.shared)
 
     def _download(self, memory: Array) -> None:
         filled = 0

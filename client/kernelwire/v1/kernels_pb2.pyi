@@ -53,18 +53,24 @@ class ExchangeResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., too_large: bool = ..., followed: _Optional[_Union[_sessions_pb2.FollowResponse, _Mapping]] = ..., declined: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Brief(_message.Message):
-    __slots__ = ("form", "data", "timeout", "request_id", "settled")
+    __slots__ = ("form", "data", "timeout", "request_id", "settled", "arena", "spare_segments", "shared")
     FORM_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
+    ARENA_FIELD_NUMBER: _ClassVar[int]
+    SPARE_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
     form: bytes
     data: _containers.RepeatedScalarFieldContainer[bytes]
     timeout: float
     request_id: str
     settled: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, form: _Optional[bytes] = ..., data: _Optional[_Iterable[bytes]] = ..., timeout: _Optional[float] = ..., request_id: _Optional[str] = ..., settled: _Optional[_Iterable[str]] = ...) -> None: ...
+    arena: bytes
+    spare_segments: _containers.RepeatedScalarFieldContainer[int]
+    shared: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.SharedRange]
+    def __init__(self, form: _Optional[bytes] = ..., data: _Optional[_Iterable[bytes]] = ..., timeout: _Optional[float] = ..., request_id: _Optional[str] = ..., settled: _Optional[_Iterable[str]] = ..., arena: _Optional[bytes] = ..., spare_segments: _Optional[_Iterable[int]] = ..., shared: _Optional[_Iterable[_Union[_tensor_pb2.SharedRange, _Mapping]]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("code", "details", "reason", "step")

@@ -21,7 +21,7 @@ def arena_gone() -> Unavailable:
 
 
 def suits(segment_bytes: int, nbytes: int) -> bool:
-    return nbytes <= segment_bytes <= 2 * nbytes
+    return nbytes <= segment_bytes <= max(2 * nbytes, mmap.PAGESIZE)
 
 
 def map_segment(descriptor: int, size: int) -> mmap.mmap:

@@ -84,7 +84,9 @@ class Batches:
         if ticket.rows is None:
             return transaction.run(session, call)
         call.outputs = ticket.rows
-        for at, target in enumerate(call.destination(ticket.rows) if call.destination else ()):
+        if not call.destination or sum(row.nbytes for row in ticket.rows) <= call.inline_bytes:
+            return None
+        for at, target in enumerate(call.destination(ticket.rows)):
             if target is not None:
                 row = ticket.rows[at]
                 self._cpu.copy(row, contiguous(target, row.dtype, row.shape), Cancel())

@@ -34,7 +34,7 @@ def serve(backend: Backend, connection: Connection, message: bytes) -> None:
     first = connection.parse(ExchangeRequest, message)
     match first.WhichOneof("part"):
         case "brief":
-            forms.serve(backend.service, connection, first.brief)
+            forms.serve(backend, connection, first.brief)
         case "run":
             with backend.arenas.loan(first.run.arena) as loan:
                 last_reply = _StreamedRun(backend, connection, loan).exchange(first.run)
@@ -77,10 +77,7 @@ class _StreamedRun(Run):
         return reply
 
     def destination(self, outputs: Sequence[View[Any]]) -> list[Any]:
-        sizes, spare = [view.nbytes for view in outputs], self._spare_segments
-        self._segments = [
-            self._loan.claim(size, spare) if size > wire.SHARED_BYTES else None for size in sizes
-        ]
+        self._segments = self._loan.claim([view.nbytes for view in outputs], self._spare_segments)
         return [segment and segment.memory for segment in self._segments]
 
     def _input(self, envelope: Envelope, argument: str, tensor: Tensor) -> Input:

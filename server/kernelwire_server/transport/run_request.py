@@ -113,10 +113,14 @@ def program_fingerprint(program: bytes, function: str) -> int:
     return zlib.crc32(program, zlib.crc32(function.encode()))
 
 
+def layout_only(tensor: Tensor) -> Tensor:
+    """What a large input adds to a fingerprint, since a retry may send it another way."""
+    return Tensor(dtype=tensor.dtype, shape=tensor.shape)
+
+
 def _fingerprint(request: RunRequest, so_far: int) -> int:
     for tensor in request.inputs[:]:
-        # A retry may send its large inputs another way, so only their layout counts.
         if tensor.chunked or tensor.HasField("shared"):
-            tensor = Tensor(dtype=tensor.dtype, shape=tensor.shape)
+            tensor = layout_only(tensor)
         so_far = zlib.crc32(tensor.SerializeToString(), so_far)
     return so_far

@@ -25,7 +25,7 @@ class SocketConnection(LocalSocket):
     """A `Connection` through a local socket."""
 
     proxied = False
-    inline_bytes = wire.SHARED_BYTES, DIRECT_BYTES - 2 * wire.PACKET_BYTES
+    inline_bytes = wire.PREPARED_BYTES, wire.PREPARED_BYTES  # As in a prepared call.
 
     def __init__(self, end: socket.socket, arena: Arena, pool: "SocketPool") -> None:
         super().__init__(end)

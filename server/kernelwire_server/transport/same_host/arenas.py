@@ -10,7 +10,7 @@ import itertools
 import mmap
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -232,23 +232,27 @@ class Loan:
         segment.map_pages(where.offset + where.size)
         return segment.memory[where.offset : where.offset + where.size]
 
-    def claim(self, nbytes: int, spare: Sequence[int]) -> Segment | None:
-        """A segment for an output, if the caller has one to spare or an arena with room."""
-        if not (arena := self._arena):
-            return None
-        with self._arenas.lock:
-            lent = filter(None, map(arena.segments.get, spare[:_SEGMENTS_PER_CLIENT]))
-            suitable = (s for s in lent if s.held and not s.calls and wire.suits(s.size, nbytes))
-            segment = next(suitable, None) or self._arenas.acquire(arena, nbytes)
-            if segment:
-                self._use(segment)
-            return segment
+    def claim(self, sizes: Iterable[int], spare: Sequence[int]) -> list[Segment | None]:
+        """A segment for each large output, if the caller has one to spare or an arena with room."""
+        spare = spare[:_SEGMENTS_PER_CLIENT]
+        return [self._claim(each, spare) if each > wire.SHARED_BYTES else None for each in sizes]
 
     def offer(self, segment: Segment) -> int:
         """Keep a finished output for the client to take, unless it holds the segment already."""
         if not segment.held:
             segment.offered_at = time.monotonic()
         return segment.number
+
+    def _claim(self, nbytes: int, spare: Sequence[int]) -> Segment | None:
+        if not (arena := self._arena):
+            return None
+        with self._arenas.lock:
+            lent = filter(None, map(arena.segments.get, spare))
+            suitable = (s for s in lent if s.held and not s.calls and wire.suits(s.size, nbytes))
+            segment = next(suitable, None) or self._arenas.acquire(arena, nbytes)
+            if segment:
+                self._use(segment)
+            return segment
 
     def _use(self, segment: Segment) -> None:
         if segment not in self._segments:
