@@ -421,7 +421,7 @@ class Transaction:
     def publish(self) -> None: ...
 
 class Shortcut:
-    """Repeats a prepared call for so many seconds. `transport/shortcuts.py` has the recipe."""
+    """Repeats a prepared call for so many seconds. `prepared/shortcuts.py` has the recipe."""
 
     def __init__(
         self, state: SessionState, code: Code, recipe: object, seconds: float, /

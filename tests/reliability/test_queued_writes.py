@@ -14,7 +14,7 @@ from kernelwire.v1.kernels_pb2_grpc import KernelsStub
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire_server import serve
 from kernelwire_server.sessions import transaction
-from kernelwire_server.transport import forms, shortcuts
+from kernelwire_server.transport.prepared import calls, replies, shortcuts
 from support.processes import eventually
 from support.same_host import RawClient, framed
 
@@ -95,11 +95,11 @@ def test_it_fails_at_its_deadline_while_another_write_goes_on(k, socket, stalled
 
 
 def test_a_shortcut_that_gave_up_leaves_the_driver_no_more_time(k, socket, stalled, monkeypatch):
-    s, serve_form = k.session(), forms.serve
+    s, serve_form = k.session(), calls.serve
     for _ in range(5):
         socket.call(brief=append(s))
     with stalled(lambda: s.put(0, "other")) as go_on:
-        monkeypatch.setattr(forms, "serve", lambda *a: (go_on.set(), serve_form(*a)))
+        monkeypatch.setattr(calls, "serve", lambda *a: (go_on.set(), serve_form(*a)))
         assert socket.call(brief=append(s, timeout=0.5)).failure.code == "DEADLINE_EXCEEDED"
     assert len(s["t"]) == 5
 
@@ -120,7 +120,7 @@ def test_a_reply_that_fails_holds_up_no_other_durable_writer(k, socket, monkeypa
     for _ in range(3):
         socket.call(brief=append(s))
     with monkeypatch.context() as patch:
-        patch.setattr(forms, "_reply_to", None)
+        patch.setattr(replies.Reply, "message", None)
         assert socket.call(brief=append(s)).failure.code == "INTERNAL"
     with kw.timeout(20):
         assert s.copy_index("t", ONE) == 4

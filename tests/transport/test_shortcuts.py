@@ -11,7 +11,7 @@ import kernelwire as kw
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire_server import serve
 from kernelwire_server.service.service import Service
-from kernelwire_server.transport import shortcuts
+from kernelwire_server.transport.prepared import shortcuts
 from support.same_host import RawClient
 from support.stubs import array_of, raw
 from support.tensors import assert_same

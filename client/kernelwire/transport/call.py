@@ -203,8 +203,8 @@ class Call:
             self._constants = functions.constants_to_send(trace, None, ())
         # Only a full result tells whether a proxy is in the way.
         needs_full = self._fields or self._progress or connection.proxied
-        small = None if needs_full or self._constants is not None else self._prepared(None)
-        encoding, request = small or self._in_full(connection, arena)
+        encoded = None if needs_full or self._constants is not None else self._prepared(None)
+        encoding, request = encoded or self._in_full(connection, arena)
         connection.send((request,))
         return encoding
 

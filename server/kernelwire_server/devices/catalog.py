@@ -2,11 +2,16 @@
 
 import contextlib
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from kernelwire.dtypes import UINT8, Array
 from kernelwire.errors import FailedPrecondition, InvalidArgument, show_name
-from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server._native import Cancel
+from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.device import Device
+from kernelwire_server.devices.view import View, contiguous
 
 if TYPE_CHECKING:
     from kernelwire_server.devices.vulkan import Vulkan
@@ -34,6 +39,15 @@ class Devices:
             case "vulkan":
                 return self._vulkan()
         raise InvalidArgument(f"device is {show_name(name)}; it must be 'cpu' or 'vulkan'")
+
+    def read(self, view: View[Any], device: str, first: int, count: int, cancel: Cancel) -> Array:
+        """The bytes of some elements of a contiguous tensor. On the CPU they are not copied."""
+        part = contiguous(view.storage, view.dtype, (count,), view.offset + first)
+        if device != "cpu":
+            host = contiguous(np.empty(part.nbytes, UINT8), view.dtype, part.shape)
+            self.get(device).download(part, host, cancel)
+            part = host
+        return array_of(part).view(UINT8)
 
     def vulkan_if_present(self) -> "Vulkan | None":
         """Looks only once, since a failed search takes a second. `get` always looks again."""

@@ -65,7 +65,7 @@ class Cursor:
                 assert pinned
                 spec, (index, count) = tensor.spec, self._next_rows(tensor)
                 first, size = (index - spec.first_index) * spec.row_size, count * spec.row_size
-                data = session.read(pinned.view, spec.device, first, size, cancel).tobytes()
+                data = session.devices.read(pinned.view, spec.device, first, size, cancel).tobytes()
         except BaseException:
             session.followers.remove(self.name, wake)
             raise

@@ -5,11 +5,8 @@ import secrets
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from kernelwire.dtypes import UINT8, Array
 from kernelwire.errors import Error, NotFound, Reason, ResourceExhausted, show_bytes, show_name
 from kernelwire_server._native import (
     ENTRY_BYTES,
@@ -25,10 +22,8 @@ from kernelwire_server._native import (
     Transaction,
 )
 from kernelwire_server.compiler.compiler import Compiler
-from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import stopped_error
 from kernelwire_server.devices.records import TensorSpec
-from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.limits import Limits
 from kernelwire_server.sessions.accounts import Account
 from kernelwire_server.sessions.batcher import Batcher
@@ -146,15 +141,6 @@ class LiveSession:
                     self.note_use([name])
                     return transaction.pin(0)
         raise AssertionError
-
-    def read(self, view: View[Any], device: str, first: int, count: int, cancel: Cancel) -> Array:
-        """The bytes of some elements of a pinned tensor. On the CPU they are not copied."""
-        part = contiguous(view.storage, view.dtype, (count,), view.offset + first)
-        if device != "cpu":
-            host = contiguous(np.empty(part.nbytes, UINT8), view.dtype, part.shape)
-            self.devices.get(device).download(part, host, cancel)
-            part = host
-        return array_of(part).view(UINT8)
 
     def load(self, transaction: Transaction, places: Iterable[int], cancel: Cancel) -> None:
         """Read these of a writer's bound tensors from the store."""

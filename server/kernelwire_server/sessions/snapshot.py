@@ -50,4 +50,4 @@ def _chunks(
     step = wire.CHUNK_BYTES // spec.dtype.itemsize
     for first in range(0, view.size, step):
         raise_if_stopped(cancel)
-        yield session.read(view, spec.device, first, min(step, view.size - first), cancel)
+        yield session.devices.read(view, spec.device, first, min(step, view.size - first), cancel)

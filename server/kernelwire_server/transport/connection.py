@@ -9,7 +9,7 @@ from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
 from kernelwire_server.service.admission import Caller
 from kernelwire_server.service.footprint import MessageBudget
-from kernelwire_server.transport.shortcuts import Shortcuts
+from kernelwire_server.transport.prepared.shortcuts import Shortcuts
 
 DECLINED = ExchangeResponse(declined=True).SerializeToString()
 

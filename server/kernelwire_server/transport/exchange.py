@@ -16,9 +16,9 @@ from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.service import codec
 from kernelwire_server.service.envelope import Envelope, content_field
-from kernelwire_server.transport import forms
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.connection import Connection
+from kernelwire_server.transport.prepared import calls as prepared_calls
 from kernelwire_server.transport.run_request import Run
 from kernelwire_server.transport.same_host.arenas import Loan, Segment
 from kernelwire_server.transport.upload import Awaited, ChunkedUpload, awaited_among
@@ -34,7 +34,7 @@ def serve(backend: Backend, connection: Connection, message: bytes) -> None:
     first = connection.parse(ExchangeRequest, message)
     match first.WhichOneof("part"):
         case "brief":
-            forms.serve(backend, connection, first.brief)
+            prepared_calls.serve(backend, connection, first.brief)
         case "run":
             with backend.arenas.loan(first.run.arena) as loan:
                 last_reply = _StreamedRun(backend, connection, loan).exchange(first.run)

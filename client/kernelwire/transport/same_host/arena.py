@@ -187,7 +187,7 @@ def _before_fork() -> None:
         for segment in arena._held.copy().values():
             memory = segment.handed_out()  # While this is held, no call takes it as a spare.
             if memory is not None and segment.mapping.shared:
-                segment.users.append(None)
+                segment.users.add("a forked child")
                 segment.mapping.make_private()
 
 

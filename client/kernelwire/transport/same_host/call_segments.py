@@ -34,6 +34,7 @@ class CallSegments:
         self.staged: Lease | None = None
         self._policy = policy
         self._named: list[Segment] = []
+        self._token = object()  # This object itself would keep its leases alive in a cycle.
 
     def share(self, arrays: Sequence[Array]) -> list[Range | None]:
         """Those that aren't in shared memory yet are copied into one segment, if one can be had."""
@@ -59,7 +60,7 @@ class CallSegments:
         """Before the request goes. Unless `take_back` follows, they are never used again."""
         self._named += [lease.segment for lease in self.spare.values()]
         for segment in self._named:
-            segment.users.append(None)
+            segment.users.add(self._token)
 
     def output(self, dtype: DType, shape: Shape, where: SharedRange) -> Array:
         lease = self.spare.pop(where.segment, None) or self.arena.take(where)
@@ -68,7 +69,7 @@ class CallSegments:
     def take_back(self) -> None:
         """The server has answered, and so is done with them."""
         for segment in self._named:
-            segment.users.pop()
+            segment.users.discard(self._token)
         for lease in filter(None, (self.staged, *self.spare.values())):
             self.arena.cache.add(lease)
 

@@ -17,9 +17,9 @@ _MOST = 8
 class Segment:
     number: int
     mapping: Mapping
-    users: list[None] = field(default_factory=list)
-    """One for each call that names it, until the reply. A call that failed may still be running,
-    and a forked child maps it too, so those count for good: it can never be used again."""
+    users: set[object] = field(default_factory=set)
+    """A token of each call that names it, until the reply. A call that failed may still be
+    running, and a forked child maps it too, so theirs stay: it can never be used again."""
     handed_out: Callable[[], Array | None] = lambda: None
     """The base of the user's arrays in it, while there are any."""
 

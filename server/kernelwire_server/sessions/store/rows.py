@@ -19,7 +19,6 @@ from kernelwire_server._native import Cancel, Pinned, Tensor
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.records import Receipt, TensorSpec
-from kernelwire_server.devices.view import contiguous
 from kernelwire_server.sessions.store import erasure
 
 # Part of the format. A write replaces whole pages; bytes that no page covers are zeros.
@@ -158,17 +157,13 @@ def _changed_pages(
         for first in range(max(next_page, start // PAGE_BYTES), end_page, _PAGES_PER_READ):
             next_page = min(end_page, first + _PAGES_PER_READ)
             begin, end = max(first * PAGE_BYTES, low), min(next_page * PAGE_BYTES, high)
-            shape = ((end - begin) // itemsize,)
-            view = contiguous(
-                whole.storage, spec.dtype, shape, whole.offset + (begin - low) // itemsize
-            )
-            # A ring's oldest page starts with zeros, in place of the rows that are forgotten.
-            data, forgotten = np.zeros(end - first * PAGE_BYTES, np.uint8), begin % PAGE_BYTES
-            host = contiguous(data[forgotten:], spec.dtype, shape)
-            devices.get(spec.device).download(view, host, Cancel())
-            for offset in range(0, len(data), PAGE_BYTES):
-                page = data[offset : offset + PAGE_BYTES].tobytes()
-                yield _page_row(key, first + offset // PAGE_BYTES, page)
+            elements = (begin - low) // itemsize, (end - begin) // itemsize
+            data = devices.read(whole, spec.device, *elements, Cancel())
+            for page in range(first, next_page):
+                # A ring's oldest page starts with zeros, in place of the rows that are forgotten.
+                forgotten = max(begin - page * PAGE_BYTES, 0)
+                kept = data[page * PAGE_BYTES + forgotten - begin : (page + 1) * PAGE_BYTES - begin]
+                yield _page_row(key, page, bytes(forgotten) + kept.tobytes())
 
 
 def _checksummed(value: object) -> tuple[int, str]:

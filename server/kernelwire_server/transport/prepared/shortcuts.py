@@ -5,7 +5,7 @@ With busy clients, the driver's Python takes three times as long as all the rest
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernelwire.dtypes import INT64, Shape
 from kernelwire_server._native import Cancel, Shortcut
@@ -16,6 +16,9 @@ from kernelwire_server.sessions.call import Call
 from kernelwire_server.sessions.followers import Followers
 from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.transaction import receipt_charge
+
+if TYPE_CHECKING:
+    from kernelwire_server.transport.prepared.forms import Form
 
 # Then the driver runs the call again, which tells the caches that it is in use.
 _LIFE_SECONDS = 0.1
@@ -65,22 +68,14 @@ class Shortcuts:
         if now - self._added_at > _LIFE_SECONDS:
             self._by_form = {}
 
-    def add(
-        self,
-        call: Call,
-        began: float,
-        form: bytes,
-        fingerprint: int,
-        gaps: Sequence[bytes],
-        headers: Sequence[bytes],
-    ) -> None:
+    def add(self, call: Call, began: float, form: "Form", headers: Sequence[bytes]) -> None:
         """For a call that has just run. `headers` stand around the outputs in its reply."""
         shortcuts, self._added_at = self._by_form, time.monotonic()
-        shortcuts.pop(form, None)
+        shortcuts.pop(form.encoded, None)
         if not call.ran or self._added_at - began > _QUICK_SECONDS:
             return
         session, layouts, executable = call.ran
-        if len(form) + len(layouts) > _MOST_BYTES:
+        if len(form.encoded) + len(layouts) > _MOST_BYTES:
             return
         dtypes = {at: x.view.dtype for at, x in enumerate(call.inputs) if isinstance(x, Inline)}
         if _needs_driver(session, call, executable) or any(
@@ -88,23 +83,24 @@ class Shortcuts:
         ):
             return
         recipe = Recipe(
-            form=form,
+            form=form.encoded,
             names=call.prepared.names,
             layouts=layouts,
             arguments=call.prepared.arguments,
-            inputs=list(zip(map(len, call.data), gaps, strict=True)),
+            inputs=list(zip(map(len, call.data), form.gaps, strict=True)),
             size_inputs=list(map(list(dtypes).index, executable.size_inputs)),
             literals=[bytes_of(each.view) for each in call.graph.literals],
             writes=call.writes,
             charge=receipt_charge(call),
-            fingerprint=fingerprint,
+            fingerprint=form.fingerprint,
             outputs=[(view.shape, head) for view, head in zip(call.outputs, headers, strict=False)],
             reply_end=headers[-1],
         )
         if len(shortcuts) == _MOST:
             del shortcuts[next(iter(shortcuts))]
         shortcut = Shortcut(session.state, executable.code, recipe, _LIFE_SECONDS)
-        shortcuts[form] = shortcut, session.followers, recipe.names if recipe.writes else ()
+        written = recipe.names if recipe.writes else ()
+        shortcuts[form.encoded] = shortcut, session.followers, written
 
 
 def _needs_driver(session: LiveSession, call: Call, executable: Executable) -> bool:

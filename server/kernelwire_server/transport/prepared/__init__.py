@@ -1,0 +1,1 @@
+"""Prepared calls, which come as `Brief` messages."""
