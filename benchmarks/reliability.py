@@ -49,7 +49,7 @@ def run_fuzz(requests: int, seed: int) -> None:
 @main.command("soak")
 @click.option("--seconds", default=600)
 @click.option("--clients", default=32)
-@click.option("--rounds", default=4)
+@click.option("--rounds", default=8)
 @_seed
 def run_soak(seconds: int, clients: int, rounds: int, seed: int) -> None:
     """Mixed clients under --memory-limit 1GiB."""

@@ -17,8 +17,8 @@ from support.processes import ServerProcess
 LIMIT = 1024 * MIB
 # What the process may hold at its peak, beyond its idle size and the limit.
 PEAK_ALLOWANCE = 256 * MIB
-# At rest it keeps compiled programs, and what the allocator can't give back. That must level off:
-# no later rest may pass the first by more than this.
+# At rest it keeps compiled programs, and what the allocator can't give back. That must level off.
+# The cache of programs takes minutes to fill, so the first half of the rests set the level.
 GROWTH_ALLOWANCE = 16 * MIB
 
 _CLIENT = Path(__file__).with_name("soak_client.py")
@@ -41,8 +41,9 @@ class Report:
     @property
     def failures(self) -> list[str]:
         failures = [line for line in self.outcomes if line not in ("ok", "refused")]
+        first_half = self.rests[: max(len(self.rests) // 2, 1)]
         allowed = Usage(
-            self.rests[0].resident + GROWTH_ALLOWANCE,
+            max(rest.resident for rest in first_half) + GROWTH_ALLOWANCE,
             self.before.resident + LIMIT + PEAK_ALLOWANCE,
             self.most_threads,
             self.before.descriptors,
