@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import select
 import socket
 import struct
@@ -318,3 +319,17 @@ def test_local_sockets_follow_an_address_that_has_come_to_mean_another_server(tm
             with relay(tmp_path / "s", server.address), k.session() as s:
                 assert s.copy_index("t", 1) == 0
     assert ways == [SocketConnection, SocketConnection]
+
+
+def test_a_client_that_leaves_after_a_slow_call_leaves_no_descriptor():
+    square = np.ones((1, 900, 900), np.float32)
+    with ServerProcess() as server:
+
+        def descriptors():
+            return len(os.listdir(f"/proc/{server.pid}/fd"))
+
+        before = descriptors()
+        for _ in range(15):
+            with kw.connect(server.address) as k:
+                k.add(1, 2), k.bmm(square, square)
+            eventually(lambda: descriptors() <= before)

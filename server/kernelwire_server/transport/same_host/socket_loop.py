@@ -152,12 +152,14 @@ class SocketLoop(Generic[H]):
         """Says whether a call had taken too long."""
         if time.monotonic() - self._since > _WATCH_ON_SECONDS:
             self._active.clear()
-        if (socket := self._serving) is None:
+        if self._serving is None:
             return False
         self._active.set()  # It may have begun just as the flag was cleared.
         if time.monotonic() - (since := self._since) <= pause / 2:
             return False
         self._news.poll()  # Until there is something else to serve, a new thread only takes a core.
-        if late := self._since == since:
+        # Not sooner: a reference during that wait would keep a closed socket's descriptor open.
+        socket = self._serving
+        if (late := self._since == since) and socket:
             self._leave_with(socket)
         return late
