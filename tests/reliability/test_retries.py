@@ -106,12 +106,14 @@ def test_a_retry_is_known_whether_or_not_it_carries_its_function(s, lose_a_reply
     assert (lost, len(s["t"])) == (["result"], 1)
 
 
-def test_a_retry_is_known_on_a_connection_that_would_send_its_input_inline(s, lose_a_reply):
+def test_a_retry_is_known_on_a_connection_that_would_send_its_input_inline(
+    s, way, lose_a_reply, unhurried
+):
     row = np.ones(100 << 10, np.uint8)  # Inline on a stream, and not on a local socket.
     assert s.copy_index("t", row) == 0
     lost = lose_a_reply()
     assert s.copy_index("t", row) == 1
-    assert (len(lost), len(s["t"])) == (1, 2)
+    assert (lost, len(s["t"])) == (["brief" if way == "local" else "result"], 2)
 
 
 @pytest.mark.parametrize("sizes", [(9000, 3, 9000), (5000, 5000, 1), (1, 8192, 0), (8192, (), 1)])

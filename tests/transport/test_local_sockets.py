@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import select
 import socket
 import struct
@@ -22,6 +21,7 @@ from kernelwire_server import serve
 from kernelwire_server.limits import Limits
 from kernelwire_server.service.service import Service
 from kernelwire_server.transport.same_host.socket_loop import SocketLoop
+from reliability_suite.process import usage
 from support.metrics import scrape
 from support.processes import ServerProcess, eventually
 from support.same_host import RawClient, framed
@@ -324,12 +324,8 @@ def test_local_sockets_follow_an_address_that_has_come_to_mean_another_server(tm
 def test_a_client_that_leaves_after_a_slow_call_leaves_no_descriptor():
     square = np.ones((1, 900, 900), np.float32)
     with ServerProcess() as server:
-
-        def descriptors():
-            return len(os.listdir(f"/proc/{server.pid}/fd"))
-
-        before = descriptors()
+        before = usage(server.pid).descriptors
         for _ in range(15):
             with kw.connect(server.address) as k:
                 k.add(1, 2), k.bmm(square, square)
-            eventually(lambda: descriptors() <= before)
+            eventually(lambda: usage(server.pid).descriptors <= before)
