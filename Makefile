@@ -43,12 +43,13 @@ examples: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/examples ## Run the example
 	$(BIN)/python examples/rolling_mean.py
 	$(BIN)/python examples/cartpole.py
 
-bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Run the benchmarks
+bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/bench ## Run the benchmarks
 	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/kernels.py chains
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
+	$(BIN)/python benchmarks/tables.py
 	$(call run-if,command -v redis-server,redis-server,$(BIN)/python benchmarks/calls.py)
 	$(call run-if,command -v redis-server,redis-server,$(BIN)/python benchmarks/rings.py)
 	$(call run-if,command -v haproxy,haproxy,$(BIN)/python benchmarks/proxy.py)
@@ -163,7 +164,7 @@ $(STAMPS)/environment:
 	@mkdir -p $(STAMPS) && touch $@
 
 # Few of the installed modules are ever imported, so each is compiled only then.
-$(addprefix $(STAMPS)/,build demo examples test): $(STAMPS)/%: pyproject.toml $(STAMPS)/environment
+$(addprefix $(STAMPS)/,bench build demo examples test): $(STAMPS)/%: pyproject.toml $(STAMPS)/environment
 	$(BIN)/pip install --quiet --no-compile --group $*
 	@touch $@
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from timing import publish, table
+from timing import milliseconds, publish, table
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 MIB = 1 << 20
@@ -66,6 +66,12 @@ class Figure(NamedTuple):
         elif self.at_most is not None:
             verdict = f"≤ {self.at_most:g}×, {VERDICTS[self.ratio <= self.at_most]}"
         return [self.work, self.ours, self.against, f"{self.ratio:.2f}× {self.meaning}", verdict]
+
+
+def faster(work: str, ours: float, peer: str, theirs: float, target: float | None) -> Figure:
+    """From the seconds that each takes."""
+    against = f"{peer}, {milliseconds(theirs)} ms"
+    return Figure(work, f"{milliseconds(ours)} ms", against, theirs / ours, "faster", target)
 
 
 def report(name: str, figures: list[Figure], update_docs: bool) -> None:

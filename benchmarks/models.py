@@ -1,18 +1,13 @@
 """Exported models and a batched search: whole calls on one host, beside peers in this process."""
 
 import argparse
-import contextlib
 import itertools
 import re
 import socket
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 import urllib.request
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -20,43 +15,17 @@ import torch
 import transformers
 
 import kernelwire as kw
-from harness import MIB, Figure, kernelwire_server, memory, report
-from model_suite import exports, searcher
-from timing import medians, milliseconds
+import searchers
+from harness import Figure, faster, kernelwire_server, report
+from model_suite import exports
+from timing import medians
 
 ROUNDS, TURN_SECONDS = 11, 0.15
 PROMPT_TOKENS, NEW_TOKENS = 32, 32
 SHAPES, MOST_COMPILES = 70, 4
-TABLE_ROWS, CLIENTS = 100_000, 16
+TABLE_ROWS = 100_000
 POOL_SECONDS = 11  # The server keeps the scratch of its last calls for 10.
 RNG = np.random.default_rng(0)
-
-
-def faster(work: str, ours: float, peer: str, theirs: float, target: float | None) -> Figure:
-    against = f"{peer}, {milliseconds(theirs)} ms"
-    return Figure(work, f"{milliseconds(ours)} ms", against, theirs / ours, "faster", target)
-
-
-@contextlib.contextmanager
-def serving(
-    name: str, title: str, model: torch.nn.Module, folder: Path, figures: list[Figure]
-) -> Iterator[kw.Client]:
-    """Leaving the block adds the server's memory to the figures."""
-    with kernelwire_server() as empty, kw.connect(empty.address) as k:
-        k.neg(0)
-        idle = memory(empty.pid)
-    flags = "--functions", exports.folder_with(name, folder)
-    with kernelwire_server(*flags) as server, kw.connect(server.address) as k:
-        yield k
-        busy = memory(server.pid) - idle
-        time.sleep(POOL_SECONDS)
-        held = memory(server.pid) - idle
-    weights = sum(each.nbytes for each in model.parameters())
-    size = f"{held / MIB:.0f} MiB ({busy / MIB:.0f} while busy)"
-    against = f"its weights, {weights / MIB:.0f} MiB"
-    figures.append(
-        Figure(f"memory for {title}", size, against, held / weights, "the size", None, 1.25)
-    )
 
 
 def minilm(folder: Path) -> list[Figure]:
@@ -165,27 +134,11 @@ def compiles(folder: Path) -> list[Figure]:
 
 
 def search(folder: Path) -> list[Figure]:
-    with contextlib.ExitStack() as stack:
-        server = stack.enter_context(kernelwire_server())
-        s = stack.enter_context(kw.connect(server.address)).session("search")
-        s.put(RNG.standard_normal((TABLE_ROWS, searcher.WIDTH), np.float32), "table")
-        command = [sys.executable, searcher.__file__, server.address]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        clients = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(CLIENTS)]
-        for client in clients:
-            client.stdout.readline()
-
-        def rate(count: int) -> int:
-            start = time.monotonic() + 0.1
-            for client in clients[:count]:
-                print(start, start + 1, file=client.stdin, flush=True)
-            return sum(int(client.stdout.readline()) for client in clients[:count])
-
-        one, many = map(
-            statistics.median, zip(*[(rate(1), rate(CLIENTS)) for _ in range(7)], strict=True)
-        )
-    work = f"top 10 of {TABLE_ROWS:,} × {searcher.WIDTH}, {CLIENTS} clients, batched"
-    return [Figure(work, f"{many:,}/s", f"one client, {one:,}/s", many / one, "the rate", 4)]
+    with kernelwire_server() as server, kw.connect(server.address) as k:
+        vectors = RNG.standard_normal((TABLE_ROWS, searchers.WIDTH), np.float32)
+        k.session("search").put(vectors, "vectors")
+        work = f"top 10 of {TABLE_ROWS:,} × {searchers.WIDTH}, {searchers.CLIENTS} clients, batched"
+        return [searchers.against_one(work, server.address, "batched")]
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 import kernelwire as kw
 from common import OUT, address_option, check, connect
 
-ACTORS, BATCH, DISCOUNT, SMOOTHING = 2, 128, 0.99, 20
+ACTORS, BATCH, WINDOW, DISCOUNT, SMOOTHING = 2, 64, 3, 0.99, 20
 # The learner publishes its weights after so many updates, and each actor then takes so many steps.
 ROUND_UPDATES, ROUND_STEPS = 50, 150
 COLUMNS = {
@@ -51,6 +51,7 @@ def act(address: str, session: str, rounds: int, seed: int) -> None:
                 replay.append(row, priority=2.0)  # Above most, so that it is soon drawn.
                 state, steps = next_state, steps + 1
                 if fell or timed_out:
+                    replay.end_episode()
                     s.copy_index("returns", steps)  # Each step earns 1.
                     (state, _), steps = game.reset(), 0
             if round_number == rounds - 1:
@@ -58,7 +59,10 @@ def act(address: str, session: str, rounds: int, seed: int) -> None:
 
 
 def learn(s: kw.Session, replay: kw.Table, rounds: int) -> None:
-    """Double Q-learning, with prioritized replay."""
+    """Double Q-learning from prioritized windows. Each step learns from its window's end."""
+    # For each of its steps: the discount to that end, and the rewards on the way, which are all 1.
+    discounts = DISCOUNT ** torch.arange(WINDOW, 0, -1)
+    rewards = (1 - discounts) / (1 - DISCOUNT)
     values = network()
     optimizer = torch.optim.Adam(values.parameters(), 1e-3)
     for _ in range(rounds):
@@ -66,19 +70,19 @@ def learn(s: kw.Session, replay: kw.Table, rounds: int) -> None:
         target = copy.deepcopy(values)
         for _ in range(ROUND_UPDATES):
             with kw.timeout(120):
-                batch = replay.sample(BATCH, prioritized=True, min_rows=500)
+                batch = replay.sample(BATCH, prioritized=True, min_rows=500, length=WINDOW)
             rows = {name: torch.from_numpy(column) for name, column in batch.rows.items()}
+            end, fell = rows["next_state"][:, -1], rows["fell"][:, -1:]
             with torch.no_grad():
-                best = values(rows["next_state"]).argmax(1, keepdim=True)
-                later = target(rows["next_state"]).gather(1, best)[:, 0] * ~rows["fell"]
-            guesses = values(rows["state"]).gather(1, rows["action"][:, None])[:, 0]
-            errors = guesses - (1 + DISCOUNT * later)
-            # Rows that are drawn more often count for less.
+                later = target(end).gather(1, values(end).argmax(1, keepdim=True)) * ~fell
+            guesses = values(rows["state"]).gather(2, rows["action"][..., None])[..., 0]
+            errors = (guesses - (rewards + discounts * later)).square().mean(1)
+            # Windows that are drawn more often count for less.
             shares = torch.from_numpy(batch.probabilities.min() / batch.probabilities).sqrt()
             optimizer.zero_grad()
-            (shares * errors.square()).mean().backward()
+            (shares * errors).mean().backward()
             optimizer.step()
-            replay.update_priorities(batch.keys, (errors.abs() + 0.01).sqrt())
+            replay.update_priorities(batch.keys, (errors.sqrt() + 0.01).sqrt())
 
 
 def plot(returns: NDArray[np.int64], smoothed: NDArray[np.float64]) -> Figure:

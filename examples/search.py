@@ -53,17 +53,8 @@ def main(question: str, limit: int | None, device: str, address: str | None) -> 
         embed = export(model := Embedder())
 
         @kw.function
-        def add(p: kw.Program, ids: kw.Traced, mask: kw.Traced, texts: kw.Traced) -> None:
-            p.extend("embeddings", embed(p, ids, mask))
-            p.extend("texts", texts)
-            p.extend("deleted", p.zeros(texts.shape[0], dtype="bool"))
-
-        @kw.function
-        def search(p: kw.Program, ids: kw.Traced, mask: kw.Traced) -> tuple[kw.Traced, kw.Traced]:
-            """From a question's tokens to the best cosines that are left, and their passages."""
-            cosines = p["embeddings"] @ embed(p, ids, mask)[0]
-            scores, rows = cosines.masked_fill(p["deleted"], -np.inf).topk(TOP)
-            return scores, p["texts"][rows]
+        def add(p: kw.Program, keys: kw.Traced, texts: kw.Traced, *tokens: kw.Traced) -> None:
+            docs.upsert(keys, {"vector": embed(p, *tokens), "text": texts})
 
         def tokens(texts: list[str]) -> tuple[list[object], torch.Tensor]:
             """As the server's model takes them, and what PyTorch makes of them."""
@@ -73,29 +64,30 @@ def main(question: str, limit: int | None, device: str, address: str | None) -> 
             return placed, model(*pair)
 
         query, torch_query = tokens([question])
-        s.accumulator("embeddings", torch_query.shape[1], "float32", device=device)
-        s.accumulator("texts", WIDTH, "int32", device=device)
-        s.accumulator("deleted", (), "bool", device=device)
+        columns = {"vector": (torch_query.shape[1], "float32"), "text": (WIDTH, "int32")}
+        docs = s.table("docs", columns, keyed=True)
         torch_scores: dict[str, float] = {}
         for start in trange(0, len(passages), BATCH, desc="Embedding", disable=None):
             inputs, vectors = tokens(texts := passages[start : start + BATCH])
-            s.run(add, *inputs, np.array(texts, TEXT)[:, None].view(np.int32))
+            keys = np.arange(start, start + len(texts))
+            s.run(add, keys, np.array(texts, TEXT)[:, None].view(np.int32), *inputs)
             torch_scores.update(zip(texts, (vectors @ torch_query[0]).tolist(), strict=True))
 
-        def ask(heading: str) -> list[str]:
-            scores, code_points = s.run(search, *query)
-            found = code_points.view(TEXT)[:, 0].tolist()
+        def ask(heading: str) -> kw.Hits:
+            _, scores, rows = hits = docs.search("vector", s.run(embed, *query)[0], TOP)
+            found = rows["text"].view(TEXT)[:, 0].tolist()
             print(f"\n{heading}")
             for score, text in zip(scores, found, strict=True):
                 print(f"  {score:.3f}  {textwrap.shorten(text, 90)}")
             theirs = [torch_scores.get(text, np.nan) for text in found]
             best = sorted(torch_scores.values(), reverse=True)[:TOP]
             check(np.allclose([scores, theirs], best, atol=1e-4), f"the top {TOP} equal PyTorch's")
-            return found
+            return hits
 
-        for text in ask(f"{question} ({len(passages)} passages)")[:3]:
-            s.copy_index("deleted", True, passages.index(text))
-            del torch_scores[text]
+        best = ask(f"{question} ({len(passages)} passages)").keys[:3]
+        docs.delete(best)
+        for key in best:
+            del torch_scores[passages[key]]
         ask("With the best three deleted:")
 
 

@@ -24,7 +24,7 @@ include_directories(.)
 # floating-point exception flags, and saying so lets loops with comparisons vectorise.
 add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-trapping-math)
 
-file(GLOB core_sources CONFIGURE_DEPENDS core/*.cpp runtime/*.cpp state/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.cpp runtime/*.cpp state/*.cpp tables/*.cpp)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 add_library(core OBJECT ${core_sources})
 set(objects $<TARGET_OBJECTS:core>)

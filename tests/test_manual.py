@@ -17,7 +17,7 @@ import pytest
 
 import kernelwire as kw
 from kernelwire.tracing.operators import Operators
-from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2
+from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2, tables_pb2
 from support.processes import ServerProcess
 from support.tools import ROOT, SEARCH_PATH, tool
 from support.vulkan import require_device
@@ -119,7 +119,7 @@ def test_a_reader_can_follow(page, tmp_path, monkeypatch):
 def test_the_cookbook_calls_every_method():
     script = "".join(block for _, block in blocks(ROOT / "docs/protocol.md"))
     called = set(re.findall(r"[ /]([A-Z]\w+)", script))
-    for module in kernels_pb2, server_pb2, sessions_pb2:
+    for module in kernels_pb2, server_pb2, sessions_pb2, tables_pb2:
         (service,) = module.DESCRIPTOR.services_by_name.values()
         assert set(service.methods_by_name) - called == set()
 

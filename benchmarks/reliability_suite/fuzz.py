@@ -2,10 +2,13 @@
 
 import contextlib
 import itertools
+import math
 import os
 import random
 import socket
 import tempfile
+import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,12 +21,13 @@ from google.protobuf.message_factory import GetMessageClass
 
 import kernelwire as kw
 from kernelwire import wire
-from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2
+from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2, tables_pb2
 from kernelwire.v1.kernels_pb2 import Brief, ExchangeRequest, ExchangeResponse, Failure
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 from kernelwire.v1.server_pb2 import OpenSharedMemoryResponse, SegmentRequest, SegmentResponse
+from kernelwire.v1.table_steps_pb2 import TableExtendRequest, TableUpsertRequest
 from kernelwire.v1.tensor_pb2 import SharedRange, Tensor
-from reliability_suite.messages import RINGS, SESSIONS, Messages
+from reliability_suite.messages import COLUMNS, RINGS, SESSIONS, TABLES, Messages
 from reliability_suite.process import faults_in
 from support.processes import ServerProcess, eventually
 from support.same_host import RawSocket, framed
@@ -32,10 +36,12 @@ THREADS = 4
 HANG_SECONDS = 60
 _SEGMENT_BYTES = 4096
 _REQUESTS_PER_SESSION = 200
+# A call on a table may wait for rows or for room. The end of its session must then end it.
+_WAITING_SECONDS = 0.2
 
 _METHODS = {
     f"/{service.full_name}/{method.name}": GetMessageClass(method.input_type)
-    for module in (kernels_pb2, sessions_pb2, server_pb2)
+    for module in (kernels_pb2, sessions_pb2, tables_pb2, server_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
     if method.name != "Exchange"
@@ -61,21 +67,29 @@ class Fuzzer:
         self._messages = Messages(self._random)
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._arena, self._segment = b"", 0
+        self.began = math.inf
+        """When its current request did."""
 
     def run(self, requests: int) -> Report:
         ways = [self._unary, self._exchange, self._on_a_local_socket, self._packet]
         for count in range(requests):
             if count % _REQUESTS_PER_SESSION == 0:
-                self._renew_sessions()
+                renew_sessions(self._channel)
             if not self._arena:
                 self._open_arena()
+            self.began = time.monotonic()
             self._random.choices(ways, [6, 3, 3, 1])[0]()
+            self.began = math.inf
         self._socket.close()
         return self.report
 
     def _unary(self) -> None:
         method = self._random.choice([*_METHODS, *[_RUN] * (len(_METHODS) // 3)])
-        self._call("unary", method, [self._mutated(self._messages.request(_METHODS[method]))])
+        self._call(
+            "tables" if "Tables" in method else "unary",
+            method,
+            [self._mutated(self._messages.request(_METHODS[method]))],
+        )
 
     def _exchange(self) -> None:
         self._call("exchange", _EXCHANGE, self._stream())
@@ -211,24 +225,6 @@ class Fuzzer:
             shown = " ".join(message[:1000].hex() for message in sent)
             self.report.failures.append(f"{method or way}: {code} ({details}) for {shown}")
 
-    def _renew_sessions(self) -> None:
-        """Start over now and then, under the other threads' calls."""
-        for session in SESSIONS:
-            delete = sessions_pb2.DeleteRequest(id=session)
-            create = sessions_pb2.CreateRequest(id=session, durable=session == "durable")
-            requests: list[tuple[str, Message]] = [("Delete", delete), ("Create", create)]
-            for name, dtype in zip(RINGS, ("FLOAT32", "INT64"), strict=True):
-                ring = {"session": session, "name": name}
-                declare = sessions_pb2.AccumulatorRequest(dtype=dtype, keep_last=3, **ring)
-                fill = sessions_pb2.ExtendRequest(
-                    value=Tensor(dtype=dtype, shape=[3], ints=[0, 1, 2]), **ring
-                )
-                requests += [("Accumulator", declare), ("Extend", fill)]
-            for name, request in requests:
-                with contextlib.suppress(grpc.RpcError):
-                    method = self._channel.unary_unary(f"/kernelwire.v1.Sessions/{name}")
-                    method(request.SerializeToString(), timeout=HANG_SECONDS)
-
     def _open_arena(self) -> None:
         reply = self._channel.unary_unary("/kernelwire.v1.Server/OpenSharedMemory")(b"")
         offer = OpenSharedMemoryResponse.FromString(reply)
@@ -249,6 +245,47 @@ class Fuzzer:
         return SegmentResponse.FromString(packet)
 
 
+def renew_sessions(channel: grpc.Channel) -> None:
+    """Start over, under the other threads' calls."""
+    columns = [
+        {"name": name, "dtype": d, "row_shape": shape} for name, (d, shape) in COLUMNS.items()
+    ]
+    for session in SESSIONS:
+        requests: list[tuple[str, Message]] = [
+            ("Sessions/Delete", sessions_pb2.DeleteRequest(id=session)),
+            (
+                "Sessions/Create",
+                sessions_pb2.CreateRequest(id=session, durable=session == "durable"),
+            ),
+        ]
+        for name, dtype in zip(RINGS, ("FLOAT32", "INT64"), strict=True):
+            ring = {"session": session, "name": name}
+            declare = sessions_pb2.AccumulatorRequest(dtype=dtype, keep_last=3, **ring)
+            rows = Tensor(dtype=dtype, shape=[3], ints=[0, 1, 2])
+            fill = sessions_pb2.ExtendRequest(value=rows, **ring)
+            requests += [("Sessions/Accumulator", declare), ("Sessions/Extend", fill)]
+        for name, kind in TABLES.items():
+            table = {"session": session, "table": name}
+            declare = tables_pb2.TableCreateRequest(columns=columns, capacity=70, **table, **kind)
+            keys = Tensor(dtype="INT64", shape=[35], ints=range(35))
+            rows = [Tensor(dtype="FLOAT32", shape=[35, 2], ints=range(70)), keys]
+            if "keyed" in kind:
+                fill = "Tables/Upsert", TableUpsertRequest(keys=keys, rows=rows, **table)
+            else:
+                fill = "Tables/Extend", TableExtendRequest(rows=rows, **table)
+            requests += [("Tables/Create", declare), fill]
+        for name, request in requests:
+            with contextlib.suppress(grpc.RpcError):
+                method = channel.unary_unary(f"/kernelwire.v1.{name}")
+                method(request.SerializeToString(), timeout=_WAITING_SECONDS * 5)
+
+
+def _end_waits(channel: grpc.Channel, fuzzers: list[Fuzzer], done: threading.Event) -> None:
+    while not done.wait(_WAITING_SECONDS):
+        if any(time.monotonic() - fuzzer.began > _WAITING_SECONDS for fuzzer in fuzzers):
+            renew_sessions(channel)
+
+
 def _evict_functions(k: kw.Client) -> None:
     """They are a cache, so only a need for their memory frees it."""
     info = k.info()
@@ -264,12 +301,17 @@ def run(requests: int, seed: int) -> Report:
         tempfile.TemporaryDirectory() as folder,
         ServerProcess("--memory-limit", "256MiB", "--state-dir", folder) as server,
         grpc.insecure_channel(server.address, wire.TRANSPORT_OPTIONS) as channel,
-        ThreadPoolExecutor(THREADS) as pool,
+        ThreadPoolExecutor(THREADS + 1) as pool,
     ):
         fuzzers = [Fuzzer(channel, f"{seed}-{number}") for number in range(THREADS)]
-        for part in pool.map(lambda fuzzer: fuzzer.run(requests // THREADS), fuzzers):
-            report.outcomes += part.outcomes
-            report.failures += part.failures
+        ending = pool.submit(_end_waits, channel, fuzzers, done := threading.Event())
+        try:
+            for part in pool.map(lambda fuzzer: fuzzer.run(requests // THREADS), fuzzers):
+                report.outcomes += part.outcomes
+                report.failures += part.failures
+        finally:
+            done.set()
+        ending.result()
         with kw.connect(server.address) as k:
             if k.cumsum([1, 2, 3], 0).tolist() != [1, 3, 6]:
                 report.failures.append("a wrong result afterwards")

@@ -16,20 +16,31 @@ SESSIONS = ["plain", "durable"]
 NAMES = ["a", "b", "c", "d"]
 RINGS = NAMES[:2]
 """Each session starts with these, whose rows are single float32s and int64s."""
+TABLES = {"ring": {}, "queue": {"queue": True}, "keyed": {"keyed": True}}
+COLUMNS = {"v": (FLOAT32, [2]), "n": (INT64, [])}
+"""Each session starts with those tables too, which have these columns."""
 STEPS = [field.name for field in Step.DESCRIPTOR.oneofs[0].fields if field.name != "sized"]
 
 _RESULTS = {"topk": 2, "sort": 2, "put": 0, "accumulator": 0, "drop": 0, "truncate": 0, "update": 0}
-_RESULTS["require"] = 0
+_RESULTS |= {"require": 0, "table_upsert": 0, "table_delete": 0, "table_update_priorities": 0}
+_RESULTS |= {
+    "table_extend": 2,
+    "table_get": 2,
+    "table_pop": 3,
+    "table_sample": 4,
+    "table_search": 5,
+}
 _MASKS = ("condition", "mask")
 _SCALARS = ("fill_value", "alpha", "seed")
 _OPTIONAL = ("bias", "min", "max", "attn_mask", "alpha", "seed", "dtype", "keep_last")
+_OPTIONAL_IN_TABLES = ("priorities", "after", "episode_starts", "length", "where")
 _SMALL = ("dim", "dim0", "dim1", "start_dim", "end_dim", "index", "start", "length", "k")
 _SMALL += ("diagonal", "decimals", "low", "correction", "scale", "eps")
 _INTEGERS = [0, 1, -1, 2, -2, 3, 16, 17, 255, 65_536, 2**31 - 1, 2**31, 2**32, 2**40, 2**62]
 _INTEGERS += [2**63 - 1, -(2**63), -(2**31)]
 _FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, 1e-9, 5e-324, 1e18, 1e308, math.inf, -math.inf, math.nan]
 _TEXTS = ["", " ", "cpu", "buffer", "texture", "\0", "a\nb", "%s%", "é" * 128, "😀" * 999, "x0"]
-_TEXTS += SESSIONS + NAMES
+_TEXTS += [*SESSIONS, *NAMES, *TABLES, *COLUMNS, "ring/n", "keyed/.index", "queue/.columns"]
 
 
 class Messages:
@@ -163,6 +174,8 @@ class Messages:
     def _fill_arguments(self, message: Message) -> None:
         pick, rank = self._random.choice, len(self._shape)
         message.SetInParent()
+        if hasattr(message, "table"):
+            return self._fill_table_call(message)
         for field in message.DESCRIPTOR.fields:
             name, value = field.name, getattr(message, field.name)
             if name in _OPTIONAL and self._random.random() < 0.3:
@@ -214,6 +227,36 @@ class Messages:
             elif name in ("high", "num_samples", "end", "keep_last"):
                 setattr(message, name, pick([1, 2, 3000]))
             elif field.type == Field.TYPE_BOOL and name != "durable":
+                setattr(message, name, self._random.random() < 0.3)
+
+    def _fill_table_call(self, message: Message) -> None:
+        pick, count = self._random.choice, self._random.choice([0, 1, 1, 2, 3, 40])
+        message.table = pick([*TABLES])
+        for field in message.DESCRIPTOR.fields:
+            name, value = field.name, getattr(message, field.name)
+            if name in _OPTIONAL_IN_TABLES and self._random.random() < 0.6:
+                continue
+            if name == "columns" and field.message_type:
+                value.add(name=pick(NAMES), dtype=self._dtype, row_shape=self._shape)
+                message.table, message.capacity = pick(NAMES), pick([1, 40, 2**40])
+            elif name == "columns":
+                value.extend(COLUMNS)
+            elif name == "rows":
+                for dtype, row_shape in COLUMNS.values():
+                    self._fill_tensor(value.add(), dtype, [count, *row_shape])
+            elif name in ("keys", "episode_starts"):
+                keys = sorted(self._random.choices(range(1, 50), k=count))
+                value.CopyFrom(Tensor(dtype=INT64, shape=[count], ints=keys))
+            elif name in ("priorities", "query"):
+                self._fill_tensor(value, FLOAT32, [2 if name == "query" else count])
+            elif name == "where":
+                message.where_columns.append("n")
+                self._fill_program(value, 1)
+            elif name in ("column", "metric"):
+                setattr(message, name, "v" if name == "column" else pick(["dot", "cosine", "l2"]))
+            elif name in ("count", "k", "length", "min_rows", "after"):
+                setattr(message, name, pick([1, 1, 2, 3]))
+            elif field.type == Field.TYPE_BOOL:
                 setattr(message, name, self._random.random() < 0.3)
 
     def _fill_operand(self, message: Message, name: str, tensor: Tensor) -> None:

@@ -12,7 +12,8 @@ from kernelwire.api.follower import Follower
 from kernelwire.api.info import DeviceInfo, Info
 from kernelwire.api.listing import SessionInfo, TensorInfo
 from kernelwire.api.session import RemoteTensor, Session
-from kernelwire.api.table import Batch, Table, TableWriter
+from kernelwire.api.tables.table import Batch, Hits, Table
+from kernelwire.api.tables.writer import TableWriter
 from kernelwire.api.writer import Writer
 from kernelwire.errors import (
     Cancelled,
@@ -52,6 +53,7 @@ __all__ = [
     "FailedPrecondition",
     "Follower",
     "Function",
+    "Hits",
     "Indexed",
     "Info",
     "InputInfo",

@@ -19,7 +19,7 @@ from kernelwire.api import session as blocking_session
 from kernelwire.api.awaitable import Follower, Table, Writer
 from kernelwire.api.info import Info
 from kernelwire.api.listing import SessionInfo, TensorInfo
-from kernelwire.api.schema import Columns
+from kernelwire.api.tables.columns import Columns
 from kernelwire.dtypes import Array
 from kernelwire.errors import DeadlineExceeded, InvalidArgument
 from kernelwire.process import threads
@@ -353,9 +353,16 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
         return Follower(self._wait, stream)
 
     async def table(
-        self, name: str, columns: Columns | None = None, capacity: int | None = None
+        self,
+        name: str,
+        columns: Columns | None = None,
+        capacity: int | None = None,
+        *,
+        keyed: bool | None = None,
+        queue: bool | None = None,
     ) -> Table:
-        return Table(self._wait, await self._offload(self._session.table, name, columns, capacity))
+        declare = functools.partial(self._session.table, keyed=keyed, queue=queue)
+        return Table(self._wait, await self._offload(declare, name, columns, capacity))
 
     async def drop(self, name: str) -> None:
         await self._offload(self._session.drop, name)

@@ -25,6 +25,8 @@ class Reason(enum.StrEnum):
     NO_STATE_DIR = "NO_STATE_DIR"
     SHARED_MEMORY_GONE = "SHARED_MEMORY_GONE"
     SHUTTING_DOWN = "SHUTTING_DOWN"
+    TABLE_NOT_FOUND = "TABLE_NOT_FOUND"
+    KEY_NOT_FOUND = "KEY_NOT_FOUND"
 
 
 class Error(Exception):
@@ -63,7 +65,7 @@ class InvalidArgument(Error, ValueError):
 
 
 class NotFound(Error):
-    """No such session or tensor."""
+    """No such session, tensor, table or key."""
 
     code = StatusCode.NOT_FOUND
 

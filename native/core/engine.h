@@ -16,6 +16,9 @@ class Engine {
 
   int threads() const { return threads_.threads(); }
   const std::shared_ptr<BufferPool>& memory() const { return memory_; }
+  // For the primitives that drive a kernel themselves.
+  const Kernels& kernels() const { return kernels_; }
+  Context context(const Cancel& cancel) { return {threads_, memory_, cancel, cache_bytes_}; }
 
   void copy(const View& src, const View& dst, const Cancel& cancel);
   void elementwise(const Expression& expression, const View& dst, const Cancel& cancel);

@@ -1,6 +1,7 @@
 // The kernels of each instruction set, and the choice between them.
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -12,6 +13,22 @@ namespace kw {
 // Thrown by `require`. `tag` tells its caller which check it was.
 struct OutOfRange {
   int64_t tag, value, low, high;
+};
+
+enum class Metric { kDot, kCosine, kSquaredDistance };
+
+// Rows of a table, each to be scored against each query.
+struct Scoring {
+  static constexpr int64_t kPadding = 16;
+
+  DType dtype;  // Of the rows: float32 or a 16-bit float.
+  Metric metric;
+  int64_t width;
+  std::span<const std::byte* const> rows;
+  // Each has zeros up to a multiple of kPadding, and for the cosine a length of 1.
+  std::span<const float* const> queries;
+  float* scores;
+  int64_t scores_per_query;  // At least the number of rows, rounded up to a multiple of 4.
 };
 
 // Engine has checked the arguments: destinations are not empty, and are contiguous except that of
@@ -42,6 +59,8 @@ struct Kernels {
   void (*search)(const Context&, const View& sorted, const View& values, const View& dst,
                  bool right);
   void (*require)(const Context&, const View& values, int64_t low, int64_t high, int64_t tag);
+  // A pair's score doesn't depend on the other rows and queries.
+  void (*score)(const Scoring& scoring);
 };
 
 struct Isa {

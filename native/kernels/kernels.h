@@ -30,5 +30,6 @@ void sort(const Context& context, const View& src, const View& values, const Vie
 void search(const Context& context, const View& sorted, const View& values, const View& dst,
             bool right);
 void require(const Context& context, const View& values, int64_t low, int64_t high, int64_t tag);
+void score(const Scoring& scoring);
 
 }  // namespace kw::KW_ISA

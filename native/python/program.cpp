@@ -87,7 +87,8 @@ class Reader {
     take(made.name, "name"), take(made.slot, "slot"), take(made.result, "result");
     take(made.on_cpu, "on_cpu"), take(made.creates, "creates"), take(made.provided, "provided");
     take(made.overwrites, "overwrites"), take(made.only_cuts, "only_cuts");
-    take(made.lasts, "lasts"), take(made.model, "model");
+    take(made.lasts, "lasts"), take(made.model, "model"), take(made.table, "table");
+    take(made.counted, "counted");
     take(made.max_rows, "max_rows"), take(made.keep_last, "keep_last");
     made.length = size(fields.attr("length")), made.first_index = size(fields.attr("first_index"));
     made.skipped = size(fields.attr("skipped")), made.new_bytes = size(fields.attr("new_bytes"));

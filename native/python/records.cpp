@@ -61,7 +61,8 @@ py::object make_view(py::object storage, DType dtype, std::span<const int64_t> s
 
 py::object make_spec(const Spec& spec) {
   return spec_type(spec.name, numpy_dtype(spec.dtype), tuple_of(spec.shape), spec.device,
-                   spec.texture, spec.max_rows, spec.keep_last, spec.first_index, spec.model);
+                   spec.texture, spec.max_rows, spec.keep_last, spec.first_index, spec.model,
+                   spec.table);
 }
 
 Spec read_spec(py::handle spec) {
@@ -69,7 +70,7 @@ Spec read_spec(py::handle spec) {
   const auto take = [&]<class T>(T& field, const char* name) { field = spec.attr(name).cast<T>(); };
   take(read.shape, "shape"), take(read.device, "device"), take(read.texture, "texture");
   take(read.max_rows, "max_rows"), take(read.keep_last, "keep_last");
-  take(read.first_index, "first_index"), take(read.model, "model");
+  take(read.first_index, "first_index"), take(read.model, "model"), take(read.table, "table");
   return read;
 }
 
@@ -91,7 +92,8 @@ Receipt read_receipt(py::handle receipt) {
     const auto [spec, data] = output.cast<std::pair<py::object, std::string>>();
     reply->emplace_back(read_spec(spec), data);
   }
-  return {id, fingerprint, std::move(reply), now()};
+  return {id, fingerprint, std::move(reply), now(),
+          true};  // The store doesn't say which must stay.
 }
 
 }  // namespace kw

@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "tables/tables.h"
+
 namespace kw {
 namespace {
 
@@ -74,6 +76,15 @@ constexpr Primitive kPrimitives[] = {
   {"sort",      1, 2, 2, [](auto& e, auto v, auto o, auto& c) { e.sort(v[0], v[1], v[2], axis(o[0]), o[1], c); }},
   {"search",    2, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.search(v[0], v[1], v[2], o[0], c); }},
   {"require",   1, 0, 3, [](auto& e, auto v, auto o, auto& c) { e.require(v[0], o[0], o[1], o[2], c); }},
+  {"link_keys",        1, 1, 0, tables::link_keys},
+  {"find_keys",        3, 1, 1, tables::find_keys},
+  {"insert_keys",      2, 6, 0, tables::insert_keys},
+  {"remove_keys",      2, 7, 0, tables::remove_keys},
+  {"store_priorities", 2, 4, 1, tables::store_priorities},
+  {"append_sums",      1, 1, 3, tables::append_sums},
+  {"update_sums",      2, 4, 2, tables::update_sums},
+  {"draw",             4, 2, 6, tables::draw},
+  {"nearest",          3, 3, 1, tables::nearest},
 };
 // clang-format on
 

@@ -21,9 +21,11 @@ struct Write {
   bool on_cpu, creates, provided, overwrites, only_cuts, lasts;
   std::optional<int64_t> max_rows, keep_last;
   std::optional<std::string> model;
+  std::string table;
   uint32_t result;  // If it creates.
   Register length, first_index, skipped, new_bytes;
   std::optional<Register> cut;
+  std::optional<uint32_t> counted;  // A slot.
   std::vector<Elements> ranges;
   std::vector<Journal> journals;
 };

@@ -221,18 +221,19 @@ void Launch::remember(std::string id, int64_t fingerprint, Charge charge, const 
   const auto charge_owner = [&](int64_t bytes) {
     return std::make_shared<Reservation>(session_.owner_.receipts, bytes);
   };
-  Receipt receipt{std::move(id), fingerprint, nullptr, now()};
-  if (charge == Charge::kAlways) receipt.charges[0] = cpu_.reserve(kEntryBytes, cancel);
+  Receipt receipt{std::move(id), fingerprint, nullptr, now(), charge == Charge::kWithReply};
+  if (charge >= Charge::kAlways) receipt.charges[0] = cpu_.reserve(kEntryBytes, cancel);
   if (charge == Charge::kIfFree) receipt.charges[0] = cpu_.reserve_if_free(kEntryBytes);
   if (receipt.charges[0]) receipt.charges[1] = charge_owner(kEntryBytes);
 
   const bool kept = !outputs_.empty() && !outputs_[0].spec.name.empty();
   const int64_t cost = reply_cost(outputs_.size(), kept ? 0 : output_bytes());
-  if (cost > 0 && cost <= kMostReplyBytes) {
+  if (cost > 0 && (cost <= kMostReplyBytes || receipt.reply_stays)) {
     try {
       receipt.reply_charges[0] = cpu_.reserve(cost, cancel);
       receipt.reply_charges[1] = charge_owner(cost);
-    } catch (const std::exception&) {  // The write stands, and a retry is told so.
+    } catch (const std::exception&) {
+      if (receipt.reply_stays) throw;  // Any other write stands, and a retry is told so.
     }
   }
   if (cost == 0 || receipt.reply_charges[0]) {

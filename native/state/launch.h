@@ -26,8 +26,9 @@ class Launch {
     int64_t write = -1, instruction = -1;
   };
 
-  // How a receipt's entry is charged. Dropping and truncating must work when memory is full.
-  enum class Charge { kNever, kIfFree, kAlways };
+  // How a receipt's entry is charged. Dropping and truncating must work when memory is full. A
+  // pop fails unless there is room for its reply too.
+  enum class Charge { kNever, kIfFree, kAlways, kWithReply };
 
   // Null unless the guards hold for the bound tensors' sizes, followed by these.
   static std::unique_ptr<Launch> start(Transaction& transaction,
@@ -84,7 +85,7 @@ class Launch {
   void open(const Write& write, const Cancel& cancel);
   void provide(const Write& write, const Journal& journal, const Cancel& cancel);
   void stage(const Write& write, const Cancel& cancel);
-  void note_change(const Write& write, const Tensor& tensor);
+  void note_change(const Write& write, const Tensor& tensor, std::optional<int64_t> cut);
 
   void run_on_cpu(const Cancel& cancel, std::vector<double>* seconds);
   void finish_outputs(bool keep);

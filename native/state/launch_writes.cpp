@@ -10,6 +10,8 @@ using enum Pin::Holder;
 
 // The indices of an update are sorted so many at a time, which bounds the memory for that.
 constexpr size_t kRowsAtOnce = 1 << 20;
+// Copying more takes longer than a commit of its own would.
+constexpr int64_t kMostCopiedInBatch = 4 << 20;
 
 // Ranges that cover these rows, and touch no other page of the store.
 void add_rows(std::span<const int64_t> places, int64_t shift, int64_t row_bytes, int64_t page_bytes,
@@ -138,8 +140,12 @@ bool Launch::clear_of_readers(const Window& window, std::span<const Range> range
     return is_clear || is_read(storage, ranges, copies_for.value_or(kDownload));
   };
   session_.until(cancel, attempt);
-  // The replies of this transaction's earlier calls are sent only after its end.
-  if (is_clear || transaction_.runs_ > 0) return is_clear;
+  if (is_clear) return true;
+  // The pins of this transaction's earlier calls last until its end.
+  if (transaction_.runs_ > 0) {
+    if (window.bytes.size() > kMostCopiedInBatch) throw std::runtime_error("it must run alone");
+    return false;
+  }
   const int64_t needed = storage.device().is_cpu() ? bytes_needed_ : 0;
   if (window.bytes.size() <= storage.device().room() - needed) return false;
   copies_for = kResult;
@@ -195,6 +201,9 @@ void Launch::open(const Write& write, const Cancel& cancel) {
   require(window.storage && write.slot < executable_->code.slots().size(), "no such slot");
   slots_[write.slot] = window;
   for (const Journal& journal : write.journals) provide(write, journal, cancel);
+  if (write.counted && !slots_.contains(*write.counted)) {
+    give(*write.counted, cpu_.allocate(sizeof(int64_t), cancel));
+  }
 }
 
 // So that the storage can move. False if that won't happen.
@@ -224,6 +233,8 @@ void Launch::stage(const Write& write, const Cancel& cancel) {
   Spec& spec = tensor->spec;
   const auto found = slots_.find(write.slot);
   const Window memory = found == slots_.end() ? tensor->window : found->second;
+  std::optional<int64_t> cut;
+  if (write.cut) cut = size(*write.cut);
   if (write.creates) {
     require(memory.storage && memory.storage->can_be_named(), "a new tensor needs its own memory");
     spec.name = transaction_.names_[write.name];
@@ -237,29 +248,36 @@ void Launch::stage(const Write& write, const Cancel& cancel) {
     names_[write.slot] = write.name;
     session_.untidy_.insert(spec.name);
   } else {
-    if (write.cut && size(*write.cut) < spec.end()) {
-      tensor->history.note_truncation(size(*write.cut));
+    int64_t length = size(write.length);
+    if (write.counted) {
+      length = std::clamp<int64_t>(numbers_in(slots_.at(*write.counted))[0], 0, length);
+      if (length < spec.shape[0]) cut = spec.first_index + length;
+    }
+    if (size(write.skipped) > 0) session_.untidy_.insert(spec.name);
+    if (cut && *cut < spec.end()) {
+      tensor->history.note_truncation(*cut);
       if (before->window.storage) {
         transaction_.pins_.push_back(transaction_.pin(before->window, kResult));
         session_.untidy_.insert(spec.name);
       }
     }
-    spec.shape[0] = size(write.length);
+    spec.shape[0] = length;
   }
   spec.first_index = size(write.first_index);
   if (write.model) spec.model = *write.model;
+  spec.table = write.table;
   tensor->window =
       memory.part(checked_product(size(write.skipped), spec.row_bytes()), spec.bytes());
   if (!write.lasts) return;
-  if (session_.stored_.key) note_change(write, *tensor);
+  if (session_.stored_.key) note_change(write, *tensor, cut);
   transaction_.stage(write.name, std::move(tensor));
 }
 
-void Launch::note_change(const Write& write, const Tensor& tensor) {
+void Launch::note_change(const Write& write, const Tensor& tensor, std::optional<int64_t> cut) {
   const Spec& spec = tensor.spec;
   Change& change = transaction_.changes_[spec.name];
   if (write.creates) change = {true, {}, {}};
-  if (write.cut) change.cuts.push_back(size(*write.cut));
+  if (cut) change.cuts.push_back(*cut);
   const auto add = [&](int64_t first, int64_t count, int64_t unit) {
     const int64_t begin = checked_product(first, unit);
     change.bytes.push_back({begin, checked_sum(begin, checked_product(count, unit))});

@@ -39,7 +39,7 @@ void Receipts::check_room() const {
 
 void Receipts::add(Receipt receipt) {
   int64_t bytes = 0;
-  if (receipt.reply) {
+  if (receipt.reply && !receipt.reply_stays) {
     for (const auto& [spec, data] : *receipt.reply) bytes += data.size();
     bytes = reply_cost(receipt.reply->size(), bytes);
   }

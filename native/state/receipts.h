@@ -11,7 +11,7 @@ namespace kw {
 // Each output with its bytes. A kept result has a name instead.
 using Reply = std::vector<std::pair<Spec, std::string>>;
 
-// A larger reply is never kept.
+// A larger reply is kept only if it must stay.
 inline constexpr int64_t kMostReplyBytes = 1 << 20;
 
 // What a reply takes beyond its receipt's entry, which has room for an index.
@@ -22,6 +22,7 @@ struct Receipt {
   int64_t fingerprint;                 // Tells a retry from another request under the same id.
   std::shared_ptr<const Reply> reply;  // Null if there was no room for it.
   double written_at;
+  bool reply_stays = false;  // It may be the only copy of rows that were popped.
   // To the memory limit, and to the owner.
   std::shared_ptr<Reservation> charges[2] = {}, reply_charges[2] = {};
 };
@@ -66,7 +67,7 @@ class ReceiptLedger {
   std::vector<Retired> retired_;
 };
 
-// One session's. A receipt may lose its reply, but never goes before its time.
+// One session's. A receipt may lose a reply that needn't stay, but never goes before its time.
 class Receipts {
  public:
   // `stored_as` is the session's key in the store, or 0 if it is not durable.

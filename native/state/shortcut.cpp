@@ -130,8 +130,9 @@ std::optional<std::string> Shortcut::answer(std::string_view message, const Canc
   try {
     return transact(*this, *brief, live, Cancel(brief->timeout, &cancel), checksum);
   } catch (const std::exception&) {
-    return std::nullopt;
+  } catch (const OutOfRange&) {
   }
+  return std::nullopt;
 }
 
 }  // namespace kw

@@ -52,11 +52,12 @@ void describe(const Tensor* tensor, std::string& layout, std::vector<int64_t>& s
   const int64_t kind = static_cast<int>(spec.dtype) << 3 | spec.texture << 2 |
                        tensor->is_result() << 1 | tensor->grows();
   const int64_t settings[] = {kind, spec.max_rows.value_or(-1), spec.keep_last.value_or(-1),
-                              std::ssize(spec.device) << 32 | std::ssize(spec.model)};
+                              std::ssize(spec.device) << 32 | std::ssize(spec.model),
+                              std::ssize(spec.table)};
   append(layout, settings);
   append(layout, std::span(spec.shape).subspan(tensor->grows()));
   if (tensor->strides) append(layout, *tensor->strides);
-  layout.append(spec.device).append(spec.model);
+  layout.append(spec.device).append(spec.model).append(spec.table);
   if (tensor->grows()) sizes.push_back(spec.shape[0]);
   if (tensor->grows() && spec.keep_last) sizes.push_back(spec.first_index);
 }

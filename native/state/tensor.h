@@ -19,7 +19,7 @@ struct Spec {
   bool texture = false;
   std::optional<int64_t> max_rows = {}, keep_last = {};
   int64_t first_index = 0;
-  std::string model = {};
+  std::string model = {}, table = {};
 
   // These throw std::invalid_argument for a negative size or an overflow.
   int64_t row_bytes() const;

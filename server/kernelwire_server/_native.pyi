@@ -225,6 +225,26 @@ class Engine:
         """`torch.searchsorted` along the last dimension, with equal leading ones."""
     def require(self, values: HostView, low: int, high: int, tag: int, cancel: Cancel) -> None:
         """Raise `OutOfRange` unless these integers or bools are all from `low` to `high`."""
+    # Those of `native/tables/`. `journal` stands for its three views, which they fill.
+    def link_keys(self, keys: HostView, index: HostView, cancel: Cancel) -> None:
+        """Fill an index of zeros."""
+    def find_keys(self, *arguments: Any) -> None:
+        """`(keys, index, wanted, rows, tag)`. Raises `OutOfRange` for a key that is missing."""
+    def insert_keys(self, *arguments: Any) -> None:
+        """`(keys, given, rows, length, journal, index)`. New keys get the rows after the last."""
+    def remove_keys(self, *arguments: Any) -> None:
+        """`(keys, given, sources, gaps, length, journal, index)`. The rows must then move so."""
+    def store_priorities(self, *arguments: Any) -> None:
+        """`(keys, given, journal, priorities, first key)`. Skips the keys before the first."""
+    def append_sums(self, *arguments: Any) -> None:
+        """`(priorities, sums, first key, levels, key)`. Those that the rows from `key` complete."""
+    def update_sums(self, *arguments: Any) -> None:
+        """`(priorities, keys, journal, sums, first key, levels)`. Those above these keys."""
+    def draw(self, *arguments: Any) -> None:
+        """`(priorities, sums, episodes, shares, probabilities, places, first key, levels, length,
+        by priority, tag for no window, tag for no priority)`. A share, from 0 to 1, picks one."""
+    def nearest(self, *arguments: Any) -> None:
+        """`(column, mask, queries, found, scores, places, metric)`. An empty mask rejects none."""
 
 class Code:
     """A compiled program's instructions, which any number of threads may run at once.

@@ -130,7 +130,8 @@ class Server:
 
         workers = Workers(2 * limits.streams)
         shutdown.callback(workers.shutdown)
-        gateway = Gateway(limits, Admission(limits, cpu, metrics.record if metrics else None))
+        admission = Admission(limits, cpu, metrics.record if metrics else None)
+        gateway = Gateway(limits, admission, workers)
         server = grpc.server(workers, options=_GRPC_OPTIONS)  # type: ignore[arg-type]
         # Its own threads, so that followers can't take those of calls.
         follower_sender_workers = Workers(limits.streams)
@@ -145,7 +146,7 @@ class Server:
             segment_socket.open_socket = sockets.open
         if metrics:
             metrics.watch(backend, sockets)
-        health = add_services(server, Rpcs(gateway, access, placement), backend)
+        health = add_services(server, Rpcs(gateway, access, placement, workers), backend)
         bound = [address.bind(server, credentials) for address in listen]
         self.addresses, self.address = [str(address) for address in bound], bound[0].to_dial()
         server.start()

@@ -21,6 +21,7 @@ from kernelwire.api import dumps
 from kernelwire.v1.sessions_pb2 import DumpRequest, RestoreRequest
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from support.processes import eventually, run_script
+from support.stored_tables import assert_tables_are_whole
 from support.stubs import refused
 from support.tensors import ALL, assert_same, random_array, random_shape
 from support.vulkan import require_device
@@ -72,6 +73,8 @@ def test_every_format_opens(k, version):
         assert (s["ring"].numpy().tolist(), s["ring"].first_index) == ([[4, 5], [6, 7]], 2)
         assert_same(s["__metadata__"].numpy(), torch.tensor(1.5, dtype=torch.bfloat16))
         assert k.inspect(s.id)[1][1].max_rows == 4
+        if version >= 3:
+            assert_tables_are_whole(s)
         s.delete()
 
 
@@ -251,7 +254,7 @@ def with_settings(**settings):
         ),
         (lambda path: save_file({"a": np.ones(1), "z" * 300: np.ones(1)}, path), "limit is 256"),
         (lambda path: save_file({"z": np.ones([1] * 17)}, path), "17 dimensions"),
-        (with_settings(version=3), "format version 3"),
+        (with_settings(version=4), "format version 4"),
         (with_settings(keep_last="many"), "metadata is damaged"),
         (with_settings(name="a"), "have one name"),
         (with_settings(keep_last=2), "can't have max_rows=None, keep_last=2"),

@@ -48,7 +48,7 @@ def test_search(load, run, device, limit):
 
 
 def test_search_fails_if_deleted_rows_show(run, server, monkeypatch):
-    monkeypatch.setattr(kw.Session, "copy_index", lambda *_: None)
+    monkeypatch.setattr(kw.Table, "delete", lambda *_: None)
     output = run("search", "--limit", 20, "--address", server.address, status=1)
     assert output.count("Checked") == 1 and "not true that the top 10" in output
 

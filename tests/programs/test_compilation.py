@@ -299,3 +299,25 @@ def test_rows_that_were_read_keep_their_values(s, rng):
             expected += rows[first].copy(), rows[second].copy()
             rows[written] = expected[-1] + 1
         assert_same(actual, np.stack(expected))
+
+
+def test_a_table_compiles_nothing_more_as_it_grows_or_waits(own, compilations):
+    def use(turns):
+        for n in turns:
+            docs.upsert([n, n + 1], rows := {"v": np.ones((2, 3), np.float32)})
+            docs.delete([n - 5]), docs.search("v", np.ones(3), n + 1, lambda r, n=n: r["v"][0] < n)
+            (
+                ring.extend(rows),
+                ring.update_priorities(ring.sample(n + 2, True, length=2).keys[:2], 2),
+            )
+            with pytest.raises(kw.DeadlineExceeded), kw.timeout(0.02):
+                queue.pop(n + 1)
+
+    with own.session() as s:
+        columns = {"v": (3, "float32")}
+        docs, ring = s.table("docs", columns, keyed=True), s.table("ring", columns, 40)
+        queue = s.table("queue", columns, 99, queue=True)
+        use(range(25))
+        before = compilations()
+        use(range(25, 50))
+        assert compilations() == before

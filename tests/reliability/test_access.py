@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 import kernelwire as kw
-from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2
+from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2, tables_pb2
 from kernelwire_server import serve
 from support.processes import ServerProcess
 from support.stubs import refused
@@ -18,7 +18,7 @@ from support.tools import GrpcurlError, grpcurl, tool
 TOKENS = "# café\nalice:first-secret\n\n  bob : second-secret \t\nthird-secret"
 METHODS = [
     f"/{service.full_name}/{method.name}"
-    for module in (kernels_pb2, sessions_pb2, server_pb2)
+    for module in (kernels_pb2, sessions_pb2, tables_pb2, server_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 ]

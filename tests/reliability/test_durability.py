@@ -143,12 +143,12 @@ def test_a_torn_last_commit_is_not_damage(written, state):
 def test_a_newer_format_is_refused_and_left_untouched(written, state, refusal, in_the_log):
     newer = shutil.copytree(written["stop"], state.with_name("newer"))
     with contextlib.closing(sqlite3.connect(newer / "sessions.db")) as database:
-        database.execute("PRAGMA user_version = 4")
+        database.execute("PRAGMA user_version = 5")
         if not in_the_log:
             database.close()
         shutil.copytree(newer, state)
     before = files_of(state)
-    assert "has format version 4, and this server reads up to 3" in refusal("--state-dir", state)
+    assert "has format version 5, and this server reads up to 4" in refusal("--state-dir", state)
     assert files_of(state) == before
 
 

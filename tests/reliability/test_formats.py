@@ -18,6 +18,7 @@ import kernelwire as kw
 from kernelwire.v1.sessions_pb2 import CopyIndexRequest, DescribeRequest, FollowRequest, History
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from kernelwire_server import serve
+from support.stored_tables import assert_tables_are_whole
 from support.stubs import raw
 from support.tensors import assert_same
 from support.tools import ROOT, tool
@@ -47,7 +48,7 @@ def assert_format_1_is_whole(state):
         s.truncate("rows", 4000)
         assert s.copy_index("rows", [5, 6]) == next(follower)[0] == 4000
     with contextlib.closing(sqlite3.connect(state / "sessions.db")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (3,)
+        assert database.execute("PRAGMA user_version").fetchone() == (4,)
 
 
 def test_format_1(state):
@@ -100,3 +101,10 @@ def test_format_3(state):
         described = SessionsStub(channel).Describe(DescribeRequest(session="stored"))
         assert [each.model for each in described.tensors] == ["tally"] * 2
         assert k.attach("stored").run("tally", [2], [1])["calls"] == (2,)
+
+
+def test_format_4(state):
+    """The index's hash and the order of the sums are part of it."""
+    copy_fixture(4, state)
+    with serve(state_dir=state) as server, kw.connect(server.address) as k:
+        assert_tables_are_whole(k.attach("stored"))

@@ -27,7 +27,7 @@ def test_the_audit_sees_each_kind_of_loss():
 def test_fuzzing_finds_no_fault():
     report = fuzz.run(requests=4000, seed=1)
     assert report.failures == []
-    for way in ("unary", "exchange", "local"):
+    for way in ("unary", "tables", "exchange", "local"):
         assert min(report.outcomes[way, code] for code in ("OK", "INVALID_ARGUMENT")) > 50
     assert min(report.outcomes["segment socket", end] for end in ("OK", "hung up")) > 10
 

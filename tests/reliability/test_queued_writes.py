@@ -99,7 +99,7 @@ def test_a_shortcut_that_gave_up_leaves_the_driver_no_more_time(k, socket, stall
     for _ in range(5):
         socket.call(brief=append(s))
     with stalled(lambda: s.put(0, "other")) as go_on:
-        monkeypatch.setattr(calls, "serve", lambda *a: (go_on.set(), serve_form(*a)))
+        monkeypatch.setattr(calls, "serve", lambda *a: go_on.set() or serve_form(*a))
         assert socket.call(brief=append(s, timeout=0.5)).failure.code == "DEADLINE_EXCEEDED"
     assert len(s["t"]) == 5
 

@@ -252,3 +252,23 @@ def test_grpcurl_reads_it(server, s):
             first = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
         assert (first["index"], first["rows"]["floats"]) == ("1", [2])
         assert "NotFound" in process.stdout.read()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_rows_that_are_too_large_for_a_message(server, rng, shared_memory):
+    """A learner publishes its weights, and turns the ring while a row is on its way."""
+    weights = rng.integers(1 << 30, size=(3, 6_000_001), dtype=np.int32)
+    with kw.connect(server.address, shared_memory=shared_memory) as k, k.session() as s:
+        s.accumulator("weights", weights.shape, weights.dtype, keep_last=1)
+        follower = s.follow("weights")
+        publisher = threading.Thread(
+            target=lambda: [s.copy_index("weights", weights + n) for n in range(6)]
+        )
+        publisher.start()
+        for index, (row,) in follower:
+            assert (row == weights + index).all()
+            if index == 5:
+                break
+        publisher.join()
+        assert next(s.follow("weights", start=0))[0] == 5

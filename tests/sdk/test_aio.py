@@ -109,19 +109,19 @@ def test_the_loop_goes_on_while_a_call_waits_for_a_server_that_hangs(way):
 
 
 def test_a_client_has_at_most_64_calls_in_progress_in_any_loop(monkeypatch, way):
-    run, running, most = Service.run, [], []
+    run, running, most = Service.drive, [], []
 
     def slowly(*arguments):
         running.append(None)
         most.append(len(running))
         time.sleep(0.2)
         running.pop()
-        run(*arguments)
+        yield from run(*arguments)
 
     async def burst():
         assert await asyncio.gather(*(k.neg(i) for i in range(150))) == [-i for i in range(150)]
 
-    monkeypatch.setattr(Service, "run", slowly)
+    monkeypatch.setattr(Service, "drive", slowly)
     with serve() as server:
         k = kw.aio.connect(server.address)
         for _ in range(2):

@@ -13,7 +13,7 @@ from torch.nn import functional
 import kernelwire as kw
 from kernelwire.tracing.nesting import leaves, refilled
 from kernelwire.tracing.operators import Operators
-from kernelwire.v1 import kernels_pb2, program_pb2, sessions_pb2
+from kernelwire.v1 import kernels_pb2, program_pb2, sessions_pb2, tables_pb2
 from kernelwire.v1.kernels_pb2_grpc import KernelsStub
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server import local
@@ -180,14 +180,17 @@ def method_name(operator):
 def test_the_lists_of_operators_agree():
     """test_manual.py adds the manual's."""
     steps = {step.name: step for step in program_pb2.Step.DESCRIPTOR.oneofs[0].fields}
-    assert steps.keys() == {*OPERATORS, "map", "run", "sized"} - {"restore"}
-    stateful = {name for name, operator in OPERATORS.items() if operator.effect} - {"restore"}
+    own = {"restore", "table_create", "table_drop", "table_migrate", "table_restore"}
+    assert steps.keys() == {*OPERATORS, "map", "run", "sized"} - own
+    stateful = {name for name, operator in OPERATORS.items() if operator.effect} - own
     assert steps.keys() - stateful - {"run", "sized", "size", "require"} == NAMES
     assert {name for name, _, _ in CALLS} | {"map"} == NAMES
 
     kernels = kernels_pb2.DESCRIPTOR.services_by_name["Kernels"].methods_by_name
     assert set(kernels) == {*map(method_name, NAMES), "Run", "Exchange", "ListFunctions"}
     methods = {**kernels, **sessions_pb2.DESCRIPTOR.services_by_name["Sessions"].methods_by_name}
+    tables = tables_pb2.DESCRIPTOR.services_by_name["Tables"].methods_by_name
+    methods |= {f"Table{name}": method for name, method in tables.items()}
     for name in NAMES | stateful:
         assert methods[method_name(name)].input_type is steps[name].message_type
 

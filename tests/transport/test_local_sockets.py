@@ -130,15 +130,15 @@ def test_a_client_that_dies_in_an_upload_leaves_nothing(counted, small_server):
 
 
 def test_calls_that_wait_hold_up_no_others(monkeypatch):
-    run, go_on, waiting = Service.run, threading.Event(), threading.Semaphore(0)
+    run, go_on, waiting = Service.drive, threading.Event(), threading.Semaphore(0)
 
     def waits_in_a_session(service, session, call):
         if session:
             waiting.release()
             go_on.wait(60)
-        run(service, session, call)
+        yield from run(service, session, call)
 
-    monkeypatch.setattr(Service, "run", waits_in_a_session)
+    monkeypatch.setattr(Service, "drive", waits_in_a_session)
     with serve() as server, kw.connect(server.address) as k, ThreadPoolExecutor(8) as pool:
         s = k.session()
         for first in (0, 8):  # The second time, the server expects them to be slow.

@@ -70,16 +70,16 @@ def test_whatever_is_still_read_is_never_written(server, unhurried, rng):
 
 
 def test_an_input_is_left_alone_while_a_call_that_was_given_up_may_read_it(unhurried, monkeypatch):
-    run, go_on, done, seen = Service.run, threading.Event(), threading.Event(), []
+    run, go_on, done, seen = Service.drive, threading.Event(), threading.Event(), []
 
     def reads_late(service, session, call):
         if session:
             go_on.wait(60)
             seen.append(call.data[0].view(np.int32).copy())
             done.set()
-        run(service, session, call)
+        yield from run(service, session, call)
 
-    monkeypatch.setattr(Service, "run", reads_late)
+    monkeypatch.setattr(Service, "drive", reads_late)
     with serve() as server, kw.connect(server.address) as k:
         s, y = k.session(), k.add(X, 1)
         assert is_shared(y)
@@ -122,19 +122,19 @@ def test_a_large_input_is_copied_on_several_threads(server, monkeypatch, layout)
 
 
 def test_a_call_that_was_given_up_writes_to_no_segment_that_it_was_lent(unhurried, monkeypatch):
-    run, go_on, done = Service.run, threading.Event(), threading.Event()
+    run, go_on, done = Service.drive, threading.Event(), threading.Event()
 
     def runs_late(service, session, call):
         go_on.wait(60)
         call.cancel = Cancel()  # It has yet to hear that its caller left.
-        run(service, session, call)
+        yield from run(service, session, call)
         done.set()
 
     with serve() as server, kw.connect(server.address) as k:
         t = k.session().put(X, "t")
         for _ in range(3):
             assert_same(t.numpy(), X)
-        monkeypatch.setattr(Service, "run", runs_late)
+        monkeypatch.setattr(Service, "drive", runs_late)
         with kw.timeout(0.2), pytest.raises(kw.DeadlineExceeded):
             t.numpy()
         gc.collect()

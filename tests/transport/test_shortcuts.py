@@ -41,8 +41,8 @@ def way():
 @pytest.fixture
 def driven(monkeypatch):
     """The calls that reached the driver."""
-    calls, run = [], Service.run
-    monkeypatch.setattr(Service, "run", lambda *a: (calls.append(None), run(*a)))
+    calls, run = [], Service.drive
+    monkeypatch.setattr(Service, "drive", lambda *a: calls.append(None) or run(*a))
     return calls
 
 
@@ -149,3 +149,11 @@ def test_a_retry_is_applied_once_whichever_way_each_attempt_went(server, s, driv
     ):
         assert index(append("11")) == 11
         assert "used for another request" in append("9", ROW + 1).failure.details
+
+
+def test_a_value_that_only_the_run_refuses_gets_its_own_error(k, driven):
+    for _ in range(9):
+        assert k.index_select(ROW, 0, np.array([3])) == 3
+    assert len(driven) < 9
+    with pytest.raises(kw.InvalidArgument, match="index 4 is out of range"):
+        k.index_select(ROW, 0, np.array([4]))

@@ -1,24 +1,28 @@
 """Writers, followers and tables for `kernelwire.aio`."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Generic, Protocol, Self, TypeVar
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
-from kernelwire.api import table as blocking
 from kernelwire.api import writer as writing
-from kernelwire.api.schema import Row
-from kernelwire.api.table import Batch
+from kernelwire.api.tables import table as blocking
+from kernelwire.api.tables import writer as table_writing
+from kernelwire.api.tables.columns import Row
 from kernelwire.dtypes import Array
 from kernelwire.inputs.rows import Cell, Kind
 from kernelwire.process.retry_policy import block_deadline
 from kernelwire.tracing.operators import TensorLike
+from kernelwire.tracing.program import recording
 from kernelwire.transport.follow_stream import FollowStream
 
 T = TypeVar("T")
+Rest = ParamSpec("Rest")
 W = TypeVar("W", bound=writing.Batching)
 
 
 class Offload(Protocol):
-    def __call__(self, function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+    def __call__(self, function: Callable[..., T], *arguments: Any) -> Coroutine[Any, Any, T]:
         """Run it on a thread that no other call is waiting for."""
 
 
@@ -59,11 +63,17 @@ class Writer(_Writing[writing.Writer]):
         await self._add(*self._writer._copied(row))
 
 
-class TableWriter(_Writing[blocking.TableWriter]):
+class TableWriter(_Writing[table_writing.TableWriter]):
     """`kernelwire.TableWriter`, with awaitable methods. Use it with `async with`."""
 
     async def append(self, row: Row, priority: float = 1.0) -> None:
         await self._add(*self._writer._copied(row, priority))
+
+    def end_episode(self) -> Awaitable[None]:
+        """It takes effect at once, whether or not it is awaited."""
+        self._writer.end_episode()
+        (done := asyncio.get_running_loop().create_future()).set_result(None)
+        return done
 
 
 class Follower:
@@ -93,6 +103,19 @@ class Follower:
         self._stream.close()
 
 
+def _awaited(
+    method: Callable[Concatenate[blocking.Table, Rest], T],
+) -> Callable[Concatenate["Table", Rest], Coroutine[Any, Any, T]]:
+    """A traced function can't await, so there it is the blocking call, which records a step."""
+
+    @functools.wraps(method)
+    def start(self: "Table", /, *arguments: Rest.args, **keywords: Rest.kwargs) -> Any:
+        call = functools.partial(method, self._table, *arguments, **keywords)
+        return call() if recording() else self._offload(call)
+
+    return start
+
+
 class Table:
     """`kernelwire.Table`, with awaitable methods. `len` blocks for one small call."""
 
@@ -100,26 +123,25 @@ class Table:
         self._offload = offload
         self._table = table
         self.name, self.columns, self.capacity = table.name, table.columns, table.capacity
+        self.keyed, self.queue = table.keyed, table.queue
 
     def __len__(self) -> int:
         return len(self._table)
 
-    async def append(self, row: Row, priority: float = 1.0) -> int:
-        return await self._offload(self._table.append, row, priority)
-
-    async def extend(self, rows: Row, priorities: TensorLike | None = None) -> int:
-        return await self._offload(self._table.extend, rows, priorities)
+    append = _awaited(blocking.Table.append)
+    extend = _awaited(blocking.Table.extend)
+    upsert = _awaited(blocking.Table.upsert)
+    get = _awaited(blocking.Table.get)
+    delete = _awaited(blocking.Table.delete)
+    search = _awaited(blocking.Table.search)
+    sample = _awaited(blocking.Table.sample)
+    update_priorities = _awaited(blocking.Table.update_priorities)
+    drop = _awaited(blocking.Table.drop)
 
     def writer(self) -> TableWriter:
         return TableWriter(self._offload, self._table.writer())
 
-    async def sample(
-        self, count: int, prioritized: bool = False, min_rows: int = 1, seed: int | None = None
-    ) -> Batch:
-        return await self._offload(self._table.sample, count, prioritized, min_rows, seed)
-
-    async def update_priorities(self, keys: TensorLike, priorities: TensorLike) -> None:
-        await self._offload(self._table.update_priorities, keys, priorities)
-
-    async def drop(self) -> None:
-        await self._offload(self._table.drop)
+    async def pop(self, count: int) -> blocking.Batch:
+        """If it is cancelled just as it takes its rows, the next pop of that count gets them."""
+        with self._table._popping(count) as pop:
+            return await self._offload(pop)

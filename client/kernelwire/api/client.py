@@ -178,7 +178,8 @@ class Client(Runner[Array, Indexed[Array]]):
                 self._open(joining, temporary=False)
         with dumps.contents(source) as (infos, arrays, was_durable):
             for info in infos if device is not None else ():
-                info.device, info.storage = text("device", device), ""
+                if not info.table:  # Tables stay on the CPU.
+                    info.device, info.storage = text("device", device), ""
             durable = was_durable if durable is None else bool(durable)
             first = RestoreRequest(
                 session=_session_id(id), overwrite=bool(overwrite), durable=durable

@@ -25,7 +25,7 @@ from kernelwire.transport import snapshots
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.v1.tensor_pb2 import TensorInfo
 
-VERSION = 2
+VERSION = 3
 _KEY, _CHECKSUM_KEY = "kernelwire.session", "kernelwire.session.crc32"
 _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "BOOL": "bool"}
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 from kernelwire import wire
 from kernelwire.api.follower import Follower
 from kernelwire.api.link import Link, Resident
-from kernelwire.api.schema import Columns
-from kernelwire.api.table import Table
+from kernelwire.api.tables.columns import Columns
+from kernelwire.api.tables.table import Table
 from kernelwire.api.writer import Writer, drain_writers
 from kernelwire.dtypes import Array, DType, Shape
 from kernelwire.errors import Error, NotFound
@@ -230,13 +230,20 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         return Follower(stream)
 
     def table(
-        self, name: str, columns: Columns | None = None, capacity: int | None = None
+        self,
+        name: str,
+        columns: Columns | None = None,
+        capacity: int | None = None,
+        *,
+        keyed: bool | None = None,
+        queue: bool | None = None,
     ) -> Table:
-        """Declare a table of up to `capacity` rows or, with only a name, join one.
+        """Declare a table or, with only a name, join one. `columns` has each one's shape and dtype.
 
-        `columns` gives each column's row shape and dtype.
+        Past `capacity` rows it forgets the oldest, unless it is a `queue`, whose writers then wait.
+        A `keyed` table has the caller's own keys, and needs no capacity.
         """
-        return Table(self._link, name, columns, capacity)
+        return Table(self._link, name, columns, capacity, keyed, queue)
 
     def drop(self, name: str) -> None:
         """Remove a named tensor, as `del session[name]` does."""

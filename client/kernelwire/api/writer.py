@@ -19,6 +19,7 @@ from typing import NamedTuple, Self
 
 from kernelwire.api.link import Link
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error, FailedPrecondition, Unavailable
+from kernelwire.inputs.arrays import Input
 from kernelwire.inputs.rows import Cell, Kind, copy_row, row_bytes, stacked
 from kernelwire.process import exiting, finalizers, threads
 from kernelwire.process.retry_policy import block_deadline, timeout
@@ -48,8 +49,10 @@ class _Layout(NamedTuple):
 class Batching:
     """What writers share. Rows land in order, and none lands after one that failed."""
 
-    def __init__(self, link: Link, extend: Callable[..., object], columns: int) -> None:
-        """`extend` takes a block of rows for each column."""
+    _in_doubt = "all did or none did"
+
+    def __init__(self, link: Link, extend: Callable[..., int], columns: int) -> None:
+        """`extend` takes a block of rows for each column, and says how many of the rows landed."""
         self.landed = 0
         """How many rows the server has acknowledged."""
         self._endpoint, self._session_id = link.endpoint, link.info.id
@@ -58,6 +61,8 @@ class Batching:
         """For each row that has yet to land, its cells and then its layout."""
         self._width = columns + 1
         self._layout = _Layout([], 0)
+        self._most_rows = _BATCH_ROWS
+        """For the next batch. A queue that takes few at a time isn't sent many more."""
         self._flowing = False
         """The writer is in order and its sender is awake, so an append need only add its row."""
         self._sending = threading.Lock()
@@ -172,15 +177,18 @@ class Batching:
         cells, width = self._cells, self._width
         if cells and not self._failure:
             kinds, most = cells[width - 1]
+            most = min(most, self._most_rows * width)
             _, alike = next(itertools.groupby(cells[width - 1 : most : width]))
             end = (count := len(list(alike))) * width
             try:
-                self._extend(*(stacked(kind, cells[at:end:width]) for at, kind in enumerate(kinds)))
+                blocks = (stacked(kind, cells[at:end:width]) for at, kind in enumerate(kinds))
+                landed = self._extend(*blocks)
             except Exception as error:
                 self._fail(error, count)
             else:
-                self.landed += count
-                del cells[:end]
+                self.landed += landed
+                del cells[: landed * width]
+                self._most_rows = max(2 * landed, self._most_rows if landed == count else 0)
         if self._failure or not cells:
             self._flowing = False
         if self._failure:
@@ -190,7 +198,7 @@ class Batching:
 
     def _fail(self, error: Exception, count: int) -> None:
         in_doubt = isinstance(error, Unavailable | DeadlineExceeded | Cancelled)
-        doubt = f"the next {count} all did or none did, " if in_doubt else ""
+        doubt = f"the next {count} {self._in_doubt}, " if in_doubt else ""
         landed = f"the writer's first {self.landed} rows landed, {doubt}and no later ones"
         error.args = (f"{error} ({landed})",)
         _unraised[self._key] = f"{type(error).__name__}: {error}"
@@ -210,7 +218,11 @@ class Writer(Batching):
     """Appends to one accumulator. Threads may share it."""
 
     def __init__(self, link: Link, extend: Callable[..., object]) -> None:
-        super().__init__(link, extend, 1)
+        def extend_whole(block: Input) -> int:
+            extend(block)
+            return len(block.array)
+
+        super().__init__(link, extend_whole, 1)
 
     def append(self, row: TensorLike) -> None:
         """Copy the row, to be sent shortly. It blocks while the writer is too far ahead."""

@@ -21,7 +21,7 @@ from kernelwire.tracing.parameters import Parameters
 from kernelwire.tracing.signature import bound_by_name
 from kernelwire.tracing.syntax import check_rebinding, refuse_assignment
 from kernelwire.tracing.trace import Definition, Handle, Resident, Trace
-from kernelwire.tracing.traced import Traced, outside
+from kernelwire.tracing.traced import Traced, TracedRow, outside
 from kernelwire.v1 import program_pb2
 
 _recording = contextvars.ContextVar["Program | None"]("recording", default=None)
@@ -210,6 +210,12 @@ class Program(Operators[Traced, Indexed[Traced]]):
     def _apply(
         self, operator: str, operands: dict[str, TensorLike], results: int = 1, **options: Any
     ) -> Any:
+        outputs = self._step(operator, operands, results, options)
+        return outputs[0] if results == 1 else Indexed(*outputs) if results else None
+
+    def _step(
+        self, operator: str, operands: dict[str, TensorLike], results: int, options: dict[str, Any]
+    ) -> list[Traced]:
         fields: dict[str, Any] = {}
         for name, value in operands.items():
             operand = self._operand(name, value, operator)
@@ -230,8 +236,7 @@ class Program(Operators[Traced, Indexed[Traced]]):
                 ]
             elif value is not None:
                 fields[name] = self._integer(value, sizes, field=name)
-        outputs = self._add_step(operator, fields, results, sizes)
-        return outputs[0] if results == 1 else Indexed(*outputs) if results else None
+        return self._add_step(operator, fields, results, sizes)
 
     def _integer(self, value: Any, sizes: list[dict[str, Any]], **place: Any) -> Any:
         """A size is left to the server, and a number stands in for it."""
@@ -254,17 +259,32 @@ class Program(Operators[Traced, Indexed[Traced]]):
 
     def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
         operands = [self._operand(f"map: xs[{i}]", x) for i, x in enumerate(xs)]
+        block = program_pb2.Program(parameters=[next(self._names) for _ in xs])
+        returned = self._record_body(block, lambda: body(*map(self._traced, block.parameters)))
+        stacks = self._add_step("map", {"body": block, "xs": operands}, len(block.outputs))
+        return refilled(returned, iter(stacks))
+
+    def _row_function(
+        self, body: Callable[[Mapping[str, Traced]], Any], columns: Sequence[str]
+    ) -> tuple[program_pb2.Program, tuple[str, ...]]:
+        """A body that takes a table's row, and the columns that it has parameters for."""
+        if not callable(body):
+            raise InvalidArgument(f"where is of type {type(body).__name__}; it must be a function")
+        block = program_pb2.Program()
+        row = TracedRow(self, block, columns, self._names)
+        self._record_body(block, lambda: body(row))
+        row[next(iter(row.read), columns[0])]  # A body needs at least one.
+        return block, tuple(row.read)
+
+    def _record_body(self, block: program_pb2.Program, body: Callable[[], Any]) -> Any:
         if len(self._open_blocks()) > wire.MAP_DEPTH:
             raise wire.maps_too_deep()
-        block = program_pb2.Program(parameters=[next(self._names) for _ in xs])
         self._blocks.append(block)
         self._parameters.start_copying()
         try:
-            returned = self._set_outputs(body(*map(self._traced, block.parameters)))
+            return self._set_outputs(body())
         finally:
             self._blocks.pop()
-        stacks = self._add_step("map", {"body": block, "xs": operands}, len(block.outputs))
-        return refilled(returned, iter(stacks))
 
     def _add_step(
         self, operator: str, fields: dict[str, Any], results: int, sizes: Sequence[Any] = ()

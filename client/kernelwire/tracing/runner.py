@@ -82,7 +82,7 @@ def template(
     """A call on arrays has the same program whatever they hold."""
     placeholders = {name: np.empty(0) for name in operands}
     trace = Program.trace(lambda p: p._apply(operator, placeholders, results, **dict(options)), ())
-    return _as_template(trace, [f"{operator}: {name}" for name in operands])
+    return as_template(trace, [f"{operator}: {name}" for name in operands])
 
 
 def writing_rows(
@@ -104,8 +104,8 @@ def writing_rows(
 def _writing_template(operator: str, name: str, inputs: int) -> Trace:
     placeholders = [np.empty(0) for _ in range(inputs)]
     trace = Program.trace(lambda p, *given: getattr(p, operator)(name, *given), placeholders)
-    return _as_template(trace, [f"{operator}: value", "index"][:inputs])
+    return as_template(trace, [f"{operator}: value", "index"][:inputs])
 
 
-def _as_template(trace: Trace, arguments: Sequence[str]) -> Trace:
+def as_template(trace: Trace, arguments: Sequence[str]) -> Trace:
     return trace._replace(arguments=arguments, encoded=trace.program.SerializeToString())

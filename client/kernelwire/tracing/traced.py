@@ -1,11 +1,13 @@
 """The tensors of a program that is being recorded."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from kernelwire.errors import InvalidArgument
+from kernelwire.errors import InvalidArgument, show_name
 from kernelwire.inputs.arguments import Symbolic, integer
 from kernelwire.tracing.operators import Indexed, Operators
 from kernelwire.tracing.syntax import TensorSyntax
+from kernelwire.v1 import program_pb2
 
 
 class Traced(TensorSyntax["Traced", Indexed["Traced"]], Symbolic):
@@ -54,6 +56,41 @@ class TracedShape:
         )
 
     __len__ = __eq__ = __iter__
+
+
+class TracedRow(Mapping[str, Traced]):
+    """A table's row. Each column becomes a parameter of the block when it is first read."""
+
+    def __init__(
+        self,
+        program: "Operators[Traced, Indexed[Traced]]",
+        block: program_pb2.Program,
+        columns: Sequence[str],
+        variables: Iterator[str],
+    ) -> None:
+        self.read: dict[str, Traced] = {}
+        self._program, self._block = program, block
+        self._columns, self._variables = columns, variables
+
+    def __getitem__(self, column: str) -> Traced:
+        if column not in self._columns:
+            raise InvalidArgument(
+                f"where reads an unknown column {show_name(str(column))}; "
+                f"the table has the columns {[*self._columns]}"
+            )
+        if column not in self.read:
+            self._block.parameters.append(variable := next(self._variables))
+            self.read[column] = Traced(self._program, self._block, variable)
+        return self.read[column]
+
+    def __contains__(self, column: object) -> bool:
+        return column in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
 
 
 def outside(argument: str) -> InvalidArgument:

@@ -3,7 +3,7 @@
 import contextlib
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from kernelwire.dtypes import Array
 from kernelwire.errors import Error, NotFound, Reason, ResourceExhausted
@@ -50,6 +50,7 @@ class Call:
     _inline_bytes: tuple[int, int] | None = None
     _shares = True
     _has_segments = False
+    _settles = True
 
     def __init__(
         self,
@@ -71,6 +72,11 @@ class Call:
             self._fields["profile"] = True
         if trace.writes:
             self._ids = ids or [target.new_request_id(), *take_batch(target.settled)]
+
+    def under(self, request_id: bytes) -> Self:
+        """With an id of the caller's own, which the caller settles once it has the outputs."""
+        self._ids, self._settles = [request_id, *self._ids[1:]], False
+        return self
 
     def run(
         self, begun: tuple[SocketConnection, Form] | None = None, reply: bytes | None = None
@@ -123,7 +129,7 @@ class Call:
             return None
         self._begun = None
         socket.release()
-        if self._ids:
+        if self._ids and self._settles:
             self._target.settled.append(self._ids[0])
         return arrays
 
@@ -165,7 +171,7 @@ class Call:
             endpoint.served.clear()  # The server may have started again with other files.
             raise
         # After a retry, the first attempt may still be on its way, so the server must remember.
-        if self.policy.attempts == 1:
+        if self.policy.attempts == 1 and self._settles:
             self._target.settled.extend(self._ids[:1])
         return arrays
 

@@ -35,6 +35,7 @@ from kernelwire.v1.program_pb2 import RunRequest, RunResponse
 from kernelwire.v1.server_pb2_grpc import ServerStub
 from kernelwire.v1.sessions_pb2_grpc import SessionsStub
 from kernelwire.v1.signature_pb2 import ListFunctionsRequest, ListFunctionsResponse
+from kernelwire.v1.tables_pb2_grpc import TablesStub
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class _Stubs:
         self.channel = channel
         self.server: Any = ServerStub(channel)  # type: ignore[no-untyped-call]
         self.sessions: Any = SessionsStub(channel)  # type: ignore[no-untyped-call]
+        self.tables: Any = TablesStub(channel)  # type: ignore[no-untyped-call]
         self.run: Any = channel.unary_unary(
             "/kernelwire.v1.Kernels/Run", RunRequest.SerializeToString, RunResponse.FromString
         )

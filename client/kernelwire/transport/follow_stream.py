@@ -10,6 +10,9 @@ import math
 import time
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from kernelwire import wire
 from kernelwire.dtypes import Array
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error
 from kernelwire.process import finalizers, threads
@@ -42,7 +45,17 @@ class _Follow(StreamingCall):
 
     def next_arrival(self) -> "Arrival":
         with on_failure(self.cancel):
-            return Arrival(FollowResponse.FromString(self.receive()), self)
+            response = FollowResponse.FromString(self.receive())
+            if not response.rows.chunked:
+                return Arrival(response, self)
+            rows = np.empty(response.rows.shape[:], wire.dtype_numbered(response.rows.dtype))
+            unfilled = rows.reshape(-1).view(np.uint8)
+            while unfilled.size:
+                chunk = FollowResponse.FromString(self.receive()).chunk
+                unfilled[: len(chunk)] = np.frombuffer(chunk, np.uint8)
+                unfilled = unfilled[len(chunk) :]
+        self.cancel()  # Or the server would hold the next such row until the caller wants it.
+        return Arrival(response, None, rows)
 
 
 def _cancel(endpoint: Endpoint, rpc: Any) -> None:
@@ -53,6 +66,8 @@ def _cancel(endpoint: Endpoint, rpc: Any) -> None:
 class Arrival(NamedTuple):
     response: FollowResponse
     call: _Follow | None = None
+    rows: Array | None = None
+    """If they came in chunks."""
 
 
 class FollowStream:
@@ -119,7 +134,7 @@ class FollowStream:
         if arrival is None:
             return None
         response, request = arrival.response, self._request
-        rows = inline_array(response.rows)
+        rows = inline_array(response.rows) if arrival.rows is None else arrival.rows
         block, start = (response.index, rows) if len(rows) else None, response.index + len(rows)
         request.history.CopyFrom(response.history)
         request.start, self._call = start, arrival.call

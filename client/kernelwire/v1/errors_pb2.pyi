@@ -23,6 +23,8 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     NO_STATE_DIR: _ClassVar[Reason]
     SHARED_MEMORY_GONE: _ClassVar[Reason]
     SHUTTING_DOWN: _ClassVar[Reason]
+    TABLE_NOT_FOUND: _ClassVar[Reason]
+    KEY_NOT_FOUND: _ClassVar[Reason]
 REASON_UNSPECIFIED: Reason
 GENERAL: Reason
 SESSION_NOT_FOUND: Reason
@@ -38,6 +40,8 @@ REPLY_LOST: Reason
 NO_STATE_DIR: Reason
 SHARED_MEMORY_GONE: Reason
 SHUTTING_DOWN: Reason
+TABLE_NOT_FOUND: Reason
+KEY_NOT_FOUND: Reason
 
 class RpcStatus(_message.Message):
     __slots__ = ("code", "message", "details")

@@ -337,14 +337,16 @@ class FollowRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., start: _Optional[int] = ..., history: _Optional[_Union[History, _Mapping]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., raw: bool = ...) -> None: ...
 
 class FollowResponse(_message.Message):
-    __slots__ = ("index", "rows", "history")
+    __slots__ = ("index", "rows", "history", "chunk")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     index: int
     rows: _tensor_pb2.Tensor
     history: History
-    def __init__(self, index: _Optional[int] = ..., rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., history: _Optional[_Union[History, _Mapping]] = ...) -> None: ...
+    chunk: bytes
+    def __init__(self, index: _Optional[int] = ..., rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., history: _Optional[_Union[History, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class History(_message.Message):
     __slots__ = ("tensor", "truncations")

@@ -90,7 +90,7 @@ class SharedRange(_message.Message):
     def __init__(self, segment: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class TensorInfo(_message.Message):
-    __slots__ = ("name", "dtype", "shape", "device", "storage", "max_rows", "keep_last", "first_index", "nbytes", "model")
+    __slots__ = ("name", "dtype", "shape", "device", "storage", "max_rows", "keep_last", "first_index", "nbytes", "model", "table")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -101,6 +101,7 @@ class TensorInfo(_message.Message):
     FIRST_INDEX_FIELD_NUMBER: _ClassVar[int]
     NBYTES_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: DType
     shape: _containers.RepeatedScalarFieldContainer[int]
@@ -111,7 +112,8 @@ class TensorInfo(_message.Message):
     first_index: int
     nbytes: int
     model: str
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., device: _Optional[str] = ..., storage: _Optional[str] = ..., max_rows: _Optional[int] = ..., keep_last: _Optional[int] = ..., first_index: _Optional[int] = ..., nbytes: _Optional[int] = ..., model: _Optional[str] = ...) -> None: ...
+    table: str
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., device: _Optional[str] = ..., storage: _Optional[str] = ..., max_rows: _Optional[int] = ..., keep_last: _Optional[int] = ..., first_index: _Optional[int] = ..., nbytes: _Optional[int] = ..., model: _Optional[str] = ..., table: _Optional[str] = ...) -> None: ...
 
 class TensorResponse(_message.Message):
     __slots__ = ("output",)

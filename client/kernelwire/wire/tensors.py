@@ -24,5 +24,5 @@ def dtypes_by_number() -> dict[int, DType]:
 
 def settings_of(info: tensor_pb2.TensorInfo) -> dict[str, Any]:
     """What a dump keeps of a tensor, beside its layout and its elements."""
-    kept = "name", "device", "storage", "max_rows", "keep_last", "first_index", "model"
+    kept = "name", "device", "storage", "max_rows", "keep_last", "first_index", "model", "table"
     return {field.name: value for field, value in info.ListFields() if field.name in kept}

@@ -31,7 +31,12 @@ from kernelwire_server.operators.plan import (
     Slot,
     Source,
 )
-from kernelwire_server.operators.planned_state import PlannedState, Resident, run_time_sizes
+from kernelwire_server.operators.planned_state import (
+    Blocked,
+    PlannedState,
+    Resident,
+    run_time_sizes,
+)
 from kernelwire_server.operators.sizes import Size
 
 
@@ -70,7 +75,7 @@ class Assembly:
         lowering = Lowering(plan, session, positions)
         try:
             if session:
-                session.protect = lowering.protect
+                session.protect, session.map = lowering.protect, lowering.map
             views = [
                 self._input(at, operand, layouts[at])
                 if isinstance(operand, Inline)
@@ -81,6 +86,9 @@ class Assembly:
             outputs = lowering.lower(graph, views[:count], views[count:])
             placed = [(for_session if keeps else for_caller)(plan, view) for view in outputs]
             return self._executable(placed, session)
+        except Blocked as blocked:
+            plan.scopes = [[]]
+            return self._executable([], None)._replace(waits_for=blocked.place)
         finally:
             # Cycles would hold the call's tensors until the next garbage collection.
             plan.tape.clear()
@@ -88,7 +96,7 @@ class Assembly:
             for view in self._inputs.values():
                 view.storage.formula = None
             if session:
-                del session.protect
+                del session.protect, session.map
 
     def _argument(self, position: int) -> int:
         return self._plan.tape.argument(position, self._arguments[position])

@@ -31,7 +31,7 @@ class Write(NamedTuple):
     overwrites: bool
     cut: int | None
     only_cuts: bool
-    """It is truncated, and the run touches none of its rows. So they may stay on the disk."""
+    """The run touches none of its rows, as in a truncation. So they may stay on the disk."""
     lasts: bool
     """No later step replaces or drops it."""
     length: int
@@ -42,6 +42,9 @@ class Write(NamedTuple):
     keep_last: int | None
     model: str | None
     """None leaves it as it is."""
+    table: str
+    counted: int | None
+    """The slot of `PlannedVersion.counted`."""
     label: str
 
 
@@ -62,7 +65,7 @@ def effects_of(
         view, place = version.view, places[version.name]
         slot, lasts = view.storage, session.current[version.name] is version
         changes_rows = bool(version.writes or version.journals)
-        provided = version.prepared or changes_rows or version.cut is not None
+        provided = version.prepared or changes_rows or version.restated or version.cut is not None
         if not version.created and (provided or slot in used):
             reads.append((place, slot.number))
         if not (provided or (version.created and lasts)):
@@ -87,6 +90,8 @@ def effects_of(
             max_rows=version.max_rows,
             keep_last=version.keep_last,
             model=_mark(session, version, models),
+            table=version.table,
+            counted=version.counted.storage.number if version.counted else None,
             label=version.label,
         )
         writes.append(write)

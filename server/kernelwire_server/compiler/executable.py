@@ -11,6 +11,7 @@ from kernelwire_server._native import Code
 from kernelwire_server.compiler.graph import Inline, Input
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import Accelerator, Legend
+from kernelwire_server.operators.plan import Refusal
 from kernelwire_server.operators.sizes import INT64_MAX
 
 
@@ -36,8 +37,8 @@ class Executable(NamedTuple):
     checks: Sequence[ValueCheck]
     seeds: Sequence[int]
     """The slots that each run fills at random."""
-    refusals: Sequence[tuple[str, str]]
-    """The step and the message for each tag of `require`."""
+    refusals: Sequence[tuple[str, Refusal]]
+    """The step and the error for each tag of an `OutOfRange`."""
     outputs: int
     writes: Sequence[tuple[int, str]]
     """For each of the code's writes, the place of its name and the label of its step."""
@@ -47,6 +48,8 @@ class Executable(NamedTuple):
     """At any one step."""
     nbytes: int
     """About what it takes, without the constants that are charged already."""
+    waits_for: int | None = None
+    """If set, it does nothing: the calls that pass its guards must wait for this of their names."""
 
 
 def values_of(operand: Inline) -> Array:

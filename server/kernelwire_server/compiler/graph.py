@@ -1,5 +1,6 @@
 """A program and its tensors, apart from how they travel."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -126,6 +127,15 @@ class Graph:
                 f"the program has {parameters} parameters{names and f' ({names})'} and got {count} "
                 "inputs"
             )
+
+
+def built_graph(
+    owner: str, names: Sequence[str], block: Block, effect: Effect, state: dict[str, str]
+) -> Graph:
+    """Of steps that the server has made itself, and that no message can hold."""
+    # No program's message starts with a zero.
+    key = owner, b"\0\0" + hashlib.sha256(repr((names, block)).encode()).digest()
+    return Graph(key, list(names), [], [], block, effect, (), len(block.steps), 0, 0, state=state)
 
 
 def variables_read(step: Step) -> Iterator[str]:

@@ -74,6 +74,16 @@ class Lowering:
         for scope in self._scopes:
             scope.protect(self._plan, rows)
 
+    def map(self, body: Block, xs: Sequence[Planned]) -> tuple[Planned, ...]:
+        variables, loop = self._scopes[-1].variables, LoopBuilder(self._plan, xs)
+        if len(body.parameters) != len(xs):
+            raise InvalidArgument(f"body has {len(body.parameters)} parameters for {len(xs)} xs")
+        defined_outside = len(variables)
+        results = self._block(body, loop.rows, self._plan.label, False)
+        while len(variables) > defined_outside:
+            variables.popitem()
+        return loop.finish(results)
+
     def _block(
         self, block: Block, inputs: Sequence[Planned], outer: str, is_top: bool
     ) -> list[Planned]:
@@ -163,15 +173,7 @@ class Lowering:
                 operands[name] = plan.cast(view, dtype_of(view))
 
     def _map(self, body: Block, xs: Sequence[Operand]) -> tuple[Planned, ...]:
-        variables = self._scopes[-1].variables
-        loop = LoopBuilder(self._plan, [self._settled(self.view(operand)) for operand in xs])
-        if len(body.parameters) != len(xs):
-            raise InvalidArgument(f"body has {len(body.parameters)} parameters for {len(xs)} xs")
-        defined_outside = len(variables)
-        results = self._block(body, loop.rows, self._plan.label, False)
-        while len(variables) > defined_outside:
-            variables.popitem()
-        return loop.finish(results)
+        return self.map(body, [self._settled(self.view(operand)) for operand in xs])
 
     def _run(self, function: Graph, inputs: Sequence[Operand]) -> tuple[Planned, ...]:
         if len(self._scopes) > wire.FUNCTION_DEPTH:
@@ -190,7 +192,9 @@ _NESTING = {
 
 
 def _only_frees(effect: Effect) -> bool:
-    return bool(effect & (Effect.FREES | Effect.SHRINKS)) and not effect & Effect.WRITES
+    return (
+        bool(effect & (Effect.FREES | Effect.SHRINKS | Effect.TAKES)) and not effect & Effect.WRITES
+    )
 
 
 def _with_size(options: Mapping[str, Any], where: SizeArgument, size: int) -> dict[str, Any]:

@@ -18,7 +18,8 @@ class TensorSpec(NamedTuple):
     keep_last: int | None = None
     first_index: int = 0
     model: str = ""
-    """As in `TensorInfo`."""
+    table: str = ""
+    """These two are as in `TensorInfo`."""
 
     @property
     def nbytes(self) -> int:

@@ -26,7 +26,7 @@ def index_select(plan: Plan, input: Planned, dim: int, index: Planned) -> Planne
     if not input.shape and index.shape[0] != 1:
         raise InvalidArgument(f"input has rank 0, so index must have 1 element, not {index.size}")
     _require_within(plan, index, ranked(input), axis)
-    out = _take(plan, ranked(input), axis, index)
+    out = take(plan, ranked(input), axis, index)
     return out if input.shape else out.selected(0, 0)
 
 
@@ -37,7 +37,7 @@ def embedding(plan: Plan, input: Planned, weight: Planned) -> Planned:
     input = as_index(plan, "input", input)
     message = "input has the index {value}, which is out of range for weight's rows, 0 to {high}"
     plan.require(input, 0, weight.shape[0] - 1, message)
-    return _take(plan, weight, 0, input)
+    return take(plan, weight, 0, input)
 
 
 @operator(literals=("index",))
@@ -113,7 +113,7 @@ def take_at(plan: Plan, table: Planned, indices: Mapping[int, Planned], place: i
     others = [axis for axis in range(len(table.shape)) if axis not in indices]
     table = table.permuted((*others[:place], *indices, *others[place:]))
     if len(indices) == 1:
-        return _take(plan, table, place, *indices.values())
+        return take(plan, table, place, *indices.values())
 
     end = place + len(indices)
     sizes, strides = table.shape[place:end], table.strides[place:end]
@@ -135,13 +135,13 @@ def take_at(plan: Plan, table: Planned, indices: Mapping[int, Planned], place: i
         (*table.strides[:place], unit, *table.strides[end:]),
         table.offset - below * unit,
     )
-    return _take(plan, merged, place, plan.cast(flat, INT64))
+    return take(plan, merged, place, plan.cast(flat, INT64))
 
 
-def _take(plan: Plan, table: Planned, axis: int, index: Planned) -> Planned:
+def take(plan: Plan, table: Planned, axis: int, index: Planned) -> Planned:
     """The slices that `index` names, with its dimensions in place of the axis."""
     if not index.shape:
-        return _take(plan, table, axis, index.unsqueezed(0)).selected(axis, 0)
+        return take(plan, table, axis, index.unsqueezed(0)).selected(axis, 0)
     out = plan.empty(table.dtype, _with_sizes(table.shape, axis, index.shape))
     *batch, _ = index.shape
     src = table._replace(

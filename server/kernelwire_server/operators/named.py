@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kernelwire.errors import InvalidArgument, show_name, show_shape
 from kernelwire_server.devices.device import Device
 from kernelwire_server.operators.plan import Planned, is_whole
-from kernelwire_server.operators.planned_state import PlannedState
+from kernelwire_server.operators.planned_state import PlannedState, in_a_table
 from kernelwire_server.operators.promotion import dtype_of
 from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.storing import check_storable
@@ -26,21 +26,27 @@ def put(
     device: str = "",
     storage: str = "",
 ) -> Planned | tuple[()]:
+    if name is None:
+        return placed(session, value, device, storage)
+    if session.table_of(name):
+        raise in_a_table(name)
+    check_storable(session.plan, "value", value, None)
+    session.create(name, placed(session, value, device, storage))
+    return ()
+
+
+def placed(session: PlannedState, value: Planned, device: str, storage: str) -> Planned:
+    """In memory of its own, so that it can be kept."""
     if value.storage.weak:
-        if name is not None:
-            check_storable(session.plan, "value", value, None)
         value = session.plan.cast(value, dtype_of(value))
     slot = value.storage
     target = session.devices.get(device) if device else slot.device
     texture = _wants_texture(storage, target, value)
     if not (is_whole(value) and slot.device is target and slot.texture == texture):
-        placed = session.plan.allocate(target, value.dtype, value.shape, 0, True, texture)
-        session.plan.emit("copy", value, placed)
-        value = placed
-    if name is None:
-        return value
-    session.create(name, value)
-    return ()
+        copy = session.plan.allocate(target, value.dtype, value.shape, 0, True, texture)
+        session.plan.emit("copy", value, copy)
+        return copy
+    return value
 
 
 @operator(effect=Effect.WRITES)
@@ -62,6 +68,8 @@ def state(
 
 @operator(effect=Effect.FREES)
 def drop(session: PlannedState, name: str) -> tuple[()]:
+    if session.table_of(name):
+        raise in_a_table(name)
     session.drop(name)
     return ()
 

@@ -12,7 +12,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from kernelwire.dtypes import INT64, Array, DType, Shape
-from kernelwire.errors import Error, Reason, ResourceExhausted, show_bytes, show_shape
+from kernelwire.errors import (
+    Error,
+    InvalidArgument,
+    Reason,
+    ResourceExhausted,
+    show_bytes,
+    show_shape,
+)
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.devices.device import Device, Node, labelled
@@ -81,6 +88,9 @@ Planned: TypeAlias = View[Slot]
 Instruction: TypeAlias = tuple[str, tuple[Planned, ...], tuple[Any, ...], str]
 """A primitive, its views, its options, and the label of its step."""
 
+Refusal: TypeAlias = Callable[..., Error]
+"""Makes the error for an `OutOfRange`, from its `value`, `low` and `high`."""
+
 
 class Plan:
     def __init__(self, cpu: Cpu) -> None:
@@ -97,8 +107,8 @@ class Plan:
         """The slots past the memory limit, each with its refusal unless fusion removes it."""
         self.seeds: list[Slot] = []
         """The slots of rank 0 that each run fills at random."""
-        self.refusals: list[tuple[str, str]] = []
-        """The step and the message of each `require`."""
+        self.refusals: list[tuple[str, Refusal]] = []
+        """With its step, each error that only the run can find."""
         self.row_numbers: list[Callable[[], Planned]] = []
         """For each open `map` body, a way to the number of its row."""
         self.label = ""
@@ -180,17 +190,22 @@ class Plan:
         else:
             self.checks.append((view.storage, check, self.label))
 
-    def require(self, view: Planned, low: int, high: int, message: str) -> None:
+    def require(self, view: Planned, low: int, high: int, refusal: Refusal | str) -> None:
         """Fail the run unless these integers or bools are all from `low` to `high`.
 
-        The message may have the fields `{value}`, `{low}` and `{high}`.
+        A str is the message of an InvalidArgument, as for `refusing`.
         """
         slot, views = view.storage, [view]
         if slot.device is not self.cpu:
             views = [self._extreme(view, op) for op in ("max", "min") if 0 not in view.shape]
+        tag = self.tag(refusing(refusal) if isinstance(refusal, str) else refusal)
         for each in views:
-            self.emit("require", each, options=(low, high, len(self.refusals)))
-        self.refusals.append((self.label, message))
+            self.emit("require", each, options=(low, high, tag))
+
+    def tag(self, refusal: Refusal) -> int:
+        """The number by which a primitive asks for it."""
+        self.refusals.append((self.label, refusal))
+        return len(self.refusals) - 1
 
     def copy(
         self, src: Planned, dtype: DType | None = None, device: Device | None = None
@@ -242,6 +257,13 @@ class Plan:
         if view.shape == slot.shape:
             return folded
         return contiguous(folded.storage, dtype, view.shape)  # A weak tensor only gains dimensions.
+
+
+def refusing(
+    message: str, kind: type[Error] = InvalidArgument, reason: Reason | None = None
+) -> Refusal:
+    """The message may have the fields `{value}`, `{low}` and `{high}`."""
+    return lambda **fields: kind(message.format(**fields), reason)
 
 
 def is_whole(view: Planned) -> bool:

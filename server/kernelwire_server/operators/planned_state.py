@@ -3,15 +3,25 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwire.dtypes import DType, Shape
-from kernelwire.errors import InvalidArgument, NotFound, Reason, show_name
+from kernelwire.errors import Error, InvalidArgument, NotFound, Reason, show_name
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import Device
 from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import View, contiguous
-from kernelwire_server.operators.plan import Origin, Plan, Planned, Slot, Source
+from kernelwire_server.operators.plan import Origin, Plan, Planned, Refusal, Slot, Source
+
+COLUMN, INTERNAL = "column", "internal"
+"""The `TensorSpec.table` of a table's tensors, but for the one that has its definition."""
+
+
+class Blocked(Error):
+    """The call can't go on until one of the session's tensors changes. It has changed nothing."""
+
+    place: int
+    """Of that tensor, among the call's names."""
 
 
 class Resident(NamedTuple):
@@ -46,6 +56,7 @@ class PlannedVersion:
     max_rows: int | None = None
     keep_last: int | None = None
     first_index: int = 0
+    table: str = ""
     skipped: int = 0
     """The rows at the start of its memory that a ring has forgotten in this program."""
     writes: list[tuple[int, int, int]] = field(default_factory=list)
@@ -57,6 +68,10 @@ class PlannedVersion:
     """It is new, and the session provides its memory, in zeros."""
     overwrites: bool = False
     """Whether a write may replace rows."""
+    restated: bool = False
+    """Its `first_index` or its `table` has changed, perhaps with none of its rows."""
+    counted: Planned | None = None
+    """Where the run leaves its length, which is at most that of `view`."""
 
     @property
     def end(self) -> int:
@@ -86,7 +101,9 @@ class PlannedState:
         self.added_names = self.most_added_names = 0
         self.protect: Callable[[Planned], None]
         """Copies the windows that later steps read, if the given rows are about to change them."""
-        self._session_id = session_id
+        self.map: Callable[[Any, Sequence[Planned]], Sequence[Planned]]
+        """Lowers a block as the body of a `map` over these tensors."""
+        self.session_id = session_id
         self.held = held
         self._sizes_of = sizes_of
         """What `run_time_sizes` gives for a name, each as a `Size`."""
@@ -102,10 +119,14 @@ class PlannedState:
                 view = contiguous(slot, dtype, shape)
             else:
                 view = View(slot, dtype, shape, held.strides)
-            self._track(
-                PlannedVersion(name, view, False, "", spec.max_rows, spec.keep_last, first_index)
+            settings = spec.max_rows, spec.keep_last, first_index, spec.table
+            self._track(PlannedVersion(name, view, False, "", *settings))
+        if (version := self.current.get(name)) and version.counted:
+            raise InvalidArgument(
+                f"the length of {show_name(name)} isn't known after an upsert or a delete; "
+                "use its table in another call"
             )
-        return self.current.get(name)
+        return version
 
     def find_named(self, name: str) -> PlannedVersion | None:
         return None if self._is_result(name) else self.find(name)
@@ -128,8 +149,24 @@ class PlannedState:
         self.current[name] = None
         self.added_names -= 1
 
+    def table_of(self, name: str) -> str:
+        """Its `TensorSpec.table`, if it has a tensor."""
+        if name in self.current:
+            return version.table if (version := self.current[name]) else ""
+        return held.spec.table if (held := self.held[name]) else ""
+
+    def blocked_on(self, name: str) -> Refusal:
+        place = list(self.held).index(name)
+
+        def refusal(**fields: int) -> Blocked:
+            error = Blocked("the call must wait for rows or for room")
+            error.place = place
+            return error
+
+        return refusal
+
     def missing(self, name: str) -> NotFound:
-        return missing_tensor(self._session_id, name)
+        return missing_tensor(self.session_id, name)
 
     def _exists(self, name: str) -> bool:
         return not self._is_result(name) and self.current.get(name, self.held[name]) is not None
@@ -161,6 +198,14 @@ def run_time_sizes(held: Resident | None) -> tuple[int, ...]:
 
 def unchanging(name: str) -> InvalidArgument:
     return InvalidArgument(f"name {show_name(name)} is a result, which never changes")
+
+
+def in_a_table(name: str) -> InvalidArgument:
+    table = name.rpartition("/")[0]
+    return InvalidArgument(
+        f"name {show_name(name)} belongs to table {show_name(table)}, and writing it alone would "
+        "put the table out of step; use the table's own calls"
+    )
 
 
 def missing_tensor(session_id: str, name: str) -> NotFound:

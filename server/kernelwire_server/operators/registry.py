@@ -11,13 +11,15 @@ Definition = TypeVar("Definition", bound=Callable[..., Planned | tuple[Planned, 
 
 
 class Effect(enum.Flag):
-    """What a step does to the session's tensor that it names."""
+    """What a step does to the session's tensor or table that it names."""
 
     NONE = 0
     READS = enum.auto()
     WRITES = enum.auto()
     FREES = enum.auto()
     SHRINKS = enum.auto()
+    TAKES = enum.auto()
+    """It removes the rows that it gives, so its reply must not be lost."""
 
 
 class TensorSubscript(NamedTuple):

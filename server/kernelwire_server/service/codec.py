@@ -140,5 +140,6 @@ def encode_spec(spec: TensorSpec, nbytes: int = 0) -> TensorInfo:
         keep_last=spec.keep_last,
         first_index=spec.first_index,
         model=spec.model,
+        table=spec.table,
         nbytes=nbytes,
     )

@@ -37,11 +37,12 @@ from kernelwire_server.devices.device import labelled
 from kernelwire_server.operators import OPERATORS
 from kernelwire_server.operators.checks import check_rank
 from kernelwire_server.operators.registry import Effect, TensorSubscript
+from kernelwire_server.operators.tables.definition import member_names
 from kernelwire_server.service import codec
 from kernelwire_server.service.envelope import Envelope, content_field, limited
 
 # These belong to the call, not to its operator.
-_ENVELOPE = {"session", "incarnation", "request_id", "raw"}
+_ENVELOPE = {"session", "incarnation", "request_id", "raw", "settled"}
 _VARIABLE = Tensor.DESCRIPTOR.fields_by_name["variable"]
 _SCALAR_BYTES = 32
 _EXPANSION = 8
@@ -149,6 +150,11 @@ class Decoder:
             message.name = self._number(options["name"])
             if name == "state":
                 self._state.setdefault(options["name"], SENT_MODEL)
+        if "table" in options:
+            self._effect |= operator.effect
+            searched = [options["column"]] if "column" in options else []
+            columns = [*options.get("columns", ()), *options.get("where_columns", ()), *searched]
+            message.table = str(list(map(self._number, member_names(options["table"], columns))))
         lifted = operator.positions if self._lifts else ()
         sizes = [size for field in lifted for size in self._lift(message, field, options)]
         return Step(name, operands, options, sizes, results)

@@ -1,12 +1,13 @@
 """The one way in which a program is run, for every transport and for `local`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import Message
 
+from kernelwire import wire
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted, show_bytes
 from kernelwire.v1.program_pb2 import Program
 from kernelwire_server._native import Cancel
@@ -25,7 +26,9 @@ from kernelwire_server.service.served import Served
 from kernelwire_server.service.uploads import Uploads
 from kernelwire_server.sessions import transaction
 from kernelwire_server.sessions.accounts import Accounts
+from kernelwire_server.sessions.batcher import Batcher
 from kernelwire_server.sessions.call import Call, Upload, data_of
+from kernelwire_server.sessions.pauses import Pause, Steps
 from kernelwire_server.sessions.registry import SessionKey, Sessions
 from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.store.store import Store
@@ -33,6 +36,7 @@ from kernelwire_server.sessions.store.store import Store
 # A longer program holds large tensors, and is unlikely to come again as it is.
 _REMEMBERED_BYTES = 1 << 20
 _CARRIED_BYTES = 128 << 20
+_MOST_HEADER_BYTES = 400
 
 
 class Service:
@@ -94,6 +98,11 @@ class Service:
         return decoder.single(operator, request), decoder.envelope
 
     def run(self, key: SessionKey | None, call: Call) -> None:
+        """`drive`, for a call that can't pause."""
+        for _ in self.drive(key, call):
+            raise AssertionError("only the steps on a table's rows wait")
+
+    def drive(self, key: SessionKey | None, call: Call) -> Steps[None]:
         """The driver: every call of every transport ends up here, and leaves with its outputs."""
         graph, succeeded = call.graph, False
         session = self.sessions.enter(key) if key else self.sessions.stateless
@@ -109,36 +118,27 @@ class Service:
                 self._upload(session, call, call.upload)
             if graph.state and (graph.name or graph.callees):  # Not a restore.
                 check_no_earlier_state(self.functions.served, session, graph)
-            if (writers := session.durable_writers) and call.defer and call.writes:
-                call.deferred, resume = True, call.defer(call)
-                writers.submit_later(
-                    call, call.cancel, functools.partial(self._end, session, graph, resume)
-                )
-            elif graph.batches and not call.keep and call.profile is None:
-                self._batches.run(session, call)
-            else:
-                transaction.run(session, call)
-            succeeded = True
+            if (writers := session.durable_writers) and call.pauses_for_disk and call.writes:
+                succeeded = yield from _commit_later(writers, call)
+            while not succeeded:
+                if graph.batches and not call.keep and call.profile is None:
+                    self._batches.run(session, call)
+                else:
+                    transaction.run(session, call)
+                if call.blocked_on:
+                    call.compiled = call.ran = None
+                    yield from session.wait_for_change(*call.blocked_on)
+                    call.blocked_on = None
+                else:
+                    succeeded = True
         finally:
-            if not call.deferred:
-                self._end(session, graph, None, succeeded)
-
-    def _end(
-        self,
-        session: LiveSession,
-        graph: Graph,
-        resume: Callable[[bool], None] | None,
-        succeeded: bool,
-    ) -> None:
-        if graph.callees or graph.name:
-            self.functions.leave(graph)
-        if session.spec.id:
-            self.sessions.leave(session)
-        for cache in self._caches:
-            if cache.waiting:
-                cache.settle(succeeded)
-        if resume:
-            resume(succeeded)
+            if graph.callees or graph.name:
+                self.functions.leave(graph)
+            if key:
+                self.sessions.leave(session)
+            for cache in self._caches:
+                if cache.waiting:
+                    cache.settle(succeeded)
 
     def _upload(self, session: LiveSession, call: Call, upload: Upload) -> None:
         """A call that is wrong, or that won't fit, is refused before its inputs take memory."""
@@ -150,6 +150,22 @@ class Service:
 
     def _decoder(self, owner: str) -> Decoder:
         return Decoder(owner, functools.partial(self.functions.find, owner), lifts=True)
+
+
+def _commit_later(writers: Batcher[Call], call: Call) -> Steps[bool]:
+    """Says whether it has run. If not it has changed nothing, and running it again tells why."""
+    pause, has_run = Pause(is_long=False), False
+
+    def report(succeeded: bool) -> None:
+        nonlocal has_run
+        has_run = succeeded and not call.blocked_on
+        nbytes = sum(view.nbytes + _MOST_HEADER_BYTES for view in call.outputs)
+        pause.is_quick = has_run and nbytes <= wire.PACKET_BYTES
+        pause.end()
+
+    writers.submit_later(call, call.cancel, report)
+    yield pause
+    return has_run
 
 
 def call_of(

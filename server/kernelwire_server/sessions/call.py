@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from kernelwire.dtypes import Array
-from kernelwire_server._native import Cancel
+from kernelwire_server._native import Cancel, Tensor
 from kernelwire_server.compiler.executable import Executable
 from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.compiler.prepared_call import PreparedCall
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 Destination: TypeAlias = Callable[[Sequence[View[Any]]], Sequence[Array | None]]
 """Shown the outputs' dtypes and shapes before the program runs. It may give for each the memory to
 write it to, or refuse the call."""
+
+Version: TypeAlias = tuple[int, TensorSpec] | None
+"""Tells a named tensor from what it was before, and holds none of its memory."""
 
 _HARMLESS = (Effect.NONE, Effect.READS)
 
@@ -58,10 +61,10 @@ class Call:
     profile: dict[str, float] | None = None
     """If there is one, the run adds each step's seconds to it."""
     upload: Upload | None = None
-    defer: "Callable[[Call], Callable[[bool], None]] | None" = None
-    """Lets a durable write wait for the disk with no thread. It gives what to call afterwards, with
-    whether the write succeeded. One that didn't has changed nothing, and is to run again."""
-    deferred: bool = False
+    pauses_for_disk: bool = False
+    """A durable write then waits for its commit with no thread."""
+    blocked_on: tuple[str, Version] | None = None
+    """If it has changed nothing and must wait: for which name, and what that had."""
     compiled: tuple[bytes, Executable] | None = None
     """What was compiled for it, and for which layouts. The cache may have no room for that."""
     ran: "tuple[LiveSession, bytes, Executable] | None" = None
@@ -86,6 +89,10 @@ class Call:
 
     def operands(self) -> list[Input]:
         return [*filled(self.inputs, iter(self.data)), *self.graph.literals]
+
+
+def version_of(tensor: Tensor | None) -> Version:
+    return (tensor.identity, tensor.spec) if tensor else None
 
 
 def filled(inputs: Sequence[Input], data: Iterator[Any]) -> list[Input]:

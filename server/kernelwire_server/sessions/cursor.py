@@ -1,21 +1,20 @@
 """A follower's place in a named tensor, and the committed rows that come next."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernelwire import wire
-from kernelwire.dtypes import DType, Shape
+from kernelwire.dtypes import Array, DType, Shape
 from kernelwire.errors import (
     InvalidArgument,
     NotFound,
-    Reason,
-    ResourceExhausted,
-    show_bytes,
     show_name,
 )
-from kernelwire_server._native import Cancel, Tensor
+from kernelwire_server._native import Cancel, Pinned, Tensor
 from kernelwire_server.operators.planned_state import missing_tensor
 from kernelwire_server.sessions.followers import Wake
 from kernelwire_server.sessions.session import LiveSession
+from kernelwire_server.sessions.snapshot import chunks_of
 
 _BLOCK_BYTES = 256 << 10
 
@@ -25,6 +24,8 @@ class Block(NamedTuple):
     dtype: DType
     shape: Shape
     data: bytes
+    chunks: Iterator[Array] | None = None
+    """In place of `data`, for a row that is too large for a message."""
 
 
 class Cursor:
@@ -58,21 +59,25 @@ class Cursor:
             index, count = self._next_rows(tensor)
             if not (count or self._greets) and self.seen == (tensor.identity, tensor.truncations):
                 return None
-            data = b""
+            data, chunks = b"", None
             if count:
                 pinned = session.pin(self.name, cancel)
                 tensor = self._checked(pinned.tensor if pinned else None)  # It may be newer.
                 assert pinned
                 spec, (index, count) = tensor.spec, self._next_rows(tensor)
                 first, size = (index - spec.first_index) * spec.row_size, count * spec.row_size
-                data = session.devices.read(pinned.view, spec.device, first, size, cancel).tobytes()
+                if spec.row_bytes > wire.MESSAGE_BYTES - wire.PACKET_BYTES:
+                    chunks = self._chunks(pinned, first, size, cancel)
+                else:
+                    rows = session.devices.read(pinned.view, spec.device, first, size, cancel)
+                    data = rows.tobytes()
         except BaseException:
             session.followers.remove(self.name, wake)
             raise
         session.followers.remove(self.name, wake)
         self._index, self._greets = index + count, False
         self.seen, spec = (tensor.identity, tensor.truncations), tensor.spec
-        return Block(index, spec.dtype, (count, *spec.shape[1:]), data)
+        return Block(index, spec.dtype, (count, *spec.shape[1:]), data, chunks)
 
     def greet_at_once(self) -> Block | None:
         """A resuming follower's own place, by which it tells a busy session from a dead server.
@@ -86,6 +91,11 @@ class Cursor:
             return None
         self._greets, spec = False, tensor.spec
         return Block(self._index, spec.dtype, (0, *spec.shape[1:]), b"")
+
+    def _chunks(self, pinned: Pinned, first: int, count: int, cancel: Cancel) -> Iterator[Array]:
+        """As a generator of its own, it holds the pin for as long as it is needed."""
+        device = pinned.tensor.spec.device
+        yield from chunks_of(self.session, pinned.view, device, first, count, cancel)
 
     def _next_rows(self, tensor: Tensor) -> tuple[int, int]:
         """The first one's index, and their number."""
@@ -106,14 +116,8 @@ class Cursor:
             raise NotFound(
                 f"the tensor named {show_name(name)} was replaced; follow the new one afresh"
             )
-        if not (spec := tensor.spec).shape:
+        if not tensor.spec.shape:
             raise InvalidArgument(
                 f"name {show_name(name)} is of rank 0, so it has no rows to follow"
-            )
-        if spec.row_bytes > wire.MESSAGE_BYTES - wire.PACKET_BYTES:
-            raise ResourceExhausted(
-                f"a row of {show_name(name)} takes {show_bytes(spec.row_bytes)}, and "
-                f"the limit for one message is {show_bytes(wire.MESSAGE_BYTES)}; use smaller rows",
-                Reason.REPLY_TOO_LARGE,
             )
         return tensor

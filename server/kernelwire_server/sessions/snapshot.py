@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
 from kernelwire_server._native import Cancel, Pinned
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.records import TensorSpec
-from kernelwire_server.devices.view import contiguous
+from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.sessions.session import LiveSession
 
 
@@ -47,7 +48,14 @@ def _chunks(
         assert session.store
         storage = session.store.load(session.spec, spec, session.devices, cancel)
         view = contiguous(storage, spec.dtype, spec.shape)
-    step = wire.CHUNK_BYTES // spec.dtype.itemsize
-    for first in range(0, view.size, step):
+    yield from chunks_of(session, view, spec.device, 0, view.size, cancel)
+
+
+def chunks_of(
+    session: LiveSession, view: View[Any], device: str, first: int, count: int, cancel: Cancel
+) -> Iterator[Array]:
+    """The bytes of so many elements."""
+    step, end = wire.CHUNK_BYTES // view.dtype.itemsize, first + count
+    for start in range(first, end, step):
         raise_if_stopped(cancel)
-        yield session.devices.read(view, spec.device, first, min(step, view.size - first), cancel)
+        yield session.devices.read(view, device, start, min(step, end - start), cancel)

@@ -4,6 +4,7 @@ The native `Transaction` binds, grows, runs, and publishes or undoes. This modul
 run, finds the room for it, and puts the store's commit between the run and the publishing.
 """
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -37,9 +38,9 @@ from kernelwire_server.devices.device import labelled
 from kernelwire_server.devices.records import Receipt
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
-from kernelwire_server.operators.planned_state import Resident, unchanging
+from kernelwire_server.operators.planned_state import Blocked, Resident, unchanging
 from kernelwire_server.operators.registry import Effect
-from kernelwire_server.sessions.call import Call, data_of
+from kernelwire_server.sessions.call import Call, data_of, version_of
 from kernelwire_server.sessions.results import Result
 from kernelwire_server.sessions.session import NATIVE_ERRORS, LiveSession
 
@@ -47,7 +48,7 @@ T = TypeVar("T")
 
 # How a receipt is charged, in the order of `Launch::Charge`. Dropping must work when memory is
 # full, and can't happen more often than names are made. So must truncating.
-_NEVER, _IF_FREE, _ALWAYS = range(3)
+_NEVER, _IF_FREE, _ALWAYS, _WITH_REPLY = range(4)
 _FREEING = (Effect.FREES, Effect.FREES | Effect.READS)
 _SHRINKING = tuple(Effect.SHRINKS | each for each in (Effect.NONE, Effect.READS, *_FREEING))
 
@@ -69,7 +70,9 @@ class _Pending(NamedTuple):
 
 
 def run(session: LiveSession, call: Call) -> None:
-    with_code(_attempt, session, call)
+    """Afterwards it has its outputs, or else `blocked_on`."""
+    with contextlib.suppress(Blocked):
+        with_code(_attempt, session, call)
 
 
 def with_code(attempt: Callable[[LiveSession, Call], T], session: LiveSession, call: Call) -> T:
@@ -118,7 +121,8 @@ def transact(session: LiveSession, calls: Sequence[Call], writes: bool = True) -
     if session.store:
         session.note_use({name: None for call in calls for name in call.prepared.names})
     if writes and session.followers.waiting:
-        session.followers.wake([name for call in calls for name in call.prepared.names])
+        written = (call.prepared.names for call in calls if not call.blocked_on)
+        session.followers.wake([name for names in written for name in names])
 
 
 def rehearse(session: LiveSession, call: Call) -> Reservation | None:
@@ -133,7 +137,8 @@ def rehearse(session: LiveSession, call: Call) -> Reservation | None:
             session.devices.cpu.make_room(call.upload.nbytes, call.cancel)
             return None
         executable = _start(session, transaction, call)
-        _check_names(session, transaction, call, executable)
+        if executable.waits_for is None:
+            _check_names(session, transaction, call, executable)
         claim = _claim(session, transaction, call) if session.account.limit else None
         nbytes = call.upload.nbytes + _bytes_to_load(transaction)
         _make_room(session, transaction, call, executable, nbytes)
@@ -154,10 +159,12 @@ def job_for(session: LiveSession, call: Call) -> tuple[Executable, Job]:
 def _execute(
     session: LiveSession, transaction: Transaction, call: Call, writes: bool, pending: _Pending
 ) -> None:
-    remembered = call.request_id and call.writes
+    remembered, call.blocked_on = call.request_id and call.writes, None
     if remembered and (receipt := _earlier(transaction, call)):
         return _replay(receipt, call)
     executable = _start(session, transaction, call)
+    if executable.waits_for is not None:
+        return _block(transaction, call, executable.waits_for)
     if call.keep or executable.most_added_names:
         written = [call.prepared.names[at] for at, _ in executable.writes]
         pending.held.append(session.results.reserve(call.keep, call.holder, written))
@@ -196,7 +203,8 @@ def _execute(
 
 
 def receipt_charge(call: Call) -> int:
-    effect = call.graph.effect
+    if Effect.TAKES in (effect := call.graph.effect):
+        return _WITH_REPLY
     return _NEVER if effect in _FREEING else _IF_FREE if effect in _SHRINKING else _ALWAYS
 
 
@@ -224,6 +232,10 @@ def _start(session: LiveSession, transaction: Transaction, call: Call) -> Execut
             raise AssertionError("the guards fail for the call that they were compiled for")
     call.ran = session, found, executable
     return executable
+
+
+def _block(transaction: Transaction, call: Call, place: int) -> None:
+    call.blocked_on = call.prepared.names[place], version_of(transaction.bound()[place])
 
 
 def _arguments(call: Call, executable: Executable) -> list[int]:
@@ -334,8 +346,9 @@ def _run_code(transaction: Transaction, call: Call, executable: Executable) -> l
         outputs = transaction.run(call.cancel, call.keep, walk, seconds)
     except OutOfRange as error:
         tag, value, low, high = error.args
-        label, message = executable.refusals[tag]
-        refusal = InvalidArgument(message.format(value=value, low=low, high=high))
+        label, refuse = executable.refusals[tag]
+        if isinstance(refusal := refuse(value=value, low=low, high=high), Blocked):
+            _block(transaction, call, refusal.place)
         raise labelled(label, refusal) from None
     except Error as error:
         raise labelled(_culprit(transaction, executable), error) from None

@@ -1,7 +1,6 @@
 """The server's end of a stream of messages: a gRPC stream, or a local socket."""
 
 import time
-from collections.abc import Callable
 
 from kernelwire import wire
 from kernelwire.errors import Error
@@ -9,6 +8,7 @@ from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
 from kernelwire_server.service.admission import Caller
 from kernelwire_server.service.footprint import MessageBudget
+from kernelwire_server.sessions.pauses import Pause
 from kernelwire_server.transport.prepared.shortcuts import Shortcuts
 
 DECLINED = ExchangeResponse(declined=True).SerializeToString()
@@ -20,8 +20,8 @@ class Connection(Caller):
     proxied = False
     inline_bytes = wire.INLINE_BYTES
     """The most that a prepared call's outputs may take."""
-    defers = False
-    """Whether it has `suspend` and `resume`."""
+    pauses_cheaply = False
+    """It has no thread of its own, so even a short wait is better spent in a pause."""
 
     def __init__(self, method: str, owner: str, budget: MessageBudget) -> None:
         super().__init__(method, owner, budget)
@@ -30,6 +30,8 @@ class Connection(Caller):
         self.in_call = self._uploading = False
         self.calls_begun = 0
         self.shortcuts = Shortcuts()
+        self.pause: Pause | None = None
+        """The long one that its call is in."""
 
     @property
     def long_lived(self) -> bool:
@@ -59,13 +61,10 @@ class Connection(Caller):
         """Answer Exchange's `follow`, now or later."""
         self.send(DECLINED)
 
-    def suspend(self) -> None:
-        """The current call goes on once its thread has left, until `resume`."""
-        raise NotImplementedError
-
-    def resume(self, rest: Callable[[], None], may_wait: bool) -> None:
-        """Do the rest of that call and end it, on another thread if it may wait."""
-        raise NotImplementedError
+    def close(self) -> None:
+        super().close()
+        if pause := self.pause:
+            pause.end()
 
     def cut(self, error: Error | None = None) -> None:
         """End the stream, from any thread."""

@@ -16,6 +16,7 @@ from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.service import codec
 from kernelwire_server.service.envelope import Envelope, content_field
+from kernelwire_server.sessions.pauses import Steps
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.connection import Connection
 from kernelwire_server.transport.prepared import calls as prepared_calls
@@ -26,26 +27,31 @@ from kernelwire_server.transport.upload import Awaited, ChunkedUpload, awaited_a
 METHOD = "Kernels/Exchange"
 
 
-def serve(backend: Backend, connection: Connection, message: bytes) -> None:
-    """The call that `message` starts."""
+def serve(backend: Backend, connection: Connection, message: bytes) -> Steps[None] | None:
+    """The call that `message` starts. Gives what is left of it, if anything."""
     if reply := connection.shortcuts.answer(message, connection.untimed):
         connection.received += len(message)
-        return connection.send(reply)
+        connection.send(reply)
+        return None
     first = connection.parse(ExchangeRequest, message)
     match first.WhichOneof("part"):
         case "brief":
-            prepared_calls.serve(backend, connection, first.brief)
+            return prepared_calls.serve(backend, connection, first.brief)
         case "run":
-            with backend.arenas.loan(first.run.arena) as loan:
-                last_reply = _StreamedRun(backend, connection, loan).exchange(first.run)
-            # It lets the client call again, perhaps on another connection, and want the memory.
-            connection.send(last_reply)
+            return _serve_run(backend, connection, first.run)
         case "follow":
             connection.follow(first.follow)
-        case _:
-            raise InvalidArgument(
-                "a call must start with `run`; a chunk here runs past the tensors declared"
-            )
+            return None
+    raise InvalidArgument(
+        "a call must start with `run`; a chunk here runs past the tensors declared"
+    )
+
+
+def _serve_run(backend: Backend, connection: Connection, request: RunRequest) -> Steps[None]:
+    with backend.arenas.loan(request.arena) as loan:
+        last_reply = yield from _StreamedRun(backend, connection, loan).exchange(request)
+    # It lets the client call again, perhaps on another connection, and want the memory.
+    connection.send(last_reply)
 
 
 class _StreamedRun(Run):
@@ -59,11 +65,11 @@ class _StreamedRun(Run):
         self._chunked: list[HostView] = []
         self._uploaded = False
 
-    def exchange(self, request: RunRequest) -> bytes:
+    def exchange(self, request: RunRequest) -> Steps[bytes]:
         """Sends all the replies but the last, which it gives."""
         self._spare_segments, response = request.spare_segments, ExchangeResponse()
         try:
-            self.answer(request, response.result)
+            yield from self.answer(request, response.result)
         except wire.FunctionMissing as error:
             self._skip_chunks(request)
             return ExchangeResponse(missing=Missing(digests=error.digests)).SerializeToString()

@@ -1,9 +1,12 @@
 """Turns a follower's next rows into a message, for gRPC and for local sockets."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from google.protobuf.message import Message
 
 from kernelwire import wire
+from kernelwire.dtypes import Array
 from kernelwire.errors import NotFound, Reason, Unavailable
 from kernelwire.v1.sessions_pb2 import FollowRequest, FollowResponse
 from kernelwire_server.devices.view import contiguous
@@ -37,6 +40,8 @@ class FollowStream:
         self._caller = caller
         self._raw = request.raw
         self._wake = wake
+        self.chunks: Iterator[Array] | None = None
+        """What is left of a row that is too large for a message."""
 
     def next_message(self, outer: Message, response: FollowResponse) -> bytes | None:
         """`outer`, once `response` in it has been filled. None if there is nothing new.
@@ -44,6 +49,9 @@ class FollowStream:
         It isn't charged while it is sent, or slow followers could take the memory from writers.
         """
         caller, cursor = self._caller, self.cursor
+        if (chunks := self.chunks) and (chunk := next(chunks, None)) is not None:
+            return wire.frame_chunk(chunk)
+        self.chunks = None
         try:
             block = cursor.read(caller.cancel, self._wake)
         except NotFound:
@@ -56,11 +64,15 @@ class FollowStream:
 
     def encode(self, block: Block, outer: Message, response: FollowResponse) -> bytes:
         caller = self._caller
-        response.index, dtype, shape, data = block
+        response.index, dtype, shape, data, self.chunks = block
         response.history.tensor, response.history.truncations = self.cursor.seen or (0, 0)
-        if self._raw:
+        if self._raw or block.chunks:
             tensor = response.rows
-            tensor.dtype, tensor.shape[:], tensor.data = wire.dtype_number(dtype), shape, data
+            tensor.dtype, tensor.shape[:] = wire.dtype_number(dtype), shape
+            if block.chunks:
+                tensor.chunked = True
+            else:
+                tensor.data = data
             return outer.SerializeToString()
         rows = contiguous(np.frombuffer(data, np.uint8), dtype, shape)
         try:
@@ -71,4 +83,5 @@ class FollowStream:
             caller.held.clear()
 
     def close(self) -> None:
+        self.chunks = None
         self.cursor.session.followers.remove(self.cursor.name, self._wake)

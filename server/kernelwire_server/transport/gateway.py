@@ -1,12 +1,20 @@
 """The rules for every stream, of gRPC or on a local socket: how many, how slow, and their end."""
 
+import contextlib
 import time
+from typing import TypeVar, cast
 
-from kernelwire.errors import Cancelled, Reason, ResourceExhausted
+from kernelwire.errors import Cancelled, DeadlineExceeded, Reason, ResourceExhausted, Unavailable
 from kernelwire.wire import Status
+from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.limits import Limits
 from kernelwire_server.service.admission import Admission, overloaded
+from kernelwire_server.sessions.pauses import Pause, Steps
+from kernelwire_server.transport.alarms import Alarms
 from kernelwire_server.transport.connection import Connection
+from kernelwire_server.workers import Workers
+
+T = TypeVar("T")
 
 LEFT = Cancelled("the caller left")
 
@@ -16,12 +24,13 @@ _MOST_PARKED = 10_000
 
 
 class Gateway:
-    def __init__(self, limits: Limits, admission: Admission) -> None:
+    def __init__(self, limits: Limits, admission: Admission, workers: Workers) -> None:
         self.limits = limits
         self.admission = admission
         self._open: dict[Connection, bool] = {}
         """Oldest first, each with whether it was opened before the shutdown began."""
         self._parked: set[Connection] = set()
+        self._alarms = Alarms(workers)
 
     def open(self, connection: Connection, most: int) -> None:
         """Admit a stream, unless so many are open. It is cut off if it stalls."""
@@ -30,13 +39,13 @@ class Gateway:
         self._open[connection] = not self.admission.draining
 
     def close(self, connection: Connection) -> None:
+        connection.close()
         self._open.pop(connection, None)
         self._parked.discard(connection)
-        connection.close()
 
     def check_room_to_park(self) -> None:
         if len(self._parked) >= _MOST_PARKED:
-            raise overloaded(_MOST_PARKED, "Hold and Follow streams")
+            raise overloaded(_MOST_PARKED, "waiting calls, and Hold and Follow streams")
 
     def park(self, connection: Connection) -> None:
         """Let a stream that needs no thread stay open in silence, and not delay a shutdown."""
@@ -51,6 +60,19 @@ class Gateway:
         connection.calls_begun += 1
         on_its_way = connection.calls_begun == 1 and self._open.get(connection, False)
         self.admission.begin(connection, on_its_way)
+
+    def attend(self, connection: Connection, steps: Steps[T]) -> Steps[T]:
+        """The steps of its call. During a long pause it is parked, and is no call in progress."""
+        with contextlib.closing(steps):
+            while True:
+                try:
+                    pause = next(steps)
+                except StopIteration as end:
+                    return cast(T, end.value)
+                if pause.is_long:
+                    yield from self._wait(connection, pause)
+                else:
+                    yield pause
 
     def end(self, connection: Connection, failure: Exception | None) -> Status | None:
         status = self.admission.end(connection, failure)
@@ -87,6 +109,9 @@ class Gateway:
     def drain(self, grace: float) -> None:
         """Refuse new calls and wait for the rest. Those still running after `grace` are stopped."""
         self.admission.draining = True
+        for connection in self._parked.copy():
+            if pause := connection.pause:
+                pause.end()
         deadline = time.monotonic() + grace
         while self.admission.calling or self._open:
             if time.monotonic() > deadline:
@@ -94,3 +119,24 @@ class Gateway:
                     connection.cut()
                     self.close(connection)
             time.sleep(0.01)
+
+    def _wait(self, connection: Connection, pause: Pause) -> Steps[None]:
+        self.check_room_to_park()
+        connection.pause, seconds = pause, connection.cancel.remaining
+        self.park(connection)
+        self.admission.calling.discard(connection)
+        if seconds is not None:
+            self._alarms.set(pause, seconds)
+        if not (connection.closed or self.admission.draining):
+            yield pause
+        self._alarms.clear(pause)
+        self.admission.calling.add(connection)
+        connection.pause, self._open[connection] = None, False
+        self._parked.discard(connection)
+        if connection.closed:
+            self.close(connection)
+        if connection.cancel.remaining == 0:
+            raise DeadlineExceeded("the deadline passed while the call waited for rows or for room")
+        raise_if_stopped(connection.cancel)
+        if self.admission.draining:
+            raise Unavailable("the server is shutting down", Reason.SHUTTING_DOWN)

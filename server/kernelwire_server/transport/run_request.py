@@ -16,6 +16,7 @@ from kernelwire_server.service.envelope import Envelope, limited
 from kernelwire_server.service.functions import Constants
 from kernelwire_server.service.service import Service, call_of
 from kernelwire_server.sessions.call import Upload, filled
+from kernelwire_server.sessions.pauses import Steps
 from kernelwire_server.transport.connection import Connection
 
 _TENSOR_HEADER_BYTES = 200
@@ -29,7 +30,7 @@ class Run:
         self._service = service
         self._connection = connection
 
-    def answer(self, request: RunRequest, response: RunResponse) -> None:
+    def answer(self, request: RunRequest, response: RunResponse) -> Steps[None]:
         service, connection = self._service, self._connection
         connection.set_deadline(request.timeout if request.HasField("timeout") else None)
         envelope, program = Envelope(request.session, request.incarnation), request.program
@@ -47,7 +48,7 @@ class Run:
             call.request_id = request.request_id
             call.fingerprint = _fingerprint(request, program_fingerprint(encoded, request.function))
 
-        service.run(key, call)
+        yield from service.drive(key, call)
 
         response.functions.extend([each.name for each in functions])
         response.kept.extend(map(codec.encode_spec, call.kept))

@@ -11,7 +11,7 @@ from kernelwire.errors import DataLoss, FailedPrecondition
 from kernelwire_server.sessions.store.wal import loses_commits
 
 FILE_NAME = "sessions.db"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _APPLICATION_ID = 0x4B574952  # "KWIR"
 _MAGIC = b"SQLite format 3\0"
 

@@ -35,12 +35,13 @@ class Reply:
         sizes = [view.nbytes for view in outputs]
         segments = self._loan.claim(sizes, self._spare)
         self._segments = {at: segment for at, segment in enumerate(segments) if segment}
-        if sum(sizes) - sum(sizes[at] for at in self._segments) > self._caller.inline_bytes:
-            raise TooLarge
+        self._check_fits(sizes)
         return [segment and segment.memory for segment in segments]
 
     def headers(self, call: Call) -> Sequence[bytes]:
         """The message without its outputs' elements: what is before each, and after the last."""
+        if call.request_id and not (call.ran or self._segments):  # A receipt had them.
+            self._check_fits([view.nbytes for view in call.outputs])
         numbers = {at: self._loan.offer(segment) for at, segment in self._segments.items()}
         few = len(call.outputs) <= _MOST_CACHED_OUTPUTS
         encode = _headers_for if few else _headers_for.__wrapped__
@@ -56,6 +57,10 @@ class Reply:
         for view, header in zip(outputs, headers[1:], strict=True):
             pieces += bytes_of(view), header
         return b"".join(pieces)
+
+    def _check_fits(self, sizes: Sequence[int]) -> None:
+        if sum(sizes) - sum(sizes[at] for at in self._segments) > self._caller.inline_bytes:
+            raise TooLarge
 
 
 @functools.lru_cache(256)

@@ -13,11 +13,13 @@ from kernelwire.errors import Error, InvalidArgument, PermissionDenied, Resource
 from kernelwire.wire import Status
 from kernelwire_server.service.admission import M
 from kernelwire_server.service.footprint import MessageBudget
+from kernelwire_server.sessions.pauses import Steps
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport.connection import Connection
 from kernelwire_server.transport.gateway import LEFT, Gateway
 from kernelwire_server.transport.rpc.access import Access
 from kernelwire_server.transport.rpc.placement import PLACE_HEADER, Placement
+from kernelwire_server.workers import Workers
 
 _PROXY_HEADERS = (wire.PROXY_HEADER, "forwarded", "x-forwarded-for", "x-forwarded-proto", "via")
 _NO_DEADLINE_SECONDS = 1e9
@@ -101,7 +103,10 @@ class Rpc(Connection):
 
 
 class Rpcs:
-    def __init__(self, gateway: Gateway, access: Access, placement: Placement) -> None:
+    def __init__(
+        self, gateway: Gateway, access: Access, placement: Placement, workers: Workers
+    ) -> None:
+        self._workers = workers
         self.placement = placement
         self.gateway = gateway
         self._access = access
@@ -114,31 +119,38 @@ class Rpcs:
             rpc = self.open(method, context)
             message = next(requests, None)
             with self.call(rpc):
-                if message is None:
-                    raise InvalidArgument("the call has no request message")
-                rpc.set_deadline()
-                reply = handle(rpc, rpc.parse(request_type, message)).SerializeToString()
-                rpc.sent += len(reply)
-            if len(reply) > wire.CHUNK_BYTES:  # gRPC holds it until the caller has read it.
-                with contextlib.suppress(ResourceExhausted):
-                    rpc.held.append(self._admission.budget.reserve(len(reply)))
-                if not context.add_callback(rpc.held.clear):
-                    rpc.held.clear()
-            return reply
+                reply = _encoded(rpc, handle(rpc, _request(rpc, request_type, message)))
+            return self._held(rpc, reply)
 
         # On the wire this is a unary method. Taking the request as a stream lets the gateway
         # refuse a caller before gRPC reads the message.
         return grpc.stream_unary_rpc_method_handler(serve)
 
+    def pausing_unary(
+        self, method: str, request_type: type[M], handle: Callable[[Rpc, M], Steps[Message]]
+    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        """As `unary`, for a call that may pause. Only a stream can outlast its thread."""
+
+        def serve(rpcs: Rpcs, rpc: Rpc) -> Steps[None]:
+            message = next(rpc.requests, None)
+            with self.call(rpc):
+                steps = handle(rpc, _request(rpc, request_type, message))
+                reply = _encoded(rpc, (yield from self.gateway.attend(rpc, steps)))
+            rpc.write(self._held(rpc, reply))
+            rpc.end()
+
+        return self.stream(method, serve)
+
     def stream(
-        self, method: str, handle: Callable[["Rpcs", Rpc], None]
+        self, method: str, handle: Callable[["Rpcs", Rpc], Steps[None] | None]
     ) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """It stays open until `Rpc.end`, even after `handle`, as gRPC's own health Watch does."""
 
         def serve(requests: Iterator[bytes], context: grpc.ServicerContext, write: Send) -> None:
             rpc = self.open(method, context)
             rpc.requests, rpc.write = requests, write
-            handle(self, rpc)
+            if steps := handle(self, rpc):
+                self._go_on(rpc, steps)
 
         serve.experimental_non_blocking = True  # type: ignore[attr-defined]
         return grpc.stream_stream_rpc_method_handler(serve)
@@ -170,6 +182,39 @@ class Rpcs:
             status, failure = self.gateway.end(rpc, failure), None
         if status:
             _abort(rpc.context, status)
+
+    def _go_on(self, rpc: Rpc, steps: Steps[None]) -> None:
+        if pause := next(steps, None):
+            pause.then(lambda: self._workers.submit(self._resume, rpc, steps))
+
+    def _resume(self, rpc: Rpc, steps: Steps[None]) -> None:
+        try:
+            self._go_on(rpc, steps)
+        except (
+            Exception
+        ):  # An abort has set the status, which gRPC sends only from its own threads.
+            rpc.end()
+
+    def _held(self, rpc: Rpc, reply: bytes) -> bytes:
+        """Charged until the caller has read it, since gRPC holds it so long."""
+        if len(reply) > wire.CHUNK_BYTES:
+            with contextlib.suppress(ResourceExhausted):
+                rpc.held.append(self._admission.budget.reserve(len(reply)))
+            if not rpc.context.add_callback(rpc.held.clear):
+                rpc.held.clear()
+        return reply
+
+
+def _request(rpc: Rpc, kind: type[M], message: bytes | None) -> M:
+    if message is None:
+        raise InvalidArgument("the call has no request message")
+    rpc.set_deadline()
+    return rpc.parse(kind, message)
+
+
+def _encoded(rpc: Rpc, response: Message) -> bytes:
+    rpc.sent += len(reply := response.SerializeToString())
+    return reply
 
 
 def _cannot_write(message: bytes | None) -> None:

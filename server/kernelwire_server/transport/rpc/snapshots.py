@@ -1,7 +1,6 @@
 """`Sessions.Dump` and `Sessions.Restore`: all of a session's named tensors in one stream."""
 
 import contextlib
-import hashlib
 import itertools
 import time
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,13 @@ from kernelwire.errors import Error, InvalidArgument, NotFound, ResourceExhauste
 from kernelwire.v1 import sessions_pb2 as pb
 from kernelwire.v1.tensor_pb2 import TensorInfo
 from kernelwire_server._native import Cancel
-from kernelwire_server.compiler.graph import Block, Graph, Inline, Step, models_in
+from kernelwire_server.compiler.graph import Block, Graph, Inline, Step, built_graph, models_in
 from kernelwire_server.devices.view import HostView, contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.operators.registry import Effect
 from kernelwire_server.service import codec
 from kernelwire_server.service.service import call_of
+from kernelwire_server.service.tables import restoring
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.sessions.snapshot import snapshot
 from kernelwire_server.transport.backend import Backend
@@ -83,7 +83,7 @@ def _program(
     """A step for each tensor, however many, and its input."""
     views: dict[str, HostView] = {}
     state: dict[str, str] = {}
-    steps, digest = [], hashlib.sha256(bytes([overwrite]))
+    steps = []
     for info in infos:
         check_name("a tensor's name", info.name)
         argument = f"tensor {len(views)}, {show_name(info.name)}"
@@ -96,12 +96,12 @@ def _program(
                 check_name(f"the model of {argument}", name)
             state[info.name] = model
         steps.append(Step("restore", {"value": argument}, options | {"overwrite": overwrite}))
-        digest.update(repr(options).encode())
     names = list({info.name: None for info in infos})
     if len(names) < len(infos):
         raise InvalidArgument("two of the tensors have one name")
-    key, block = (owner, b"\0restore\0" + digest.digest()), Block(list(views), steps, ())
-    graph = Graph(key, names, [], [], block, Effect.WRITES, (), len(steps), 0, 0, state=state)
+    table_steps, members = restoring(infos)
+    names, block = [*dict.fromkeys(names + members)], Block(list(views), steps + table_steps, ())
+    graph = built_graph(owner, names, block, Effect.WRITES, state)
     return graph, [Inline(view, owned=True) for view in views.values()]
 
 

@@ -5,13 +5,13 @@ import functools
 import socket
 import threading
 import weakref
-from collections.abc import Callable
 
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
 from kernelwire.wire import Status
 from kernelwire.wire.local_socket import LocalSocket, SocketClosed
+from kernelwire_server.sessions.pauses import Pause, Steps
 from kernelwire_server.transport import exchange
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.connection import DECLINED, Connection
@@ -66,7 +66,7 @@ class LocalSockets:
 
 class _LocalConnection(Connection, Handler):
     inline_bytes = 128 << 10  # The socket's buffer takes this much with no wait for the client.
-    defers = True
+    pauses_cheaply = True
 
     def __init__(
         self,
@@ -88,7 +88,6 @@ class _LocalConnection(Connection, Handler):
         self._socket = local
         self._suspended = threading.Lock()
         """Held while a call goes on without its thread. The next message waits for it."""
-        self._ends_later = False
         self._last_written_at = 0.0
         self._slow_sizes: set[int] = set()
         """A message's size is a cheap sign of what kind of call it is."""
@@ -118,16 +117,6 @@ class _LocalConnection(Connection, Handler):
             stream.close()
         return False
 
-    def suspend(self) -> None:
-        self._suspended.acquire()
-        self._ends_later = True
-
-    def resume(self, rest: Callable[[], None], may_wait: bool) -> None:
-        if may_wait or not self._socket.writable:
-            self._backend.workers.submit(self._finish, rest)
-        else:
-            self._finish(rest)
-
     def follow(self, request: FollowRequest) -> None:
         if len(self._following) >= _MOST_FOLLOWING:
             return super().follow(request)
@@ -149,30 +138,43 @@ class _LocalConnection(Connection, Handler):
         if (size := len(message or b"")) in self._slow_sizes:
             self._slow_sizes.remove(size)
             self._loop.expect_slow(self)
-        self._ends_later = False
         try:
             self._gateway.begin(self)
             if message is None:
                 self._send_news()
-            else:
-                exchange.serve(self._backend, self, message)
+            elif steps := exchange.serve(self._backend, self, message):
+                steps = self._gateway.attend(self, steps)
+                if pause := next(steps, None):
+                    self._suspended.acquire()
+                    return self._go_on_after(pause, steps)
         except Exception as error:
             self._end_with(error)
             raise SocketClosed from None
-        if not self._ends_later:
-            self._gateway.end(self, None)
-            if self._last_written_at - self.began > _SLOW_SECONDS:
-                self._note_slow(size)
+        self._gateway.end(self, None)
+        if self._last_written_at - self.began > _SLOW_SECONDS:
+            self._note_slow(size)
 
-    def _finish(self, rest: Callable[[], None]) -> None:
+    def _go_on_after(self, pause: Pause, steps: Steps[None]) -> None:
+        def resume() -> None:
+            if pause.is_quick and self._socket.writable:
+                self._go_on(steps)
+            else:
+                self._backend.workers.submit(self._go_on, steps)
+
+        pause.then(resume)
+
+    def _go_on(self, steps: Steps[None]) -> None:
+        pause = None
         try:
-            rest()
+            if not (pause := next(steps, None)):
+                self._gateway.end(self, None)
         except Exception as error:
             self._end_with(error)
-        else:
-            self._gateway.end(self, None)
         finally:
-            self._suspended.release()
+            if pause:
+                self._go_on_after(pause, steps)
+            else:
+                self._suspended.release()
 
     def _end_with(self, error: Exception) -> None:
         """A call that fails ends its connection too."""
@@ -192,13 +194,13 @@ class _LocalConnection(Connection, Handler):
         self._socket.write(message)
 
     def _send_news(self) -> None:
-        response = ExchangeResponse()
-        if not (reply := self._following[self].next_message(response, response.followed)):
+        response, stream = ExchangeResponse(), self._following[self]
+        if not (reply := stream.next_message(response, response.followed)):
             self.answered = False
             return
         del response
         # gRPC's side bounds the memory of large rows.
-        self.send(reply if len(reply) <= _MOST_FOLLOWED_BYTES else DECLINED)
+        self.send(DECLINED if stream.chunks or len(reply) > _MOST_FOLLOWED_BYTES else reply)
         del self._following[self]
 
     def _note_slow(self, size: int) -> None:

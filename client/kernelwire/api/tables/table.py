@@ -1,0 +1,346 @@
+"""A table's calls. Each is a program of one step or, inside a traced function, one of its steps."""
+
+import collections
+import contextlib
+import functools
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelwire.api.link import Link, Resident
+from kernelwire.api.tables.columns import (
+    Columns,
+    Layouts,
+    Row,
+    as_cell,
+    check_names,
+    decoded,
+    encoded,
+)
+from kernelwire.api.tables.writer import TableWriter, refuse_in_function
+from kernelwire.dtypes import INT64, Array
+from kernelwire.errors import (
+    DeadlineExceeded,
+    Error,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    show_name,
+)
+from kernelwire.inputs.arguments import Elsewhere, integer, optional_integer, text
+from kernelwire.inputs.arrays import Input, as_array
+from kernelwire.tracing.operators import TensorLike
+from kernelwire.tracing.operators.base import given, listed
+from kernelwire.tracing.program import Program, recording
+from kernelwire.tracing.runner import as_template
+from kernelwire.tracing.trace import Trace
+from kernelwire.tracing.traced import Traced
+from kernelwire.v1.tables_pb2 import TableCreateRequest, TableInfo, TableRequest
+
+_WRITING = frozenset({"extend", "upsert", "delete", "update_priorities", "pop"})
+_REFUSALS = InvalidArgument, NotFound, ResourceExhausted
+
+
+class Batch(NamedTuple):
+    """Rows that were drawn or popped from a table."""
+
+    keys: Array
+    probabilities: Array
+    """The chance that one draw had of giving each. For a pop, that is 1."""
+    rows: dict[str, Array]
+
+
+class Hits(NamedTuple):
+    """What a search has found, best first."""
+
+    keys: Array
+    scores: Array
+    rows: dict[str, Array]
+
+
+class Table:
+    """Rows of several columns: a ring, a queue or a keyed table. Threads may share it."""
+
+    def __init__(
+        self,
+        link: Link,
+        name: str,
+        columns: Columns | None,
+        capacity: int | None,
+        keyed: bool | None,
+        queue: bool | None,
+    ) -> None:
+        self._link, self.name = link, text("name", name)
+        request = TableCreateRequest(
+            columns=None if columns is None else encoded(columns),
+            capacity=optional_integer("capacity", capacity),
+            keyed=None if keyed is None else bool(keyed),
+            queue=None if queue is None else bool(queue),
+        )
+        if recording():  # A function may only join one.
+            self._ask("Describe", TableRequest())
+        info = self._ask("Create", request)
+        self.columns: Layouts = decoded(request.columns or info.columns)
+        self.capacity = info.capacity if info.HasField("capacity") else None
+        self.keyed, self.queue = info.keyed, info.queue
+        self._names = tuple(self.columns)
+        self._labels = [f"column {show_name(column)}" for column in self.columns]
+        self._unanswered: dict[int, list[bytes]] = collections.defaultdict(list)
+        """By their count, the request ids of the pops whose rows may have been taken in vain."""
+
+    def __len__(self) -> int:
+        refuse_in_function("len", f"use p[{self.name + '/' + self._names[0]!r}].shape[0]")
+        return self._ask("Describe", TableRequest()).length
+
+    def __repr__(self) -> str:
+        return f"<Table {self.name!r} in session {self._link.session_id!r}>"
+
+    def append(self, row: Row, priority: float = 1.0) -> int:
+        """Add one row, and return its key."""
+        blocks = [
+            cell._replace(array=cell.array[None]) if type(cell) is Input else cell[None]
+            for cell in self._cells("row", row)
+        ]
+        return self._extend(blocks, priority)[0]
+
+    def extend(self, rows: Row, priorities: TensorLike = None) -> int:
+        """Add a block of rows for each column, as one episode, and return the key of the first."""
+        return self._extend(self._cells("rows", rows), priorities)[0]
+
+    def writer(self) -> TableWriter:
+        """Appends rows in batches, in the background. Use it in a `with` block."""
+        if self.keyed:
+            raise InvalidArgument(f"table {show_name(self.name)} is keyed, so use upsert")
+        return TableWriter(self._link, self.columns, self._extend, self.queue)
+
+    def upsert(self, keys: TensorLike, rows: Row) -> None:
+        """Add or replace a keyed table's rows. If a key repeats, its last row counts."""
+        self._run("upsert", 0, {"keys": keys, **listed("rows", self._cells("rows", rows))})
+
+    def get(self, keys: TensorLike) -> dict[str, Array]:
+        """The rows of each column. A missing key is NotFound."""
+        return self._rows(self._run("get", len(self._names), {"keys": keys}))
+
+    def delete(self, keys: TensorLike) -> None:
+        """Remove a keyed table's rows. Missing keys are skipped."""
+        self._run("delete", 0, {"keys": keys})
+
+    def search(
+        self,
+        column: str,
+        query: TensorLike,
+        k: int,
+        where: Callable[[Mapping[str, Traced]], TensorLike] | None = None,
+        metric: str = "dot",
+    ) -> Hits:
+        """The `k` rows whose `column` best matches a vector, or each vector of a matrix.
+
+        `metric` is "dot", "cosine" or "l2". `where` is traced, and gives a bool for a row.
+        """
+        refuse_in_function("search", "return the query, and search with it afterwards")
+        options: dict[str, Any] = {
+            "column": text("column", column),
+            "metric": text("metric", metric),
+        }
+        sizes, results = {"k": integer("k", k)}, 3 + len(self._names)
+        if where is None:
+            found, *padded = self._run("search", results, {"query": query}, sizes, **options)
+        else:
+            operands = {"query": as_array("query", query)}
+
+            def filtered(p: Program) -> list[Traced]:
+                body, read = p._row_function(where, self._names)
+                fields = {"where": body, "where_columns": read, **options, **sizes}
+                return _step(p, "search", self.name, self._names, results, operands, fields)
+
+            found, *padded = self._call(
+                Program.trace(filtered, (), self._link.endpoint.function_named, True)
+            )
+        if found < padded[0].shape[-1]:
+            hits = (*[slice(None)] * (padded[0].ndim - 1), slice(int(found)))
+            padded = [array[hits].copy() for array in padded]
+        return Hits(padded[0], padded[1], self._rows(padded[2:]))
+
+    def sample(
+        self,
+        count: int,
+        prioritized: bool = False,
+        min_rows: int = 1,
+        seed: int | None = None,
+        length: int | None = None,
+    ) -> Batch:
+        """Draw rows with replacement, uniformly or in proportion to their priorities.
+
+        With `length`, each draw is so many consecutive rows of one episode. It waits until the
+        table has `min_rows` and something to draw, or until the timeout.
+        """
+        sizes = {"count": count, "min_rows": min_rows, **given(length=length)}
+        sizes = {name: integer(name, size) for name, size in sizes.items()}
+        if seed is None and not recording():  # The server repeats such a call more quickly.
+            seed = int.from_bytes(os.urandom(7))
+        operands = {} if seed is None else {"seed": _as_operand(integer("seed", seed))}
+        try:
+            keys, probabilities, *rows = self._run(
+                "sample", 2 + len(self._names), operands, sizes, prioritized=bool(prioritized)
+            )
+        except DeadlineExceeded as error:
+            wanted = f"min_rows ({min_rows})" + (f" and a window of {length}" if length else "")
+            raise self._named(error, f"{error.problem}; a sample waits for {wanted}") from None
+        return Batch(keys, probabilities, self._rows(rows))
+
+    def update_priorities(self, keys: TensorLike, priorities: TensorLike) -> None:
+        """Forgotten keys are skipped. If a key repeats, its last priority counts."""
+        self._run("update_priorities", 0, {"keys": keys, "priorities": priorities})
+
+    def pop(self, count: int) -> Batch:
+        """Take a queue's oldest rows. It waits until there are so many, or until the timeout.
+
+        If a pop is interrupted just as it takes its rows, the next one of that count gets them.
+        """
+        with self._popping(count) as pop:
+            return pop()
+
+    def drop(self) -> None:
+        """Remove the table from its session."""
+        refuse_in_function("drop", "drop it outside")
+        policy = self._link.endpoint.retry_policy()
+        try:
+            self._ask("Drop", TableRequest(request_id=secrets.token_hex(12)), policy)
+        except NotFound:
+            if policy.attempts == 1:  # Otherwise an earlier attempt did it.
+                raise
+
+    @contextlib.contextmanager
+    def _popping(self, count: int) -> Iterator[Callable[[], Batch]]:
+        """The server keeps the rows under the pop's request id until the block has ended well."""
+        refuse_in_function("pop", "pass its rows to the function")
+        count, link = integer("count", count), self._link
+        try:
+            request_id = self._unanswered[count].pop()
+        except IndexError:
+            request_id = link.new_request_id()
+
+        def pop() -> Batch:
+            results, sizes = 1 + len(self._names), {"count": count}
+            keys, *rows = self._run("pop", results, {}, sizes, request_id)
+            return Batch(keys, np.ones(len(keys)), self._rows(rows))
+
+        try:
+            yield pop
+        except BaseException:
+            self._unanswered[count].append(request_id)
+            raise
+        link.settled.append(request_id)
+
+    def _extend(
+        self,
+        blocks: Sequence[TensorLike],
+        priorities: TensorLike,
+        after: int | None = None,
+        episode_starts: Array | None = None,
+        partial: bool = False,
+    ) -> tuple[int, int]:
+        """The first row's key, and how many rows were taken."""
+        operands = listed("rows", blocks) | given(
+            priorities=priorities, episode_starts=episode_starts
+        )
+        key, count = self._run("extend", 2, operands, given(after=after), partial=partial)
+        return (key, count) if recording() else (int(key), int(count))
+
+    def _cells(self, argument: str, row: Row) -> list[Any]:
+        """In the columns' order."""
+        check_names(argument, row, self.columns)
+        stays = Elsewhere if recording() else ()
+        return [
+            value if isinstance(value := row[column], stays) else as_cell(label, value)
+            for column, label in zip(self._names, self._labels, strict=True)
+        ]
+
+    def _rows(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        return dict(zip(self._names, arrays, strict=True))
+
+    def _run(
+        self,
+        method: str,
+        results: int,
+        operands: dict[str, TensorLike],
+        sizes: dict[str, int] | None = None,
+        request_id: bytes = b"",
+        **options: Any,
+    ) -> list[Any]:
+        """As inputs, the `sizes` leave the program the same from call to call."""
+        sizes = sizes or {}
+        if p := recording():
+            p._residents.append(Resident(self._link, self.name))  # It must run on this session.
+            return _step(p, method, self.name, self._names, results, operands, options | sizes)
+        names = tuple(operands), tuple(sizes), tuple(options.items())
+        template = _template(method, self.name, self._names, results, *names)
+        inputs = [as_array(name, value) for name, value in operands.items()]
+        if any(each.weak for each in inputs):
+            return self._call(template.bound([*inputs, *map(_as_operand, sizes.values())]))
+        arrays = [each.array for each in inputs] + list(map(_as_operand, sizes.values()))
+        return self._call(template, arrays, request_id)
+
+    def _call(
+        self, trace: Trace, arrays: Sequence[Array] = (), request_id: bytes = b""
+    ) -> list[Any]:
+        try:
+            if request_id:
+                return self._link.call(trace, arrays).under(request_id).run()
+            return self._link.run(trace, arrays)
+        except _REFUSALS as error:
+            raise self._named(error, error.problem) from None
+
+    def _ask(self, method: str, request: Any, policy: Any = None) -> TableInfo:
+        link = self._link
+        request.table, (request.session, request.incarnation) = self.name, link.session
+        try:
+            stub = getattr(link.endpoint.stubs.tables, method)
+            info: TableInfo = link.endpoint.call(stub, request, link.session_id, policy)
+        except _REFUSALS as error:
+            raise self._named(error, error.problem) from None
+        return info
+
+    def _named(self, error: Error, problem: str) -> Error:
+        """An error speaks of the table, since its steps are not the caller's."""
+        return error.reworded(f"table {show_name(self.name)}: {problem}")
+
+
+def _as_operand(number: int) -> Any:
+    return number if isinstance(number, Elsewhere) else np.array(number, INT64)
+
+
+def _step(
+    p: Program,
+    method: str,
+    table: str,
+    columns: tuple[str, ...],
+    results: int,
+    operands: dict[str, TensorLike],
+    options: dict[str, Any],
+) -> list[Traced]:
+    p._writes |= method in _WRITING
+    named = {"table": table} | ({} if method == "update_priorities" else {"columns": columns})
+    return p._step(f"table_{method}", operands, results, named | options)
+
+
+@functools.lru_cache(256)
+def _template(
+    method: str,
+    table: str,
+    columns: tuple[str, ...],
+    results: int,
+    operands: tuple[str, ...],
+    sizes: tuple[str, ...],
+    options: tuple[tuple[str, Any], ...],
+) -> Trace:
+    def steps(p: Program, *inputs: Traced) -> list[Traced]:
+        tensors = dict(zip(operands, inputs, strict=False))
+        fields = dict(zip(sizes, inputs[len(operands) :], strict=True)) | dict(options)
+        return _step(p, method, table, columns, results, tensors, fields)
+
+    arguments = operands + sizes
+    return as_template(Program.trace(steps, [np.empty(0) for _ in arguments]), arguments)

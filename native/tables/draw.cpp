@@ -1,0 +1,160 @@
+// Draws windows of consecutive rows of one episode, uniformly or by their last rows' priorities.
+//
+// A run is the rows that one write added to one episode. The rows of a run that can end a window
+// are a range of keys. So a draw picks a run by its weight, and then a row of it.
+#include <algorithm>
+#include <vector>
+
+#include "tables/sum_tree.h"
+#include "tables/tables.h"
+
+namespace kw::tables {
+namespace {
+
+// Below this, the product of a sum and a random share would lose bits.
+constexpr double kTinySum = 0x1p-900, kLargeScale = 0x1p128;
+
+// Of the rows that the table still holds.
+struct Run {
+  int64_t begin, end;
+  int64_t previous = -1;  // The key of the row that it follows in its episode.
+  Run* parent = nullptr;  // The run that has that row, unless the row was written by itself.
+  int64_t rows_before = 0;
+  double weight_so_far = 0;  // Of the windows that end in it, or in an earlier run.
+
+  int64_t first_to_end(int64_t length) const {
+    return begin + std::clamp<int64_t>(length - 1 - rows_before, 0, end - begin);
+  }
+};
+
+// Among the runs before `next`. It is seldom far back.
+Run* run_with(int64_t key, Run* first, Run* next) {
+  int64_t reach = 1;
+  while (reach < next - first && (next - reach)->begin > key) reach *= 2;
+  Run* const from = next - std::min(reach, next - first);
+  Run* const found = std::partition_point(from, next, [&](Run& run) { return run.end <= key; });
+  return found != next && found->begin <= key ? found : nullptr;
+}
+
+// The stored runs, which are three numbers each. Restored ones may hold anything.
+class Episodes {
+ public:
+  Episodes(const View& stored, int64_t first, int64_t end)
+      : stored_(stored), first_(first), end_(end) {
+    for (int64_t high = stored_.size() / 3; forgotten_ < high;) {
+      const int64_t middle = (forgotten_ + high) / 2;
+      stored_[3 * middle + 1] <= first ? forgotten_ = middle + 1 : high = middle;
+    }
+  }
+
+  int64_t runs() const { return stored_.size() / 3 - forgotten_; }
+
+  void read(std::span<Run> runs, const Cancel& cancel) const {
+    for_each(std::ssize(runs), cancel, [&](int64_t i) {
+      const int64_t at = 3 * (forgotten_ + i), previous = stored_[at + 2];
+      const int64_t begin = std::clamp(stored_[at], i ? runs[i - 1].end : first_, end_);
+      Run& run = runs[i] = {begin, std::clamp(stored_[at + 1], begin, end_)};
+      if (previous < first_ || previous >= begin) return;
+      run.previous = previous, run.parent = run_with(previous, runs.data(), &run);
+      run.rows_before =
+          1 + (run.parent ? run.parent->rows_before + previous - run.parent->begin : 0);
+    });
+  }
+
+ private:
+  const Vector<int64_t> stored_;
+  const int64_t first_, end_;
+  int64_t forgotten_ = 0;
+};
+
+// The item in which `offset` falls, which has some weight, and the weight before it.
+template <class Item>
+std::pair<const Item*, double> locate(std::span<const Item> items, double offset) {
+  offset = std::min(offset, std::nextafter(items.back().weight_so_far, 0));
+  const auto found = std::ranges::upper_bound(items, offset, {}, &Item::weight_so_far);
+  require(found != items.end(), "there is no weight to draw by");
+  return {&*found, found == items.begin() ? 0 : (found - 1)->weight_so_far};
+}
+
+// Draws by priority among a range of keys. The next draw is often from the same range.
+class RangeSampler {
+ public:
+  RangeSampler(const SumTree& tree, double scale) : tree_(tree), scale_(scale) {}
+
+  int64_t key_at(int64_t begin, int64_t end, double offset) {
+    if (begin != begin_) {
+      begin_ = begin, nodes_.clear();
+      double total = 0;
+      tree_.cover(begin, end, [&](SumTree::Node node) {
+        nodes_.push_back({node, total += tree_.weight(node, scale_)});
+      });
+    }
+    const auto [found, before] = locate<Covering>(nodes_, offset);
+    return tree_.descend(found->node, std::max(offset - before, 0.0), scale_);
+  }
+
+ private:
+  struct Covering {
+    SumTree::Node node;
+    double weight_so_far;
+  };
+
+  const SumTree& tree_;
+  const double scale_;
+  int64_t begin_ = -1;
+  std::vector<Covering> nodes_;
+};
+
+}  // namespace
+
+void draw(Engine& engine, Views views, Options options, const Cancel& cancel) {
+  const SumTree tree(views[0], views[1], options[0], options[1]);
+  const Vector<double> shares(views[3]), probabilities(views[4]);
+  const Vector<int64_t> places(views[5]);
+  const int64_t length = options[2], no_window = options[4], no_priority = options[5];
+  const bool by_priority = options[3];
+  require(length > 0 && places.size() / length == shares.size(), "draw: places has another size");
+
+  const Episodes episodes(views[2], tree.first(), tree.end());
+  const int64_t count = length == 1 ? 1 : episodes.runs();
+  const Buffer scratch(engine.memory(), checked_product(count, sizeof(Run)));
+  const std::span runs(reinterpret_cast<Run*>(scratch.data()), count);
+  length == 1 ? void(runs[0] = {tree.first(), tree.end()}) : episodes.read(runs, cancel);
+
+  const auto weigh = [&](std::optional<double> scale) {
+    double total = 0;
+    for_each(count, cancel, [&](int64_t i) {
+      const int64_t begin = runs[i].first_to_end(length), end = runs[i].end;
+      double weight = scale ? 0 : end - begin;
+      if (scale) tree.cover(begin, end, [&](auto node) { weight += tree.weight(node, *scale); });
+      runs[i].weight_so_far = total += weight;
+    });
+    return total;
+  };
+  double scale = 1, total = weigh(std::nullopt);
+  if (total == 0) throw OutOfRange{no_window, 0, 0, 0};
+  if (by_priority) {
+    if ((total = weigh(scale)) == 0) throw OutOfRange{no_priority, 0, 0, 0};
+    if (total < kTinySum) total = weigh(scale = kLargeScale);
+    if (total == INFINITY) total = weigh(scale = SumTree::kSmallScale);
+  }
+
+  RangeSampler sampler(tree, scale);
+  for_each(shares.size(), cancel, [&](int64_t i) {
+    auto [run, before] = locate<Run>(runs, shares[i] * total);
+    const int64_t begin = run->first_to_end(length);
+    const double offset = std::clamp(shares[i] * total - before, 0.0, total);
+    int64_t key = by_priority ? sampler.key_at(begin, run->end, offset)
+                              : std::min(begin + static_cast<int64_t>(offset), run->end - 1);
+    probabilities.set(i, (by_priority ? tree.weight({0, key}, scale) : 1) / total);
+    for (int64_t at = length - 1; places.set(i * length + at, key - tree.first()), at > 0; --at) {
+      if (key > run->begin) {
+        --key;
+      } else {
+        key = run->previous, run = run->parent;
+      }
+    }
+  });
+}
+
+}  // namespace kw::tables
