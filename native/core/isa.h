@@ -19,7 +19,7 @@ enum class Metric { kDot, kCosine, kSquaredDistance };
 
 // Rows of a table, each to be scored against each query.
 struct Scoring {
-  static constexpr int64_t kPadding = 16;
+  static constexpr int64_t kPadding = 16, kMostQueries = 16;
 
   DType dtype;  // Of the rows: float32 or a 16-bit float.
   Metric metric;
@@ -27,8 +27,7 @@ struct Scoring {
   std::span<const std::byte* const> rows;
   // Each has zeros up to a multiple of kPadding, and for the cosine a length of 1.
   std::span<const float* const> queries;
-  float* scores;
-  int64_t scores_per_query;  // At least the number of rows, rounded up to a multiple of 4.
+  float* scores;  // All the rows' for the first query, and so on.
 };
 
 // Engine has checked the arguments: destinations are not empty, and are contiguous except that of

@@ -3,6 +3,7 @@
 // A run is the rows that one write added to one episode. The rows of a run that can end a window
 // are a range of keys. So a draw picks a run by its weight, and then a row of it.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "tables/sum_tree.h"
@@ -13,6 +14,7 @@ namespace {
 
 // Below this, the product of a sum and a random share would lose bits.
 constexpr double kTinySum = 0x1p-900, kLargeScale = 0x1p128;
+constexpr int64_t kDrawsAtOnce = 32, kRunsAhead = 4;
 
 // Of the rows that the table still holds.
 struct Run {
@@ -76,34 +78,62 @@ std::pair<const Item*, double> locate(std::span<const Item> items, double offset
   return {&*found, found == items.begin() ? 0 : (found - 1)->weight_so_far};
 }
 
-// Draws by priority among a range of keys. The next draw is often from the same range.
-class RangeSampler {
- public:
-  RangeSampler(const SumTree& tree, double scale) : tree_(tree), scale_(scale) {}
+struct Draw {
+  const Run* run;
+  SumTree::Node node;  // It ends as the last row of the window.
+  double offset;       // Into the node's weight.
+};
 
-  int64_t key_at(int64_t begin, int64_t end, double offset) {
-    if (begin != begin_) {
-      begin_ = begin, nodes_.clear();
+// The nodes that cover a run's windows. The next draw is often from the same run.
+class Cover {
+ public:
+  Cover(const SumTree& tree, int64_t length, double scale)
+      : tree_(tree), length_(length), scale_(scale) {}
+
+  Draw enter(const Run* run, double offset) {
+    if (std::exchange(run_, run) != run) {
+      nodes_.clear();
       double total = 0;
-      tree_.cover(begin, end, [&](SumTree::Node node) {
+      tree_.cover(run->first_to_end(length_), run->end, [&](SumTree::Node node) {
         nodes_.push_back({node, total += tree_.weight(node, scale_)});
       });
     }
-    const auto [found, before] = locate<Covering>(nodes_, offset);
-    return tree_.descend(found->node, std::max(offset - before, 0.0), scale_);
+    const auto [found, before] = locate<Weighed>(nodes_, offset);
+    return {run, found->node, offset - before};
   }
 
  private:
-  struct Covering {
+  struct Weighed {
     SumTree::Node node;
     double weight_so_far;
   };
 
   const SumTree& tree_;
+  const int64_t length_;
   const double scale_;
-  int64_t begin_ = -1;
-  std::vector<Covering> nodes_;
+  const Run* run_ = nullptr;
+  std::vector<Weighed> nodes_;
 };
+
+// A level at a time for them all, so that their cache misses overlap.
+void descend(const SumTree& tree, std::span<Draw> draws, double scale) {
+  for (int level = tree.levels(); level > 0; --level) {
+    for (auto& [run, node, offset] : draws) {
+      if (node.level != level) continue;
+      tree.descend(node, offset, scale);
+      tree.prefetch_children(node);
+    }
+  }
+}
+
+void write_window(const Draw& draw, int64_t first_key, const Vector<int64_t>& places) {
+  const Run* run = draw.run;
+  for (int64_t key = draw.node.number, at = places.size() - 1;; --at) {
+    places.set(at, key - first_key);
+    if (at == 0) return;
+    if (key-- == run->begin) key = run->previous, run = run->parent;
+  }
+}
 
 }  // namespace
 
@@ -126,7 +156,12 @@ void draw(Engine& engine, Views views, Options options, const Cancel& cancel) {
     for_each(count, cancel, [&](int64_t i) {
       const int64_t begin = runs[i].first_to_end(length), end = runs[i].end;
       double weight = scale ? 0 : end - begin;
-      if (scale) tree.cover(begin, end, [&](auto node) { weight += tree.weight(node, *scale); });
+      if (scale) {
+        const SumTree::Node later{1,
+                                  runs[std::min(i + kRunsAhead, count - 1)].end >> SumTree::kBits};
+        if (tree.holds(later)) tree.prefetch_children(later);
+        tree.cover(begin, end, [&](auto node) { weight += tree.weight(node, *scale); });
+      }
       runs[i].weight_so_far = total += weight;
     });
     return total;
@@ -139,20 +174,25 @@ void draw(Engine& engine, Views views, Options options, const Cancel& cancel) {
     if (total == INFINITY) total = weigh(scale = SumTree::kSmallScale);
   }
 
-  RangeSampler sampler(tree, scale);
-  for_each(shares.size(), cancel, [&](int64_t i) {
-    auto [run, before] = locate<Run>(runs, shares[i] * total);
-    const int64_t begin = run->first_to_end(length);
-    const double offset = std::clamp(shares[i] * total - before, 0.0, total);
-    int64_t key = by_priority ? sampler.key_at(begin, run->end, offset)
-                              : std::min(begin + static_cast<int64_t>(offset), run->end - 1);
-    probabilities.set(i, (by_priority ? tree.weight({0, key}, scale) : 1) / total);
-    for (int64_t at = length - 1; places.set(i * length + at, key - tree.first()), at > 0; --at) {
-      if (key > run->begin) {
-        --key;
+  Cover cover(tree, length, scale);
+  for_each((shares.size() + kDrawsAtOnce - 1) / kDrawsAtOnce, cancel, [&](int64_t group) {
+    const int64_t first = group * kDrawsAtOnce,
+                  size = std::min(kDrawsAtOnce, shares.size() - first);
+    Draw draws[kDrawsAtOnce];
+    for (int64_t i = 0; i < size; ++i) {
+      const auto [run, before] = locate<Run>(runs, shares[first + i] * total);
+      const double offset = std::clamp(shares[first + i] * total - before, 0.0, total);
+      if (by_priority) {
+        draws[i] = cover.enter(run, offset);
       } else {
-        key = run->previous, run = run->parent;
+        const int64_t key = run->first_to_end(length) + static_cast<int64_t>(offset);
+        draws[i] = {run, {0, std::min(key, run->end - 1)}, 0};
       }
+    }
+    descend(tree, {draws, draws + size}, scale);
+    for (int64_t i = 0; i < size; ++i) {
+      probabilities.set(first + i, (by_priority ? tree.weight(draws[i].node, scale) : 1) / total);
+      write_window(draws[i], tree.first(), places.part((first + i) * length, length, 1));
     }
   });
 }

@@ -15,9 +15,9 @@ namespace kw::tables {
 namespace {
 
 // A task's rows stay in the second-level cache while each search takes its turn.
-constexpr int64_t kTaskBytes = 256 << 10;
+constexpr int64_t kTaskBytes = 512 << 10;
 // About a millisecond, beside which waking the threads costs little.
-constexpr int64_t kTasksPerThreadInSegment = 32;
+constexpr int64_t kTasksPerThreadInSegment = 24;
 // With more queries a search is bound by arithmetic, and would only slow the others.
 constexpr int64_t kMostSharedQueries = 8;
 // One that reads less than this part of the rows is done sooner alone.
@@ -137,7 +137,7 @@ void nearest(Engine& engine, Views views, Options options, const Cancel& cancel)
   if (views[5].size() == 0) return;
 
   const int64_t rows = search.rows().size(), selected = search.selected();
-  const int64_t task_rows = std::max<int64_t>(kTaskBytes / search.row_bytes(), 4) / 4 * 4;
+  const int64_t task_rows = std::max<int64_t>(kTaskBytes / search.row_bytes(), 16) / 16 * 16;
   const int64_t segment_rows = task_rows * kTasksPerThreadInSegment * engine.threads();
   if (rows > segment_rows && selected >= rows / kLeastSharedPart &&
       search.queries() <= kMostSharedQueries) {

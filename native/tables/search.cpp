@@ -9,7 +9,7 @@
 namespace kw::tables {
 namespace {
 
-constexpr int64_t kRowsAtOnce = 256, kQueriesAtOnce = 16;
+constexpr int64_t kRowsAtOnce = 512, kQueriesAtOnce = Scoring::kMostQueries;
 
 int64_t padded(int64_t width) {
   return (width + Scoring::kPadding - 1) / Scoring::kPadding * Scoring::kPadding;
@@ -130,11 +130,10 @@ void Search::score(std::span<Search* const> searches, std::span<const int64_t> r
                             first.width_,
                             {addresses, rows.size()},
                             {queries, count},
-                            scores,
-                            kRowsAtOnce});
+                            scores});
       for (; count > 0; --count) {
         const auto [owner, number] = owners[count - 1];
-        owner->offer(number, rows, scores + (count - 1) * kRowsAtOnce);
+        owner->offer(number, rows, scores + (count - 1) * rows.size());
       }
     }
   }

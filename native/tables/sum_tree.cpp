@@ -35,36 +35,47 @@ int64_t SumTree::place_of(Node node) const {
   return nodes_within(last_key) + node.level - 1 - forgotten_nodes_;
 }
 
-int64_t SumTree::child_step(Node node) const {
-  return std::max<int64_t>(nodes_within(int64_t{1} << (node.level - 1) * kBits), 1);
+// Between two children lie the nodes under the second.
+Vector<double> SumTree::children_of(Node node) const {
+  const Node first{node.level - 1, node.number << kBits};
+  if (first.level == 0) return priorities_.part(place_of(first), kChildren, 1);
+  return sums_.part(place_of(first), kChildren, nodes_within(int64_t{1} << first.level * kBits));
+}
+
+void SumTree::prefetch_children(Node node) const {
+  if (node.level == 1 || node.level == 2) children_of(node).prefetch();
+}
+
+std::array<double, SumTree::kChildren> SumTree::weights_of_children(Node node, double scale) const {
+  auto weights = children_of(node).first<kChildren>();
+  for (double& each : weights) each = weight_of(node.level - 1, each, scale);
+  return weights;
 }
 
 double SumTree::sum_of_children(Node node) const {
-  const int64_t start = place_of({node.level - 1, node.number << kBits}), step = child_step(node);
   const auto sum = [&](double scale) {
-    double parts[4] = {};  // So that no addition waits for the one before it.
-    for (int i = 0; i < kChildren; ++i) {
-      parts[i % 4] += weight_at(node.level - 1, start + i * step, scale);
+    auto parts = weights_of_children(node, scale);
+    for (int half = kChildren / 2; half > 0; half /= 2) {
+      for (int i = 0; i < half; ++i) parts[i] += parts[half + i];
     }
-    return (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    return parts[0];
   };
   const double plain = sum(1);
   return plain < INFINITY ? plain : -sum(kSmallScale);
 }
 
-int64_t SumTree::descend(Node node, double offset, double scale) const {
-  while (node.level > 0) {
-    const int64_t step = child_step(node), start = place_of({node.level - 1, node.number << kBits});
-    int chosen = 0;
-    double before = 0, total = 0;
-    for (int i = 0; i < kChildren && total <= offset; ++i) {
-      const double weight = weight_at(node.level - 1, start + i * step, scale);
-      if (weight > 0) chosen = i, before = total;
-      total += weight;
-    }
-    node = {node.level - 1, (node.number << kBits) + chosen}, offset -= before;
+// A bisection with no branch to mispredict, through the sums of pairs, of fours and so on.
+void SumTree::descend(Node& node, double& offset, double scale) const {
+  double sums[2 * kChildren];
+  std::ranges::copy(weights_of_children(node, scale), sums + kChildren);
+  for (int i = kChildren - 1; i > 1; --i) sums[i] = sums[2 * i] + sums[2 * i + 1];
+  int at = 1;
+  while (at < kChildren) {
+    const double left = sums[2 * at], right = sums[2 * at + 1];
+    const bool goes_right = (offset >= left) & (right > 0);
+    offset -= goes_right * left, at = 2 * at + goes_right;
   }
-  return node.number;
+  node = {node.level - 1, (node.number << kBits) + at - kChildren};
 }
 
 void store_priorities(Engine&, Views views, Options options, const Cancel& cancel) {
@@ -99,11 +110,19 @@ void update_sums(Engine&, Views views, Options options, const Cancel& cancel) {
     // Near the root most keys share their nodes. A repeat that slips through only costs time.
     int64_t done[256];
     std::ranges::fill(done, -1);
-    for_each(keys.size(), cancel, [&](int64_t i) {
-      if (keys[i] < tree.first() || keys[i] >= tree.end()) return;
+    const auto node_above = [&](int64_t i) -> std::optional<SumTree::Node> {
+      if (i >= keys.size() || keys[i] < tree.first() || keys[i] >= tree.end()) return std::nullopt;
       const SumTree::Node node{level, keys[i] >> level * SumTree::kBits};
-      if (std::exchange(done[node.number % std::size(done)], node.number) == node.number) return;
-      if (tree.holds(node)) sums.set(tree.place_of(node), tree.sum_of_children(node));
+      return tree.holds(node) ? std::optional(node) : std::nullopt;
+    };
+    for_each(keys.size(), cancel, [&](int64_t i) {
+      constexpr int kAhead = 6;
+      if (const auto later = node_above(i + kAhead)) tree.prefetch_children(*later);
+      const auto node = node_above(i);
+      if (!node ||
+          std::exchange(done[node->number % std::size(done)], node->number) == node->number)
+        return;
+      sums.set(tree.place_of(*node), tree.sum_of_children(*node));
     });
   }
 }

@@ -6,6 +6,7 @@
 // its rows, so forgetting changes none. The store keeps this layout.
 #pragma once
 
+#include <array>
 #include <cmath>
 
 #include "tables/vectors.h"
@@ -35,13 +36,15 @@ class SumTree {
 
   // Its sum times `scale`, which is infinite if that overflows.
   double weight(Node node, double scale) const {
-    return weight_at(node.level, place_of(node), scale);
+    return weight_of(node.level, (node.level ? sums_ : priorities_)[place_of(node)], scale);
   }
   // What to store for it.
   double sum_of_children(Node node) const;
-  // The key of the row in which `offset` falls, as the weights of the node's rows add up. That
-  // row's weight is positive, however the sums have rounded, if the node's is.
-  int64_t descend(Node node, double offset, double scale) const;
+  // Moves to the child in which `offset` falls, as their weights add up, and takes off the weight
+  // before it. However the sums have rounded, that child has some weight if the node has.
+  void descend(Node& node, double& offset, double scale) const;
+  // The children of two nodes are seldom in the cache, and fetching many at once hides that.
+  void prefetch_children(Node node) const;
 
   // Calls `visit` for the few nodes that together cover just these keys.
   template <class Visit>
@@ -55,16 +58,13 @@ class SumTree {
  private:
   // How many nodes are complete once there have been so many rows.
   int64_t nodes_within(int64_t rows) const;
-  // The places from one of the node's children to the next.
-  int64_t child_step(Node node) const;
+  Vector<double> children_of(Node node) const;
+  std::array<double, kChildren> weights_of_children(Node node, double scale) const;
 
-  double weight_at(int level, int64_t place, double scale) const {
-    if (level == 0) {  // Tables from before the server knew them may hold anything.
-      const double priority = priorities_[place];
-      return priority > 0 && priority < INFINITY ? priority * scale : 0;
-    }
-    const double sum = sums_[place];
-    return sum >= 0 ? sum * scale : -sum * (scale / kSmallScale);
+  static double weight_of(int level, double stored, double scale) {
+    // Tables from before the server knew them may hold any priority.
+    if (level == 0) return (stored > 0 && stored < INFINITY ? stored : 0) * scale;
+    return stored * (stored >= 0 ? scale : -scale / kSmallScale);
   }
 
   const Vector<double> priorities_, sums_;

@@ -1,6 +1,8 @@
 // Checked access to single elements, for primitives that follow what they read.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "runtime/primitives.h"
@@ -23,6 +25,26 @@ class Vector {
     return value;
   }
   void set(int64_t at, T value) const { std::memcpy(address(at), &value, sizeof value); }
+
+  Vector part(int64_t start, int64_t count, int64_t step) const {
+    Vector made = *this;
+    made.data_ = address(start), address(start + (count - 1) * step);
+    made.size_ = count, made.step_ *= step;
+    return made;
+  }
+  template <size_t kCount>
+  std::array<T, kCount> first() const {
+    std::array<T, kCount> values;
+    address(kCount - 1);
+    for (size_t i = 0; i < kCount; ++i) std::memcpy(&values[i], data_ + i * step_, sizeof(T));
+    return values;
+  }
+  void prefetch() const {
+    for (int64_t at = 0, last = (size_ - 1) * step_; at < last + 64; at += 64) {
+      __builtin_prefetch(data_ + std::min(at, last));
+      asm volatile("");  // Or GCC drops the loop, as having no effect.
+    }
+  }
 
  private:
   std::byte* address(int64_t at) const {

@@ -18,6 +18,8 @@ INLINE_BYTES = 256 << 10
 INLINE_TOTAL_BYTES = 2 << 20
 # With shared memory a segment is the cheaper from here on.
 SHARED_BYTES = 64 << 10
+# A local socket's buffer takes this much with no wait for the client.
+LOCAL_REPLY_BYTES = 128 << 10
 FORM_BYTES, PREPARED_BYTES = 16 << 10, 64 << 10
 # Large enough to hide the cost of a message, and small enough that its copies stay in cache.
 CHUNK_BYTES = 1 << 20

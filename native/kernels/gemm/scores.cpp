@@ -14,12 +14,15 @@ namespace {
 using Floats = Vec<float>;
 using Four = Vec<float, 4>;
 
-constexpr int kRows = 4, kMostQueries = kVectorRegisters / 8;
+// Sums are kept for four rows of each of so many queries, or for so many fours of rows of one.
+constexpr int kFours = kVectorRegisters / 8, kRows = 4 * kFours;
 // Outside these, a sum of squares may have overflowed or lost its small terms.
 constexpr float kLeastSquares = 1e-30f, kMostSquares = 1e30f;
 
 enum class Term { kProduct, kSquaredDifference, kSquare };
 
+// Its rows lie far apart, and each is followed by the row in `next`. A core reads memory a quarter
+// faster in many such streams than in one.
 struct Tile {
   const std::byte *rows[kRows], *next[kRows];
   int64_t width;
@@ -35,25 +38,30 @@ KW_INLINE Four folded(V sums) {
 }
 
 // Lane `i` is the sum of the lanes of `sums[i]`.
-KW_INLINE Four totals(const Floats (&sums)[kRows]) {
+KW_INLINE Four totals(const Floats (&sums)[4]) {
   const Floats low = interleave<1, 4, 0>(sums[0], sums[1]) + interleave<1, 4, 1>(sums[0], sums[1]);
   const Floats high = interleave<1, 4, 0>(sums[2], sums[3]) + interleave<1, 4, 1>(sums[2], sums[3]);
   return folded(interleave<2, 4, 0>(low, high) + interleave<2, 4, 1>(low, high));
 }
 
-template <class T, Term kTerm, int kQueries>
-KW_INLINE void sum_terms(const Tile& tile, const float* const* queries, float* out, int64_t step) {
-  Floats sums[kQueries][kRows] = {};
+// For each query, `out` has the sums of all the tile's rows. This fills those from `first` on.
+// Meanwhile it fetches kFetched of the next rows, from `fetched` on.
+template <class T, Term kTerm, int kQueries, int kFetched>
+KW_INLINE void sum_terms(const Tile& tile, int first, int fetched, const float* const* queries,
+                         float* out) {
+  constexpr int kCount = kRows / kQueries;
+  Floats sums[kQueries][kCount / 4][4] = {};
   const auto add = [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
-#pragma GCC unroll 4
-    for (int r = 0; r < kRows; ++r) {
-      prefetch<2>(tile.next[r], at * sizeof(T), 1);
-      const Floats row = load_lanes<Floats, T>(tile.rows[r] + at * sizeof(T), lanes);
+#pragma GCC unroll 16
+    for (int r = 0; r < kCount; ++r) {
+      if (r < kFetched) prefetch<kQueries == 1 ? 1 : 2>(tile.next[fetched + r], at * sizeof(T), 1);
+      const Floats row = load_lanes<Floats, T>(tile.rows[first + r] + at * sizeof(T), lanes);
 #pragma GCC unroll 4
       for (int q = 0; q < kQueries; ++q) {
         const Floats other = kTerm == Term::kSquare ? row : load<Floats>(queries[q] + at);
-        sums[q][r] = kTerm == Term::kSquaredDifference ? fma(row - other, row - other, sums[q][r])
-                                                       : fma(row, other, sums[q][r]);
+        Floats& sum = sums[q][r / 4][r % 4];
+        sum = kTerm == Term::kSquaredDifference ? fma(row - other, row - other, sum)
+                                                : fma(row, other, sum);
       }
     }
   };
@@ -61,16 +69,29 @@ KW_INLINE void sum_terms(const Tile& tile, const float* const* queries, float* o
   for (; at + kLanes<float> <= tile.width; at += kLanes<float>) add(at, kLanes<float>);
   if (at < tile.width) add(at, tile.width - at);
 #pragma GCC unroll 4
-  for (int q = 0; q < kQueries; ++q) store(out + q * step, totals(sums[q]));
+  for (int q = 0; q < kQueries; ++q) {
+#pragma GCC unroll 4
+    for (int r = 0; r < kCount; r += 4) store(out + q * kRows + first + r, totals(sums[q][r / 4]));
+  }
 }
 
 template <class T, Term kTerm>
-void score_tile(const Tile& tile, std::span<const float* const> queries, float* out, int64_t step) {
-  size_t q = 0;
-  for (; q + kMostQueries <= queries.size(); q += kMostQueries) {
-    sum_terms<T, kTerm, kMostQueries>(tile, &queries[q], out + q * step, step);
+void score_tile(const Tile& tile, std::span<const float* const> queries, float* out) {
+  const size_t whole = queries.size() / kFours * kFours;
+  for (int first = 0; first < kRows; first += 4) {
+    for (size_t q = 0; q < whole; q += kFours) {
+      // With enough arithmetic, fetches that are spread over it take no time of their own.
+      if (whole >= 4 * kFours) {
+        sum_terms<T, kTerm, kFours, 1>(tile, first, first + q / kFours % 4, &queries[q],
+                                       out + q * kRows);
+      } else {
+        sum_terms<T, kTerm, kFours, 4>(tile, first, first, &queries[q], out + q * kRows);
+      }
+    }
   }
-  for (; q < queries.size(); ++q) sum_terms<T, kTerm, 1>(tile, &queries[q], out + q * step, step);
+  for (size_t q = whole; q < queries.size(); ++q) {
+    sum_terms<T, kTerm, 1, kRows>(tile, 0, 0, &queries[q], out + q * kRows);
+  }
 }
 
 // For a row of zeros, or of very large or small elements.
@@ -87,12 +108,12 @@ float careful_cosine(const std::byte* row, const float* query, int64_t width) {
 template <class T>
 void divide_by_lengths(const Tile& tile, const Scoring& scoring, float* out) {
   float squares[kRows];
-  sum_terms<T, Term::kSquare, 1>(tile, nullptr, squares, 0);
+  sum_terms<T, Term::kSquare, 1, 0>(tile, 0, 0, nullptr, squares);
   for (int r = 0; r < kRows; ++r) {
     const bool is_ordinary = kLeastSquares < squares[r] && squares[r] < kMostSquares;
     const float inverse = 1 / std::sqrt(squares[r]);
     for (size_t q = 0; q < scoring.queries.size(); ++q) {
-      float& score = out[q * scoring.scores_per_query + r];
+      float& score = out[q * kRows + r];
       score = is_ordinary ? score * inverse
                           : careful_cosine<T>(tile.rows[r], scoring.queries[q], tile.width);
     }
@@ -101,19 +122,26 @@ void divide_by_lengths(const Tile& tile, const Scoring& scoring, float* out) {
 
 template <class T>
 void score_rows(const Scoring& scoring) {
-  const auto& [dtype, metric, width, rows, queries, scores, step] = scoring;
-  const auto row = [&](size_t i) { return scoring.rows[std::min(i, scoring.rows.size() - 1)]; };
-  for (size_t first = 0; first < rows.size(); first += kRows) {
+  const auto& [dtype, metric, width, rows, queries, scores] = scoring;
+  const size_t count = rows.size(), tiles = ceil_div(count, kRows);
+  for (size_t step = 0; step < tiles; ++step) {
     Tile tile{{}, {}, width};
-    for (int r = 0; r < kRows; ++r) {
-      tile.rows[r] = row(first + r), tile.next[r] = row(first + kRows + r);
+    for (size_t r = 0, at = step; r < kRows; ++r, at += tiles) {
+      tile.rows[r] = rows[std::min(at, count - 1)],
+      tile.next[r] = rows[std::min(at + 1, count - 1)];
     }
+    float out[Scoring::kMostQueries * kRows];
     if (metric == Metric::kSquaredDistance) {
-      score_tile<T, Term::kSquaredDifference>(tile, queries, scores + first, step);
+      score_tile<T, Term::kSquaredDifference>(tile, queries, out);
     } else {
-      score_tile<T, Term::kProduct>(tile, queries, scores + first, step);
+      score_tile<T, Term::kProduct>(tile, queries, out);
     }
-    if (metric == Metric::kCosine) divide_by_lengths<T>(tile, scoring, scores + first);
+    if (metric == Metric::kCosine) divide_by_lengths<T>(tile, scoring, out);
+    for (size_t q = 0; q < queries.size(); ++q) {
+      for (size_t r = 0, at = step; at < count; ++r, at += tiles) {
+        scores[q * count + at] = out[q * kRows + r];
+      }
+    }
   }
 }
 

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import functools
-import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -30,7 +29,7 @@ from kernelwire.errors import (
     ResourceExhausted,
     show_name,
 )
-from kernelwire.inputs.arguments import Elsewhere, integer, optional_integer, text
+from kernelwire.inputs.arguments import Elsewhere, integer, optional_integer, text, texts
 from kernelwire.inputs.arrays import Input, as_array
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.tracing.operators.base import given, listed
@@ -141,24 +140,19 @@ class Table:
         `metric` is "dot", "cosine" or "l2". `where` is traced, and gives a bool for a row.
         """
         refuse_in_function("search", "return the query, and search with it afterwards")
-        options: dict[str, Any] = {
-            "column": text("column", column),
-            "metric": text("metric", metric),
-        }
-        sizes, results = {"k": integer("k", k)}, 3 + len(self._names)
+        options = {**texts(column=column, metric=metric), "k": integer("k", k)}
+        results, operands = 3 + len(self._names), {"query": as_array("query", query)}
         if where is None:
-            found, *padded = self._run("search", results, {"query": query}, sizes, **options)
+            found, *padded = self._run("search", results, operands, options)
         else:
-            operands = {"query": as_array("query", query)}
 
             def filtered(p: Program) -> list[Traced]:
                 body, read = p._row_function(where, self._names)
-                fields = {"where": body, "where_columns": read, **options, **sizes}
+                fields = {"where": body, "where_columns": read, **options}
                 return _step(p, "search", self.name, self._names, results, operands, fields)
 
-            found, *padded = self._call(
-                Program.trace(filtered, (), self._link.endpoint.function_named, True)
-            )
+            served = self._link.endpoint.function_named
+            found, *padded = self._call(Program.trace(filtered, (), served, copies=True))
         if found < padded[0].shape[-1]:
             hits = (*[slice(None)] * (padded[0].ndim - 1), slice(int(found)))
             padded = [array[hits].copy() for array in padded]
@@ -177,14 +171,20 @@ class Table:
         With `length`, each draw is so many consecutive rows of one episode. It waits until the
         table has `min_rows` and something to draw, or until the timeout.
         """
-        sizes = {"count": count, "min_rows": min_rows, **given(length=length)}
-        sizes = {name: integer(name, size) for name, size in sizes.items()}
-        if seed is None and not recording():  # The server repeats such a call more quickly.
-            seed = int.from_bytes(os.urandom(7))
-        operands = {} if seed is None else {"seed": _as_operand(integer("seed", seed))}
+        options = {
+            "count": integer("count", count),
+            "prioritized": bool(prioritized),
+            "min_rows": integer("min_rows", min_rows),
+            "length": optional_integer("length", length),
+        }
+        seed = optional_integer("seed", seed)
+        if recording():
+            operands = given(seed=seed)
+        else:  # With a seed in it, the server repeats a call more quickly.
+            operands = {"seed": np.array(secrets.randbits(63) if seed is None else seed, INT64)}
         try:
             keys, probabilities, *rows = self._run(
-                "sample", 2 + len(self._names), operands, sizes, prioritized=bool(prioritized)
+                "sample", 2 + len(self._names), operands, options
             )
         except DeadlineExceeded as error:
             wanted = f"min_rows ({min_rows})" + (f" and a window of {length}" if length else "")
@@ -224,8 +224,7 @@ class Table:
             request_id = link.new_request_id()
 
         def pop() -> Batch:
-            results, sizes = 1 + len(self._names), {"count": count}
-            keys, *rows = self._run("pop", results, {}, sizes, request_id)
+            keys, *rows = self._run("pop", 1 + len(self._names), {}, {"count": count}, request_id)
             return Batch(keys, np.ones(len(keys)), self._rows(rows))
 
         try:
@@ -239,15 +238,12 @@ class Table:
         self,
         blocks: Sequence[TensorLike],
         priorities: TensorLike,
-        after: int | None = None,
-        episode_starts: Array | None = None,
         partial: bool = False,
+        **episodes: Array,
     ) -> tuple[int, int]:
         """The first row's key, and how many rows were taken."""
-        operands = listed("rows", blocks) | given(
-            priorities=priorities, episode_starts=episode_starts
-        )
-        key, count = self._run("extend", 2, operands, given(after=after), partial=partial)
+        operands = listed("rows", blocks) | given(priorities=priorities) | episodes
+        key, count = self._run("extend", 2, operands, {"partial": partial})
         return (key, count) if recording() else (int(key), int(count))
 
     def _cells(self, argument: str, row: Row) -> list[Any]:
@@ -267,22 +263,20 @@ class Table:
         method: str,
         results: int,
         operands: dict[str, TensorLike],
-        sizes: dict[str, int] | None = None,
+        options: dict[str, Any] | None = None,
         request_id: bytes = b"",
-        **options: Any,
     ) -> list[Any]:
-        """As inputs, the `sizes` leave the program the same from call to call."""
-        sizes = sizes or {}
+        options = options or {}
         if p := recording():
             p._residents.append(Resident(self._link, self.name))  # It must run on this session.
-            return _step(p, method, self.name, self._names, results, operands, options | sizes)
-        names = tuple(operands), tuple(sizes), tuple(options.items())
-        template = _template(method, self.name, self._names, results, *names)
-        inputs = [as_array(name, value) for name, value in operands.items()]
+            return _step(p, method, self.name, self._names, results, operands, options)
+        template = _template(
+            method, self.name, self._names, results, (*operands,), (*options.items(),)
+        )
+        inputs = list(map(as_array, operands, operands.values()))
         if any(each.weak for each in inputs):
-            return self._call(template.bound([*inputs, *map(_as_operand, sizes.values())]))
-        arrays = [each.array for each in inputs] + list(map(_as_operand, sizes.values()))
-        return self._call(template, arrays, request_id)
+            return self._call(template.bound(inputs))
+        return self._call(template, [each.array for each in inputs], request_id)
 
     def _call(
         self, trace: Trace, arrays: Sequence[Array] = (), request_id: bytes = b""
@@ -309,10 +303,6 @@ class Table:
         return error.reworded(f"table {show_name(self.name)}: {problem}")
 
 
-def _as_operand(number: int) -> Any:
-    return number if isinstance(number, Elsewhere) else np.array(number, INT64)
-
-
 def _step(
     p: Program,
     method: str,
@@ -334,13 +324,12 @@ def _template(
     columns: tuple[str, ...],
     results: int,
     operands: tuple[str, ...],
-    sizes: tuple[str, ...],
     options: tuple[tuple[str, Any], ...],
 ) -> Trace:
     def steps(p: Program, *inputs: Traced) -> list[Traced]:
-        tensors = dict(zip(operands, inputs, strict=False))
-        fields = dict(zip(sizes, inputs[len(operands) :], strict=True)) | dict(options)
+        tensors, fields = dict(zip(operands, inputs, strict=True)), dict(options)
+        if "after" in tensors:  # As an input, it leaves the program the same from call to call.
+            fields["after"] = tensors.pop("after")
         return _step(p, method, table, columns, results, tensors, fields)
 
-    arguments = operands + sizes
-    return as_template(Program.trace(steps, [np.empty(0) for _ in arguments]), arguments)
+    return as_template(Program.trace(steps, [np.empty(0) for _ in operands]), operands)

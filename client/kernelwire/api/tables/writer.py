@@ -9,6 +9,7 @@ import numpy as np
 from kernelwire.api.link import Link
 from kernelwire.api.tables.columns import Layouts, Row, as_cell, check_names
 from kernelwire.api.writer import Batching
+from kernelwire.dtypes import INT64
 from kernelwire.errors import InvalidArgument, show_name
 from kernelwire.inputs.arguments import real
 from kernelwire.inputs.arrays import Input
@@ -73,9 +74,12 @@ class _Sender:
 
     def send_episodes(self, priorities: Input, episodes: Input, *blocks: Input) -> int:
         numbers = episodes.array
-        after = self._last_key if numbers[0] == self._last_episode else -1
-        starts = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
-        key, count = self._extend(blocks, priorities.array, after, starts if starts.size else None)
+        links = {
+            "after": np.array(self._last_key if numbers[0] == self._last_episode else -1, INT64)
+        }
+        if (starts := np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).size:
+            links["episode_starts"] = starts
+        key, count = self._extend(blocks, priorities.array, **links)
         self._last_episode, self._last_key = numbers[-1], key + count - 1
         return count
 

@@ -10,7 +10,7 @@ import itertools
 import mmap
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -25,6 +25,8 @@ from kernelwire_server._native import Reservation, sealed_memory
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.sessions.accounts import Accounts
 
+# Outputs that together are too large for a prepared reply get segments from this size on.
+_CROWDED_BYTES = 16 << 10
 _SEGMENTS_PER_CLIENT = 128
 _OFFER_SECONDS = 60
 _MADV_POPULATE_READ = 22
@@ -232,10 +234,12 @@ class Loan:
         segment.map_pages(where.offset + where.size)
         return segment.memory[where.offset : where.offset + where.size]
 
-    def claim(self, sizes: Iterable[int], spare: Sequence[int]) -> list[Segment | None]:
+    def claim(self, sizes: Sequence[int], spare: Sequence[int]) -> list[Segment | None]:
         """A segment for each large output, if the caller has one to spare or an arena with room."""
         spare = spare[:_SEGMENTS_PER_CLIENT]
-        return [self._claim(each, spare) if each > wire.SHARED_BYTES else None for each in sizes]
+        crowded = sum(each for each in sizes if each <= wire.SHARED_BYTES) > wire.LOCAL_REPLY_BYTES
+        most_inline = _CROWDED_BYTES if crowded else wire.SHARED_BYTES
+        return [self._claim(each, spare) if each > most_inline else None for each in sizes]
 
     def offer(self, segment: Segment) -> int:
         """Keep a finished output for the client to take, unless it holds the segment already."""

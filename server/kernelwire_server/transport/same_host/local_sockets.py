@@ -6,6 +6,7 @@ import socket
 import threading
 import weakref
 
+from kernelwire import wire
 from kernelwire.errors import Error, InvalidArgument, ResourceExhausted
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
@@ -65,7 +66,7 @@ class LocalSockets:
 
 
 class _LocalConnection(Connection, Handler):
-    inline_bytes = 128 << 10  # The socket's buffer takes this much with no wait for the client.
+    inline_bytes = wire.LOCAL_REPLY_BYTES
     pauses_cheaply = True
 
     def __init__(
