@@ -1,13 +1,16 @@
 """Exported models and a batched search: whole calls on one host, beside peers in this process."""
 
 import argparse
+import contextlib
 import itertools
 import re
 import socket
 import statistics
 import tempfile
+import time
 import urllib.request
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +19,7 @@ import transformers
 
 import kernelwire as kw
 import searchers
-from harness import Figure, faster, kernelwire_server, report
+from harness import MIB, Figure, faster, kernelwire_server, memory, report
 from model_suite import exports
 from timing import medians
 
@@ -26,6 +29,28 @@ SHAPES, MOST_COMPILES = 70, 4
 TABLE_ROWS = 100_000
 POOL_SECONDS = 11  # The server keeps the scratch of its last calls for 10.
 RNG = np.random.default_rng(0)
+
+
+@contextlib.contextmanager
+def serving(
+    name: str, title: str, model: torch.nn.Module, folder: Path, figures: list[Figure]
+) -> Iterator[kw.Client]:
+    """Leaving the block adds the server's memory to the figures."""
+    with kernelwire_server() as empty, kw.connect(empty.address) as k:
+        k.neg(0)
+        idle = memory(empty.pid)
+    flags = "--functions", exports.folder_with(name, folder)
+    with kernelwire_server(*flags) as server, kw.connect(server.address) as k:
+        yield k
+        busy = memory(server.pid) - idle
+        time.sleep(POOL_SECONDS)
+        held = memory(server.pid) - idle
+    weights = sum(each.nbytes for each in model.parameters())
+    size = f"{held / MIB:.0f} MiB ({busy / MIB:.0f} while busy)"
+    against = f"its weights, {weights / MIB:.0f} MiB"
+    figures.append(
+        Figure(f"memory for {title}", size, against, held / weights, "the size", None, 1.25)
+    )
 
 
 def minilm(folder: Path) -> list[Figure]:

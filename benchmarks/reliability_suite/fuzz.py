@@ -46,6 +46,7 @@ _METHODS = {
     for method in service.methods
     if method.name != "Exchange"
 }
+_ON_TABLES = [method for method in _METHODS if "Tables/" in method and "Drop" not in method]
 _RUN, _EXCHANGE = "/kernelwire.v1.Kernels/Run", "/kernelwire.v1.Kernels/Exchange"
 _ARENA_GONE = "SHARED_MEMORY_GONE"  # A mutation may spoil the arena's key.
 _ANSWERS = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION"}
@@ -84,9 +85,9 @@ class Fuzzer:
         return self.report
 
     def _unary(self) -> None:
-        method = self._random.choice([*_METHODS, *[_RUN] * (len(_METHODS) // 3)])
+        method = self._random.choice([*_METHODS, *[_RUN] * (len(_METHODS) // 3), *_ON_TABLES * 5])
         self._call(
-            "tables" if "Tables" in method else "unary",
+            "tables" if method in _ON_TABLES else "unary",
             method,
             [self._mutated(self._messages.request(_METHODS[method]))],
         )

@@ -72,7 +72,7 @@ def test_every_format_opens(k, version):
         assert s.copy_index("ring", [6, 7]) == 3
         assert (s["ring"].numpy().tolist(), s["ring"].first_index) == ([[4, 5], [6, 7]], 2)
         assert_same(s["__metadata__"].numpy(), torch.tensor(1.5, dtype=torch.bfloat16))
-        assert k.inspect(s.id)[1][1].max_rows == 4
+        assert {each.name: each.max_rows for each in k.inspect(s.id)[1]}["log"] == 4
         if version >= 3:
             assert_tables_are_whole(s)
         s.delete()

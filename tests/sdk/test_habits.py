@@ -208,3 +208,17 @@ def test_repr_neither_raises_nor_retries(monkeypatch):
         assert "int64 [2, 3]" in repr(result)
         assert len(attempts) == 1
     assert repr(named) == "<RemoteTensor 'x' in session 'kept'>"
+
+
+def test_numpy_s_ufuncs_on_a_traced_tensor_are_steps(k):
+    x, other = np.float32([1, 2, 4]), np.float32([3, 2, 1])
+
+    def formulas(p, t):
+        pairs = other - t, other < t, other / t, np.float32(2) ** t, other @ t
+        return *pairs, np.minimum(t, 2), np.sqrt(t), np.abs(-t)
+
+    for ours, expected in zip(k.run(formulas, x), formulas(None, x), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-6, strict=True)
+    for wrong in np.arctan, np.add.reduce, lambda t: np.add(other, t, out=other):
+        with pytest.raises(kw.InvalidArgument, match="use its own methods"):
+            k.run(lambda p, t, wrong=wrong: wrong(t), x)

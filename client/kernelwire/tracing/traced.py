@@ -9,6 +9,22 @@ from kernelwire.tracing.operators import Indexed, Operators
 from kernelwire.tracing.syntax import TensorSyntax
 from kernelwire.v1 import program_pb2
 
+_NUMPY_NAMES = {
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "power": "pow",
+    "negative": "neg",
+    "absolute": "abs",
+    "invert": "bitwise_not",
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+}
+
 
 class Traced(TensorSyntax["Traced", Indexed["Traced"]], Symbolic):
     """A tensor whose shape and values only the server will know.
@@ -32,6 +48,18 @@ class Traced(TensorSyntax["Traced", Indexed["Traced"]], Symbolic):
     @property
     def shape(self) -> "TracedShape":
         return TracedShape(self)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+        """`np.minimum(t, 9)` is a step, and so is `array + t`, which NumPy sends here too."""
+        name = _NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__)
+        if method != "__call__" or options or not hasattr(TensorSyntax, name):
+            raise InvalidArgument(
+                f"a traced tensor has no values for this call of np.{ufunc.__name__}; "
+                "use its own methods"
+            )
+        if name in ("mul", "div") and inputs[1] is self:  # These two round as PyTorch's do.
+            return (self.__rmul__ if name == "mul" else self.__rtruediv__)(inputs[0])
+        return getattr(self._program, name)(*inputs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise InvalidArgument("a traced tensor has no values; return it from the program")

@@ -76,9 +76,9 @@ class Table:
         request = TableCreateRequest(
             columns=None if columns is None else encoded(columns),
             capacity=optional_integer("capacity", capacity),
-            keyed=None if keyed is None else bool(keyed),
-            queue=None if queue is None else bool(queue),
         )
+        for kind, flag in given(keyed=keyed, queue=queue).items():
+            setattr(request, kind, bool(flag))
         if recording():  # A function may only join one.
             self._ask("Describe", TableRequest())
         info = self._ask("Create", request)
