@@ -27,6 +27,7 @@ class Reason(enum.StrEnum):
     SHUTTING_DOWN = "SHUTTING_DOWN"
     TABLE_NOT_FOUND = "TABLE_NOT_FOUND"
     KEY_NOT_FOUND = "KEY_NOT_FOUND"
+    NO_ROOM_TO_WAIT = "NO_ROOM_TO_WAIT"
 
 
 class Error(Exception):

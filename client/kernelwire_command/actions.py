@@ -110,7 +110,14 @@ def rm(k: kw.Client, session: str, name: str | None, owner: str | None) -> None:
     if name is None:
         k.delete_session(session, owner)
     elif owner is None or owner == k.info().owner:
-        k.attach(session).drop(name)
+        s = k.attach(session)
+        try:
+            s.drop(name)
+        except kw.NotFound as no_tensor:
+            try:
+                s.table(name).drop()
+            except kw.NotFound:
+                raise no_tensor from None
     else:
         raise click.ClickException("another owner's session can only be deleted whole")
 

@@ -127,7 +127,7 @@ _command(
 )
 _command(
     "rm",
-    "Delete a session, or one of its tensors.",
+    "Delete a session, or one of its tensors or tables.",
     session,
     click.argument("name", required=False),
     owner,

@@ -243,6 +243,10 @@ void bind_session(py::module_& module) {
            [](Session& self, const std::vector<std::string>& ids) {
              for (const std::string& id : ids) self.receipts().forget(id);
            })
+      .def("forget_replies",
+           [](Session& self, const std::vector<std::string>& ids) {
+             for (const std::string& id : ids) self.receipts().forget_reply(id);
+           })
       .def("forget_receipts_before",
            [](Session& self, double moment) { self.receipts().forget_before(moment); })
       .def("can_unload", &Session::can_unload)

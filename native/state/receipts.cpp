@@ -70,6 +70,14 @@ void Receipts::forget(std::string_view id) {
   }
 }
 
+void Receipts::forget_reply(std::string_view id) {
+  const std::lock_guard lock(ledger_->mutex_);
+  if (const auto found = by_id_.find(id); found != by_id_.end()) {
+    retire(found->second->receipt, false);
+    drop_reply(*found->second);
+  }
+}
+
 void Receipts::forget_before(double moment) {
   const std::lock_guard lock(ledger_->mutex_);
   while (!entries_.empty() && entries_.front().receipt.written_at < moment) {

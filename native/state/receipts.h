@@ -81,6 +81,7 @@ class Receipts {
   void check_room() const;
   void add(Receipt receipt);
   void forget(std::string_view id);
+  void forget_reply(std::string_view id);
   void forget_before(double moment);
   void clear();
 

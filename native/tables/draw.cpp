@@ -45,7 +45,11 @@ class Episodes {
       : stored_(stored), first_(first), end_(end) {
     for (int64_t high = stored_.size() / 3; forgotten_ < high;) {
       const int64_t middle = (forgotten_ + high) / 2;
-      stored_[3 * middle + 1] <= first ? forgotten_ = middle + 1 : high = middle;
+      if (stored_[3 * middle + 1] <= first) {
+        forgotten_ = middle + 1;
+      } else {
+        high = middle;
+      }
     }
   }
 
@@ -149,7 +153,11 @@ void draw(Engine& engine, Views views, Options options, const Cancel& cancel) {
   const int64_t count = length == 1 ? 1 : episodes.runs();
   const Buffer scratch(engine.memory(), checked_product(count, sizeof(Run)));
   const std::span runs(reinterpret_cast<Run*>(scratch.data()), count);
-  length == 1 ? void(runs[0] = {tree.first(), tree.end()}) : episodes.read(runs, cancel);
+  if (length == 1) {
+    runs[0] = {tree.first(), tree.end()};
+  } else {
+    episodes.read(runs, cancel);
+  }
 
   const auto weigh = [&](std::optional<double> scale) {
     double total = 0;

@@ -92,7 +92,9 @@ class SharedScan {
     scan(engine.context(never), {searches, count}, {begin, begin + segment_rows_}, task_rows_);
     lock.lock();
     for (SharedScan* member : members) {
-      member->needed_[member->next_ = segment - member->first_] = member->is_served_ = false;
+      member->next_ = segment - member->first_;
+      member->needed_[member->next_] = false;
+      member->is_served_ = false;
       member->left_ -= member->left_ > 0;
     }
     if (std::ranges::any_of(all_, &SharedScan::is_over)) changed_.notify_all();

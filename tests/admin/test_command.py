@@ -64,7 +64,9 @@ def test_put_and_get_keep_any_dtype_and_layout(command, k, rng):
         command("put", "made by put", "x", "in.npy")
         command("get", "made by put", "x", "-o", "out")
         assert_same(np.load("out"), array)
-    command("rm", "made by put", "x")
+    k.attach("made by put").table("t", {"n": ((), "int8")}, capacity=1)
+    command("rm", "made by put", "x"), command("rm", "made by put", "t")
+    assert "no tensor named 't'" in command("rm", "made by put", "t", status=1)
     assert k.attach("made by put").names() == []
     command("rm", "made by put")
     assert "made by put" not in k.sessions()

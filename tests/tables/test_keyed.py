@@ -3,9 +3,11 @@
 import asyncio
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import kernelwire as kw
+from kernelwire_server import serve
 
 COLUMNS = {"vector": ((2,), "float32"), "year": ((), "int16")}
 
@@ -40,6 +42,32 @@ def test_the_last_row_of_a_key_counts(s, docs):
     assert caught.value.reason is kw.Reason.KEY_NOT_FOUND
     docs.delete(list(contents(s))), docs.delete([1]), docs.upsert([], rows([]))
     assert len(docs) == 0
+
+
+def test_frames_and_sets_are_rows_and_keys(s):
+    table = s.table("t", {"n": ((), "int64"), "x": ((), "float64")}, keyed=True)
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5], "n": [1, 2, 3]}, index=[7, 8, 9])
+    table.upsert(frame.index, frame)
+    table.delete({8})
+    assert table.get({9: "a", 7: "b"}.keys())["x"].tolist() == [2.5, 0.5] and len(table) == 2
+    with pytest.raises(kw.InvalidArgument, match="capacity=None"):
+        s.table("t", capacity=0)
+
+
+def test_where_can_read_the_key(docs):
+    assert docs.search("vector", [1, 0], 5, lambda row: row[".key"] == 7).keys.tolist() == [7]
+
+
+@pytest.mark.slow
+def test_a_capacity_that_was_accepted_can_be_filled():
+    capacity = 350_000
+    with serve(memory_limit="16MiB") as server, kw.connect(server.address) as k:
+        for step in 1000, 1250, 1400, 1750:
+            with k.session() as s:
+                table = s.table("t", {"n": ((), "int32")}, capacity, keyed=True)
+                for keys in np.arange(capacity).reshape(-1, step):
+                    table.upsert(keys, {"n": keys.astype(np.int32)})
+                assert len(table) == capacity
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,80 @@ def test_a_pop_whose_reply_is_lost_gives_its_rows_to_the_next(s, monkeypatch, wi
     assert [queue.pop(1).rows["x"][0, -1] for _ in range(3)] == [1, 2, 3]
 
 
+def test_an_attempt_that_arrives_after_its_retry_takes_nothing(s, queue, monkeypatch):
+    queue.extend({"n": [0, 1, 2, 3]})
+    attempt, late = Call._attempt, []
+
+    def delayed(call):
+        if late:
+            return attempt(call)
+        late.append(call)
+        raise kw.Unavailable("the connection broke")
+
+    monkeypatch.setattr(Call, "begin", lambda call: None)
+    monkeypatch.setattr(Call, "_attempt", delayed)
+    assert [queue.pop(1).keys[0] for _ in range(2)] == [0, 1]
+    with pytest.raises(kw.FailedPrecondition, match="applied already"):
+        attempt(late[0])
+    assert queue.pop(2).keys.tolist() == [2, 3]
+
+
+def test_a_retry_needs_no_more_rows_than_its_first_attempt(server, s, queue):
+    def pop(id):
+        request = TablePopRequest(session=s.id, table="q", count=1, request_id=id)
+        call = tables.Pop.future(request, timeout=30)
+        time.sleep(0.1)
+        return call
+
+    with grpc.insecure_channel(server.address) as channel:
+        tables = TablesStub(channel)
+        first, other, retry = map(pop, "aba")
+        queue.append({"n": 7})
+        assert first.result() == retry.result() and not other.done()
+        queue.append({"n": 8})
+        assert other.result().rows[0].ints == [8]
+
+
+def test_a_small_pop_passes_a_large_one(s, queue):
+    with ThreadPoolExecutor(2) as pool:
+        large, small = (pool.submit(queue.pop, count) for count in (3, 1))
+        time.sleep(0.1)
+        queue.append({"n": 0})
+        assert small.result(30).keys == [0]
+        queue.extend({"n": [1, 2, 3]})
+        assert large.result(30).keys.tolist() == [1, 2, 3]
+
+
+def test_appends_that_never_fit_together_are_refused(s, queue):
+    def twice(p, rows):
+        queue.extend({"n": rows}), queue.extend({"n": rows})
+
+    with pytest.raises(kw.InvalidArgument, match="6 rows can never fit"):
+        s.run(twice, [1, 2, 3])
+    s.run(twice, [1, 2])
+    assert queue.pop(4).rows["n"].tolist() == [1, 2, 1, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_waiting_writers_leave_memory_for_the_pop(shared_memory):
+    with (
+        ServerProcess("--memory-limit", "64MiB") as server,
+        kw.connect(server.address, shared_memory=shared_memory, timeout=60) as k,
+        k.session() as s,
+        ThreadPoolExecutor(24) as pool,
+    ):
+        queue = s.table("q", {"x": (1 << 20, "uint8")}, capacity=40, queue=True)
+        rows = [{"x": np.full(1 << 20, n, np.uint8)} for n in range(64)]
+        for row in rows[:40]:
+            queue.append(row)
+        waiting = [(pool.submit(queue.append, row), time.sleep(0.03))[0] for row in rows[40:]]
+        with pytest.raises(kw.DeadlineExceeded), kw.timeout(0.3):
+            queue.append(rows[0])
+        assert sorted(queue.pop(1).rows["x"][0, -1] for _ in rows) == [*range(64)]
+        assert sorted(each.result() for each in waiting) == [*range(40, 64)]
+
+
 def test_cancelled_pops_lose_nothing(server, rng):
     async def main():
         async with kw.aio.connect(server.address) as k, k.session() as s:

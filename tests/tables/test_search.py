@@ -106,6 +106,7 @@ def test_where_sees_one_row(s, docs):
         (("vector", [1, 0], 1, lambda row: row["tag"] > 0), "unknown column 'tag'"),
         (("vector", [1, 0], 1, lambda row: row["tags"] > 0), r"where gives bool \[2\] for a row"),
         (("vector", [1, 0], 1, lambda row: row["tags"][0]), "where gives int64"),
+        (("vector", [1, 0], 1, lambda row: None), "where returned nothing"),
         (("vector", [1, 0], 1, "tags > 0"), "must be a function"),
     ],
 )

@@ -2,13 +2,14 @@
 
 import contextlib
 import contextvars
+import math
 import numbers
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from kernelwire.errors import Cancelled, InvalidArgument, Unavailable
+from kernelwire.errors import Cancelled, InvalidArgument, Reason, ResourceExhausted, Unavailable
 from kernelwire.process.interrupts import current_interrupt
 
 T = TypeVar("T")
@@ -75,8 +76,7 @@ class RetryPolicy:
 
     def retry(self, attempt: Callable[[], T], expect_server: bool) -> T:
         """Call `attempt` until the server is available. Writes carry ids that make this safe."""
-        give_up_at = self.deadline and min(self.deadline, time.monotonic() + _RETRY_SECONDS)
-        self.attempts = 0
+        give_up_at, self.attempts = self._last_retry(), 0
         while True:
             self._raise_if_interrupted()
             self.attempts += 1
@@ -84,16 +84,27 @@ class RetryPolicy:
                 return attempt()
             except Unavailable as failure:
                 error = failure
+            except ResourceExhausted as failure:
+                if failure.reason is not Reason.NO_ROOM_TO_WAIT:
+                    raise
+                time.sleep(min(self._pause(), self.remaining() or math.inf))
+                give_up_at = self._last_retry()  # So far the write has not been applied.
+                continue
             if not self._retries:
                 raise error
             self._raise_if_interrupted()
             now = time.monotonic()
             give_up_at = give_up_at or now + (_RESTART_SECONDS if expect_server else 0)
-            pause = min(0.005 * 2 ** min(self.attempts, 10), _LONGEST_PAUSE_SECONDS)
             # A last attempt with no time to connect would hide the outage behind a deadline.
-            if now + 2 * pause >= give_up_at:
+            if now + 2 * self._pause() >= give_up_at:
                 raise error
-            time.sleep(pause)
+            time.sleep(self._pause())
+
+    def _last_retry(self) -> float | None:
+        return self.deadline and min(self.deadline, time.monotonic() + _RETRY_SECONDS)
+
+    def _pause(self) -> float:
+        return min(0.005 * 2.0 ** min(self.attempts, 10), _LONGEST_PAUSE_SECONDS)
 
     def _raise_if_interrupted(self) -> None:
         if (interrupt := current_interrupt.get()) and interrupt.fired:

@@ -273,6 +273,8 @@ class Program(Operators[Traced, Indexed[Traced]]):
         block = program_pb2.Program()
         row = TracedRow(self, block, columns, self._names)
         self._record_body(block, lambda: body(row))
+        if not block.outputs:
+            raise InvalidArgument("where returned nothing; it must return one bool for a row")
         row[next(iter(row.read), columns[0])]  # A body needs at least one.
         return block, tuple(row.read)
 

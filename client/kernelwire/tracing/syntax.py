@@ -264,7 +264,9 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
         return id(self)
 
     def __bool__(self) -> NoReturn:
-        raise InvalidArgument("this tensor's values aren't here to test; use where, or numpy()")
+        raise InvalidArgument(
+            "this tensor's values aren't here to test; use &, |, ~ and where, or numpy()"
+        )
 
     def __iter__(self) -> NoReturn:
         raise InvalidArgument("this tensor's rows aren't here to loop over; use map, or numpy()")

@@ -189,7 +189,10 @@ class Call:
             if arena and isinstance(error, Error) and error.reason is Reason.SHARED_MEMORY_GONE:
                 arena.close()
                 self._shares = self.policy.attempts == 1  # A new one may fail as the last did.
-            if not (arena and self._has_segments and isinstance(error, ResourceExhausted)):
+            is_full = (
+                isinstance(error, ResourceExhausted) and error.reason is not Reason.NO_ROOM_TO_WAIT
+            )
+            if not (arena and self._has_segments and is_full):
                 raise
         else:
             connection.release()

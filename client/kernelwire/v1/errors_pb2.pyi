@@ -25,6 +25,7 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     SHUTTING_DOWN: _ClassVar[Reason]
     TABLE_NOT_FOUND: _ClassVar[Reason]
     KEY_NOT_FOUND: _ClassVar[Reason]
+    NO_ROOM_TO_WAIT: _ClassVar[Reason]
 REASON_UNSPECIFIED: Reason
 GENERAL: Reason
 SESSION_NOT_FOUND: Reason
@@ -42,6 +43,7 @@ SHARED_MEMORY_GONE: Reason
 SHUTTING_DOWN: Reason
 TABLE_NOT_FOUND: Reason
 KEY_NOT_FOUND: Reason
+NO_ROOM_TO_WAIT: Reason
 
 class RpcStatus(_message.Message):
     __slots__ = ("code", "message", "details")

@@ -155,6 +155,11 @@ class PlannedState:
             return version.table if (version := self.current[name]) else ""
         return held.spec.table if (held := self.held[name]) else ""
 
+    def end_before(self, name: str) -> int:
+        """Of a ring, as the program found it."""
+        length, first_index = self._sizes_of(name)
+        return first_index + length
+
     def blocked_on(self, name: str) -> Refusal:
         place = list(self.held).index(name)
 

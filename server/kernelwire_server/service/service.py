@@ -112,6 +112,7 @@ class Service:
             # First, since the call may need the memory.
             if call.release:
                 session.results.release(call.release)
+                session.state.forget_replies(call.release)
             if call.settled:
                 session.state.forget_receipts(call.settled)
             if call.upload:
@@ -120,17 +121,14 @@ class Service:
                 check_no_earlier_state(self.functions.served, session, graph)
             if (writers := session.durable_writers) and call.pauses_for_disk and call.writes:
                 succeeded = yield from _commit_later(writers, call)
-            while not succeeded:
+            if not succeeded:
                 if graph.batches and not call.keep and call.profile is None:
                     self._batches.run(session, call)
                 else:
                     transaction.run(session, call)
                 if call.blocked_on:
-                    call.compiled = call.ran = None
-                    yield from session.wait_for_change(*call.blocked_on)
-                    call.blocked_on = None
-                else:
-                    succeeded = True
+                    yield from session.waiters.wait(call, lambda: transaction.run(session, call))
+                succeeded = True
         finally:
             if graph.callees or graph.name:
                 self.functions.leave(graph)

@@ -18,6 +18,7 @@ from kernelwire_server.operators.tables.definition import (
     INDEX,
     KEYED,
     PRIORITIES,
+    QUEUE,
     RING,
     SUMS,
     Definition,
@@ -29,7 +30,7 @@ from kernelwire_server.service.service import Service, call_of
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.sessions.session import LiveSession
 
-# Of a keyed table's index, when it has just been made again.
+# Of a full keyed table's index, and of the last one, which is there while that is made.
 _INDEX_BYTES_PER_ROW = 32
 
 
@@ -143,15 +144,15 @@ def restoring(infos: Sequence[TensorInfo]) -> tuple[list[Step], list[str]]:
 
 
 def _check_fits(definition: Definition, layouts: Mapping[str, Layout], limits: Limits) -> None:
-    """Once full, it must still have room for a new row beside its oldest."""
+    """Once full, it must still have room for a new row. A pop also needs a copy, and a reply."""
     members = {**definition.internals, **layouts}
-    needed = ENTRY_BYTES * (len(members) + 1)
+    needed, spare = ENTRY_BYTES * (len(members) + 1), 3 if definition.kind == QUEUE else 1
     for member, (row_shape, dtype) in members.items() if definition.capacity else ():
         row_bytes = (
             _INDEX_BYTES_PER_ROW if member == INDEX else math.prod(row_shape) * dtype.itemsize
         )
         rows = definition.capacity if definition.kind == KEYED else definition.keep_last(member)
-        needed += 0 if member == HEAD else row_bytes * ((rows or 0) + 1)
+        needed += 0 if member == HEAD else row_bytes * ((rows or 0) + spare)
     for flag, limit, reason in (
         ("--memory-limit", limits.memory_bytes, Reason.MEMORY_LIMIT),
         ("--owner-memory-limit", limits.owner_memory_bytes, Reason.OWNER_LIMIT),

@@ -1,8 +1,8 @@
 """One run of a program, however it came."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from kernelwire.dtypes import Array
 from kernelwire_server._native import Cancel, Tensor
@@ -24,6 +24,15 @@ Version: TypeAlias = tuple[int, TensorSpec] | None
 """Tells a named tensor from what it was before, and holds none of its memory."""
 
 _HARMLESS = (Effect.NONE, Effect.READS)
+
+
+class Blockage(NamedTuple):
+    """A call has changed nothing, and must wait for a named tensor to change."""
+
+    name: str
+    seen: Version
+    need: Hashable
+    """If one call is blocked, so is any other with the same need."""
 
 
 class Upload(Protocol):
@@ -63,8 +72,7 @@ class Call:
     upload: Upload | None = None
     pauses_for_disk: bool = False
     """A durable write then waits for its commit with no thread."""
-    blocked_on: tuple[str, Version] | None = None
-    """If it has changed nothing and must wait: for which name, and what that had."""
+    blocked_on: Blockage | None = None
     compiled: tuple[bytes, Executable] | None = None
     """What was compiled for it, and for which layouts. The cache may have no room for that."""
     ran: "tuple[LiveSession, bytes, Executable] | None" = None

@@ -12,9 +12,11 @@ T = TypeVar("T")
 
 
 class Pause:
-    def __init__(self, is_long: bool) -> None:
+    def __init__(self, is_long: bool, nbytes: int = 0) -> None:
         self.is_long = is_long
         """It waits for other callers, and so must also end when its own gives up."""
+        self.nbytes = nbytes
+        """What the call holds meanwhile."""
         self.is_quick = False
         """What is left of the call is so quick that any thread may run it."""
         self._lock = threading.Lock()

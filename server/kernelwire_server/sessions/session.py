@@ -27,13 +27,13 @@ from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.limits import Limits
 from kernelwire_server.sessions.accounts import Account
 from kernelwire_server.sessions.batcher import Batcher
-from kernelwire_server.sessions.call import Call, Version, version_of
+from kernelwire_server.sessions.call import Call
 from kernelwire_server.sessions.followers import Followers
-from kernelwire_server.sessions.pauses import Pause, Steps
 from kernelwire_server.sessions.results import Results
 from kernelwire_server.sessions.store.rows import PAGE_BYTES, SessionSpec
 from kernelwire_server.sessions.store.store import Store
 from kernelwire_server.sessions.store.unloader import Unloader
+from kernelwire_server.sessions.waiters import Waiters
 
 NATIVE_ERRORS = (Stopped, Closed, TooManyReceipts)
 
@@ -66,6 +66,7 @@ class LiveSession:
         )
         self.results = Results(spec.id, self.state)
         self.followers = Followers()
+        self.waiters = Waiters(self.state, self.followers)
         self.durable_writers: Batcher[Call] | None = None
         self.closed = False
         self.calls = 0
@@ -127,16 +128,6 @@ class LiveSession:
             f"wait up to {self._limits.request_id_seconds:g} seconds, or raise --memory-limit",
             Reason.MEMORY_LIMIT,
         )
-
-    def wait_for_change(self, name: str, seen: Version) -> Steps[None]:
-        """Until a commit may have changed this named tensor, or the pause is ended otherwise."""
-        pause = Pause(is_long=True)
-        self.followers.add(name, pause.end)
-        try:
-            if version_of(self.state.find(name)) == seen:
-                yield pause
-        finally:
-            self.followers.remove(name, pause.end)
 
     def pin(self, name: str, cancel: Cancel) -> Pinned | None:
         """A named tensor as it is now, loaded if need be."""

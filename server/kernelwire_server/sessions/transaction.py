@@ -7,7 +7,7 @@ run, finds the room for it, and puts the store's commit between the run and the 
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -40,7 +40,7 @@ from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.operators.planned_state import Blocked, Resident, unchanging
 from kernelwire_server.operators.registry import Effect
-from kernelwire_server.sessions.call import Call, data_of, version_of
+from kernelwire_server.sessions.call import Blockage, Call, data_of, version_of
 from kernelwire_server.sessions.results import Result
 from kernelwire_server.sessions.session import NATIVE_ERRORS, LiveSession
 
@@ -164,7 +164,8 @@ def _execute(
         return _replay(receipt, call)
     executable = _start(session, transaction, call)
     if executable.waits_for is not None:
-        return _block(transaction, call, executable.waits_for)
+        need = call.prepared.key, *call.prepared.names, *_arguments(call, executable)
+        return _block(transaction, call, executable.waits_for, need)
     if call.keep or executable.most_added_names:
         written = [call.prepared.names[at] for at, _ in executable.writes]
         pending.held.append(session.results.reserve(call.keep, call.holder, written))
@@ -234,8 +235,9 @@ def _start(session: LiveSession, transaction: Transaction, call: Call) -> Execut
     return executable
 
 
-def _block(transaction: Transaction, call: Call, place: int) -> None:
-    call.blocked_on = call.prepared.names[place], version_of(transaction.bound()[place])
+def _block(transaction: Transaction, call: Call, place: int, need: Hashable) -> None:
+    seen = version_of(transaction.bound()[place])
+    call.blocked_on = Blockage(call.prepared.names[place], seen, need)
 
 
 def _arguments(call: Call, executable: Executable) -> list[int]:
@@ -348,7 +350,7 @@ def _run_code(transaction: Transaction, call: Call, executable: Executable) -> l
         tag, value, low, high = error.args
         label, refuse = executable.refusals[tag]
         if isinstance(refusal := refuse(value=value, low=low, high=high), Blocked):
-            _block(transaction, call, refusal.place)
+            _block(transaction, call, refusal.place, id(call))  # Its inputs' values may matter.
         raise labelled(label, refusal) from None
     except Error as error:
         raise labelled(_culprit(transaction, executable), error) from None

@@ -2,9 +2,17 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from typing import TypeVar, cast
 
-from kernelwire.errors import Cancelled, DeadlineExceeded, Reason, ResourceExhausted, Unavailable
+from kernelwire.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    Reason,
+    ResourceExhausted,
+    Unavailable,
+    show_bytes,
+)
 from kernelwire.wire import Status
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.limits import Limits
@@ -21,6 +29,9 @@ LEFT = Cancelled("the caller left")
 # Long enough for a client to take its last results out of shared memory.
 _IDLE_WHILE_DRAINING_SECONDS = 1.5
 _MOST_PARKED = 10_000
+# The part of the memory limit for the inputs of waiting calls, which could otherwise leave none for
+# the pop that they wait for. Small ones always may wait.
+_WAITING_PART, _SMALL_BYTES = 16, 16 << 10
 
 
 class Gateway:
@@ -30,6 +41,7 @@ class Gateway:
         self._open: dict[Connection, bool] = {}
         """Oldest first, each with whether it was opened before the shutdown began."""
         self._parked: set[Connection] = set()
+        self._waiting_bytes: dict[Pause, int] = {}
         self._alarms = Alarms(workers)
 
     def open(self, connection: Connection, most: int) -> None:
@@ -70,7 +82,8 @@ class Gateway:
                 except StopIteration as end:
                     return cast(T, end.value)
                 if pause.is_long:
-                    yield from self._wait(connection, pause)
+                    with self._holding(pause):
+                        yield from self._wait(connection, pause)
                 else:
                     yield pause
 
@@ -119,6 +132,22 @@ class Gateway:
                     connection.cut()
                     self.close(connection)
             time.sleep(0.01)
+
+    @contextlib.contextmanager
+    def _holding(self, pause: Pause) -> Iterator[None]:
+        try:
+            if pause.nbytes > _SMALL_BYTES:
+                self._waiting_bytes[pause] = pause.nbytes
+                room = self.limits.memory_bytes // _WAITING_PART
+                if sum(self._waiting_bytes.copy().values()) > room:
+                    raise ResourceExhausted(
+                        f"the call must wait, and the inputs of waiting calls would pass their "
+                        f"limit of {show_bytes(room)}; try again shortly",
+                        Reason.NO_ROOM_TO_WAIT,
+                    )
+            yield
+        finally:
+            self._waiting_bytes.pop(pause, None)
 
     def _wait(self, connection: Connection, pause: Pause) -> Steps[None]:
         self.check_room_to_park()

@@ -1,6 +1,6 @@
 """Reads a table's columns, and its rows as users hold them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,15 +34,19 @@ def decoded(infos: Sequence[ColumnInfo]) -> Layouts:
 
 
 def check_names(argument: str, row: Row, columns: Layouts) -> None:
-    if not isinstance(row, Mapping):
+    if not hasattr(row, "keys"):  # As `dict` asks, so that a DataFrame counts.
         problem = f"is of type {type(row).__name__}; it must be a dict"
     elif missing := [column for column in columns if column not in row]:
         problem = f"is missing column {show_name(missing[0])}"
-    elif extra := [str(column) for column in row if column not in columns]:
+    elif extra := [str(column) for column in dict(row) if column not in columns]:
         problem = f"has unknown column {show_name(extra[0])}"
     else:
         return
     raise InvalidArgument(f"{argument} {problem}; the table has the columns {[*columns]}")
+
+
+def as_keys(keys: Any) -> Any:
+    return list(keys) if isinstance(keys, Set) else keys
 
 
 def as_cell(label: str, value: Any) -> Input:

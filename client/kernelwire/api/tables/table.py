@@ -1,10 +1,9 @@
 """A table's calls. Each is a program of one step or, inside a traced function, one of its steps."""
 
-import collections
 import contextlib
 import functools
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +14,12 @@ from kernelwire.api.tables.columns import (
     Layouts,
     Row,
     as_cell,
+    as_keys,
     check_names,
     decoded,
     encoded,
 )
+from kernelwire.api.tables.pops import Pop, Pops
 from kernelwire.api.tables.writer import TableWriter, refuse_in_function
 from kernelwire.dtypes import INT64, Array
 from kernelwire.errors import (
@@ -40,7 +41,7 @@ from kernelwire.tracing.traced import Traced
 from kernelwire.v1.tables_pb2 import TableCreateRequest, TableInfo, TableRequest
 
 _WRITING = frozenset({"extend", "upsert", "delete", "update_priorities", "pop"})
-_REFUSALS = InvalidArgument, NotFound, ResourceExhausted
+_REFUSALS = InvalidArgument, NotFound, ResourceExhausted, DeadlineExceeded
 
 
 class Batch(NamedTuple):
@@ -87,8 +88,7 @@ class Table:
         self.keyed, self.queue = info.keyed, info.queue
         self._names = tuple(self.columns)
         self._labels = [f"column {show_name(column)}" for column in self.columns]
-        self._unanswered: dict[int, list[bytes]] = collections.defaultdict(list)
-        """By their count, the request ids of the pops whose rows may have been taken in vain."""
+        self._pops = Pops(link)
 
     def __len__(self) -> int:
         refuse_in_function("len", f"use p[{self.name + '/' + self._names[0]!r}].shape[0]")
@@ -117,15 +117,15 @@ class Table:
 
     def upsert(self, keys: TensorLike, rows: Row) -> None:
         """Add or replace a keyed table's rows. If a key repeats, its last row counts."""
-        self._run("upsert", 0, {"keys": keys, **listed("rows", self._cells("rows", rows))})
+        self._run("upsert", 0, {"keys": as_keys(keys), **listed("rows", self._cells("rows", rows))})
 
     def get(self, keys: TensorLike) -> dict[str, Array]:
         """The rows of each column. A missing key is NotFound."""
-        return self._rows(self._run("get", len(self._names), {"keys": keys}))
+        return self._rows(self._run("get", len(self._names), {"keys": as_keys(keys)}))
 
     def delete(self, keys: TensorLike) -> None:
         """Remove a keyed table's rows. Missing keys are skipped."""
-        self._run("delete", 0, {"keys": keys})
+        self._run("delete", 0, {"keys": as_keys(keys)})
 
     def search(
         self,
@@ -147,7 +147,7 @@ class Table:
         else:
 
             def filtered(p: Program) -> list[Traced]:
-                body, read = p._row_function(where, self._names)
+                body, read = p._row_function(where, self._names + (".key",) * self.keyed)
                 fields = {"where": body, "where_columns": read, **options}
                 return _step(p, "search", self.name, self._names, results, operands, fields)
 
@@ -188,12 +188,12 @@ class Table:
             )
         except DeadlineExceeded as error:
             wanted = f"min_rows ({min_rows})" + (f" and a window of {length}" if length else "")
-            raise self._named(error, f"{error.problem}; a sample waits for {wanted}") from None
+            raise error.reworded(f"{error}; a sample waits for {wanted}") from None
         return Batch(keys, probabilities, self._rows(rows))
 
     def update_priorities(self, keys: TensorLike, priorities: TensorLike) -> None:
         """Forgotten keys are skipped. If a key repeats, its last priority counts."""
-        self._run("update_priorities", 0, {"keys": keys, "priorities": priorities})
+        self._run("update_priorities", 0, {"keys": as_keys(keys), "priorities": priorities})
 
     def pop(self, count: int) -> Batch:
         """Take a queue's oldest rows. It waits until there are so many, or until the timeout.
@@ -201,7 +201,7 @@ class Table:
         If a pop is interrupted just as it takes its rows, the next one of that count gets them.
         """
         with self._popping(count) as pop:
-            return pop()
+            return self._pop(count, pop)
 
     def drop(self) -> None:
         """Remove the table from its session."""
@@ -213,26 +213,20 @@ class Table:
             if policy.attempts == 1:  # Otherwise an earlier attempt did it.
                 raise
 
-    @contextlib.contextmanager
-    def _popping(self, count: int) -> Iterator[Callable[[], Batch]]:
-        """The server keeps the rows under the pop's request id until the block has ended well."""
+    def _popping(self, count: int) -> contextlib.AbstractContextManager[Pop]:
         refuse_in_function("pop", "pass its rows to the function")
-        count, link = integer("count", count), self._link
-        try:
-            request_id = self._unanswered[count].pop()
-        except IndexError:
-            request_id = link.new_request_id()
+        return self._pops.next(integer("count", count))
 
-        def pop() -> Batch:
-            keys, *rows = self._run("pop", 1 + len(self._names), {}, {"count": count}, request_id)
-            return Batch(keys, np.ones(len(keys)), self._rows(rows))
-
+    def _pop(self, count: int, pop: Pop) -> Batch:
+        options = (("count", integer("count", count)),)
+        template = _template("pop", self.name, self._names, 1 + len(self._names), (), options)
+        call = self._link.call(template).under(pop.request_id)
         try:
-            yield pop
-        except BaseException:
-            self._unanswered[count].append(request_id)
-            raise
-        link.settled.append(request_id)
+            keys, *rows = call.run()
+        except _REFUSALS as error:
+            raise self._named(error) from None
+        pop.attempts += max(call.policy.attempts, 1)
+        return Batch(keys, np.ones(len(keys)), self._rows(rows))
 
     def _extend(
         self,
@@ -264,7 +258,6 @@ class Table:
         results: int,
         operands: dict[str, TensorLike],
         options: dict[str, Any] | None = None,
-        request_id: bytes = b"",
     ) -> list[Any]:
         options = options or {}
         if p := recording():
@@ -276,17 +269,13 @@ class Table:
         inputs = list(map(as_array, operands, operands.values()))
         if any(each.weak for each in inputs):
             return self._call(template.bound(inputs))
-        return self._call(template, [each.array for each in inputs], request_id)
+        return self._call(template, [each.array for each in inputs])
 
-    def _call(
-        self, trace: Trace, arrays: Sequence[Array] = (), request_id: bytes = b""
-    ) -> list[Any]:
+    def _call(self, trace: Trace, arrays: Sequence[Array] = ()) -> list[Any]:
         try:
-            if request_id:
-                return self._link.call(trace, arrays).under(request_id).run()
             return self._link.run(trace, arrays)
         except _REFUSALS as error:
-            raise self._named(error, error.problem) from None
+            raise self._named(error) from None
 
     def _ask(self, method: str, request: Any, policy: Any = None) -> TableInfo:
         link = self._link
@@ -295,12 +284,12 @@ class Table:
             stub = getattr(link.endpoint.stubs.tables, method)
             info: TableInfo = link.endpoint.call(stub, request, link.session_id, policy)
         except _REFUSALS as error:
-            raise self._named(error, error.problem) from None
+            raise self._named(error) from None
         return info
 
-    def _named(self, error: Error, problem: str) -> Error:
+    def _named(self, error: Error) -> Error:
         """An error speaks of the table, since its steps are not the caller's."""
-        return error.reworded(f"table {show_name(self.name)}: {problem}")
+        return error.reworded(f"table {show_name(self.name)}: {error.problem}")
 
 
 def _step(

@@ -13,7 +13,7 @@ from kernelwire_server.operators.plan import Planned
 from kernelwire_server.operators.planned_state import PlannedState
 from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.rows import append_zeros, make_room, provided, save, scatter
-from kernelwire_server.operators.sizes import smaller
+from kernelwire_server.operators.sizes import larger, smaller
 from kernelwire_server.operators.tables.definition import INDEX, KEYED, KEYS
 from kernelwire_server.operators.tables.planned_table import PlannedTable
 
@@ -83,6 +83,8 @@ def table_delete(
 
 def make_index(target: PlannedTable, rows: int) -> None:
     """A new one, with room for so many rows and more."""
-    index = target.create(INDEX)
-    append_zeros(target.session, index, 2 * (_BUCKETS_PER_ROW * rows + _FEWEST_BUCKETS))
+    index, buckets = target.create(INDEX), _BUCKETS_PER_ROW * rows
+    if (capacity := target.capacity) is not None:  # Only one call's keys can pass that.
+        buckets = smaller(buckets, larger(capacity, buckets - capacity))
+    append_zeros(target.session, index, 2 * (buckets + _FEWEST_BUCKETS))
     target.plan.emit("link_keys", target[KEYS].view, index.view)

@@ -1,6 +1,6 @@
 """A table as one step sees it, and the checks on the arguments that several steps take."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from kernelwire.dtypes import INT64, UINT64
 from kernelwire.errors import InvalidArgument, show_name, show_shape
@@ -38,11 +38,7 @@ class PlannedTable:
         if (definition := Definition.of_mark(session.table_of(f"{name}/{HEAD}"))) is None:
             raise missing_table(session.session_id, name)
         self.definition, self.kind, self.capacity = definition, definition.kind, definition.capacity
-        for column in columns:
-            if column not in definition.columns:
-                raise InvalidArgument(
-                    f"there is an unknown column {show_name(column)}; {self._has}"
-                )
+        self.check_known(columns)
         self.plan.device, self.plan.anchored = self.plan.cpu, True
 
     def __getitem__(self, member: str) -> PlannedVersion:
@@ -73,6 +69,13 @@ class PlannedTable:
                 f"it is {_KIND_NAMES[self.kind]}, and only a table that is {wanted} can {work}"
             )
 
+    def check_known(self, columns: Iterable[str]) -> None:
+        for column in columns:
+            if column not in self.definition.columns:
+                raise InvalidArgument(
+                    f"there is an unknown column {show_name(column)}; {self._has}"
+                )
+
     def check_whole(self, columns: Sequence[str]) -> None:
         """A write must name each column once."""
         for column in self.definition.columns:
@@ -102,7 +105,7 @@ class PlannedTable:
             block = fitted_if_empty(block, version := self[column])
             block = block if block.storage.weak else self.plan.cast(block, block.dtype)
             check_rows_fit(self.plan, label, block, version)
-            blocks.append(self.apart(self.plan.cast(block, version.view.dtype)))
+            blocks.append(self._unshared(self.plan.cast(block, version.view.dtype)))
         return blocks
 
     def keys(self, keys: Planned) -> Planned:
@@ -114,12 +117,7 @@ class PlannedTable:
         vector = self.plan.cast(keys if keys.shape else keys.unsqueezed(0), INT64)
         if keys.dtype == UINT64:
             self.plan.require(vector, 0, INT64_MAX, _too_large)
-        return self.apart(vector)
-
-    def apart(self, view: Planned) -> Planned:
-        """It may be a window on a column that the step is about to change in place."""
-        in_place = self.kind == KEYED and view.storage.origin is Origin.RESIDENT
-        return self.plan.copy(view) if in_place else view
+        return self._unshared(vector)
 
     def rows_at(self, member: str, places: Planned) -> Planned:
         """`places` are contiguous, and count from the table's first row."""
@@ -132,6 +130,11 @@ class PlannedTable:
         version = self.to_write(member)
         places, rows, filled, _ = open_journal(self.session, version, changes)
         return places, rows, filled, memory_of(version)
+
+    def _unshared(self, view: Planned) -> Planned:
+        """It may be a window on a column that the step is about to change in place."""
+        in_place = self.kind == KEYED and view.storage.origin is Origin.RESIDENT
+        return self.plan.copy(view) if in_place else view
 
     @property
     def _has(self) -> str:

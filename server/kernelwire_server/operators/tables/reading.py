@@ -103,7 +103,7 @@ def table_search(
     where: Any = None,
     where_columns: Sequence[str] = (),
 ) -> tuple[Planned, ...]:
-    plan, target = session.plan, PlannedTable(session, table, [*columns, column, *where_columns])
+    plan, target = session.plan, PlannedTable(session, table, [*columns, column])
     vectors, kind = target[column].view, metric.strip().lower()
     if kind not in _METRICS:
         raise InvalidArgument(f"metric is {show_name(metric)}; it must be 'dot', 'cosine' or 'l2'")
@@ -147,12 +147,13 @@ def _mask(target: PlannedTable, where: Any, columns: Sequence[str]) -> Planned:
             f"where has {len(where.parameters)} parameters for {len(columns)} where_columns; "
             "it needs one for each, and at least one"
         )
+    target.check_known(column for column in columns if (column, target.kind) != (KEYS, KEYED))
     mask, *others = target.session.map(where, [target[column].view for column in columns])
     plan.device, plan.depth, plan.anchored = plan.cpu, 0, True
     if others or mask.dtype != BOOL or any(size != 1 for size in mask.shape[1:]):
         given = ", ".join(f"{each.dtype} {show_shape(each.shape[1:])}" for each in (mask, *others))
         raise InvalidArgument(f"where gives {given} for a row; it must give one bool")
-    return plan.cast(contiguous(mask.storage, BOOL, mask.shape[:1]), BOOL)
+    return plan.cast(contiguous(mask.storage, BOOL, mask.shape[:1]), BOOL)  # Onto the CPU.
 
 
 def _keys_at(target: PlannedTable, places: Planned) -> Planned:

@@ -13,7 +13,14 @@ from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.rows import append_zeros, forget, write
 from kernelwire_server.operators.shapes import tensor_of
 from kernelwire_server.operators.sizes import INT64_MAX, current, smaller
-from kernelwire_server.operators.tables.definition import EPISODES, PRIORITIES, QUEUE, RING, SUMS
+from kernelwire_server.operators.tables.definition import (
+    EPISODES,
+    KEYED,
+    PRIORITIES,
+    QUEUE,
+    RING,
+    SUMS,
+)
 from kernelwire_server.operators.tables.planned_table import PlannedTable
 
 # The bits of the largest float64. Those of every valid priority lie from 0 to here.
@@ -36,15 +43,16 @@ def table_extend(
     partial: bool = False,
 ) -> tuple[Planned, Planned]:
     plan, target = session.plan, PlannedTable(session, table, columns)
-    target.check_kind("append; use upsert", RING, QUEUE)
+    if target.kind == KEYED:
+        raise InvalidArgument("it is keyed, so use upsert")
     blocks = target.blocks(columns, rows)
     count, key = blocks[0].shape[0], target.spine.end
     blocks.append(_priorities(plan, priorities, count))
-    if after is not None or episode_starts is not None:
+    if is_linked := after is not None or episode_starts is not None:
         target.check_kind("have episodes", RING)
     if target.kind == QUEUE:
         count = _fitting(target, count, partial)
-    elif count > (after is None and episode_starts is None):  # A lone row needs no entry.
+    elif count > (0 if is_linked else 1):  # A lone row needs no entry.
         write(session, target.to_write(EPISODES), _runs(plan, key, count, after, episode_starts))
     for member, block in zip([*columns, PRIORITIES], blocks, strict=True):
         write(session, target.to_write(member), block.sliced(0, 0, count))
@@ -107,9 +115,10 @@ def append_sums(target: PlannedTable, old_end: int) -> None:
 def _fitting(queue: PlannedTable, count: int, partial: bool) -> int:
     """How many of so many rows it takes now."""
     assert queue.capacity
-    if not partial and count > queue.capacity:
+    together = count + queue.spine.end - queue.session.end_before(queue.spine.name)
+    if not partial and together > queue.capacity:
         raise InvalidArgument(
-            f"{count} rows can never fit its capacity of {queue.capacity} at once; "
+            f"{together} rows can never fit its capacity of {queue.capacity} at once; "
             "send fewer, or use a writer"
         )
     room = queue.capacity - queue.length

@@ -44,9 +44,9 @@ def create(backend: Backend, rpc: Rpc, request: pb.TableCreateRequest) -> pb.Tab
         kind = KEYED if request.keyed else QUEUE if request.queue else RING
         table.declare(Definition(kind, capacity, columns), layouts)
     info = _info(found := found or table.get())
-    settings = [each for each in ("capacity", "keyed", "queue") if request.HasField(each)]
+    held = {"capacity": found.definition.capacity, "keyed": info.keyed, "queue": info.queue}
     if layouts not in ({}, found.layouts) or any(
-        getattr(request, each) != getattr(info, each) for each in settings
+        request.HasField(each) and getattr(request, each) != held[each] for each in held
     ):
         shown = {name: (shape, dtype.name) for name, (shape, dtype) in found.layouts.items()}
         raise InvalidArgument(

@@ -1,0 +1,38 @@
+"""The request ids of a queue's pops. The server keeps the popped rows under them."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kernelwire.api.link import Link
+
+
+@dataclass
+class Pop:
+    request_id: bytes
+    attempts: int = 0
+
+
+class Pops:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._unanswered: dict[int, list[bytes]] = collections.defaultdict(list)
+        """By their count, those whose rows may have been taken in vain."""
+
+    @contextlib.contextmanager
+    def next(self, count: int) -> Iterator[Pop]:
+        """If the block fails, the next pop of this count repeats this one."""
+        try:
+            pop = Pop(self._unanswered[count].pop(), attempts=1)
+        except IndexError:
+            pop = Pop(self._link.new_request_id())
+        try:
+            yield pop
+        except BaseException:
+            self._unanswered[count].append(pop.request_id)
+            raise
+        if pop.attempts <= 1:
+            self._link.settled.append(pop.request_id)
+        else:  # An earlier attempt may still arrive, and must then take nothing.
+            self._link.release(pop.request_id.decode())
