@@ -47,6 +47,7 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/bench ## Run th
 	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/kernels.py chains
 	$(BIN)/python benchmarks/models.py
+	$(BIN)/python benchmarks/weights.py
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
 	$(BIN)/python benchmarks/tables.py

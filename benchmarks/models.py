@@ -10,7 +10,7 @@ import tempfile
 import time
 import urllib.request
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -33,28 +33,28 @@ RNG = np.random.default_rng(0)
 
 @contextlib.contextmanager
 def serving(
-    name: str, title: str, model: torch.nn.Module, folder: Path, figures: list[Figure]
+    name: str, title: str, folder: Path, figures: list[Figure], weights: str | None = None
 ) -> Iterator[kw.Client]:
     """Leaving the block adds the server's memory to the figures."""
     with kernelwire_server() as empty, kw.connect(empty.address) as k:
         k.neg(0)
         idle = memory(empty.pid)
-    flags = "--functions", exports.folder_with(name, folder)
-    with kernelwire_server(*flags) as server, kw.connect(server.address) as k:
+    served = exports.folder_with(name, folder, weights)
+    with kernelwire_server("--functions", served) as server, kw.connect(server.address) as k:
         yield k
         busy = memory(server.pid) - idle
         time.sleep(POOL_SECONDS)
         held = memory(server.pid) - idle
-    weights = sum(each.nbytes for each in model.parameters())
+    file = Path(served, f"{name}.safetensors").stat().st_size
     size = f"{held / MIB:.0f} MiB ({busy / MIB:.0f} while busy)"
-    against = f"its weights, {weights / MIB:.0f} MiB"
+    against = f"its file, {file / MIB:.0f} MiB"
     figures.append(
-        Figure(f"memory for {title}", size, against, held / weights, "the size", None, 1.25)
+        Figure(f"memory for {title}", size, against, held / file, "the size", None, 1.15)
     )
 
 
 def minilm(folder: Path) -> list[Figure]:
-    model, peer, figures = exports.minilm(), exports.onnx_minilm(), []
+    peer, figures = exports.onnx_minilm(), []
     flags = "--functions", exports.folder_with("minilm", folder)
     with kernelwire_server(*flags) as server, kw.connect(server.address) as k:
         for batch, tokens in (1, 16), (1, 128), (32, 128):
@@ -72,7 +72,7 @@ def minilm(folder: Path) -> list[Figure]:
             )
     mean = statistics.geometric_mean(each.ratio for each in figures)
     figures.append(Figure("MiniLM, geometric mean", "", "", mean, "faster", 1.2))
-    with serving("minilm", "MiniLM", model, folder, figures) as k:
+    with serving("minilm", "MiniLM", folder, figures) as k:
         k.run("minilm", ids[:1], mask[:1])
     return figures
 
@@ -86,7 +86,7 @@ def smollm(folder: Path) -> list[Figure]:
         options = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False}
         return model.generate(prompt, **options)[0, PROMPT_TOKENS:].tolist()
 
-    with serving("smollm", "SmolLM2", model, folder, figures) as k, k.session() as s:
+    with serving("smollm", "SmolLM2", folder, figures) as k, k.session() as s:
         first = int(s.run("smollm", prompt, np.arange(PROMPT_TOKENS))[0, -1].argmax())
 
         def decode() -> list[int]:
@@ -118,7 +118,7 @@ def smollm(folder: Path) -> list[Figure]:
 def resnet(folder: Path) -> list[Figure]:
     model, image, figures = exports.resnet(), exports.IMAGE, []
     peer = exports.onnx_resnet(model)
-    with serving("resnet", "ResNet-50", model, folder, figures) as k:
+    with serving("resnet", "ResNet-50", folder, figures) as k:
         calls = {
             "ours": lambda: k.run("resnet", image)[0],
             "eager": lambda: model(image)[0],
@@ -166,9 +166,9 @@ def search(folder: Path) -> list[Figure]:
         return [searchers.against_one(work, server.address, "batched")]
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (minilm, smollm, resnet, compiles, search)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(name: str, description: str, all_parts: list[Callable[[Path], list[Figure]]]) -> None:
+    parts = {part.__name__: part for part in all_parts}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--exports", type=Path, help="keep the saved functions in this folder")
     parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
@@ -180,8 +180,8 @@ def main() -> None:
     chosen = [parts[options.only]] if options.only else parts.values()
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         figures = [part(options.exports or Path(scratch)) for part in chosen]
-    report("models", list(itertools.chain(*figures)), options.publish and not options.only)
+    report(name, list(itertools.chain(*figures)), options.publish and not options.only)
 
 
 if __name__ == "__main__":
-    main()
+    main("models", __doc__, [minilm, smollm, resnet, compiles, search])

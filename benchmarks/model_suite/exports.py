@@ -7,23 +7,24 @@ import huggingface_hub
 import onnxruntime
 import torch
 import transformers
+from onnxruntime.quantization import quantize_dynamic
 from torch.export import Dim, export
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
 import kernelwire as kw
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CACHE_TOKENS = 1024
 IMAGE = torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
 
 
 def minilm() -> torch.nn.Module:
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    return transformers.AutoModel.from_pretrained(name, add_pooling_layer=False)
+    return transformers.AutoModel.from_pretrained(MINILM, add_pooling_layer=False)
 
 
 def smollm() -> torch.nn.Module:
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    return transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
 
 
 def resnet() -> torch.nn.Module:
@@ -54,15 +55,19 @@ EXPORTS = {
 }
 
 
-def folder_with(name: str, parent: Path) -> str:
+def folder_with(name: str, parent: Path, weights: str | None = None) -> str:
     """A `--functions` folder with that one model, which is exported unless it is there."""
-    if not (path := parent / name / f"{name}.safetensors").exists():
-        kw.from_torch(EXPORTS[name]()).save(path)
+    if not (path := parent / f"{name}-{weights or 'float32'}" / f"{name}.safetensors").exists():
+        kw.from_torch(EXPORTS[name](), weights=weights).save(path)
     return str(path.parent)
 
 
-def onnx_minilm() -> onnxruntime.InferenceSession:
-    return _session(huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+def onnx_minilm(int8: bool = False) -> onnxruntime.InferenceSession:
+    path = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    with tempfile.TemporaryDirectory() as folder:
+        if int8:
+            quantize_dynamic(path, path := f"{folder}/int8.onnx", per_channel=True)
+        return _session(path)
 
 
 def onnx_resnet(model: torch.nn.Module) -> onnxruntime.InferenceSession:

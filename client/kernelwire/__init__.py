@@ -31,6 +31,7 @@ from kernelwire.errors import (
 )
 from kernelwire.exported import from_torch
 from kernelwire.process.retry_policy import timeout
+from kernelwire.quantized import Quantized, quantize
 from kernelwire.tracing.function import Function, function, load
 from kernelwire.tracing.operators import Indexed
 from kernelwire.tracing.profile import Profile
@@ -62,6 +63,7 @@ __all__ = [
     "PermissionDenied",
     "Profile",
     "Program",
+    "Quantized",
     "Reason",
     "RemoteTensor",
     "ResourceExhausted",
@@ -80,5 +82,6 @@ __all__ = [
     "from_torch",
     "function",
     "load",
+    "quantize",
     "timeout",
 ]

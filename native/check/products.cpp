@@ -54,6 +54,27 @@ void check_layer(Engine& engine, int64_t batch, int64_t m, int64_t k, int64_t n)
   }
 }
 
+// With whole numbers, and 127 in each group of `a`, nothing is rounded.
+void check_quantized(Engine& engine, int64_t m, int64_t k, int64_t n, int bits) {
+  const int64_t panels = (n + 15) / 16, groups = (k + 31) / 32;
+  const Tensor a = Tensor::random(kFloat32, {m, k}, 127, Layout::kDense), dst(kFloat32, {m, n});
+  const Tensor codes(kUInt8, {panels, groups, bits, 16, 4});
+  const Tensor scales = Tensor::random(kBFloat16, {panels, groups, 16}, 2, Layout::kDense);
+  for (int64_t i = 0; i < a.size(); ++i) a.set(i, i % k % 32 ? 2 * a.get(i) - 127 : -127);
+  for (int64_t i = 0; i < codes.size(); ++i) codes.set(i, random_below(256));
+  engine.quantized_gemm(a, codes, scales, dst, nullptr, kNever);
+  const std::vector<double> x = values_of(a), bytes = values_of(codes), s = values_of(scales);
+  for (int64_t i = 0; i < dst.size(); ++i) {
+    double sum = 0;
+    for (int64_t p = 0, panel = i % n / 16, lane = i % n % 16; p < k; ++p) {
+      const int byte = bytes[((panel * groups * bits + p * bits / 32) * 16 + lane) * 4 + p % 4];
+      const int code = bits == 8 ? byte - 128 : (byte >> (p & 4) & 15) - 8;
+      sum += x[i / n * k + p] * code * s[(panel * groups + p / 32) * 16 + lane];
+    }
+    expect(dst.get(i) == sum);
+  }
+}
+
 void check_attention(Engine& engine, int64_t queries, int64_t keys, int64_t width,
                      int64_t value_width) {
   const DType dtype = any_float(), mask_dtype = random_below(2) ? kBool : any_float();
@@ -106,6 +127,11 @@ void check_products(Engine& engine) {
   check_layer(engine, 1, 20, 400, 630);
   check_product(engine, 50, 401, 70, kBFloat16, kBFloat16, kFloat32);
   check_product(engine, 19, 770, 33, kBFloat16, kFloat32, kBFloat16);
+  for (const int bits : {8, 4}) {
+    for (int i = 0; i < 12; ++i)
+      check_quantized(engine, any_size(15), any_size(200), any_size(70), bits);
+    check_quantized(engine, 41, 530, 300, bits);
+  }
   for (int i = 0; i < 3; ++i) {
     check_attention(engine, 200, 270, 9, 5);
     check_attention(engine, 1, 3000, 33, 20);

@@ -43,6 +43,21 @@ void check_expression(const Expression& expression) {
   check_nodes(expression);
 }
 
+void check_epilogue(const Expression& expression) {
+  check_expression(expression);
+  expect(!expression.nodes.empty() && expression.dtype() == expression.sources[0].dtype,
+         "a product's expression must have a node, and dst's dtype");
+}
+
+// Whether its last dimensions are contiguous and of this shape, and any others only repeat them.
+bool repeats_dense(const View& view, std::initializer_list<int64_t> shape) {
+  const int leading = view.rank - std::ssize(shape);
+  if (leading < 0 || !has_shape(view, view, leading, shape) || view.size() == 0) return false;
+  const View once = view.unbroadcast();
+  return once.is_contiguous() && once.size() == view.size(leading, view.rank) &&
+         once.size(0, leading) == 1;
+}
+
 bool folds(Reduction op, DType from, DType to) {
   if (op == Reduction::kMax || op == Reduction::kMin) return to == from && !is_wide_unsigned(from);
   if (op == Reduction::kArgmax || op == Reduction::kArgmin) {
@@ -184,12 +199,34 @@ void Engine::gemm(const View& a, const View& b, const View& dst, const Cancel& c
 
 void Engine::gemm_then(const View& a, const View& b, const Expression& expression,
                        const Cancel& cancel) {
-  check_expression(expression);
+  check_epilogue(expression);
   const View& dst = expression.sources[0];
   check_product(a, b, dst);
-  expect(!expression.nodes.empty() && expression.dtype() == dst.dtype && a.shape[a.rank - 1] > 0,
-         "gemm_then: the expression must have a node and dst's dtype, and the depth can't be 0");
+  expect(a.shape[a.rank - 1] > 0, "gemm_then: the depth can't be 0");
   if (dst.size() > 0) kernels_.gemm(Call(*this, cancel), a, b, dst, &expression);
+}
+
+void Engine::quantized_gemm(const View& a, const View& codes, const View& scales, const View& dst,
+                            const Expression* then, const Cancel& cancel) {
+  constexpr int64_t kPanel = QuantizedWeight::kPanel, kGroup = QuantizedWeight::kGroup;
+  const int last = dst.rank - 1;
+  expect(last >= 1 && same_around(a, dst, last) && a.shape[last] > 0 && codes.rank >= 5,
+         "quantized_gemm: a and dst must be matrices with the same rows, and the depth can't be 0");
+  expect(a.dtype == DType::kFloat32 && dst.dtype == DType::kFloat32 &&
+             codes.dtype == DType::kUInt8 && scales.dtype == DType::kBFloat16,
+         "quantized_gemm: a and dst must be float32, codes uint8 and scales bfloat16");
+  if (dst.size() == 0) return;
+  const int64_t panels = (dst.shape[last] - 1) / kPanel + 1,
+                groups = (a.shape[last] - 1) / kGroup + 1;
+  const int bits = codes.shape[codes.rank - 3] == 4 ? 4 : 8;
+  expect(repeats_dense(codes, {panels, groups, bits, kPanel, 4}) &&
+             repeats_dense(scales, {panels, groups, kPanel}),
+         "quantized_gemm: codes and scales must be one contiguous weight that fits a and dst");
+  expect(dst.is_contiguous() && (a.strides[last] == 1 || a.shape[last] == 1),
+         "quantized_gemm: dst, and each row of a, must be contiguous");
+  if (then) check_epilogue(*then);
+  kernels_.quantized_gemm(Call(*this, cancel), a, {codes.data, scales.data, bits, groups}, dst,
+                          then);
 }
 
 void Engine::regrouping_gemm(View a, View b, View dst, const Cancel& cancel) {

@@ -31,6 +31,9 @@ class Engine {
   void gemm(const View& a, const View& b, const View& dst, const Cancel& cancel);
   // The expression's first source is `dst`.
   void gemm_then(const View& a, const View& b, const Expression& expression, const Cancel& cancel);
+  // `then` is null, or as the expression of `gemm_then`.
+  void quantized_gemm(const View& a, const View& codes, const View& scales, const View& dst,
+                      const Expression* then, const Cancel& cancel);
   void regrouping_gemm(View a, View b, View dst, const Cancel& cancel);
   void attention(const View& q, const View& k, const View& v, const View& mask, const View& scale,
                  const View& dst, bool causal, const Cancel& cancel);

@@ -30,6 +30,15 @@ struct Scoring {
   float* scores;  // All the rows' for the first query, and so on.
 };
 
+// As `kernelwire.quantized` lays it out.
+struct QuantizedWeight {
+  static constexpr int kPanel = 16, kGroup = 32;
+
+  const std::byte *codes, *scales;
+  int bits;
+  int64_t groups;  // In each row.
+};
+
 // Engine has checked the arguments: destinations are not empty, and are contiguous except that of
 // `copy`; an axis counts from the first dimension.
 struct Kernels {
@@ -45,6 +54,9 @@ struct Kernels {
   // `then` may be null. Otherwise its first source is `dst`, and the depth is not 0.
   void (*gemm)(const Context&, const View& a, const View& b, const View& dst,
                const Expression* then);
+  // `then` is as in `gemm`. The rows of `a` are contiguous, and not empty.
+  void (*quantized_gemm)(const Context&, const View& a, const QuantizedWeight& weight,
+                         const View& dst, const Expression* then);
   void (*attention)(const Context&, const View& q, const View& k, const View& v, const View& mask,
                     const View& scale, const View& dst, bool causal);
   // In these two, neither `src` nor `index` is empty.

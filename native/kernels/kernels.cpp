@@ -2,8 +2,8 @@
 
 namespace kw::KW_ISA {
 
-extern constinit const Kernels kKernels = {copy,      elementwise, reduce,    scan,    softmax,
-                                           normalize, gemm,        attention, gather,  scatter,
-                                           topk,      sort,        search,    require, score};
+extern constinit const Kernels kKernels = {
+    copy,      elementwise, reduce,  scan, softmax, normalize, gemm,    quantized_gemm,
+    attention, gather,      scatter, topk, sort,    search,    require, score};
 
 }  // namespace kw::KW_ISA

@@ -48,14 +48,28 @@ void reduce(Engine& engine, Views views, Options options, const Cancel& cancel) 
                 cancel);
 }
 
-void gemm_then(Engine& engine, Views views, Options options, const Cancel& cancel) {
-  if (views.size() < 3) throw std::invalid_argument("gemm_then: a, b and dst are required");
+// The views are a product's factors, its expression's other sources, and its destination.
+struct Epilogue {
+  Epilogue(Views views, size_t factors, Options options) {
+    if (views.size() <= factors) throw std::invalid_argument("a product needs its factors and dst");
+    sources[0] = views.back();
+    std::copy(views.begin() + factors, views.end(), sources + 1);
+    expression = read_expression({sources, views.size() - factors + 1}, options, nodes);
+  }
+
   Node nodes[kMostNodes];
   View sources[kMostViews];
-  sources[0] = views.back();
-  std::copy(views.begin() + 2, views.end(), sources + 1);
-  engine.gemm_then(views[0], views[1], read_expression({sources, views.size() - 1}, options, nodes),
-                   cancel);
+  Expression expression;
+};
+
+void gemm_then(Engine& engine, Views views, Options options, const Cancel& cancel) {
+  const Epilogue then(views, 2, options);
+  engine.gemm_then(views[0], views[1], then.expression, cancel);
+}
+
+void quantized_gemm_then(Engine& engine, Views views, Options options, const Cancel& cancel) {
+  const Epilogue then(views, 3, options);
+  engine.quantized_gemm(views[0], views[1], views[2], views.back(), &then.expression, cancel);
 }
 
 // clang-format off
@@ -63,11 +77,13 @@ constexpr Primitive kPrimitives[] = {
   {"elementwise", Primitive::kExpression, 1, 0, elementwise},
   {"reduce",      Primitive::kExpression, 1, 2, reduce},
   {"gemm_then",   Primitive::kExpression, 1, 0, gemm_then},
+  {"quantized_gemm_then", Primitive::kExpression, 1, 0, quantized_gemm_then},
   {"copy",      1, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.copy(v[0], v[1], c); }},
   {"scan",      1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.scan(v[0], v[1], axis(o[0]), c); }},
   {"softmax",   1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.softmax(v[0], v[1], axis(o[0]), c); }},
   {"normalize", 4, 1, 2, [](auto& e, auto v, auto o, auto& c) { e.normalize(v[0], v[1], v[2], v[3], v[4], axis(o[0]), o[1], c); }},
   {"gemm",      2, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.gemm(v[0], v[1], v[2], c); }},
+  {"quantized_gemm", 3, 1, 0, [](auto& e, auto v, auto, auto& c) { e.quantized_gemm(v[0], v[1], v[2], v[3], nullptr, c); }},
   {"regrouping_gemm", 2, 1, 0, [](auto& e, auto v, auto, auto& c) { e.regrouping_gemm(v[0], v[1], v[2], c); }},
   {"attention", 5, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.attention(v[0], v[1], v[2], v[3], v[4], v[5], o[0], c); }},
   {"gather",    2, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.gather(v[0], v[1], v[2], axis(o[0]), c); }},

@@ -164,6 +164,16 @@ class Engine:
 
         The expression's first source is the product, and the others follow. `k` is not 0.
         """
+    def quantized_gemm(
+        self, a: HostView, codes: HostView, scales: HostView, dst: HostView, cancel: Cancel
+    ) -> None:
+        """Float32 `[..., m, k]` times the transpose of a weight of `kernelwire.quantized`.
+
+        Each group of `a` is first rounded to int8. Leading dimensions may only repeat the weight.
+        The weight and each row of `a` are contiguous, and `k` is not 0.
+        """
+    def quantized_gemm_then(self, *arguments: HostView | Expression | Cancel) -> None:
+        """As `gemm_then`, with `a, codes, scales` for its factors."""
     def regrouping_gemm(self, a: HostView, b: HostView, dst: HostView, cancel: Cancel) -> None:
         """The same, but products that share an operand become one, which reads it once.
 

@@ -174,8 +174,8 @@ def flip_a_bit(path):
         (lambda path: rewrite(path, function="AAAA"), "damaged: the program doesn't match"),
         (lambda path: rewrite(path, function="é"), "damaged: the program doesn't match"),
         (
-            lambda path: rewrite(path, version="2"),
-            "format version '2', and this release reads up to 1",
+            lambda path: rewrite(path, version="3"),
+            "format version '3', and this release reads up to 2",
         ),
         (lambda path: save_file({"a": WEIGHT}, path, {"format": "pt"}), "tensors, but no function"),
     ],

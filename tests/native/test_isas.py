@@ -21,6 +21,7 @@ KERNELS = (
     "softmax",
     "topk",
     "gemm",
+    "quantized_gemm",
     "attention",
     "normalize",
     "reduce",

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+import kernelwire as kw
 from support.layouts import put_anyhow
+from support.quantized import FORMATS
 from support.tensors import FLOATS, assert_same, random_array, to_torch
 
 pytestmark = pytest.mark.slow
@@ -81,3 +83,15 @@ def test_past_the_largest_binding(gpu, rng):
     )
     a, b = numbers(rng, "float32", 9, 70), numbers(rng, "int64", 70, 45)
     check_both_ways(gpu, a, b, "bfloat16")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (5, 70, 37), (40, 33, 160), (2, 9001, 18)])
+def test_a_quantized_weight(gpu, rng, request, format, m, k, n):
+    if k < 100:
+        request.getfixturevalue("small_bindings")
+    weight = kw.quantize(rng.standard_normal((n, k)), format)
+    x = rng.standard_normal((2, m, k), np.float32)
+    sources = [gpu.put(each) for each in (x, weight.codes, weight.scales)]
+    actual = gpu.run("quantized_gemm", sources, [gpu.empty(np.float32, (2, m, n))])
+    np.testing.assert_allclose(actual, x @ np.asarray(weight, np.float64).T, atol=1e-5 * k)

@@ -179,7 +179,7 @@ def _div(p: Program, x: Known, y: Any, rounding_mode: str | None = None) -> Trac
 @_for("addmm")
 def _addmm(p: Program, bias: Known, a: Known, b: Known, beta: Any = 1, alpha: Any = 1) -> Any:
     if _is(1, beta) and _is(1, alpha):
-        return p.linear(a, b.transpose(0, 1), bias)
+        return p.linear(a, b.T, bias)
 
     def scaled(term: Traced, factor: Any) -> Traced:
         """A factor of 0 hides NaN."""

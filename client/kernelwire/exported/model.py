@@ -15,6 +15,7 @@ from kernelwire.exported.arguments import Argument, arguments_in_order
 from kernelwire.exported.buffers import Buffer, name_state
 from kernelwire.exported.passes.preparation import prepared
 from kernelwire.exported.passes.training import check_not_training
+from kernelwire.exported.quantizer import Quantizer
 from kernelwire.exported.symbolic import guards
 from kernelwire.exported.symbolic.numbers import Arithmetic, Number, Origin, Unsupported
 from kernelwire.exported.symbolic.sizes import Sizes, dimension_of
@@ -26,8 +27,8 @@ from kernelwire.tracing.traced import Traced
 from kernelwire.v1.signature_pb2 import FunctionInfo
 
 
-def translate(original: Any) -> Recorded:
-    model = _Model(original)
+def translate(original: Any, weights: str | None) -> Recorded:
+    model = _Model(original, weights)
     with torch.no_grad():
         trace = record(model.run, len(model.info.inputs))
     trace.program.inputs.extend(model.info.inputs)
@@ -38,7 +39,8 @@ def translate(original: Any) -> Recorded:
 
 
 class _Model:
-    def __init__(self, original: Any) -> None:
+    def __init__(self, original: Any, weights: str | None) -> None:
+        self._quantizer = Quantizer(weights) if weights else None
         check_not_training(original)
         for name, weight in (original.state_dict | original.constants).items():
             if getattr(weight, "is_meta", False):
@@ -95,7 +97,7 @@ class _Model:
         unchecked = self._require_guards(sizes, given)
         given |= {each.node: each.read(p, inputs) for each in buffers}
         in_place = {each.result: each.update for each in buffers if each.axis is not None}
-        walk = Walk(p, sizes, dict.fromkeys(unchecked), in_place)
+        walk = Walk(p, sizes, dict.fromkeys(unchecked), in_place, self._quantizer)
         values = walk.run(graph, given, self._weights, results + [each.result for each in buffers])
         if walk.unsupported:
             listed = ", ".join(sorted(walk.unsupported))

@@ -11,6 +11,7 @@ from torch.fx.graph import magic_methods
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import TABLE, arguments_of, name_of
 from kernelwire.exported.passes.folding import fold, has_our_dtypes, is_view
+from kernelwire.exported.quantizer import Quantizer, Unquantizable
 from kernelwire.exported.symbolic.assumptions import dim_order, is_dense
 from kernelwire.exported.symbolic.numbers import SYMBOLIC, Number, Origin, Unsupported
 from kernelwire.exported.symbolic.scalars import call_with_numbers
@@ -36,12 +37,14 @@ class Walk:
         sizes: Sizes,
         unsupported: dict[str, None],
         special: Mapping[Any, Callable[..., Any]],
+        quantizer: Quantizer | None = None,
     ) -> None:
         """`special` stands in for the table at some nodes."""
         self.unsupported = unsupported
         self._p = p
         self._sizes = sizes
         self._special = special
+        self._quantizer = quantizer
         self._values: dict[Any, Any] = {}
         self._folded: dict[Any, Any] = {}
 
@@ -73,6 +76,8 @@ class Walk:
         if node not in self._values:
             try:
                 value = self._translated(node)
+            except Unquantizable:
+                raise
             except (Unsupported, InvalidArgument) as error:
                 name = _shown(node.args[0] if node.target is operator.getitem else node)
                 self.unsupported[f"{name} ({error})" if str(error) else name] = None
@@ -93,7 +98,8 @@ class Walk:
             return None
         if node in self._folded and not (is_view(node) and (entry or target is operator.getitem)):
             return torch.fx.node.map_aggregate(self._folded[node], self._constant)
-        arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), self._value)
+        given = self._quantizer.arguments_of(node, self._folded) if self._quantizer else node.args
+        arguments, keywords = torch.fx.map_arg((given, node.kwargs), self._value)
         if target is operator.getitem:
             if arguments[1] >= len(arguments[0]):
                 raise Unsupported("beyond its first result")
@@ -109,7 +115,9 @@ class Walk:
         keywords = {name: value for name, value in keywords.items() if name not in _NO_EFFECT_HERE}
         if any(form.name == "dtype" and form.kwarg_only for form, _ in arguments_of(node)):
             keywords["dtype"] = example.dtype
-        return call_with_numbers(self._p, arithmetic, node, entry, arguments, keywords)
+        result = call_with_numbers(self._p, arithmetic, node, entry, arguments, keywords)
+        # A quantized embedding gives float32.
+        return result if given is node.args else self._p.to(result, example.dtype)
 
     def _number(self, node: Any, *arguments: Any) -> Any:
         arithmetic, first = self._sizes.arithmetic, arguments[0]

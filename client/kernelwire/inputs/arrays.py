@@ -5,7 +5,7 @@ import inspect
 import sys
 from array import array as TypedArray
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,12 @@ class Input(NamedTuple):
     """It came from Python numbers or from a mixed list, so it adapts to where it is used."""
     counts_as: DType | None = None
     """The dtype of a mixed list."""
+
+
+class Opaque:
+    """NumPy can read it, but it must not become an array unasked."""
+
+    refusal: ClassVar[str]
 
 
 def as_array(argument: str, value: Any) -> Input:
@@ -101,6 +107,8 @@ def _convert(value: Any) -> Array:
         if tensor.dtype == torch.bfloat16:
             return np.asarray(tensor.view(torch.int16).numpy()).view(dtypes.BFLOAT16)
         return np.asarray(tensor.numpy())
+    if isinstance(value, Opaque):
+        raise ValueError(value.refusal)
     if inspect.isawaitable(value):
         raise ValueError("it has not been awaited; await each operator, or join them with run")
     if columns.is_columnar(value):

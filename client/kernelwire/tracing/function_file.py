@@ -20,7 +20,7 @@ from kernelwire.v1.signature_pb2 import FunctionInfo
 T = TypeVar("T")
 
 SUFFIX = ".safetensors"
-VERSION = 1
+VERSION = 2
 _VERSION, _MESSAGE, _CHECKSUM = (f"kernelwire.{key}" for key in ("version", "function", "sha256"))
 
 
@@ -57,7 +57,7 @@ def read(path: Path, keep: Callable[[bytes, Array], T]) -> tuple[SavedFunction, 
 def _message_in(path: Path, metadata: dict[str, str]) -> SavedFunction:
     if (version := metadata.get(_VERSION)) is None:
         raise InvalidArgument(f"{path}: it holds tensors, but no function; write one with `save`")
-    if version != str(VERSION):
+    if version not in map(str, range(1, VERSION + 1)):
         raise FailedPrecondition(
             f"{path}: it has format version {version[:20]!r}, and this release reads up to "
             f"{VERSION}; use a newer release"

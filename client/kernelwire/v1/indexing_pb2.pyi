@@ -1,7 +1,8 @@
 from kernelwire.v1 import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -48,14 +49,18 @@ class IndexAddRequest(_message.Message):
     def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., dim: _Optional[int] = ..., index: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., source: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., alpha: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., raw: bool = ...) -> None: ...
 
 class EmbeddingRequest(_message.Message):
-    __slots__ = ("input", "weight", "raw")
+    __slots__ = ("input", "weight", "scales", "quantized_shape", "raw")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    SCALES_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZED_SHAPE_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
     input: _tensor_pb2.Tensor
     weight: _tensor_pb2.Tensor
+    scales: _tensor_pb2.Tensor
+    quantized_shape: _containers.RepeatedScalarFieldContainer[int]
     raw: bool
-    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weight: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., raw: bool = ...) -> None: ...
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weight: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., scales: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., quantized_shape: _Optional[_Iterable[int]] = ..., raw: bool = ...) -> None: ...
 
 class SortRequest(_message.Message):
     __slots__ = ("input", "dim", "descending", "raw")

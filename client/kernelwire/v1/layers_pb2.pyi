@@ -7,16 +7,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LinearRequest(_message.Message):
-    __slots__ = ("input", "weight", "bias", "raw")
+    __slots__ = ("input", "weight", "bias", "scales", "quantized_shape", "raw")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
     BIAS_FIELD_NUMBER: _ClassVar[int]
+    SCALES_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZED_SHAPE_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
     input: _tensor_pb2.Tensor
     weight: _tensor_pb2.Tensor
     bias: _tensor_pb2.Tensor
+    scales: _tensor_pb2.Tensor
+    quantized_shape: _containers.RepeatedScalarFieldContainer[int]
     raw: bool
-    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weight: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., bias: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., raw: bool = ...) -> None: ...
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weight: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., bias: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., scales: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., quantized_shape: _Optional[_Iterable[int]] = ..., raw: bool = ...) -> None: ...
 
 class LayerNormRequest(_message.Message):
     __slots__ = ("input", "normalized_shape", "weight", "bias", "eps", "raw")

@@ -16,18 +16,19 @@ from kernelwire_server.operators.sizes import typical
 
 # Each matrix of a batch is finished apart, which doesn't pay for small ones.
 _FEWEST_ELEMENTS = 256
+_PRODUCTS = "gemm", "quantized_gemm"
 
 
 def with_epilogues(
     instructions: list[Instruction], kept: Collection[Slot], cpu: Device
 ) -> list[Instruction]:
-    if not any(primitive == "gemm" for primitive, _, _, _ in instructions):
+    if not any(primitive in _PRODUCTS for primitive, _, _, _ in instructions):
         return instructions
     uses = Counter(view.storage for _, views, _, _ in instructions for view in views)
     uses.update(kept)
     joined: list[Instruction] = []
     for instruction in paced(instructions):
-        if joined and (joined[-1][0], instruction[0]) == ("gemm", "elementwise"):
+        if joined and joined[-1][0] in _PRODUCTS and instruction[0] == "elementwise":
             product = joined[-1][1][-1].storage
             if uses[product] == 2 and (both := _joined(joined[-1], instruction, cpu)):
                 joined[-1] = both
@@ -37,12 +38,13 @@ def with_epilogues(
 
 
 def _joined(gemm: Instruction, chain: Instruction, cpu: Device) -> Instruction | None:
-    (a, b, product), (*sources, dst), (nodes,) = gemm[1], chain[1], chain[2]
+    (*factors, product), (*sources, dst), (nodes,) = gemm[1], chain[1], chain[2]
     slot, shape = product.storage, product.shape
     place = next((at for at, view in enumerate(sources) if view.storage is slot), None)
     if place is None:
         return None
-    if not (is_whole(sources[place]) and a.shape[-1] and len(sources) < cpu.most_sources):
+    fits = len(factors) + len(sources) <= cpu.most_sources + 1
+    if not (is_whole(sources[place]) and factors[0].shape[-1] and fits):
         return None
     if (dst.storage.source, dst.storage.depth, dst.dtype) != (Source.HOST, slot.depth, slot.dtype):
         return None
@@ -60,8 +62,8 @@ def _joined(gemm: Instruction, chain: Instruction, cpu: Device) -> Instruction |
         return 0 if value == place else value + 1 if 0 <= value < place else value
 
     nodes = tuple(Node(op, dtype, *map(renumbered, operands)) for op, dtype, *operands in nodes)
-    views = a, b, *filter(None, others), contiguous(dst.storage, dst.dtype, shape, dst.offset)
-    return "gemm_then", views, (nodes,), gemm[3]
+    views = *factors, *filter(None, others), contiguous(dst.storage, dst.dtype, shape, dst.offset)
+    return f"{gemm[0]}_then", views, (nodes,), gemm[3]
 
 
 def _reshaped(view: Planned, shape: Shape) -> Planned | None:

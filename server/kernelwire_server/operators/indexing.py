@@ -30,16 +30,6 @@ def index_select(plan: Plan, input: Planned, dim: int, index: Planned) -> Planne
     return out if input.shape else out.selected(0, 0)
 
 
-@operator(literals=("input",))
-def embedding(plan: Plan, input: Planned, weight: Planned) -> Planned:
-    if len(weight.shape) != 2:
-        raise InvalidArgument(f"weight is {show_shape(weight.shape)}; it must have 2 dimensions")
-    input = as_index(plan, "input", input)
-    message = "input has the index {value}, which is out of range for weight's rows, 0 to {high}"
-    plan.require(input, 0, weight.shape[0] - 1, message)
-    return take(plan, weight, 0, input)
-
-
 @operator(literals=("index",))
 def gather(plan: Plan, input: Planned, dim: int, index: Planned) -> Planned:
     axis = axis_of(ranked(input), dim)

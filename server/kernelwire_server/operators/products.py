@@ -1,11 +1,14 @@
 """Matrix products."""
 
+from collections.abc import Sequence
+
 from kernelwire.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, Shape
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import NUMBERS, broadcast_shape, check_dtype
 from kernelwire_server.operators.expression import compute
 from kernelwire_server.operators.plan import Plan, Planned
+from kernelwire_server.operators.quantized import quantized_weight
 from kernelwire_server.operators.registry import operator
 
 
@@ -37,7 +40,16 @@ def matmul(plan: Plan, input: Planned, other: Planned) -> Planned:
 
 
 @operator()
-def linear(plan: Plan, input: Planned, weight: Planned, bias: Planned | None = None) -> Planned:
+def linear(
+    plan: Plan,
+    input: Planned,
+    weight: Planned,
+    bias: Planned | None = None,
+    scales: Planned | None = None,
+    quantized_shape: Sequence[int] = (),
+) -> Planned:
+    if quantized := quantized_weight(plan, weight, scales, quantized_shape):
+        weight = input._replace(shape=quantized.shape)  # As the checks should see it.
     if not input.shape or len(weight.shape) not in (1, 2):
         rule = "input must have at least one dimension, and weight one or two"
         raise _mismatch(input, "weight", weight, rule)
@@ -46,17 +58,22 @@ def linear(plan: Plan, input: Planned, weight: Planned, bias: Planned | None = N
     check_same_dtype(input, weight=weight, bias=bias)
     if bias:
         check_expands("bias", bias.shape, "the product", input.shape[:-1] + weight.shape[:-1])
+    if quantized:
+        return _biased(plan, quantized.times(input), bias, input.dtype)
     columns = weight.permuted((1, 0)) if len(weight.shape) == 2 else weight
     return biased_product(plan, input, columns, bias)
 
 
 def biased_product(plan: Plan, left: Planned, right: Planned, bias: Planned | None) -> Planned:
-    if bias is None:
-        return _matmul(plan, left, right, left.dtype)
     # A 16-bit float is rounded only once the bias is added.
-    dtype = FLOAT32 if left.dtype in (FLOAT16, BFLOAT16) else left.dtype
-    product = _matmul(plan, left, right, dtype)
-    return plan.cast(compute(plan, "add", dtype, product, plan.cast(bias, dtype)), left.dtype)
+    dtype = FLOAT32 if bias and left.dtype in (FLOAT16, BFLOAT16) else left.dtype
+    return _biased(plan, _matmul(plan, left, right, dtype), bias, left.dtype)
+
+
+def _biased(plan: Plan, product: Planned, bias: Planned | None, dtype: DType) -> Planned:
+    if bias:
+        product = compute(plan, "add", product.dtype, product, plan.cast(bias, product.dtype))
+    return plan.cast(product, dtype)
 
 
 def check_expands(argument: str, shape: Shape, target: str, full: Shape) -> None:

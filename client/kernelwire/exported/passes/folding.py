@@ -64,7 +64,7 @@ def _is_pure(node: Any, weights: Mapping[Any, Any]) -> bool:
     if getattr(node.target, "namespace", "") not in ("aten", "prims"):
         return False
     name = name_of(node.target)
-    weight = weights.get(_base_of(node.args[0])) if "as_strided" in name else None
+    weight = weights.get(base_of(node.args[0])) if "as_strided" in name else None
     if "resize" in name or (
         weight is not None and weight.untyped_storage().nbytes() > weight.nbytes
     ):
@@ -78,11 +78,11 @@ def _is_pure(node: Any, weights: Mapping[Any, Any]) -> bool:
 
 def _memory_of(node: Any, weights: Mapping[Any, Any]) -> object:
     """The same for tied weights, and for their views."""
-    base = _base_of(node)
+    base = base_of(node)
     return weights[base].untyped_storage().data_ptr() if base in weights else base
 
 
-def _base_of(node: Any) -> Any:
+def base_of(node: Any) -> Any:
     while is_view(node):
         node = node.args[0]
     return node

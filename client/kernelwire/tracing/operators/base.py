@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
+from kernelwire.quantized import Quantized
+
 TensorLike: TypeAlias = Any
 """An array, a CPU torch tensor, a DLPack object, nested lists, a number, or a Kernelwire tensor."""
 DTypeLike: TypeAlias = Any
@@ -60,6 +62,12 @@ class Family(abc.ABC, Generic[One, Two]):
     def _one(self, operator: str, operands: dict[str, TensorLike], **options: Any) -> One:
         result: One = self._apply(operator, operands, **options)
         return result
+
+    def _with_weight(self, operator: str, weight: TensorLike, **operands: TensorLike) -> One:
+        if not isinstance(weight, Quantized) or weight.is_transposed:
+            return self._one(operator, {**operands, "weight": weight})
+        operands |= {"weight": weight.codes, "scales": weight.scales}
+        return self._one(operator, operands, quantized_shape=weight.shape)
 
     def _two(self, operator: str, operands: dict[str, TensorLike], **options: Any) -> Two:
         results: Two = self._apply(operator, operands, 2, **options)

@@ -101,7 +101,7 @@ class Indexing(Family[One, Two]):
         self, input: TensorLike, weight: TensorLike, padding_idx: int | None = None
     ) -> One:
         """The rows of `weight` that `input` names. `padding_idx` concerns only gradients."""
-        return self._one("embedding", {"input": input, "weight": weight})
+        return self._with_weight("embedding", weight, input=input)
 
     def nonzero(self, input: TensorLike, *, as_tuple: bool = False) -> NoReturn:
         """Refused, since its shape would depend on the values."""

@@ -2,12 +2,15 @@
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arguments import integers, optional_real, real
+from kernelwire.quantized import Quantized
 from kernelwire.tracing.operators.base import Family, Integers, One, TensorLike, Two, given
 
 
 class Layers(Family[One, Two]):
     def matmul(self, input: TensorLike, other: TensorLike) -> One:
         """`input @ other`: vectors, matrices, and batches that broadcast."""
+        if isinstance(other, Quantized) and other.is_transposed:
+            return self.linear(input, other.T)
         return self._one("matmul", {"input": input, "other": other})
 
     def bmm(self, input: TensorLike, mat2: TensorLike) -> One:
@@ -16,7 +19,7 @@ class Layers(Family[One, Two]):
 
     def linear(self, input: TensorLike, weight: TensorLike, bias: TensorLike = None) -> One:
         """`input @ weight.T + bias`."""
-        return self._one("linear", {"input": input, "weight": weight, **given(bias=bias)})
+        return self._with_weight("linear", weight, input=input, **given(bias=bias))
 
     def layer_norm(
         self,

@@ -59,6 +59,7 @@ PRIMITIVES = {
     "elementwise": Primitive(elementwise.elementwise),
     "gather": Primitive(indexing.gather),
     "gemm": Primitive(products.gemm),
+    "quantized_gemm": Primitive(products.quantized_gemm),
     "reduce": Primitive(reduce.reduce),
     "scan": Primitive(lines.scan),
     "scatter": Primitive(indexing.scatter, in_place=True),

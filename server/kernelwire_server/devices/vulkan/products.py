@@ -3,6 +3,7 @@
 import math
 
 from kernelwire.dtypes import UINT32
+from kernelwire.quantized import GROUP, PANEL, STEP
 from kernelwire_server._native import Cancel
 from kernelwire_server.devices.vulkan.dispatch import (
     THREADS,
@@ -68,3 +69,48 @@ def gemm(gpu: Dispatcher, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel) 
             args = [*steps(piece, -3), *steps(piece, -2), *steps(piece, -1), m, n, length]
             args += [start > 0, start + length == k]
             gpu.dispatch(pipeline, piece, 3, args, groups, cost, cancel)
+
+
+def quantized_gemm(
+    gpu: Dispatcher, a: GpuView, codes: GpuView, scales: GpuView, dst: GpuView, cancel: Cancel
+) -> None:
+    *rows, n = dst.shape
+    k, bits, whole = a.shape[-1], codes.shape[-3], n // PANEL
+    group_bytes, all_groups, shared = bits * PANEL * STEP, scales.shape[-2], (0,) * len(rows)
+    pipeline = gpu.pipeline(
+        "quantized_gemm.wgsl", "", "a codes scales > dst", [a, codes, scales, dst]
+    )
+    for start in range(0, k, GEMM_DEPTH):
+        length = min(GEMM_DEPTH, k - start)
+        before, groups = start // GROUP, ceil_div(length, GROUP)
+        for first, panels, lanes in (
+            (0, whole, PANEL),
+            (whole, ceil_div(n, PANEL) - whole, n % PANEL),
+        ):
+            if not panels:
+                continue
+            # Each becomes a view of [..., m, panels, what one panel's sums touch].
+            parts = [
+                (a, a.strides[:-1], 0, start, length),
+                (
+                    codes,
+                    shared,
+                    all_groups * group_bytes,
+                    before * group_bytes,
+                    groups * group_bytes,
+                ),
+                (scales, shared, all_groups * PANEL, before * PANEL, groups * PANEL),
+                (dst, dst.strides[:-1], PANEL, 0, lanes),
+            ]
+            views = [
+                view._replace(
+                    shape=(*rows, panels, size),
+                    strides=(*strides, step, 1),
+                    offset=view.offset + first * step + offset,
+                )
+                for view, strides, step, offset, size in parts
+            ]
+            for piece in pieces(views, gpu.reach, whole=1):
+                count = ceil_div(math.prod(piece[0].shape[:-1]) * PANEL, THREADS)
+                args = [bits, lanes, length, start > 0]
+                gpu.dispatch(pipeline, piece, 1, args, count, THREADS * (1 + length), cancel)

@@ -1,0 +1,135 @@
+"""Quantized weights: whole calls on one host, beside peers in this process."""
+
+import functools
+import statistics
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+import kernelwire as kw
+from harness import Figure, faster, kernelwire_server
+from model_suite import exports
+from models import NEW_TOKENS, PROMPT_TOKENS, RNG, ROUNDS, TURN_SECONDS, main, serving
+from timing import medians
+
+LARGE_BYTES, LARGE_COLUMNS = 500_000_000, 4096
+MANY_ROWS, LAYER = 128, (3072, 1024)
+KL_TOKENS = 512
+TEXT = Path(__file__).parents[1] / "docs/architecture.md"
+
+
+def minilm(folder: Path) -> list[Figure]:
+    model, peer, figures, errors = exports.minilm(), exports.onnx_minilm(int8=True), [], []
+    words = _tokens(exports.MINILM)
+    flags = "--functions", exports.folder_with("minilm", folder, "int8")
+    with kernelwire_server(*flags) as server, kw.connect(server.address) as k:
+        for batch, tokens in (1, 16), (1, 128), (32, 128):
+            ids = words[RNG.integers(0, len(words) - tokens, (batch, 1)) + np.arange(tokens)]
+            mask = np.ones_like(ids)
+            feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask}
+            calls = {
+                "ours": lambda ids=ids, mask=mask: k.run("minilm", ids, mask)[0],
+                "theirs": lambda feed=feed: peer.run(None, feed)[0],
+            }
+            exact = model(torch.from_numpy(ids))[0].numpy()
+            errors.append([_relative_error(call(), exact) for call in calls.values()])
+            ours, theirs = medians(calls, ROUNDS, TURN_SECONDS).values()
+            work = f"int8 MiniLM, {batch} × {tokens}"
+            figures.append(faster(work, ours, "ONNX Runtime's int8", theirs, None))
+    mean = statistics.geometric_mean(each.ratio for each in figures)
+    ours, theirs = np.mean(errors, 0)
+    against = f"ONNX Runtime's int8, {theirs:.1%}"
+    figures += [
+        Figure("int8 MiniLM, geometric mean", "", "", mean, "faster", 1.2),
+        Figure(
+            "its distance from float32", f"{ours:.1%}", against, ours / theirs, "as far", None, 1
+        ),
+    ]
+    with serving("minilm", "int8 MiniLM", folder, figures, "int8") as k:
+        k.run("minilm", ids[:1], mask[:1])
+    return figures
+
+
+def smollm(folder: Path) -> list[Figure]:
+    text, figures = _tokens(exports.SMOLLM)[:KL_TOKENS], []
+
+    def decode(s: kw.Session, function: kw.Function) -> None:
+        for position in range(PROMPT_TOKENS, PROMPT_TOKENS + NEW_TOKENS):
+            s.run(function, text[None, position : position + 1], np.array([position]))
+
+    with kernelwire_server() as server, kw.connect(server.address) as k:
+        calls, guesses = {}, {}
+        for weights in None, "int8", "int4":
+            path = Path(exports.folder_with("smollm", folder, weights), "smollm.safetensors")
+            s, function = k.session(), kw.load(path)
+            logits = s.run(function, text[None], np.arange(len(text)))[0]
+            guesses[weights] = torch.from_numpy(logits).log_softmax(-1)
+            calls[weights] = functools.partial(decode, s, function)
+        times = {name: each / NEW_TOKENS for name, each in medians(calls, 5, TURN_SECONDS).items()}
+    for weights in "int8", "int4":
+        kl = torch.kl_div(guesses[weights], guesses[None], log_target=True).sum(-1).mean()
+        work = f"{weights} SmolLM2, one token (KL from float32 {kl:.2g})"
+        figures.append(faster(work, times[weights], "our float32", times[None], None))
+    return figures
+
+
+def one_row(folder: Path) -> list[Figure]:
+    x, figures = RNG.standard_normal((1, LARGE_COLUMNS), np.float32), []
+    for format, bits, target in ("int8", 8.5, 1.15), ("int4", 4.5, 1.4):
+        row = RNG.standard_normal((1, LARGE_COLUMNS), np.float32)
+        rows = int(LARGE_BYTES * 8 / bits / LARGE_COLUMNS)
+        weight = kw.quantize(np.broadcast_to(row, (rows, LARGE_COLUMNS)), format)
+        as_many_bytes = torch.ones(weight.nbytes // 4)
+        with kernelwire_server("--memory-limit", "4GiB") as server, kw.connect(server.address) as k:
+            calls = {
+                "ours": _layer(k, x, weight),
+                "sum": as_many_bytes.sum,
+                "max": as_many_bytes.max,
+            }
+            ours, *reads = medians(calls, ROUNDS, TURN_SECONDS).values()
+        work = f"one row times 500 MB of {format}"
+        figure = faster(work, ours, "one read of as many bytes", min(reads), None)
+        figures.append(figure._replace(ratio=1 / figure.ratio, meaning="the time", at_most=target))
+    return figures
+
+
+def many_rows(folder: Path) -> list[Figure]:
+    matrix = RNG.standard_normal(LAYER, np.float32)
+    x = RNG.standard_normal((MANY_ROWS, LAYER[1]), np.float32)
+    with kernelwire_server() as server, kw.connect(server.address) as k:
+        calls = {each: _layer(k, x, kw.quantize(matrix, each)) for each in ("int8", "int4")}
+        int8, int4, plain = medians(
+            calls | {"": _layer(k, x, matrix)}, ROUNDS, TURN_SECONDS
+        ).values()
+    target = 3 if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else 1.6
+    work = f"{MANY_ROWS} rows times {LAYER[0]} × {LAYER[1]} of"
+    return [
+        faster(f"{work} int8", int8, "our float32", plain, target),
+        faster(f"{work} int4", int4, "our float32", plain, None),
+    ]
+
+
+def _layer(k: kw.Client, x: np.ndarray, weight: np.ndarray | kw.Quantized) -> functools.partial:
+    call = functools.partial(k.run, kw.function(lambda p, x: p.linear(x, weight)), x)
+    first_rows = (
+        weight[:16]
+        if isinstance(weight, np.ndarray)
+        else np.asarray(kw.Quantized(weight.codes[:1], weight.scales[:1], (16, weight.shape[1])))
+    )
+    assert _relative_error(call()[:, :16], x @ first_rows.T) < 0.1
+    return call
+
+
+def _tokens(model: str) -> np.ndarray:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    return np.array(tokenizer(TEXT.read_text("utf-8"), verbose=False).input_ids)
+
+
+def _relative_error(actual: np.ndarray, exact: np.ndarray) -> float:
+    return float(np.linalg.norm(actual - exact) / np.linalg.norm(exact))
+
+
+if __name__ == "__main__":
+    main("weights", __doc__, [minilm, smollm, one_row, many_rows])

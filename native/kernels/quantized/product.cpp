@@ -1,0 +1,198 @@
+// Rows of floats times the transpose of a quantized weight.
+//
+// A group's dot product is exact, and each output adds its groups in order. So a result depends
+// neither on the other rows nor on the threads.
+#include <optional>
+
+#include "kernels/gemm/epilogue.h"
+#include "kernels/kernels.h"
+#include "kernels/quantized/dots.h"
+#include "kernels/quantized/rounding.h"
+#include "kernels/split.h"
+
+namespace kw::KW_ISA {
+namespace {
+
+constexpr int64_t kPanel = QuantizedWeight::kPanel, kGroup = QuantizedWeight::kGroup;
+constexpr int64_t kStepBytes = 4 * kPanel, kScaleBytes = 2 * kPanel;
+// A task's rounded rows stay in the second-level cache, and so do its outputs until the epilogue.
+constexpr int64_t kTaskRowBytes = 192 << 10, kTaskOutputBytes = 128 << 10;
+// Fewer rows wait for the weight to arrive.
+constexpr int64_t kFewestTaskRows = 48, kMostTaskRows = 256, kMostTaskWeights = 1 << 20;
+// Multiply-adds that take as long as a byte from memory.
+constexpr double kProductsPerByte = 16;
+
+// Cache lines that later tiles will read. A tile fetches so many with each group.
+struct Ahead {
+  uintptr_t address;
+  int64_t lines;
+};
+
+KW_INLINE void fetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<void*>(address), 0, 2);
+}
+
+// The columns of `out` start at this row of the weight. It has no more than the tile's.
+template <class Dot, int kBits, int kRows>
+void multiply_tile(const std::byte* strip, const QuantizedWeight& weight, int64_t column,
+                   const Matrix& out, Ahead ahead) {
+  const auto* rounded = reinterpret_cast<const RoundedGroup<typename Dot::Code>*>(strip);
+  using Ints = typename Dot::Ints;
+  constexpr int kWidth = kLanesOf<Ints>, kVectors = Dot::kVectors;
+  constexpr int64_t kGroupBytes = kBits * kStepBytes;
+  using Floats = Vec<float, kWidth>;
+
+  const std::byte *codes[kVectors], *scales[kVectors];
+  for (int v = 0; v < kVectors; ++v) {
+    const int64_t first = column + (v * kWidth < out.columns ? v * kWidth : 0);
+    const int64_t groups_before = first / kPanel * weight.groups;
+    codes[v] = weight.codes + groups_before * kGroupBytes + first % kPanel * 4;
+    scales[v] = weight.scales + groups_before * kScaleBytes + first % kPanel * 2;
+  }
+  const int64_t tile_scale_bytes = kVectors * kWidth / kPanel * weight.groups * kScaleBytes;
+
+  Floats sums[kRows][kVectors] = {};
+  for (int64_t g = 0; g < weight.groups; ++g, rounded += Dot::kRows) {
+    for (int64_t i = 0; i < ahead.lines; ++i, ahead.address += kCacheLine) fetch(ahead.address);
+    Ints dots[kRows][kVectors];
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      dots[i / kVectors][i % kVectors] = Dot::begin(rounded[i / kVectors].correction);
+    }
+#pragma GCC unroll 8
+    for (int step = 0; step < kGroup / 4; ++step) {
+      Ints lanes[kVectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        lanes[v] = load<Ints>(codes[v] + step * kBits / 8 * kStepBytes);
+        if constexpr (kBits == 4) lanes[v] = lanes[v] >> (step % 2 * 4) & 0x0f0f0f0f;
+      }
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        const auto* four = rounded[r].codes + 4 * step;
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) dots[r][v] = Dot::add(dots[r][v], lanes[v], four);
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      if (v * kWidth % kPanel == 0) fetch(uintptr_t(scales[v]) + tile_scale_bytes);
+      const auto scale = Floats(convert<uint32_t>(load<Vec<uint16_t, kWidth>>(scales[v])) << 16);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        const Floats dot = convert<float>(Dot::end(dots[r][v], rounded[r].correction));
+        sums[r][v] = fma(dot * scale, splat<Floats>(rounded[r].scale), sums[r][v]);
+      }
+      codes[v] += kGroupBytes, scales[v] += kScaleBytes;
+    }
+  }
+
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int r = i / kVectors, v = i % kVectors;
+    if (const int64_t left = out.columns - v * kWidth; left >= kWidth) {
+      store(out.at(r, v * kWidth), sums[r][v]);
+    } else if (left > 0) {
+      store_first(out.at(r, v * kWidth), sums[r][v], left);
+    }
+  }
+}
+
+struct Tiles {
+  int64_t rows, columns, rounded_group_bytes;
+  decltype(&round_row<int8_t>) round;
+  // By their number of rows, less one.
+  void (*multiply[8])(const std::byte*, const QuantizedWeight&, int64_t, const Matrix&, Ahead);
+};
+
+template <class Dot, int kBits>
+constexpr Tiles kTiles = []<int... kRow>(std::integer_sequence<int, kRow...>) {
+  using Code = typename Dot::Code;
+  return Tiles{Dot::kRows,
+               Dot::kVectors * kLanesOf<typename Dot::Ints>,
+               sizeof(RoundedGroup<Code>),
+               round_row<Code>,
+               {multiply_tile<Dot, kBits, kRow + 1>...}};
+}(std::make_integer_sequence<int, Dot::kRows>());
+
+template <int kBits>
+const Tiles& tiles_for() {
+  return has_dot_instruction() ? kTiles<InstructionDot<kBits>, kBits>
+                               : kTiles<BasicDot<kBits>, kBits>;
+}
+
+// The tiles in one column share its part of the weight, and each fetches some of the next part.
+void multiply_block(const Tiles& tiles, const std::byte* strips, const QuantizedWeight& weight,
+                    int64_t left, const Matrix& block) {
+  const int64_t row_bytes = weight.groups * tiles.rounded_group_bytes;
+  const int64_t lines = tiles.columns / kPanel * weight.bits;  // In one group of a tile.
+  const int64_t share = ceil_div(lines, ceil_div(block.rows, tiles.rows));
+  for (int64_t j = 0; j < block.columns; j += tiles.columns) {
+    const int64_t lines_before = ((left + j) / tiles.columns + 1) * lines;
+    for (int64_t i = 0, fetched = 0; i < block.rows; i += tiles.rows) {
+      const Ahead ahead = {
+          uintptr_t(weight.codes) + (lines_before + fetched) * weight.groups * kCacheLine,
+          std::min(share, lines - fetched)};
+      const Matrix tile = block.row_range(i, tiles.rows).column_range(j, tiles.columns);
+      tiles.multiply[tile.rows - 1](strips + i * row_bytes, weight, left + j, tile, ahead);
+      fetched += ahead.lines;
+    }
+  }
+}
+
+// Counted through all the dimensions but the last.
+const std::byte* row_of(const View& view, int64_t row) {
+  int64_t offset = 0;
+  for (int d = view.rank - 2; row > 0; row /= view.shape[d--]) {
+    offset += row % view.shape[d] * view.strides[d];
+  }
+  return view.data + offset * view.item_size();
+}
+
+}  // namespace
+
+void quantized_gemm(const Context& context, const View& a, const QuantizedWeight& weight,
+                    const View& dst, const Expression* then) {
+  const Tiles& tiles = weight.bits == 8 ? tiles_for<8>() : tiles_for<4>();
+  const int64_t depth = a.shape[a.rank - 1], n = dst.shape[dst.rank - 1], m = dst.size() / n;
+  const Matrix c = {dst.data, m, n, n * dst.item_size(), dst.item_size()};
+
+  // A strip of a tile's rows has their first groups, then their second ones, and so on.
+  const int64_t row_bytes = weight.groups * tiles.rounded_group_bytes;
+  const Buffer scratch = context.scratch(round_up(m, tiles.rows) * row_bytes);
+  Split(context, m, 16.0 * depth, tiles.rows).run([&](int64_t begin, int64_t end, int) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t place = row % tiles.rows;
+      std::byte* first =
+          scratch.data() + (row - place) * row_bytes + place * tiles.rounded_group_bytes;
+      tiles.round(row_of(a, row), depth, 1 << (weight.bits - 1), first, tiles.rows);
+    }
+  });
+
+  const int workers = workers_for(context, double(n) * depth * (1 + m / kProductsPerByte));
+  // With enough rows each thread keeps to its own, as it does in the steps before and after.
+  const int64_t most_rows = std::max(
+      std::min({kTaskRowBytes / row_bytes, ceil_div(m, workers), kMostTaskRows}), kFewestTaskRows);
+  const int64_t rows = even_piece(m, round_up(most_rows, tiles.rows), tiles.rows);
+  const int64_t down = ceil_div(m, rows);
+  const int64_t most_columns = std::min({kTaskOutputBytes / (rows * c.column_step),
+                                         ceil_div(n * down, workers == 1 ? 1 : 4 * workers),
+                                         ceil_div(kMostTaskWeights, depth)});
+  const int64_t columns = even_piece(n, round_up(most_columns, tiles.columns), tiles.columns);
+  const int64_t across = ceil_div(n, columns), matrix_rows = dst.shape[dst.rank - 2];
+  std::optional<Epilogue> epilogue;
+  if (then) epilogue.emplace(*then, false);
+
+  context.parallel_for(down * across, workers, [&](int64_t task, int) {
+    const int64_t top = task / across * rows, left = task % across * columns;
+    const Matrix block = c.row_range(top, rows).column_range(left, columns);
+    multiply_block(tiles, scratch.data() + top * row_bytes, weight, left, block);
+    for (int64_t i = 0; epilogue && i < block.rows;) {  // One matrix of a batch at a time.
+      const Matrix part = block.row_range(i, matrix_rows - (top + i) % matrix_rows);
+      epilogue->apply(part);
+      i += part.rows;
+    }
+  });
+}
+
+}  // namespace kw::KW_ISA
