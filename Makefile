@@ -22,7 +22,7 @@ HAS_AVX2 := grep -q avx2 /proc/cpuinfo
 # Or make would try to build the folder native/check from native/check.sh.
 .SUFFIXES:
 .NOTPARALLEL:
-TESTED := $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/strict-module
+TESTED := $(STAMPS)/torch $(STAMPS)/torchao $(STAMPS)/test $(STAMPS)/strict-module
 LINTS := ruff-check ruff-format mypy clang-format fresh-stubs buf-lint
 NATIVE_CHECKS := address thread aarch64 no-avx
 .PHONY: help demo serve examples bench check test lint pytest native-check image-test stubs breaking clean
@@ -171,6 +171,11 @@ $(addprefix $(STAMPS)/,bench build demo examples test): $(STAMPS)/%: pyproject.t
 
 $(STAMPS)/torch: $(STAMPS)/environment
 	$(BIN)/pip install --no-compile torch==2.13.0
+	@touch $@
+
+# Apart, since transformers would import it in every test.
+$(STAMPS)/torchao: $(STAMPS)/environment
+	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target .venv/torchao torchao==0.18.0
 	@touch $@
 
 # Once strict, it stays so, since a change of flags compiles everything again.

@@ -61,7 +61,7 @@ def widened(dtype: Any) -> Any:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
-def _for(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def entry_for(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def register(entry: Callable[..., Any]) -> Callable[..., Any]:
         TABLE.update({name if "." in name else f"aten.{name}": entry for name in names})
         return entry
@@ -69,40 +69,40 @@ def _for(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-@_for("alias", "clone", "detach", "lift_fresh_copy")
+@entry_for("alias", "clone", "detach", "lift_fresh_copy")
 def _same(p: Program, x: Known) -> Traced:
     return x
 
 
-@_for("_to_copy", "prims.convert_element_type")
+@entry_for("_to_copy", "prims.convert_element_type")
 def _to(p: Program, x: Known, dtype: Any) -> Traced:
     return x if getattr(x, "dtype", None) == dtype else p.to(x, dtype)
 
 
-@_for("_assert_async")
+@entry_for("_assert_async")
 def _assert(p: Program, condition: Known, message: str = "an assertion failed") -> None:
     p._apply("require", {"condition": _to(p, condition, torch.bool)}, 0, message=message)
 
 
-@_for("expand")
+@entry_for("expand")
 def _expand(p: Program, x: Known, size: Sequence[int], implicit: bool = False) -> Traced:
     return p.expand(x, size)
 
 
-@_for("repeat")
+@entry_for("repeat")
 def _repeat(p: Program, x: Known, repeats: Sequence[int]) -> Traced:
     pairs = list(zip(repeats, [1] * (len(repeats) - x.ndim) + x.sizes, strict=True))
     spread = x.reshape([n for _, size in pairs for n in (1, size)])
     return spread.expand(list(itertools.chain(*pairs))).reshape([a * b for a, b in pairs])
 
 
-@_for("split_with_sizes")
+@entry_for("split_with_sizes")
 def _split(p: Program, x: Known, sizes: Sequence[int], dim: int = 0) -> list[Traced]:
     edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [p.slice_copy(x, dim, start, end) for start, end in edges]
 
 
-@_for("as_strided")
+@entry_for("as_strided")
 def _as_strided(
     p: Program, x: Known, size: Sequence[int], stride: Sequence[int], offset: int | None = None
 ) -> Traced:
@@ -115,27 +115,27 @@ def _as_strided(
     return x.permute(order).flatten()[places]
 
 
-@_for("constant_pad_nd")
+@entry_for("constant_pad_nd")
 def _pad(p: Program, x: Known, pad: Sequence[int], value: float = 0) -> Traced:
     return p.pad(x, pad, value=value)
 
 
-@_for("arange")
+@entry_for("arange")
 def _arange(p: Program, *bounds: Any, dtype: Any) -> Traced:
     return p.arange(*bounds, dtype=dtype)
 
 
-@_for("prims.iota")
+@entry_for("prims.iota")
 def _iota(p: Program, length: int, start: int, step: int, dtype: Any) -> Traced:
     return p.arange(start, start + length * step, step, dtype=dtype)
 
 
-@_for("empty", "empty_strided", "empty_permuted")
+@entry_for("empty", "empty_strided", "empty_permuted")
 def _empty(p: Program, size: Sequence[int], layout: object = None, *, dtype: Any) -> Traced:
     return p.zeros(size, dtype=dtype)
 
 
-@_for("full_like")
+@entry_for("full_like")
 def _full_like(p: Program, x: Known, value: float, dtype: Any) -> Traced:
     return p.full(x.sizes, value, dtype=dtype)
 
@@ -145,10 +145,10 @@ def _like(name: str, p: Program, x: Known, dtype: Any) -> Any:
 
 
 for _name in ("rand", "randn"):
-    _for(f"{_name}_like")(functools.partial(_like, _name))
+    entry_for(f"{_name}_like")(functools.partial(_like, _name))
 
 
-@_for("scalar_tensor")
+@entry_for("scalar_tensor")
 def _scalar_tensor(p: Program, value: float, dtype: Any) -> Traced:
     return p.to(value, dtype)
 
@@ -162,10 +162,10 @@ def _with_alpha(name: str, p: Program, x: Known, y: Any, alpha: Any = 1) -> Any:
 
 
 for _name in ("add", "sub"):
-    _for(_name)(functools.partial(_with_alpha, _name))
+    entry_for(_name)(functools.partial(_with_alpha, _name))
 
 
-@_for("div")
+@entry_for("div")
 def _div(p: Program, x: Known, y: Any, rounding_mode: str | None = None) -> Traced:
     if rounding_mode is None:
         return p.div(x, y)
@@ -176,7 +176,7 @@ def _div(p: Program, x: Known, y: Any, rounding_mode: str | None = None) -> Trac
     return p.floor_divide(x, y) + ((p.remainder(x, y) != 0) & (p.lt(x, 0) != p.lt(y, 0)))
 
 
-@_for("addmm")
+@entry_for("addmm")
 def _addmm(p: Program, bias: Known, a: Known, b: Known, beta: Any = 1, alpha: Any = 1) -> Any:
     if _is(1, beta) and _is(1, alpha):
         return p.linear(a, b.T, bias)
@@ -189,58 +189,58 @@ def _addmm(p: Program, bias: Known, a: Known, b: Known, beta: Any = 1, alpha: An
     return p.to(scaled(a @ b, alpha) + scaled(bias, beta), a.dtype)
 
 
-@_for("_softmax")
+@entry_for("_softmax")
 def _softmax(p: Program, x: Known, dim: int, half_to_float: bool) -> Traced:
     return p.softmax(x, dim, "float32" if half_to_float else None)
 
 
-@_for("_log_softmax")
+@entry_for("_log_softmax")
 def _log_softmax(p: Program, x: Known, dim: int, half_to_float: bool) -> Traced:
     return p.log_softmax(x, dim, "float32" if half_to_float else None)
 
 
-@_for("layer_norm")
+@entry_for("layer_norm")
 def _layer_norm(p: Program, *arguments: Any) -> Traced:
     return p.layer_norm(*arguments[:5])
 
 
-@_for("convolution")
+@entry_for("convolution")
 def _convolution(p: Program, x: Known, weight: Known, *arguments: Any) -> Any:
     bias, stride, padding, dilation, _, _, groups = arguments  # A transposed one is decomposed.
     return getattr(p, f"conv{weight.ndim - 2}d")(x, weight, bias, stride, padding, dilation, groups)
 
 
 for _name in ("max_pool2d", "max_pool3d"):
-    _for(f"{_name}_with_indices")(
+    entry_for(f"{_name}_with_indices")(
         functools.partial(lambda name, p, *arguments: [getattr(p, name)(*arguments)], _name)
     )
 
 
-@_for("embedding")
+@entry_for("embedding")
 def _embedding(p: Program, weight: Known, indices: Known, *for_training: Any) -> Traced:
     return p.embedding(indices, weight)
 
 
-@_for("gather")
+@entry_for("gather")
 def _gather(p: Program, x: Known, dim: int, index: Known, sparse_grad: bool = False) -> Traced:
     return p.gather(x, dim, index)
 
 
-@_for("scatter")
+@entry_for("scatter")
 def _scatter(p: Program, x: Known, dim: int, index: Known, src: Any, reduce: str = "") -> Traced:
     if reduce:
         raise Unsupported("with reduce")
     return p.scatter(x, dim, index, src)
 
 
-@_for("index", "_unsafe_index")
+@entry_for("index", "_unsafe_index")
 def _index(p: Program, x: Traced, indices: Sequence[Known | None]) -> Traced:
     if any(map(_is_mask, indices)):
         raise Unsupported("with a mask, where a shape would depend on values; use torch.where")
     return x[tuple(slice(None) if each is None else each for each in indices)]
 
 
-@_for("index_put", "_unsafe_index_put")
+@entry_for("index_put", "_unsafe_index_put")
 def _index_put(
     p: Program, x: Known, indices: Sequence[Known | None], values: Known, accumulate: bool = False
 ) -> Traced:
@@ -256,7 +256,7 @@ def _index_put(
     return write(x.flatten(), 0, places.flatten(), spread).reshape(x.sizes)
 
 
-@_for("index_copy")
+@entry_for("index_copy")
 def _index_copy(p: Program, x: Known, dim: int, index: Known, source: Known) -> Traced:
     places = index.reshape([-1] + [1] * (source.ndim - 1 - dim % max(source.ndim, 1)))
     return p.scatter(x, dim, places.expand(source.sizes or [1]), source)

@@ -61,7 +61,9 @@ def check_writes_are_private(original: Any, separated: Any, decomposed: Any) -> 
 
 
 def _memory_of(tensor: Any) -> int:
-    return int(tensor.untyped_storage().data_ptr())
+    """A wrapper, such as a weight of torchao, has none of its own."""
+    is_wrapper = hasattr(tensor, "__tensor_flatten__")
+    return id(tensor) if is_wrapper else int(tensor.untyped_storage().data_ptr())
 
 
 def _overlap(a: Any, b: Any) -> bool:

@@ -42,7 +42,7 @@ def fold(nodes: list[Any], weights: Mapping[Any, Any]) -> dict[Any, Any]:
             continue
         memories = {_memory_of(each, weights) for each in operands}
         room = max([_MODEST_BYTES, *map(_bytes_of, operands)])
-        if memories & needed_anyway:
+        if memories & needed_anyway or any(map(_is_quantized, operands)):
             room = _SMALL_BYTES
         if is_view(node) or node.target is operator.getitem or _bytes_of(node) <= room:
             arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
@@ -86,6 +86,10 @@ def base_of(node: Any) -> Any:
     while is_view(node):
         node = node.args[0]
     return node
+
+
+def _is_quantized(node: Any) -> bool:
+    return getattr(node.meta["val"], "dtype", None) in (torch.int8, torch.uint8)
 
 
 def _bytes_of(node: Any) -> int:
