@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from kernelwire import wire
 from kernelwire.v1.program_pb2 import Program, RunRequest, Step
-from kernelwire.v1.tensor_pb2 import BOOL, FLOAT32, INT64, Tensor
+from kernelwire.v1.tensor_pb2 import BFLOAT16, BOOL, FLOAT32, INT64, UINT8, Tensor
 
 SESSIONS = ["plain", "durable"]
 NAMES = ["a", "b", "c", "d"]
@@ -180,7 +180,10 @@ class Messages:
             name, value = field.name, getattr(message, field.name)
             if name in _OPTIONAL and self._random.random() < 0.3:
                 continue
-            if isinstance(value, Tensor):
+            if name == "scales":
+                if self._random.random() < 0.3:
+                    self._quantize_weight(message)
+            elif isinstance(value, Tensor):
                 self._fill_operand(message, name, value)
             elif name == "tensors" and hasattr(message, "count"):
                 # An empty tensor needs no chunks.
@@ -228,6 +231,18 @@ class Messages:
                 setattr(message, name, pick([1, 2, 3000]))
             elif field.type == Field.TYPE_BOOL and name != "durable":
                 setattr(message, name, self._random.random() < 0.3)
+
+    def _quantize_weight(self, message: Message) -> None:
+        """With random bytes, so the scales may be anything."""
+        rows, columns = self._random.choice([1, 3, 17]), max([*self._shape[-1:], 1])
+        message.quantized_shape.extend([rows, columns])
+        outer, bits = [-(-rows // 16), -(-columns // 32)], self._random.choice([4, 8])
+        for tensor, dtype, shape, itemsize in (
+            (message.weight, UINT8, [*outer, bits, 16, 4], 1),
+            (message.scales, BFLOAT16, [*outer, 16], 2),
+        ):
+            data = self._random.randbytes(math.prod(shape) * itemsize)
+            tensor.CopyFrom(Tensor(dtype=dtype, shape=shape, data=data))
 
     def _fill_table_call(self, message: Message) -> None:
         pick, count = self._random.choice, self._random.choice([0, 1, 1, 2, 3, 40])

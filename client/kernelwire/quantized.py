@@ -9,21 +9,20 @@ For int4, their high halves hold the four columns after those.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from kernelwire import dtypes
-from kernelwire.dtypes import FLOAT32, UINT8, Array, is_float
+from kernelwire.dtypes import FLOAT32, UINT8, Array, Shape, is_float
 from kernelwire.errors import InvalidArgument, show_name, show_shape
-from kernelwire.inputs.arguments import text
 from kernelwire.inputs.arrays import Opaque, as_array
 
 PANEL, GROUP, STEP = 16, 32, 4
+LARGEST = 1e34
+"""With a larger weight, a group's sum could pass float32's range before it is scaled."""
 
 _BITS = {"int8": 8, "int4": 4}
-# Rounding could take a larger one past float32's range.
-_LARGEST = 1e38
 _ELEMENTS_AT_ONCE = 1 << 18
 
 
@@ -49,6 +48,9 @@ class Quantized(Opaque):
     @property
     def T(self) -> Self:
         return replace(self, shape=self.shape[::-1], is_transposed=not self.is_transposed)
+
+    def __rmatmul__(self, other: Any) -> NoReturn:
+        raise InvalidArgument("only a server multiplies by a quantized weight; use k.linear(x, w)")
 
     def __repr__(self) -> str:
         return f"<Quantized int{self.codes.shape[2]} {show_shape(self.shape)}>"
@@ -76,7 +78,7 @@ def quantize(matrix: Any, format: str) -> Quantized:
             "one row and one column"
         )
     rows, columns = array.shape
-    panels, groups = -(-rows // PANEL), -(-columns // GROUP)
+    panels, groups = panels_and_groups(rows, columns)
     codes = np.empty((panels, groups, bits, PANEL, STEP), UINT8)
     scales = np.empty((panels, groups, PANEL), dtypes.BFLOAT16)
     count = max(_ELEMENTS_AT_ONCE // (PANEL * columns), 1)
@@ -84,11 +86,11 @@ def quantize(matrix: Any, format: str) -> Quantized:
         block = array[first * PANEL : (first + count) * PANEL]
         with np.errstate(over="ignore"):
             values = block.astype(FLOAT32)
-        if not (is_good := np.abs(values) <= _LARGEST).all():
+        if not (is_good := np.abs(values) <= LARGEST).all():
             row, column = np.argwhere(~is_good)[0]
             raise InvalidArgument(
                 f"matrix has {block[row, column]} at [{first * PANEL + row}, {column}]; a weight "
-                f"must be finite, and no larger than {_LARGEST}"
+                f"must be finite, and no larger than {LARGEST}"
             )
         values = np.pad(values, [(0, -len(block) % PANEL), (0, -columns % GROUP)])
         grouped = values.reshape(-1, PANEL, groups, GROUP)
@@ -97,10 +99,19 @@ def quantize(matrix: Any, format: str) -> Quantized:
     return Quantized(codes, scales, (rows, columns))
 
 
+def panels_and_groups(rows: int, columns: int) -> tuple[int, int]:
+    return (rows + PANEL - 1) // PANEL, (columns + GROUP - 1) // GROUP
+
+
+def bytes_for(shape: Shape, format: str) -> int:
+    panels, groups = panels_and_groups(*shape)
+    return panels * groups * PANEL * (bits_of("format", format) * STEP + dtypes.BFLOAT16.itemsize)
+
+
 def bits_of(argument: str, format: str) -> int:
-    if bits := _BITS.get(text(argument, format).strip().lower()):
+    if bits := _BITS.get(str(format).strip().lower()):
         return bits
-    raise InvalidArgument(f"{argument} is {show_name(format)}; it must be 'int8' or 'int4'")
+    raise InvalidArgument(f"{argument} is {show_name(str(format))}; it must be 'int8' or 'int4'")
 
 
 def _panels(values: Array, bits: int) -> tuple[Array, Array]:

@@ -46,6 +46,9 @@ SCRIPT = """
         for rows in x, torch.randn(33, 256) * 3 + 1, torch.zeros(18, 256):
             expected = model(rows).detach()
             np.testing.assert_allclose(k.run(kw.load(path), rows), expected, atol=2e-5)
+        if quantized is by_torchao and "Dynamic" not in type(config).__name__:
+            again = kw.from_torch(torch.export.export(model, (x,)), weights="int8")
+            np.testing.assert_allclose(k.run(again, x), model(x).detach(), atol=0.05)
         print(os.path.getsize(path) / (256 * 300))
 """
 

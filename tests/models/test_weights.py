@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.functional import embedding, linear
 
 import kernelwire as kw
 import kernelwire_server
@@ -55,12 +56,45 @@ def test_a_model_keeps_its_results_and_shrinks(k, tmp_path, format, dtype):
         assert np.linalg.norm(actual.astype(np.float32) - expected) < np.linalg.norm(expected) / 60
 
 
+class Using(nn.Module):
+    def __init__(self, use, weight):
+        super().__init__()
+        self.use, self.w = use, nn.Parameter(weight, requires_grad=False)
+
+    def forward(self, ids):
+        return self.use(ids, self.w)
+
+
+def ones(ids):
+    return torch.ones_like(ids)[..., None].expand(-1, -1, 512).float()
+
+
+@pytest.mark.parametrize(
+    ("use", "dtype", "largest", "bytes_per_weight"),
+    [
+        (lambda ids, w: linear(ones(ids), w.float()), torch.bfloat16, 1, 1.0625),
+        (lambda ids, w: linear(ones(ids), torch.cat([w, -w]) + 1), torch.float32, 1, 2.125),
+        (lambda ids, w: w[ids] @ w.T, torch.float32, 1, 4),
+        (embedding, torch.float16, -65504, 2),
+        (embedding, torch.float32, -3e38, 4),
+        (embedding, torch.float64, 1, 8),
+    ],
+)
+def test_which_matrices_are_quantized(k, tmp_path, use, dtype, largest, bytes_per_weight):
+    torch.manual_seed(0)
+    weight = torch.randn(1024, 512).to(dtype)
+    weight[:, 1] = largest
+    model, path = Using(use, weight).eval(), tmp_path / "m.safetensors"
+    kw.from_torch(exported(model), weights="int8").save(path)
+    assert 0 < path.stat().st_size - bytes_per_weight * weight.numel() < 4000
+    expected = model(IDS).double().numpy()
+    assert np.abs(k.run(kw.load(path), IDS) - expected).max() < np.abs(expected).max() / 50
+
+
 def test_a_bad_weight_or_format_is_named():
     model = Model().eval().requires_grad_(False)
     model.up.weight[3, 4] = torch.inf
-    with pytest.raises(
-        kw.InvalidArgument, match=r"^the weight p_up_weight: matrix has inf at \[3,"
-    ):
+    with pytest.raises(kw.InvalidArgument, match=r"^the weight from up\.weight has a NaN or an"):
         kw.from_torch(exported(model), weights="int4")
     with pytest.raises(kw.InvalidArgument, match="weights is 'fp8'"):
         kw.from_torch(exported(model), weights="fp8")

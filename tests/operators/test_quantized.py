@@ -32,7 +32,7 @@ def put(request, k, s):
 @pytest.mark.parametrize(("format", "share", "bits"), [("int8", 253, 8.5), ("int4", 14.8, 4.5)])
 def test_each_value_is_within_the_bound(rng, format, share, bits):
     for shape in [*rng.integers(1, 100, (30, 2)), (700, 1000)]:
-        matrix = rng.standard_t(3, shape) * 10 ** rng.uniform(-30, 30, (shape[0], 1))
+        matrix = rng.standard_t(3, shape) * 10 ** rng.uniform(-30, 28, (shape[0], 1))
         matrix[rng.random(shape) < rng.random()] = 0
         values = np.asarray(kw.quantize(matrix, format))
         assert values.dtype == np.float32 and not values[matrix == 0].any()
@@ -54,6 +54,7 @@ def test_a_matrix_may_be_held_in_any_way(rng):
         ([[1.0, np.nan]], "int8", r"matrix has nan at \[0, 1\]"),
         ([[1.0], [-np.inf]], "int4", r"matrix has -inf at \[1, 0\]"),
         (np.full((1, 1), 1e300), "int4", r"matrix has 1e\+300"),
+        ([[2e34]], "int8", r"no larger than 1e\+34"),
         ([1.0], "int8", r"matrix is float64 \[1\]"),
         ([[1]], "int8", "it must hold floats"),
         (np.ones((0, 3)), "int8", "at least one row"),
@@ -104,10 +105,18 @@ def test_fusion_maps_and_dynamic_sizes_change_no_bit(s, put, weight, rng):
         np.testing.assert_array_equal(mapped, expected)
 
 
+def test_the_largest_weight_overflows_nothing(k):
+    x = np.full((1, 32), 1e-10, np.float32)
+    for format in FORMATS:
+        weight = kw.quantize(np.full((1, 32), 9.9e33), format)
+        assert_product(k.linear(x, weight), x, weight)
+
+
 def test_other_uses_are_refused(k, weight):
     x = np.ones((2, 70), np.float32)
     for call, message in [
         (lambda: k.add(weight, 1), "it is a quantized weight"),
+        (lambda: x @ weight.T, "use k.linear"),
         (lambda: k.matmul(x[:, :37], weight), "it is a quantized weight"),
         (lambda: k.linear(x[:, :37], weight.T), "it is a quantized weight"),
         (lambda: k.linear(x[:, :69], weight), r"input is \[2, 69\] and weight is \[37, 70\]"),
@@ -116,8 +125,6 @@ def test_other_uses_are_refused(k, weight):
     ]:
         with pytest.raises(kw.InvalidArgument, match=message):
             call()
-    with pytest.raises(TypeError):
-        x @ weight.T
 
 
 def test_by_the_protocol(server, weight):

@@ -40,7 +40,6 @@ def translate(original: Any, weights: str | None) -> Recorded:
 
 class _Model:
     def __init__(self, original: Any, weights: str | None) -> None:
-        self._quantizer = Quantizer(weights) if weights else None
         check_not_training(original)
         for name, weight in (original.state_dict | original.constants).items():
             if getattr(weight, "is_meta", False):
@@ -74,6 +73,8 @@ class _Model:
         for node, spec in zip(nodes, exported.graph_signature.input_specs, strict=True):
             if isinstance(weight := stored.get(spec.target), torch.Tensor):
                 self._weights[node], self._targets[spec.target] = weight.detach().cpu(), node
+        targets = {node: target for target, node in self._targets.items()}
+        self._quantizer = Quantizer(weights, targets) if weights else None
 
     def run(self, p: Program, *inputs: Traced) -> Any:
         graph, specs = self._exported.graph, self._exported.graph_signature.output_specs

@@ -1,14 +1,14 @@
 """Chooses the weights of an export that `from_torch(weights=)` quantizes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import name_of
-from kernelwire.exported.passes.folding import base_of
-from kernelwire.quantized import Quantized, quantize
+from kernelwire.exported.passes.folding import ancestors_of, memory_of
+from kernelwire.quantized import LARGEST, Quantized, bytes_for, quantize
 
 # The weight's place among an operator's arguments, and whether it is [inputs, outputs].
 _WEIGHTS = {
@@ -18,36 +18,58 @@ _WEIGHTS = {
     "aten.matmul": (1, True),
     "aten.addmm": (2, True),
 }
-_DTYPES = torch.float32, torch.float16, torch.bfloat16
-
-
-class Unquantizable(InvalidArgument):
-    """The fault is in a weight's values, not in an operator."""
+# Past these, a value such as a mask's could round to infinity.
+_LARGEST = {torch.float32: LARGEST, torch.bfloat16: LARGEST, torch.float16: 60_000}
 
 
 class Quantizer:
-    def __init__(self, format: str) -> None:
-        self._format = format
+    def __init__(self, format: str, names: Mapping[Any, str]) -> None:
+        """`names` has the model's own name for each weight's node."""
+        self._format, self._names = format, names
         self._known: dict[object, Quantized] = {}
         """By their place in memory, so that tied weights stay one."""
 
-    def arguments_of(self, node: Any, constants: Mapping[Any, Any]) -> Any:
-        """The node's, with its weight quantized if that is a constant and becomes smaller."""
-        if (name := name_of(node.target)) not in _WEIGHTS:
-            return node.args
-        place, is_transposed = _WEIGHTS[name]
-        matrix = constants.get(node.args[place])
-        if matrix is None or matrix.ndim != 2 or matrix.dtype not in _DTYPES or not matrix.numel():
-            return node.args
-        matrix = matrix.T if is_transposed else matrix
+    def operands(self, nodes: Sequence[Any]) -> list[Any]:
+        """Those that it can quantize if they are constant."""
+        return [node.args[place] for node in nodes if (place := _place_in(node)) is not None]
+
+    def arguments(self, nodes: Sequence[Any], constants: Mapping[Any, Any]) -> dict[Any, list[Any]]:
+        """For each node whose weight it has quantized, the arguments with that in its place."""
+        nodes = [node for node in nodes if node not in constants]
+        needed_as_floats = {
+            memory_of(operand, constants)
+            for node in nodes
+            for operand in node.all_input_nodes
+            if (place := _place_in(node)) is None or operand is not node.args[place]
+        }
+        changed = {}
+        for node in nodes:
+            if (place := _place_in(node)) is None or (operand := node.args[place]) not in constants:
+                continue
+            if memory_of(operand, constants) in needed_as_floats:
+                continue
+            matrix, is_transposed = constants[operand], _WEIGHTS[name_of(node.target)][1]
+            if weight := self._quantized(operand, matrix.T if is_transposed else matrix):
+                changed[node] = list(node.args)
+                changed[node][place] = weight.T if is_transposed else weight
+        return changed
+
+    def _quantized(self, operand: Any, matrix: Any) -> Quantized | None:
         key = matrix.data_ptr(), matrix.dtype, matrix.shape, matrix.stride()
-        if key not in self._known:
-            try:
+        if key not in self._known and bytes_for(matrix.shape, self._format) < matrix.nbytes:
+            if not (largest := matrix.abs().max()).isfinite():
+                names = sorted(filter(None, map(self._names.get, ancestors_of([operand]))))
+                raise InvalidArgument(
+                    f"the weight from {', '.join(names) or operand} has a NaN or an infinity, so "
+                    "it can't be quantized"
+                )
+            if largest.item() <= _LARGEST[matrix.dtype]:
                 self._known[key] = quantize(matrix, self._format)
-            except InvalidArgument as error:
-                raise Unquantizable(f"the weight {base_of(node.args[place])}: {error}") from None
-        if (weight := self._known[key]).nbytes >= matrix.nbytes:
-            return node.args
-        arguments = list(node.args)
-        arguments[place] = weight.T if is_transposed else weight
-        return tuple(arguments)
+        return self._known.get(key)
+
+
+def _place_in(node: Any) -> int | None:
+    if (found := _WEIGHTS.get(name_of(node.target))) is None:
+        return None
+    example = node.args[found[0]].meta["val"]
+    return found[0] if example.ndim == 2 and example.dtype in _LARGEST else None

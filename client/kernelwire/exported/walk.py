@@ -10,8 +10,8 @@ from torch.fx.graph import magic_methods
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import TABLE, arguments_of, name_of
-from kernelwire.exported.passes.folding import fold, has_our_dtypes, is_view
-from kernelwire.exported.quantizer import Quantizer, Unquantizable
+from kernelwire.exported.passes.folding import ancestors_of, fold, has_our_dtypes, is_view
+from kernelwire.exported.quantizer import Quantizer
 from kernelwire.exported.symbolic.assumptions import dim_order, is_dense
 from kernelwire.exported.symbolic.numbers import SYMBOLIC, Number, Origin, Unsupported
 from kernelwire.exported.symbolic.scalars import call_with_numbers
@@ -47,6 +47,8 @@ class Walk:
         self._quantizer = quantizer
         self._values: dict[Any, Any] = {}
         self._folded: dict[Any, Any] = {}
+        self._quantized: dict[Any, list[Any]] = {}
+        """The arguments of each node whose weight is quantized."""
 
     def run(
         self,
@@ -57,7 +59,11 @@ class Walk:
     ) -> list[Any]:
         """It goes on past what is unsupported, so as to find all of that."""
         nodes = self._needed(graph, results)
-        self._folded = fold(nodes, weights)
+        self._folded = fold(
+            nodes, weights, self._quantizer.operands(nodes) if self._quantizer else ()
+        )
+        if self._quantizer:
+            self._quantized = self._quantizer.arguments(nodes, self._folded)
         self._values = {node: self._known(node, value) for node, value in given.items()}
         for node in nodes:
             if node not in self._folded:
@@ -65,19 +71,15 @@ class Walk:
         return list(torch.fx.map_arg(results, self._value))
 
     def _needed(self, graph: Any, results: Sequence[Any]) -> list[Any]:
-        needed = {each for each in results if isinstance(each, torch.fx.Node)}
-        needed.update(node for node in graph.nodes if name_of(node.target) in _ASSERTIONS)
-        for node in reversed(graph.nodes):
-            if node in needed:
-                needed.update(node.all_input_nodes)
+        roots = [each for each in results if isinstance(each, torch.fx.Node)]
+        roots += (node for node in graph.nodes if name_of(node.target) in _ASSERTIONS)
+        needed = ancestors_of(roots)
         return [node for node in graph.nodes if node in needed]
 
     def _value(self, node: Any) -> Any:
         if node not in self._values:
             try:
                 value = self._translated(node)
-            except Unquantizable:
-                raise
             except (Unsupported, InvalidArgument) as error:
                 name = _shown(node.args[0] if node.target is operator.getitem else node)
                 self.unsupported[f"{name} ({error})" if str(error) else name] = None
@@ -98,7 +100,7 @@ class Walk:
             return None
         if node in self._folded and not (is_view(node) and (entry or target is operator.getitem)):
             return torch.fx.node.map_aggregate(self._folded[node], self._constant)
-        given = self._quantizer.arguments_of(node, self._folded) if self._quantizer else node.args
+        given = self._quantized.get(node, node.args)
         arguments, keywords = torch.fx.map_arg((given, node.kwargs), self._value)
         if target is operator.getitem:
             if arguments[1] >= len(arguments[0]):
@@ -117,7 +119,7 @@ class Walk:
             keywords["dtype"] = example.dtype
         result = call_with_numbers(self._p, arithmetic, node, entry, arguments, keywords)
         # A quantized embedding gives float32.
-        return result if given is node.args else self._p.to(result, example.dtype)
+        return self._p.to(result, example.dtype) if node in self._quantized else result
 
     def _number(self, node: Any, *arguments: Any) -> Any:
         arithmetic, first = self._sizes.arithmetic, arguments[0]

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import math
 import numbers
 import threading
 import time
@@ -87,7 +86,8 @@ class RetryPolicy:
             except ResourceExhausted as failure:
                 if failure.reason is not Reason.NO_ROOM_TO_WAIT:
                     raise
-                time.sleep(min(self._pause(), self.remaining() or math.inf))
+                left = self.remaining()
+                time.sleep(self._pause() if left is None else min(self._pause(), left))
                 give_up_at = self._last_retry()  # So far the write has not been applied.
                 continue
             if not self._retries:

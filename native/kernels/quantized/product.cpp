@@ -17,10 +17,10 @@ constexpr int64_t kPanel = QuantizedWeight::kPanel, kGroup = QuantizedWeight::kG
 constexpr int64_t kStepBytes = 4 * kPanel, kScaleBytes = 2 * kPanel;
 // A task's rounded rows stay in the second-level cache, and so do its outputs until the epilogue.
 constexpr int64_t kTaskRowBytes = 192 << 10, kTaskOutputBytes = 128 << 10;
-// Fewer rows wait for the weight to arrive.
+// With fewer rows a task waits for the weight to arrive. The upper limits keep it short.
 constexpr int64_t kFewestTaskRows = 48, kMostTaskRows = 256, kMostTaskWeights = 1 << 20;
-// Multiply-adds that take as long as a byte from memory.
-constexpr double kProductsPerByte = 16;
+// Of one element, in the unit of `workers_for`.
+constexpr double kProductCost = 1.0 / 16, kRoundingCost = 16;
 
 // Cache lines that later tiles will read. A tile fetches so many with each group.
 struct Ahead {
@@ -149,6 +149,20 @@ const std::byte* row_of(const View& view, int64_t row) {
   return view.data + offset * view.item_size();
 }
 
+// In strips of a tile's rows. A strip has their first groups, then their second ones, and so on.
+void round_rows(const Context& context, const Tiles& tiles, const View& a,
+                const QuantizedWeight& weight, std::byte* strips) {
+  const int64_t depth = a.shape[a.rank - 1], rows = a.size(0, a.rank - 1);
+  const int64_t row_bytes = weight.groups * tiles.rounded_group_bytes;
+  Split(context, rows, kRoundingCost * depth, tiles.rows).run([&](int64_t begin, int64_t end, int) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t place = row % tiles.rows;
+      std::byte* first = strips + (row - place) * row_bytes + place * tiles.rounded_group_bytes;
+      tiles.round(row_of(a, row), depth, 1 << (weight.bits - 1), first, tiles.rows);
+    }
+  });
+}
+
 }  // namespace
 
 void quantized_gemm(const Context& context, const View& a, const QuantizedWeight& weight,
@@ -157,19 +171,11 @@ void quantized_gemm(const Context& context, const View& a, const QuantizedWeight
   const int64_t depth = a.shape[a.rank - 1], n = dst.shape[dst.rank - 1], m = dst.size() / n;
   const Matrix c = {dst.data, m, n, n * dst.item_size(), dst.item_size()};
 
-  // A strip of a tile's rows has their first groups, then their second ones, and so on.
   const int64_t row_bytes = weight.groups * tiles.rounded_group_bytes;
-  const Buffer scratch = context.scratch(round_up(m, tiles.rows) * row_bytes);
-  Split(context, m, 16.0 * depth, tiles.rows).run([&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) {
-      const int64_t place = row % tiles.rows;
-      std::byte* first =
-          scratch.data() + (row - place) * row_bytes + place * tiles.rounded_group_bytes;
-      tiles.round(row_of(a, row), depth, 1 << (weight.bits - 1), first, tiles.rows);
-    }
-  });
+  const Buffer strips = context.scratch(round_up(m, tiles.rows) * row_bytes);
+  round_rows(context, tiles, a, weight, strips.data());
 
-  const int workers = workers_for(context, double(n) * depth * (1 + m / kProductsPerByte));
+  const int workers = workers_for(context, double(n) * depth * (1 + m * kProductCost));
   // With enough rows each thread keeps to its own, as it does in the steps before and after.
   const int64_t most_rows = std::max(
       std::min({kTaskRowBytes / row_bytes, ceil_div(m, workers), kMostTaskRows}), kFewestTaskRows);
@@ -186,7 +192,7 @@ void quantized_gemm(const Context& context, const View& a, const QuantizedWeight
   context.parallel_for(down * across, workers, [&](int64_t task, int) {
     const int64_t top = task / across * rows, left = task % across * columns;
     const Matrix block = c.row_range(top, rows).column_range(left, columns);
-    multiply_block(tiles, scratch.data() + top * row_bytes, weight, left, block);
+    multiply_block(tiles, strips.data() + top * row_bytes, weight, left, block);
     for (int64_t i = 0; epilogue && i < block.rows;) {  // One matrix of a batch at a time.
       const Matrix part = block.row_range(i, matrix_rows - (top + i) % matrix_rows);
       epilogue->apply(part);

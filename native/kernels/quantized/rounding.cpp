@@ -38,13 +38,15 @@ KW_INLINE Ints larger(Ints a, Ints b) { return a > b ? a : b; }
 template <class Code, class V>
 KW_INLINE auto narrowed(V values) {
 #if defined(__AVX512F__)
-  if constexpr (sizeof(Code) == 1 && sizeof(V) == 64)
+  if constexpr (sizeof(Code) == 1 && sizeof(V) == 64) {
     return Vec<Code, kWidth>(_mm512_maskz_cvtepi32_epi8(0xffff, __m512i(values)));
+  }
 #endif
   const auto halves = convert<uint16_t>(Vec<uint32_t>(values));
 #if defined(__AVX2__)
-  if constexpr (sizeof(Code) == 1 && sizeof(V) == 32)
+  if constexpr (sizeof(Code) == 1 && sizeof(V) == 32) {
     return Vec<Code, kWidth>(_mm_cvtsi128_si64(_mm_packs_epi16(__m128i(halves), __m128i(halves))));
+  }
 #endif
   return convert<Code>(halves);
 }

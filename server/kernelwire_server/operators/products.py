@@ -8,7 +8,7 @@ from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import NUMBERS, broadcast_shape, check_dtype
 from kernelwire_server.operators.expression import compute
 from kernelwire_server.operators.plan import Plan, Planned
-from kernelwire_server.operators.quantized import quantized_weight
+from kernelwire_server.operators.quantized import QuantizedWeight, quantized_weight
 from kernelwire_server.operators.registry import operator
 
 
@@ -48,16 +48,16 @@ def linear(
     scales: Planned | None = None,
     quantized_shape: Sequence[int] = (),
 ) -> Planned:
-    if quantized := quantized_weight(plan, weight, scales, quantized_shape):
-        weight = input._replace(shape=quantized.shape)  # As the checks should see it.
-    if not input.shape or len(weight.shape) not in (1, 2):
+    quantized = quantized_weight(plan, weight, scales, quantized_shape)
+    matrix = quantized or weight
+    if not input.shape or len(matrix.shape) not in (1, 2):
         rule = "input must have at least one dimension, and weight one or two"
-        raise _mismatch(input, "weight", weight, rule)
-    if input.shape[-1] != weight.shape[-1]:
-        raise _mismatch(input, "weight", weight, "their last sizes must be equal")
-    check_same_dtype(input, weight=weight, bias=bias)
+        raise _mismatch(input, "weight", matrix, rule)
+    if input.shape[-1] != matrix.shape[-1]:
+        raise _mismatch(input, "weight", matrix, "their last sizes must be equal")
+    check_same_dtype(input, weight=None if quantized else weight, bias=bias)
     if bias:
-        check_expands("bias", bias.shape, "the product", input.shape[:-1] + weight.shape[:-1])
+        check_expands("bias", bias.shape, "the product", input.shape[:-1] + matrix.shape[:-1])
     if quantized:
         return _biased(plan, quantized.times(input), bias, input.dtype)
     columns = weight.permuted((1, 0)) if len(weight.shape) == 2 else weight
@@ -118,7 +118,9 @@ def check_same_dtype(input: Planned, **others: Planned | None) -> None:
     check_dtype("input", input.dtype, NUMBERS)
 
 
-def _mismatch(input: Planned, name: str, second: Planned, rule: str) -> InvalidArgument:
+def _mismatch(
+    input: Planned, name: str, second: Planned | QuantizedWeight, rule: str
+) -> InvalidArgument:
     return InvalidArgument(
         f"input is {show_shape(input.shape)} and {name} is {show_shape(second.shape)}; {rule}"
     )

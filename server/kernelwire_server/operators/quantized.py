@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelwire.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, UINT8
 from kernelwire.errors import InvalidArgument, show_shape
-from kernelwire.quantized import GROUP, PANEL, STEP
+from kernelwire.quantized import GROUP, PANEL, STEP, panels_and_groups
 from kernelwire_server.devices.cpu import view_of
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import check_dtype
@@ -26,8 +26,9 @@ class QuantizedWeight:
             )
         check_dtype("a quantized weight", codes.dtype, (UINT8,))
         check_dtype("scales", scales.dtype, (BFLOAT16,))
-        self.rows, self.columns = self.shape = tuple(shape)
-        outer = (self.rows + PANEL - 1) // PANEL, (self.columns + GROUP - 1) // GROUP
+        self.shape = tuple(shape)
+        self.rows, self.columns = shape
+        outer = panels_and_groups(*shape)
         layouts = [(*outer, bits, PANEL, STEP) for bits in (8, 4)]
         if codes.shape not in layouts or scales.shape != (*outer, PANEL):
             raise InvalidArgument(

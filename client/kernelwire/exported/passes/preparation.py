@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from kernelwire.exported import quantized_models  # noqa: F401
+from kernelwire.exported import aten_quantized  # noqa: F401
 from kernelwire.exported.aten import TABLE, name_of
 from kernelwire.exported.passes import resampling  # noqa: F401
 from kernelwire.exported.passes.aliases import (
