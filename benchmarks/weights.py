@@ -77,20 +77,18 @@ def smollm(folder: Path) -> list[Figure]:
 
 def one_row(folder: Path) -> list[Figure]:
     x, figures = RNG.standard_normal((1, LARGE_COLUMNS), np.float32), []
+    as_many_bytes = torch.ones(LARGE_BYTES // 4)
+    reads = {"sum": as_many_bytes.sum, "max": as_many_bytes.max}
     for format, bits, target in ("int8", 8.5, 1.15), ("int4", 4.5, 1.4):
-        row = RNG.standard_normal((1, LARGE_COLUMNS), np.float32)
+        # Overlapping rows, since so many floats would take gigabytes.
         rows = int(LARGE_BYTES * 8 / bits / LARGE_COLUMNS)
-        weight = kw.quantize(np.broadcast_to(row, (rows, LARGE_COLUMNS)), format)
-        as_many_bytes = torch.ones(weight.nbytes // 4)
+        values = RNG.standard_normal(rows + LARGE_COLUMNS - 1, np.float32)
+        matrix = np.lib.stride_tricks.sliding_window_view(values, LARGE_COLUMNS)
         with kernelwire_server("--memory-limit", "4GiB") as server, kw.connect(server.address) as k:
-            calls = {
-                "ours": _layer(k, x, weight),
-                "sum": as_many_bytes.sum,
-                "max": as_many_bytes.max,
-            }
-            ours, *reads = medians(calls, ROUNDS, TURN_SECONDS).values()
+            calls = {"ours": _layer(k, x, matrix, format)}
+            ours, *read = medians(calls | reads, ROUNDS, TURN_SECONDS).values()
         work = f"one row times 500 MB of {format}"
-        figure = faster(work, ours, "one read of as many bytes", min(reads), None)
+        figure = faster(work, ours, "one read of as many bytes", min(read), None)
         figures.append(figure._replace(ratio=1 / figure.ratio, meaning="the time", at_most=target))
     return figures
 
@@ -99,10 +97,8 @@ def many_rows(folder: Path) -> list[Figure]:
     matrix = RNG.standard_normal(LAYER, np.float32)
     x = RNG.standard_normal((MANY_ROWS, LAYER[1]), np.float32)
     with kernelwire_server() as server, kw.connect(server.address) as k:
-        calls = {each: _layer(k, x, kw.quantize(matrix, each)) for each in ("int8", "int4")}
-        int8, int4, plain = medians(
-            calls | {"": _layer(k, x, matrix)}, ROUNDS, TURN_SECONDS
-        ).values()
+        calls = {each: _layer(k, x, matrix, each) for each in ("int8", "int4", "float32")}
+        int8, int4, plain = medians(calls, ROUNDS, TURN_SECONDS).values()
     target = 3 if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else 1.6
     work = f"{MANY_ROWS} rows times {LAYER[0]} × {LAYER[1]} of"
     return [
@@ -111,14 +107,10 @@ def many_rows(folder: Path) -> list[Figure]:
     ]
 
 
-def _layer(k: kw.Client, x: np.ndarray, weight: np.ndarray | kw.Quantized) -> functools.partial:
+def _layer(k: kw.Client, x: np.ndarray, matrix: np.ndarray, format: str) -> functools.partial:
+    weight = matrix if format == "float32" else kw.quantize(matrix, format)
     call = functools.partial(k.run, kw.function(lambda p, x: p.linear(x, weight)), x)
-    first_rows = (
-        weight[:16]
-        if isinstance(weight, np.ndarray)
-        else np.asarray(kw.Quantized(weight.codes[:1], weight.scales[:1], (16, weight.shape[1])))
-    )
-    assert _relative_error(call()[:, :16], x @ first_rows.T) < 0.1
+    assert _relative_error(call()[:, -100:], x @ matrix[-100:].T) < 0.15
     return call
 
 

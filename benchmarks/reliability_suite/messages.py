@@ -234,7 +234,7 @@ class Messages:
 
     def _quantize_weight(self, message: Message) -> None:
         """With random bytes, so the scales may be anything."""
-        rows, columns = self._random.choice([1, 3, 17]), max([*self._shape[-1:], 1])
+        rows, columns = self._random.choice([1, 3, 17]), min(max([*self._shape[-1:], 1]), 100)
         message.quantized_shape.extend([rows, columns])
         outer, bits = [-(-rows // 16), -(-columns // 32)], self._random.choice([4, 8])
         for tensor, dtype, shape, itemsize in (

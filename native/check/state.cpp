@@ -151,7 +151,8 @@ void check_serializable(const Fixture& f) {
     const std::lock_guard lock(mutex);
     published.insert(latest = rows);
     transaction.publish();
-    expect(transaction.earlier(std::to_string(next), true)->fingerprint == next);
+    const auto receipt = transaction.earlier(std::to_string(next), true);
+    expect(receipt ? receipt->fingerprint == next : next % 2 == 1);  // Readers forget odd ones.
   };
   transact(true);
   std::atomic<int> writers = 2;
@@ -165,7 +166,7 @@ void check_serializable(const Fixture& f) {
       while (writers > 0) {
         const Launch::Output output = f.read(random_below(2));
         f.session->tidy_if_idle();
-        f.session->receipts().forget(std::to_string(random_below(600)));
+        f.session->receipts().forget(std::to_string(random_below(600) | 1));
         std::this_thread::yield();
         const Rows rows = rows_of(output);
         const std::lock_guard lock(mutex);
