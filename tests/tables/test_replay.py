@@ -281,6 +281,26 @@ def test_a_capacity_that_can_never_fit(flag):
             table.extend({"frame": np.ones((100, 84, 84), np.uint8)})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("durable", [False, True])
+def test_updating_every_priority_takes_little_memory(tmp_path, durable):
+    rows, options = 300_000, {"memory_limit": "24MiB", "state_dir": tmp_path}
+    with serve(**options) as server, kw.connect(server.address) as k:
+        table = k.session("s", durable=durable).table("t", {"x": ((), "int8")}, rows)
+        for first in 1001, 2002:
+            table.extend({"x": np.zeros(rows if first == 1001 else 1, np.int8)})
+            table.extend({"x": np.zeros(1001 if first == 1001 else 1000, np.int8)})
+            keys = np.arange(first, first + rows)
+            table.update_priorities(keys, keys % 3)
+            batch = table.sample(100, prioritized=True)
+            np.testing.assert_allclose(batch.probabilities, batch.keys % 3 / rows)
+    with serve(**options) as server, kw.connect(server.address) as k:
+        for table in [k.attach(id).table("t") for id in k.sessions()]:
+            batch = table.sample(100, prioritized=True)
+            np.testing.assert_allclose(batch.probabilities, batch.keys % 3 / rows)
+        assert len(k.sessions()) == durable
+
+
 def test_in_a_function_a_call_is_a_step(k, s, replay):
     @kw.function
     def log_and_draw(p, reward):

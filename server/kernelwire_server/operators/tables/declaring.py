@@ -18,7 +18,7 @@ from kernelwire_server.operators.tables.definition import (
 )
 from kernelwire_server.operators.tables.keyed import make_index
 from kernelwire_server.operators.tables.planned_table import PlannedTable, create_member
-from kernelwire_server.operators.tables.rings import append_sums
+from kernelwire_server.operators.tables.rings import make_sums
 
 
 @operator(effect=Effect.WRITES)
@@ -91,10 +91,9 @@ def table_drop(session: PlannedState, table: str, definition: Definition) -> tup
 
 def _derive(target: PlannedTable) -> None:
     if target.kind == KEYED:
-        return make_index(target, target.length)
-    first = target.spine.first_index
-    target.create(SUMS).first_index = target.definition.sums_within(first)
-    append_sums(target, first)
+        make_index(target, target.length)
+    else:
+        make_sums(target)
 
 
 def _check_free(session: PlannedState, name: str) -> None:

@@ -27,6 +27,8 @@ from kernelwire_server.operators.tables.planned_table import PlannedTable
 _LARGEST_BITS = 0x7FEF_FFFF_FFFF_FFFF
 # A pop's reply is kept for a retry, in the store too.
 _MOST_POPPED_BYTES = 256 << 20
+# Past this, a journal of changes to the sums may not outgrow the sums themselves.
+_MOST_JOURNALED_SUMS = 1 << 16
 
 
 @operator(
@@ -74,7 +76,9 @@ def table_update_priorities(
         return ()
     journal, options = target.journal(PRIORITIES, count), (first - spine.skipped,)
     plan.emit("store_priorities", keys, priorities, *journal, options=options)
-    if levels and target[SUMS].view.shape[0]:
+    if count * levels > _MOST_JOURNALED_SUMS and count * levels > target[SUMS].view.shape[0]:
+        make_sums(target)
+    elif levels and target[SUMS].view.shape[0]:
         journal = target.journal(SUMS, count * levels)
         plan.emit("update_sums", spine.view, keys, *journal, options=(first, levels))
     return ()
@@ -101,6 +105,13 @@ def table_pop(
     for member in *columns, PRIORITIES:
         forget(target.to_write(member), count)
     return results
+
+
+def make_sums(target: PlannedTable) -> None:
+    """All of them anew."""
+    first = target.spine.first_index
+    target.create(SUMS).first_index = target.definition.sums_within(first)
+    append_sums(target, first)
 
 
 def append_sums(target: PlannedTable, old_end: int) -> None:
