@@ -12,6 +12,7 @@ from timing import milliseconds, publish, table
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 MIB = 1 << 20
+POOL_SECONDS = 11  # The server keeps the scratch of its last calls for 10.
 VERDICTS = {False: "**missed**", True: "met"}
 
 

@@ -19,7 +19,7 @@ import transformers
 
 import kernelwire as kw
 import searchers
-from harness import MIB, Figure, faster, kernelwire_server, memory, report
+from harness import MIB, POOL_SECONDS, Figure, faster, kernelwire_server, memory, report
 from model_suite import exports
 from timing import medians
 
@@ -27,7 +27,6 @@ ROUNDS, TURN_SECONDS = 11, 0.15
 PROMPT_TOKENS, NEW_TOKENS = 32, 32
 SHAPES, MOST_COMPILES = 70, 4
 TABLE_ROWS = 100_000
-POOL_SECONDS = 11  # The server keeps the scratch of its last calls for 10.
 RNG = np.random.default_rng(0)
 
 

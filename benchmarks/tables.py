@@ -9,14 +9,13 @@ import faiss
 import numpy as np
 
 import kernelwire as kw
-from harness import MIB, Figure, faster, kernelwire_server, memory, report
+from harness import MIB, POOL_SECONDS, Figure, faster, kernelwire_server, memory, report
 from searchers import CLIENTS, TOP, WIDTH, against_one
 from timing import medians, microseconds
 
 ROWS = 500_000
 REPLAY_ROWS, BATCH = 1_000_000, 256
 BLOCK = 20_000
-POOL_SECONDS = 11  # The server keeps the scratch of its last calls for 10.
 RNG = np.random.default_rng(0)
 
 

@@ -9,6 +9,7 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
 
 from kernelwire import wire
+from kernelwire.quantized import PANEL, STEP, panels_and_groups
 from kernelwire.v1.program_pb2 import Program, RunRequest, Step
 from kernelwire.v1.tensor_pb2 import BFLOAT16, BOOL, FLOAT32, INT64, UINT8, Tensor
 
@@ -236,10 +237,10 @@ class Messages:
         """With random bytes, so the scales may be anything."""
         rows, columns = self._random.choice([1, 3, 17]), min(max([*self._shape[-1:], 1]), 100)
         message.quantized_shape.extend([rows, columns])
-        outer, bits = [-(-rows // 16), -(-columns // 32)], self._random.choice([4, 8])
+        outer, bits = panels_and_groups(rows, columns), self._random.choice([4, 8])
         for tensor, dtype, shape, itemsize in (
-            (message.weight, UINT8, [*outer, bits, 16, 4], 1),
-            (message.scales, BFLOAT16, [*outer, 16], 2),
+            (message.weight, UINT8, [*outer, bits, PANEL, STEP], 1),
+            (message.scales, BFLOAT16, [*outer, PANEL], 2),
         ):
             data = self._random.randbytes(math.prod(shape) * itemsize)
             tensor.CopyFrom(Tensor(dtype=dtype, shape=shape, data=data))

@@ -92,8 +92,8 @@ Receipt read_receipt(py::handle receipt) {
     const auto [spec, data] = output.cast<std::pair<py::object, std::string>>();
     reply->emplace_back(read_spec(spec), data);
   }
-  return {id, fingerprint, std::move(reply), now(),
-          true};  // The store doesn't say which must stay.
+  // The store doesn't say which replies must stay, so they all do.
+  return {id, fingerprint, std::move(reply), now(), true};
 }
 
 }  // namespace kw

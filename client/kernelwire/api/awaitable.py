@@ -144,4 +144,4 @@ class Table:
     async def pop(self, count: int) -> blocking.Batch:
         """If it is cancelled just as it takes its rows, the next pop of that count gets them."""
         with self._table._popping(count) as pop:
-            return await self._offload(self._table._pop, count, pop)
+            return await self._offload(self._table._pop, pop)

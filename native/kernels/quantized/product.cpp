@@ -5,7 +5,9 @@
 #include <optional>
 
 #include "kernels/gemm/epilogue.h"
+#include "kernels/half.h"
 #include "kernels/kernels.h"
+#include "kernels/memory.h"
 #include "kernels/quantized/dots.h"
 #include "kernels/quantized/rounding.h"
 #include "kernels/split.h"
@@ -24,13 +26,9 @@ constexpr double kProductCost = 1.0 / 16, kRoundingCost = 16;
 
 // Cache lines that later tiles will read. A tile fetches so many with each group.
 struct Ahead {
-  uintptr_t address;
+  int64_t offset;  // From the weight's first code.
   int64_t lines;
 };
-
-KW_INLINE void fetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<void*>(address), 0, 2);
-}
 
 // The columns of `out` start at this row of the weight. It has no more than the tile's.
 template <class Dot, int kBits, int kRows>
@@ -53,7 +51,8 @@ void multiply_tile(const std::byte* strip, const QuantizedWeight& weight, int64_
 
   Floats sums[kRows][kVectors] = {};
   for (int64_t g = 0; g < weight.groups; ++g, rounded += Dot::kRows) {
-    for (int64_t i = 0; i < ahead.lines; ++i, ahead.address += kCacheLine) fetch(ahead.address);
+    prefetch<2>(weight.codes, ahead.offset + g * ahead.lines * kCacheLine,
+                ahead.lines * kCacheLine);
     Ints dots[kRows][kVectors];
 #pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i) {
@@ -76,8 +75,8 @@ void multiply_tile(const std::byte* strip, const QuantizedWeight& weight, int64_
     }
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
-      if (v * kWidth % kPanel == 0) fetch(uintptr_t(scales[v]) + tile_scale_bytes);
-      const auto scale = Floats(convert<uint32_t>(load<Vec<uint16_t, kWidth>>(scales[v])) << 16);
+      if (v * kWidth % kPanel == 0) prefetch<2>(scales[v], tile_scale_bytes, 1);
+      const Floats scale = load_as<Floats, BFloat16>(scales[v]);
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
         const Floats dot = convert<float>(Dot::end(dots[r][v], rounded[r].correction));
@@ -130,9 +129,8 @@ void multiply_block(const Tiles& tiles, const std::byte* strips, const Quantized
   for (int64_t j = 0; j < block.columns; j += tiles.columns) {
     const int64_t lines_before = ((left + j) / tiles.columns + 1) * lines;
     for (int64_t i = 0, fetched = 0; i < block.rows; i += tiles.rows) {
-      const Ahead ahead = {
-          uintptr_t(weight.codes) + (lines_before + fetched) * weight.groups * kCacheLine,
-          std::min(share, lines - fetched)};
+      const Ahead ahead = {(lines_before + fetched) * weight.groups * kCacheLine,
+                           std::min(share, lines - fetched)};
       const Matrix tile = block.row_range(i, tiles.rows).column_range(j, tiles.columns);
       tiles.multiply[tile.rows - 1](strips + i * row_bytes, weight, left + j, tile, ahead);
       fetched += ahead.lines;

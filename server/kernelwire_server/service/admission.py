@@ -107,7 +107,7 @@ class Admission:
         caller.began = time.monotonic()
         self.calling.add(caller)
         if self.draining and not on_its_way:
-            raise Unavailable("the server is shutting down", Reason.SHUTTING_DOWN)
+            raise shutting_down()
         if len(self.calling) > self._limit:
             raise overloaded(self._limit, "calls in progress")
 
@@ -147,6 +147,10 @@ def _status_of(failure: Exception) -> Status:
     if isinstance(failure, Error):
         return Status.of_error(failure)
     return Status(INTERNAL, "see the server's log")
+
+
+def shutting_down() -> Unavailable:
+    return Unavailable("the server is shutting down", Reason.SHUTTING_DOWN)
 
 
 def overloaded(limit: int, what: str) -> ResourceExhausted:

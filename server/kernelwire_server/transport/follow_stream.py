@@ -7,12 +7,12 @@ from google.protobuf.message import Message
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
-from kernelwire.errors import NotFound, Reason, Unavailable
+from kernelwire.errors import NotFound
 from kernelwire.v1.sessions_pb2 import FollowRequest, FollowResponse
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.service import codec
-from kernelwire_server.service.admission import Admission, Caller
+from kernelwire_server.service.admission import Admission, Caller, shutting_down
 from kernelwire_server.service.service import Service
 from kernelwire_server.sessions.cursor import Block, Cursor
 from kernelwire_server.sessions.followers import Wake
@@ -56,7 +56,7 @@ class FollowStream:
             block = cursor.read(caller.cancel, self._wake)
         except NotFound:
             if self._admission.draining:  # It closes the sessions, and durable ones will be back.
-                raise Unavailable("the server is shutting down", Reason.SHUTTING_DOWN) from None
+                raise shutting_down() from None
             raise
         if caller.closed:  # Too early to have removed the wake.
             self.close()

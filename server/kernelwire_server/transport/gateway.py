@@ -10,13 +10,12 @@ from kernelwire.errors import (
     DeadlineExceeded,
     Reason,
     ResourceExhausted,
-    Unavailable,
     show_bytes,
 )
 from kernelwire.wire import Status
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.limits import Limits
-from kernelwire_server.service.admission import Admission, overloaded
+from kernelwire_server.service.admission import Admission, overloaded, shutting_down
 from kernelwire_server.sessions.pauses import Pause, Steps
 from kernelwire_server.transport.alarms import Alarms
 from kernelwire_server.transport.connection import Connection
@@ -168,4 +167,4 @@ class Gateway:
             raise DeadlineExceeded("the deadline passed while the call waited for rows or for room")
         raise_if_stopped(connection.cancel)
         if self.admission.draining:
-            raise Unavailable("the server is shutting down", Reason.SHUTTING_DOWN)
+            raise shutting_down()

@@ -10,8 +10,10 @@ from kernelwire.api.link import Link
 
 @dataclass
 class Pop:
+    count: int
     request_id: bytes
-    attempts: int = 0
+    is_repeated: bool = False
+    """An earlier attempt may still arrive, and must then take nothing."""
 
 
 class Pops:
@@ -24,15 +26,15 @@ class Pops:
     def next(self, count: int) -> Iterator[Pop]:
         """If the block fails, the next pop of this count repeats this one."""
         try:
-            pop = Pop(self._unanswered[count].pop(), attempts=1)
+            pop = Pop(count, self._unanswered[count].pop(), is_repeated=True)
         except IndexError:
-            pop = Pop(self._link.new_request_id())
+            pop = Pop(count, self._link.new_request_id())
         try:
             yield pop
         except BaseException:
             self._unanswered[count].append(pop.request_id)
             raise
-        if pop.attempts <= 1:
-            self._link.settled.append(pop.request_id)
-        else:  # An earlier attempt may still arrive, and must then take nothing.
+        if pop.is_repeated:
             self._link.release(pop.request_id.decode())
+        else:
+            self._link.settled.append(pop.request_id)

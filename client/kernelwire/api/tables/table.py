@@ -201,7 +201,7 @@ class Table:
         If a pop is interrupted just as it takes its rows, the next one of that count gets them.
         """
         with self._popping(count) as pop:
-            return self._pop(count, pop)
+            return self._pop(pop)
 
     def drop(self) -> None:
         """Remove the table from its session."""
@@ -217,15 +217,15 @@ class Table:
         refuse_in_function("pop", "pass its rows to the function")
         return self._pops.next(integer("count", count))
 
-    def _pop(self, count: int, pop: Pop) -> Batch:
-        options = (("count", integer("count", count)),)
+    def _pop(self, pop: Pop) -> Batch:
+        options = (("count", pop.count),)
         template = _template("pop", self.name, self._names, 1 + len(self._names), (), options)
         call = self._link.call(template).under(pop.request_id)
         try:
             keys, *rows = call.run()
         except _REFUSALS as error:
             raise self._named(error) from None
-        pop.attempts += max(call.policy.attempts, 1)
+        pop.is_repeated |= call.policy.attempts > 1
         return Batch(keys, np.ones(len(keys)), self._rows(rows))
 
     def _extend(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from kernelwire.errors import InvalidArgument, Reason, show_name
-from kernelwire_server.operators.checks import check_rank, check_size
+from kernelwire_server.operators.checks import check_rank
 from kernelwire_server.operators.planned_state import PlannedState
 from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.tables.definition import (
@@ -29,7 +29,6 @@ def table_create(
         return ()
     for member, layout in {**definition.internals, **layouts}.items():
         check_rank(f"a tensor of the rows of column {show_name(member)}", len(layout.row_shape) + 1)
-        check_size(f"a row of column {show_name(member)}", layout.dtype, layout.row_shape)
         _check_free(session, f"{table}/{member}")
         create_member(session, table, definition, member, layout)
     _derive(PlannedTable(session, table))

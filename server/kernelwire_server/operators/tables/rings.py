@@ -76,10 +76,11 @@ def table_update_priorities(
         return ()
     journal, options = target.journal(PRIORITIES, count), (first - spine.skipped,)
     plan.emit("store_priorities", keys, priorities, *journal, options=options)
-    if count * levels > _MOST_JOURNALED_SUMS and count * levels > target[SUMS].view.shape[0]:
+    changes = count * levels
+    if changes > _MOST_JOURNALED_SUMS and changes > target[SUMS].view.shape[0]:
         make_sums(target)
     elif levels and target[SUMS].view.shape[0]:
-        journal = target.journal(SUMS, count * levels)
+        journal = target.journal(SUMS, changes)
         plan.emit("update_sums", spine.view, keys, *journal, options=(first, levels))
     return ()
 

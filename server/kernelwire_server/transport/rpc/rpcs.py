@@ -190,9 +190,8 @@ class Rpcs:
     def _resume(self, rpc: Rpc, steps: Steps[None]) -> None:
         try:
             self._go_on(rpc, steps)
-        except (
-            Exception
-        ):  # An abort has set the status, which gRPC sends only from its own threads.
+        except Exception:
+            # An abort has set the status, which gRPC sends only from its own threads.
             rpc.end()
 
     def _held(self, rpc: Rpc, reply: bytes) -> bytes:
