@@ -115,19 +115,26 @@ def smollm(folder: Path) -> list[Figure]:
 
 
 def resnet(folder: Path) -> list[Figure]:
-    model, image, figures = exports.resnet(), exports.IMAGE, []
-    peer = exports.onnx_resnet(model)
-    with serving("resnet", "ResNet-50", folder, figures) as k:
+    return _classifier("resnet", "ResNet-50", exports.resnet(), folder)
+
+
+def mobilenet(folder: Path) -> list[Figure]:
+    return _classifier("mobilenet", "MobileNetV2", exports.mobilenet(), folder)
+
+
+def _classifier(name: str, title: str, model: torch.nn.Module, folder: Path) -> list[Figure]:
+    image, peer, figures = exports.IMAGE, exports.onnx_classifier(model), []
+    with serving(name, title, folder, figures) as k:
         calls = {
-            "ours": lambda: k.run("resnet", image)[0],
+            "ours": lambda: k.run(name, image)[0],
             "eager": lambda: model(image)[0],
             "onnx": lambda: peer.run(None, {"image": image.numpy()}),
         }
         np.testing.assert_allclose(calls["ours"](), calls["eager"](), atol=1e-3)
         ours, eager, onnx = medians(calls, ROUNDS, TURN_SECONDS).values()
     return [
-        faster("ResNet-50, one image", ours, "eager PyTorch", eager, 1),
-        faster("ResNet-50, against a tuned runtime", ours, "ONNX Runtime", onnx, None),
+        faster(f"{title}, one image", ours, "ONNX Runtime", onnx, 1.1),
+        faster(f"{title}, against eager PyTorch", ours, "eager PyTorch", eager, 1),
         *figures,
     ]
 
@@ -183,4 +190,4 @@ def main(name: str, description: str, all_parts: list[Callable[[Path], list[Figu
 
 
 if __name__ == "__main__":
-    main("models", __doc__, [minilm, smollm, resnet, compiles, search])
+    main("models", __doc__, [minilm, smollm, resnet, mobilenet, compiles, search])

@@ -31,6 +31,19 @@ def resnet() -> torch.nn.Module:
     return transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
 
 
+def mobilenet() -> torch.nn.Module:
+    """With random weights, scaled so that values keep their size from layer to layer."""
+    torch.manual_seed(0)
+    model = transformers.MobileNetV2ForImageClassification(
+        transformers.MobileNetV2Config(num_labels=1000)
+    )
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = None
+    model.train()(IMAGE)
+    return model.eval()
+
+
 def _export_minilm() -> torch.export.ExportedProgram:
     sizes = {0: Dim("batch"), 1: Dim("tokens", max=512)}
     example = tuple(torch.ones(2, 8, dtype=torch.int64) for _ in range(2))
@@ -52,6 +65,7 @@ EXPORTS = {
     "minilm": _export_minilm,
     "smollm": _export_smollm,
     "resnet": lambda: export(resnet(), (IMAGE,)),
+    "mobilenet": lambda: export(mobilenet(), (IMAGE,)),
 }
 
 
@@ -70,9 +84,9 @@ def onnx_minilm(int8: bool = False) -> onnxruntime.InferenceSession:
         return _session(path)
 
 
-def onnx_resnet(model: torch.nn.Module) -> onnxruntime.InferenceSession:
+def onnx_classifier(model: torch.nn.Module) -> onnxruntime.InferenceSession:
     with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/resnet.onnx"
+        path = f"{folder}/classifier.onnx"
         torch.onnx.export(model, (IMAGE,), path, input_names=["image"], dynamo=False)
         return _session(path)
 

@@ -1,4 +1,4 @@
-// Products of mixed dtypes, bfloat16 pairs and attention, against naive loops.
+// Products of mixed dtypes, bfloat16 pairs, convolutions and attention, against naive loops.
 #include <cmath>
 #include <vector>
 
@@ -75,6 +75,40 @@ void check_quantized(Engine& engine, int64_t m, int64_t k, int64_t n, int bits) 
   }
 }
 
+// With a bias and a negation. The weight is made in its packed form.
+void check_convolution(Engine& engine, int64_t size, int64_t kernel, int64_t channels,
+                       int64_t filters, bool is_depthwise, int64_t stride) {
+  const int64_t padding = random_below(2), places = (size + 2 * padding - kernel) / stride + 1;
+  const int64_t inputs = is_depthwise ? filters : channels, depth = is_depthwise ? 1 : channels;
+  const Tensor src = Tensor::random(kFloat32, {2, size, size, inputs}, 3, Layout::kDense);
+  const Tensor weight = Tensor::random(
+      kFloat32, {1, (filters + 15) / 16, kernel, kernel, depth, 16}, 3, Layout::kDense);
+  const Tensor bias = Tensor::random(kFloat32, {1, 1, 1, filters}, 9, Layout::kDense);
+  const Tensor dst(kFloat32, {2, places, places, filters});
+  View sources[] = {dst, bias};
+  for (int d = 0; d < 3; ++d) sources[1].shape[d] = dst.shape[d], sources[1].strides[d] = 0;
+  const Node nodes[] = {{Op::kAdd, kFloat32, {0, 1, -1}}, {Op::kNeg, kFloat32, {2, -1, -1}}};
+  const Expression then = {sources, nodes};
+  const int64_t sweep[] = {stride, stride, 1, 1, padding, padding};
+  engine.convolve(src, weight, dst, sweep, &then, kNever);
+  const std::vector<double> x = values_of(src), w = values_of(weight);
+  for (int64_t i = 0; i < dst.size(); ++i) {
+    const int64_t filter = i % filters, pixel = i / filters, taps = kernel * kernel;
+    double sum = bias.get(filter);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t row = pixel / places % places * stride + tap / kernel - padding;
+      const int64_t column = pixel % places * stride + tap % kernel - padding;
+      if (std::min(row, column) < 0 || std::max(row, column) >= size) continue;
+      const int64_t first = ((pixel / places / places * size + row) * size + column) * inputs;
+      for (int64_t c = 0; c < depth; ++c) {
+        sum += x[first + (is_depthwise ? filter : c)] *
+               w[((filter / 16 * taps + tap) * depth + c) * 16 + filter % 16];
+      }
+    }
+    expect(dst.get(i) == -sum);
+  }
+}
+
 void check_attention(Engine& engine, int64_t queries, int64_t keys, int64_t width,
                      int64_t value_width) {
   const DType dtype = any_float(), mask_dtype = random_below(2) ? kBool : any_float();
@@ -132,6 +166,12 @@ void check_products(Engine& engine) {
       check_quantized(engine, any_size(15), any_size(200), any_size(70), bits);
     check_quantized(engine, 41, 530, 300, bits);
   }
+  for (int i = 0; i < 16; ++i) {
+    check_convolution(engine, 2 + any_size(9), any_size(3) % 3 + 1, any_size(20), any_size(70),
+                      i % 3 == 0, 1 + i % 2);
+  }
+  check_convolution(engine, 13, 3, 67, 37, false, 1);
+  check_convolution(engine, 3, 2, 530, 70, false, 1);
   for (int i = 0; i < 3; ++i) {
     check_attention(engine, 200, 270, 9, 5);
     check_attention(engine, 1, 3000, 33, 20);

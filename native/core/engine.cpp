@@ -229,6 +229,43 @@ void Engine::quantized_gemm(const View& a, const View& codes, const View& scales
                           then);
 }
 
+void Engine::convolve(const View& src, const View& weight, const View& dst,
+                      std::span<const int64_t, 6> sweep, const Expression* then,
+                      const Cancel& cancel) {
+  constexpr int64_t kPanel = Convolution::kPanel, kFarthest = 1 << 20;
+  const int last = dst.rank - 1;
+  expect(last >= 2 && src.rank == dst.rank && weight.rank >= 6 &&
+             std::equal(src.shape, src.shape + last - 2, dst.shape),
+         "convolve: src and dst must be images with the same batch, and weight have 6 dimensions");
+  expect(src.dtype == DType::kFloat32 && weight.dtype == src.dtype && dst.dtype == src.dtype,
+         "convolve: the views must be float32");
+  for (int i = 0; i < 6; ++i) {
+    expect((i < 4) <= sweep[i] && sweep[i] <= kFarthest,
+           "convolve: a stride, dilation or padding is out of range");
+  }
+  if (dst.size() == 0) return;
+  const int64_t* sizes = weight.shape + weight.rank - 6;
+  const int64_t groups = std::max<int64_t>(sizes[0], 1), filters = dst.shape[last] / groups;
+  const int64_t panels = (filters + kPanel - 1) / kPanel, channels = src.shape[last];
+  expect(repeats_dense(weight, {groups, panels, sizes[2], sizes[3], sizes[4], kPanel}),
+         "convolve: weight must be one contiguous, packed weight with dst's channels");
+  const bool is_depthwise = groups * sizes[4] == 1 && channels > 1 && channels == filters;
+  expect(groups * filters == dst.shape[last] && (is_depthwise || groups * sizes[4] == channels),
+         "convolve: src and dst must have the weight's channels");
+  expect(dst.is_contiguous() && (src.strides[last] == 1 || channels == 1 || src.size() == 0),
+         "convolve: dst, and each pixel of src, must be contiguous");
+  if (then) check_epilogue(*then);
+  const Convolution convolution = {.weight = weight.data,
+                                   .groups = groups,
+                                   .kernel = {sizes[2], sizes[3]},
+                                   .channels = sizes[4],
+                                   .is_depthwise = is_depthwise,
+                                   .stride = {sweep[0], sweep[1]},
+                                   .dilation = {sweep[2], sweep[3]},
+                                   .padding = {sweep[4], sweep[5]}};
+  kernels_.convolve(Call(*this, cancel), convolution, src, dst, then);
+}
+
 void Engine::regrouping_gemm(View a, View b, View dst, const Cancel& cancel) {
   check_product(a, b, dst);
   if (dst.size() == 0) return;

@@ -34,6 +34,9 @@ class Engine {
   // `then` is null, or as the expression of `gemm_then`.
   void quantized_gemm(const View& a, const View& codes, const View& scales, const View& dst,
                       const Expression* then, const Cancel& cancel);
+  // `sweep` has the strides, the dilations and the paddings.
+  void convolve(const View& src, const View& weight, const View& dst,
+                std::span<const int64_t, 6> sweep, const Expression* then, const Cancel& cancel);
   void regrouping_gemm(View a, View b, View dst, const Cancel& cancel);
   void attention(const View& q, const View& k, const View& v, const View& mask, const View& scale,
                  const View& dst, bool causal, const Cancel& cancel);

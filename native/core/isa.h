@@ -39,6 +39,17 @@ struct QuantizedWeight {
   int64_t groups;  // In each row.
 };
 
+// A weight in panels of filters, as `[groups, panels, *kernel, channels, kPanel]`, and how it moves
+// over an image. Pairs are the height's and the width's.
+struct Convolution {
+  static constexpr int kPanel = 16;
+
+  const std::byte* weight;
+  int64_t groups, kernel[2], channels;
+  bool is_depthwise;  // It has one group, in which each filter has a channel of its own.
+  int64_t stride[2], dilation[2], padding[2];
+};
+
 // Engine has checked the arguments: destinations are not empty, and are contiguous except that of
 // `copy`; an axis counts from the first dimension.
 struct Kernels {
@@ -57,6 +68,9 @@ struct Kernels {
   // `then` is as in `gemm`. The rows of `a` are contiguous, and not empty.
   void (*quantized_gemm)(const Context&, const View& a, const QuantizedWeight& weight,
                          const View& dst, const Expression* then);
+  // The same goes for `then`, and for the pixels of `src`.
+  void (*convolve)(const Context&, const Convolution& convolution, const View& src, const View& dst,
+                   const Expression* then);
   void (*attention)(const Context&, const View& q, const View& k, const View& v, const View& mask,
                     const View& scale, const View& dst, bool causal);
   // In these two, neither `src` nor `index` is empty.

@@ -11,6 +11,13 @@ int64_t View::size(int first, int last) const {
   return product;
 }
 
+std::byte* View::at(int64_t number, int count) const {
+  int64_t offset = 0;
+  for (int d = count - 1; number > 0; number /= shape[d--])
+    offset += number % shape[d] * strides[d];
+  return data + offset * item_size();
+}
+
 bool View::is_contiguous() const {
   if (size() == 0) return true;
   int64_t expected = 1;

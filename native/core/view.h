@@ -22,6 +22,8 @@ struct View {
   int64_t size() const { return size(0, rank); }
   // The product of the sizes of dimensions `first` to `last - 1`.
   int64_t size(int first, int last) const;
+  // Where item `number` of the first `count` dimensions starts, counted in row-major order.
+  std::byte* at(int64_t number, int count) const;
   bool is_contiguous() const;
   // A row-major view of the same dtype and shape on other memory.
   View contiguous_at(std::byte* memory) const;

@@ -3,7 +3,7 @@
 namespace kw::KW_ISA {
 
 extern constinit const Kernels kKernels = {
-    copy,      elementwise, reduce,  scan, softmax, normalize, gemm,    quantized_gemm,
+    copy,      elementwise, reduce,  scan, softmax, normalize, gemm,    quantized_gemm, convolve,
     attention, gather,      scatter, topk, sort,    search,    require, score};
 
 }  // namespace kw::KW_ISA

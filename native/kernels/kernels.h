@@ -20,6 +20,8 @@ void gemm(const Context& context, const View& a, const View& b, const View& dst,
           const Expression* then);
 void quantized_gemm(const Context& context, const View& a, const QuantizedWeight& weight,
                     const View& dst, const Expression* then);
+void convolve(const Context& context, const Convolution& convolution, const View& src,
+              const View& dst, const Expression* then);
 void attention(const Context& context, const View& q, const View& k, const View& v,
                const View& mask, const View& scale, const View& dst, bool causal);
 void gather(const Context& context, const View& src, const View& index, const View& dst, int axis);

@@ -72,18 +72,25 @@ void quantized_gemm_then(Engine& engine, Views views, Options options, const Can
   engine.quantized_gemm(views[0], views[1], views[2], views.back(), &then.expression, cancel);
 }
 
+void convolve_then(Engine& engine, Views views, Options options, const Cancel& cancel) {
+  const Epilogue then(views, 2, options.first(options.size() - 6));
+  engine.convolve(views[0], views[1], views.back(), options.last<6>(), &then.expression, cancel);
+}
+
 // clang-format off
 constexpr Primitive kPrimitives[] = {
   {"elementwise", Primitive::kExpression, 1, 0, elementwise},
   {"reduce",      Primitive::kExpression, 1, 2, reduce},
   {"gemm_then",   Primitive::kExpression, 1, 0, gemm_then},
   {"quantized_gemm_then", Primitive::kExpression, 1, 0, quantized_gemm_then},
+  {"convolve_then", Primitive::kExpression, 1, 6, convolve_then},
   {"copy",      1, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.copy(v[0], v[1], c); }},
   {"scan",      1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.scan(v[0], v[1], axis(o[0]), c); }},
   {"softmax",   1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.softmax(v[0], v[1], axis(o[0]), c); }},
   {"normalize", 4, 1, 2, [](auto& e, auto v, auto o, auto& c) { e.normalize(v[0], v[1], v[2], v[3], v[4], axis(o[0]), o[1], c); }},
   {"gemm",      2, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.gemm(v[0], v[1], v[2], c); }},
   {"quantized_gemm", 3, 1, 0, [](auto& e, auto v, auto, auto& c) { e.quantized_gemm(v[0], v[1], v[2], v[3], nullptr, c); }},
+  {"convolve",  2, 1, 6, [](auto& e, auto v, Options o, auto& c) { e.convolve(v[0], v[1], v[2], o.last<6>(), nullptr, c); }},
   {"regrouping_gemm", 2, 1, 0, [](auto& e, auto v, auto, auto& c) { e.regrouping_gemm(v[0], v[1], v[2], c); }},
   {"attention", 5, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.attention(v[0], v[1], v[2], v[3], v[4], v[5], o[0], c); }},
   {"gather",    2, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.gather(v[0], v[1], v[2], axis(o[0]), c); }},
@@ -109,8 +116,9 @@ constexpr Primitive kPrimitives[] = {
 bool Primitive::takes(size_t view_count, size_t option_count) const {
   if (sources != kExpression)
     return view_count == sources + destinations && option_count == options;
-  return destinations < view_count && view_count <= kMostViews && option_count <= kMostOptions &&
-         option_count % kOptionsPerNode == options;
+  const size_t for_nodes = option_count - options;  // Huge if there are too few.
+  return destinations < view_count && view_count <= kMostViews &&
+         for_nodes <= kMostNodes * kOptionsPerNode && for_nodes % kOptionsPerNode == 0;
 }
 
 std::span<const Primitive> primitives() { return kPrimitives; }

@@ -174,8 +174,18 @@ class Engine:
         """
     def quantized_gemm_then(self, *arguments: HostView | Expression | Cancel) -> None:
         """As `gemm_then`, with `a, codes, scales` for its factors."""
+    def convolve(self, *arguments: HostView | int | Cancel) -> None:
+        """`(src, weight, dst, *strides, *dilations, *paddings, cancel)`, with two numbers of each.
+
+        `src` and `dst` are float32 `[..., height, width, channels]`, and each pixel is contiguous.
+        Whatever a window of `dst` reaches outside `src` is zeros. `weight` is contiguous, as
+        `[groups, panels, height, width, channels, 16]`, and leading dimensions may only repeat it.
+        With one group of one channel, and as many channels in `src` as in `dst`, it is depthwise.
+        """
+    def convolve_then(self, *arguments: HostView | Expression | int | Cancel) -> None:
+        """As `gemm_then`, with `src, weight` for its factors, and the numbers after its nodes."""
     def regrouping_gemm(self, a: HostView, b: HostView, dst: HostView, cancel: Cancel) -> None:
-        """The same, but products that share an operand become one, which reads it once.
+        """As `gemm`, but products that share an operand become one, which reads it once.
 
         So here the batch dimensions do change the order of the sums.
         """

@@ -115,7 +115,9 @@ def run(primitive, inputs, outputs, *options):
         getattr(engine, primitive)(*map(view_of, [*inputs, *arrays]), *options, Cancel())
         results.append(arrays)
     # Of two NaN operands, a streamed loop may pass on the other one.
-    compare = assert_same_values if primitive == "elementwise" else assert_same_bits
+    compare = (
+        assert_same_values if primitive in ("elementwise", "convolve_then") else assert_same_bits
+    )
     for others in results[1:]:
         for other, first in zip(others, results[0], strict=True):
             compare(other, first)

@@ -22,6 +22,7 @@ KERNELS = (
     "topk",
     "gemm",
     "quantized_gemm",
+    "convolve",
     "attention",
     "normalize",
     "reduce",

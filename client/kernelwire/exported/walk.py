@@ -10,6 +10,7 @@ from torch.fx.graph import magic_methods
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import TABLE, arguments_of, name_of
+from kernelwire.exported.passes.batch_norms import folded_batch_norms
 from kernelwire.exported.passes.folding import ancestors_of, fold, has_our_dtypes, is_view
 from kernelwire.exported.quantizer import Quantizer
 from kernelwire.exported.symbolic.assumptions import dim_order, is_dense
@@ -47,8 +48,9 @@ class Walk:
         self._quantizer = quantizer
         self._values: dict[Any, Any] = {}
         self._folded: dict[Any, Any] = {}
-        self._quantized: dict[Any, list[Any]] = {}
-        """The arguments of each node whose weight is quantized."""
+        self._reweighted: dict[Any, list[Any]] = {}
+        """The arguments of each node whose weight is quantized, or has taken in a batch norm."""
+        self._skipped: set[Any] = set()
 
     def run(
         self,
@@ -63,7 +65,10 @@ class Walk:
             nodes, weights, self._quantizer.operands(nodes) if self._quantizer else ()
         )
         if self._quantizer:
-            self._quantized = self._quantizer.arguments(nodes, self._folded)
+            self._reweighted = self._quantizer.arguments(nodes, self._folded)
+        for convolution, arguments, steps in folded_batch_norms(nodes, self._folded):
+            self._reweighted[convolution] = arguments
+            self._skipped.update(steps)
         self._values = {node: self._known(node, value) for node, value in given.items()}
         for node in nodes:
             if node not in self._folded:
@@ -100,7 +105,9 @@ class Walk:
             return None
         if node in self._folded and not (is_view(node) and (entry or target is operator.getitem)):
             return torch.fx.node.map_aggregate(self._folded[node], self._constant)
-        given = self._quantized.get(node, node.args)
+        if node in self._skipped:
+            return self._value(node.args[0])
+        given = self._reweighted.get(node, node.args)
         arguments, keywords = torch.fx.map_arg((given, node.kwargs), self._value)
         if target is operator.getitem:
             if arguments[1] >= len(arguments[0]):
@@ -119,7 +126,7 @@ class Walk:
             keywords["dtype"] = example.dtype
         result = call_with_numbers(self._p, arithmetic, node, entry, arguments, keywords)
         # A quantized embedding gives float32.
-        return self._p.to(result, example.dtype) if node in self._quantized else result
+        return self._p.to(result, example.dtype) if node in self._reweighted else result
 
     def _number(self, node: Any, *arguments: Any) -> Any:
         arithmetic, first = self._sizes.arithmetic, arguments[0]

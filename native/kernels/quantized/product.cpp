@@ -2,9 +2,7 @@
 //
 // A group's dot product is exact, and each output adds its groups in order. So a result depends
 // neither on the other rows nor on the threads.
-#include <optional>
-
-#include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/finish.h"
 #include "kernels/half.h"
 #include "kernels/kernels.h"
 #include "kernels/memory.h"
@@ -33,7 +31,7 @@ struct Ahead {
 // The columns of `out` start at this row of the weight. It has no more than the tile's.
 template <class Dot, int kBits, int kRows>
 void multiply_tile(const std::byte* strip, const QuantizedWeight& weight, int64_t column,
-                   const Matrix& out, Ahead ahead) {
+                   const Matrix& out, Finish finish, Ahead ahead) {
   const auto* rounded = reinterpret_cast<const RoundedGroup<typename Dot::Code>*>(strip);
   using Ints = typename Dot::Ints;
   constexpr int kWidth = kLanesOf<Ints>, kVectors = Dot::kVectors;
@@ -90,9 +88,9 @@ void multiply_tile(const std::byte* strip, const QuantizedWeight& weight, int64_
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors, v = i % kVectors;
     if (const int64_t left = out.columns - v * kWidth; left >= kWidth) {
-      store(out.at(r, v * kWidth), sums[r][v]);
+      finish.store(out.at(r, v * kWidth), sums[r][v], column + v * kWidth, kWidth);
     } else if (left > 0) {
-      store_first(out.at(r, v * kWidth), sums[r][v], left);
+      finish.store(out.at(r, v * kWidth), sums[r][v], column + v * kWidth, left);
     }
   }
 }
@@ -101,7 +99,8 @@ struct Tiles {
   int64_t rows, columns, rounded_group_bytes;
   decltype(&round_row<int8_t>) round;
   // By their number of rows, less one.
-  void (*multiply[8])(const std::byte*, const QuantizedWeight&, int64_t, const Matrix&, Ahead);
+  void (*multiply[8])(const std::byte*, const QuantizedWeight&, int64_t, const Matrix&, Finish,
+                      Ahead);
 };
 
 template <class Dot, int kBits>
@@ -122,7 +121,7 @@ const Tiles& tiles_for() {
 
 // The tiles in one column share its part of the weight, and each fetches some of the next part.
 void multiply_block(const Tiles& tiles, const std::byte* strips, const QuantizedWeight& weight,
-                    int64_t left, const Matrix& block) {
+                    int64_t left, const Matrix& block, const Finish& finish) {
   const int64_t row_bytes = weight.groups * tiles.rounded_group_bytes;
   const int64_t lines = tiles.columns / kPanel * weight.bits;  // In one group of a tile.
   const int64_t share = ceil_div(lines, ceil_div(block.rows, tiles.rows));
@@ -132,19 +131,10 @@ void multiply_block(const Tiles& tiles, const std::byte* strips, const Quantized
       const Ahead ahead = {(lines_before + fetched) * weight.groups * kCacheLine,
                            std::min(share, lines - fetched)};
       const Matrix tile = block.row_range(i, tiles.rows).column_range(j, tiles.columns);
-      tiles.multiply[tile.rows - 1](strips + i * row_bytes, weight, left + j, tile, ahead);
+      tiles.multiply[tile.rows - 1](strips + i * row_bytes, weight, left + j, tile, finish, ahead);
       fetched += ahead.lines;
     }
   }
-}
-
-// Counted through all the dimensions but the last.
-const std::byte* row_of(const View& view, int64_t row) {
-  int64_t offset = 0;
-  for (int d = view.rank - 2; row > 0; row /= view.shape[d--]) {
-    offset += row % view.shape[d] * view.strides[d];
-  }
-  return view.data + offset * view.item_size();
 }
 
 // In strips of a tile's rows. A strip has their first groups, then their second ones, and so on.
@@ -156,7 +146,7 @@ void round_rows(const Context& context, const Tiles& tiles, const View& a,
     for (int64_t row = begin; row < end; ++row) {
       const int64_t place = row % tiles.rows;
       std::byte* first = strips + (row - place) * row_bytes + place * tiles.rounded_group_bytes;
-      tiles.round(row_of(a, row), depth, 1 << (weight.bits - 1), first, tiles.rows);
+      tiles.round(a.at(row, a.rank - 1), depth, 1 << (weight.bits - 1), first, tiles.rows);
     }
   });
 }
@@ -167,7 +157,8 @@ void quantized_gemm(const Context& context, const View& a, const QuantizedWeight
                     const View& dst, const Expression* then) {
   const Tiles& tiles = weight.bits == 8 ? tiles_for<8>() : tiles_for<4>();
   const int64_t depth = a.shape[a.rank - 1], n = dst.shape[dst.rank - 1], m = dst.size() / n;
-  const Matrix c = {dst.data, m, n, n * dst.item_size(), dst.item_size()};
+  const Finisher finisher(then, dst);
+  const Matrix& c = finisher.result();
 
   const int64_t row_bytes = weight.groups * tiles.rounded_group_bytes;
   const Buffer strips = context.scratch(round_up(m, tiles.rows) * row_bytes);
@@ -183,19 +174,14 @@ void quantized_gemm(const Context& context, const View& a, const QuantizedWeight
                                          ceil_div(n * down, workers == 1 ? 1 : 4 * workers),
                                          ceil_div(kMostTaskWeights, depth)});
   const int64_t columns = even_piece(n, round_up(most_columns, tiles.columns), tiles.columns);
-  const int64_t across = ceil_div(n, columns), matrix_rows = dst.shape[dst.rank - 2];
-  std::optional<Epilogue> epilogue;
-  if (then) epilogue.emplace(*then, false);
+  const int64_t across = ceil_div(n, columns);
 
   context.parallel_for(down * across, workers, [&](int64_t task, int) {
     const int64_t top = task / across * rows, left = task % across * columns;
     const Matrix block = c.row_range(top, rows).column_range(left, columns);
-    multiply_block(tiles, strips.data() + top * row_bytes, weight, left, block);
-    for (int64_t i = 0; epilogue && i < block.rows;) {  // One matrix of a batch at a time.
-      const Matrix part = block.row_range(i, matrix_rows - (top + i) % matrix_rows);
-      epilogue->apply(part);
-      i += part.rows;
-    }
+    multiply_block(tiles, strips.data() + top * row_bytes, weight, left, block,
+                   finisher.in_registers());
+    finisher.complete(block);
   });
 }
 

@@ -19,6 +19,7 @@ from kernelwire_server.compiler.fusion import fuse
 from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.compiler.lowering import Lowering
 from kernelwire_server.compiler.outputs import for_caller, for_session
+from kernelwire_server.compiler.packed_products import with_packed_products
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import Accelerator, Device, Legend
 from kernelwire_server.devices.view import View
@@ -118,10 +119,11 @@ class Assembly:
         plan, results, effects = self._plan, list(outputs), Effects()
         kept = {view.storage for view in outputs}
         instructions, size_slots = fuse(plan, kept, bool(self._graph.name)), {}
+        instructions = with_packed_products(plan, instructions)
         if self._graph.is_batch:
             instructions = [_regrouping(each, plan.cpu) for each in instructions]
         instructions = with_epilogues(instructions, kept, plan.cpu)
-        if session or plan.sizes or plan.oversized:
+        if session or plan.sizes or plan.oversized or plan.held:
             used = {view.storage for _, views, _, _ in instructions for view in views}
             used.update(kept, [slot for slot, _, _ in plan.checks])
             for slot, refusal in plan.oversized.items():
@@ -130,6 +132,8 @@ class Assembly:
             size_slots = {slot.number: size for slot, size in plan.sizes.items() if slot in used}
             if session:
                 effects = effects_of(session, self._graph.state, used, results)
+            for slot in (used & plan.held.keys()) - plan.constants.keys():
+                plan.keep_plain(slot)
         constants = {slot.number: view.storage for slot, view in plan.constants.items()}
         legend, accelerator = Legend([label for _, _, _, label in instructions]), None
         for device in {slot.device for slot in plan.slots} - {plan.cpu}:
@@ -153,6 +157,7 @@ class Assembly:
         uncharged = sum(each.nbytes for each in constants.values() if isinstance(each, np.ndarray))
         return Executable(
             code=code,
+            constants=(*plan.held.values(), *plan.copies),
             legend=legend,
             accelerator=accelerator,
             size_inputs=list(self._size_inputs),

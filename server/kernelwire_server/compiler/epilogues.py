@@ -16,7 +16,7 @@ from kernelwire_server.operators.sizes import typical
 
 # Each matrix of a batch is finished apart, which doesn't pay for small ones.
 _FEWEST_ELEMENTS = 256
-_PRODUCTS = "gemm", "quantized_gemm"
+_PRODUCTS = "gemm", "quantized_gemm", "convolve"
 
 
 def with_epilogues(
@@ -50,7 +50,9 @@ def _joined(gemm: Instruction, chain: Instruction, cpu: Device) -> Instruction |
         return None
     # A lone matrix loses next to nothing by being small, so its size needs no guard.
     elements = math.prod(shape[-2:])
-    if (elements if shape[:-2] else typical(elements)) < _FEWEST_ELEMENTS or not product.size:
+    if gemm[0] == "gemm" and (elements if shape[:-2] else typical(elements)) < _FEWEST_ELEMENTS:
+        return None
+    if not product.size:
         return None
     others = [_reshaped(view, shape) for view in sources[:place] + sources[place + 1 :]]
     # A source that varies only from row to row is slower here than in a chain of its own.
@@ -63,7 +65,7 @@ def _joined(gemm: Instruction, chain: Instruction, cpu: Device) -> Instruction |
 
     nodes = tuple(Node(op, dtype, *map(renumbered, operands)) for op, dtype, *operands in nodes)
     views = *factors, *filter(None, others), contiguous(dst.storage, dst.dtype, shape, dst.offset)
-    return f"{gemm[0]}_then", views, (nodes,), gemm[3]
+    return f"{gemm[0]}_then", views, (nodes, *gemm[2]), gemm[3]
 
 
 def _reshaped(view: Planned, shape: Shape) -> Planned | None:

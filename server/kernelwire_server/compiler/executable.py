@@ -29,6 +29,8 @@ class Executable(NamedTuple):
     """A program compiled for its operands' layouts. It holds no state, so threads share it."""
 
     code: Code
+    constants: Sequence[object]
+    """It keeps them alive, and charged, in the layouts that the code reads."""
     legend: Legend
     accelerator: Accelerator | None
     """It runs the code, if any step needs it."""

@@ -177,6 +177,8 @@ class _Pass:
     def run(self, plan: Plan) -> list[Instruction]:
         for position, instruction in paced(reversed(list(enumerate(self._instructions)))):
             primitive, views, _, _ = instruction
+            if primitive == "copy" and self._is_unread(views[-1].storage):
+                continue
             step = _step_of(instruction, plan.cpu)
             if step and primitive != "reduce" and self._moves(step, views[-1], position):
                 continue
@@ -190,6 +192,16 @@ class _Pass:
             for view in reader.sources:
                 self._readers[view.storage][reader] = None
         return [each for reader in paced(reversed(self._remaining)) for each in reader.fused(plan)]
+
+    def _is_unread(self, slot: Slot) -> bool:
+        """A convolution may have read what lies inside the padding instead."""
+        readers = self._readers[slot]
+        return (
+            bool(slot.padded)
+            and slot.origin is Origin.OWN
+            and slot not in self._kept
+            and not readers
+        )
 
     def _moves(self, step: _Step, dst: Planned, position: int) -> bool:
         slot = step.result
@@ -215,6 +227,8 @@ class _Pass:
         held = 0
         for slot in {view.storage for view in step.sources}:
             writes = self._writes[slot]
+            if writes[-1:] == [position - 1] and self._would_miss_epilogue(position, taker):
+                return False
             if bisect.bisect(writes, position) < bisect.bisect(writes, taker.position):
                 return False
             last = next(iter(self._readers[slot]), None)
@@ -222,6 +236,11 @@ class _Pass:
                 held += _bytes_of(slot)
         saved = _bytes_of(step.result)
         return held < 2 * saved or self._allocated - self._remaining[taker] < saved
+
+    def _would_miss_epilogue(self, position: int, taker: _Reader) -> bool:
+        """A convolution adds its own bias for next to nothing, but not an earlier one's."""
+        primitives = (each[0] for each in self._instructions[position - 1 : taker.position])
+        return next(primitives) == "convolve" and "convolve" in primitives
 
 
 def _step_of(instruction: Instruction, cpu: Device) -> _Step | None:

@@ -1,10 +1,11 @@
 """Checks a program's steps, and has each operator add its primitives to the plan."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from kernelwire import wire
-from kernelwire.dtypes import MAX_RANK
+from kernelwire.dtypes import FLOAT32, MAX_RANK
 from kernelwire.errors import Error, InvalidArgument, show_name
 from kernelwire_server.compiler.graph import (
     BOUNDS,
@@ -22,9 +23,11 @@ from kernelwire_server.compiler.pacing import paced
 from kernelwire_server.compiler.scope import Scope
 from kernelwire_server.compiler.signature import conformed
 from kernelwire_server.compiler.working_memory import WorkingMemory
+from kernelwire_server.devices.constant import Constant
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators import OPERATORS, named
+from kernelwire_server.operators.channels_last import lower_pointwise
 from kernelwire_server.operators.checks import check_rank, two_devices
 from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.planned_state import PlannedState
@@ -61,7 +64,7 @@ class Lowering:
     def view(self, operand: Operand) -> Planned:
         if isinstance(operand, Inline):
             if (view := self._constants.get(id(operand))) is None:
-                view = self._constants[id(operand)] = self._plan.constant(operand.view)
+                view = self._constants[id(operand)] = self._constant(operand)
                 view.storage.weak, view.storage.counts_as = operand.weak, operand.counts_as
             return view
         if isinstance(operand, Stored):
@@ -83,6 +86,13 @@ class Lowering:
         while len(variables) > defined_outside:
             variables.popitem()
         return loop.finish(results)
+
+    def _constant(self, operand: Inline) -> Planned:
+        view: View[Any] = operand.view
+        if not isinstance(view.storage, Constant):
+            return self._plan.constant(view)
+        is_weight = view.dtype == FLOAT32 and len(view.shape) > 1 and not operand.weak
+        return self._plan.hold(view, may_pack=is_weight)
 
     def _block(
         self, block: Block, inputs: Sequence[Planned], outer: str, is_top: bool
@@ -144,7 +154,11 @@ class Lowering:
         for name in lists:
             items = [operands.pop(f"{name}[{at}]") for at in range(len(options[name]))]
             options = {**options, name: items}
-        lowered: Any = operator.lower(context, **options, **operands)
+        lowered: Any
+        if operator.pointwise and any(view.storage.channels_last for view in operands.values()):
+            lowered = lower_pointwise(partial(operator.lower, context, **options), operands)
+        else:
+            lowered = operator.lower(context, **options, **operands)
         results: Sequence[Planned] = (lowered,) if type(lowered) is View else lowered
         for view in results:
             if len(view.shape) > MAX_RANK:

@@ -21,7 +21,7 @@ from kernelwire_server.operators.checks import NUMBERS, broadcast_shape, check_d
 from kernelwire_server.operators.expression import compute, emit_node
 from kernelwire_server.operators.plan import Formula, Plan, Planned, is_literal
 from kernelwire_server.operators.promotion import check_scalar_fits, dtype_of, result_type
-from kernelwire_server.operators.registry import operator
+from kernelwire_server.operators.registry import pointwise
 from kernelwire_server.operators.shapes import SIZE_RULES, size_of, stay_numbers, tensor_of
 
 HALVES = (FLOAT16, BFLOAT16)
@@ -31,7 +31,7 @@ _PAIR = ("input", "other")
 _MODULAR = ("add", "sub", "mul")
 
 
-@operator(literals=_PAIR)
+@pointwise(literals=_PAIR)
 def where(plan: Plan, condition: Planned, input: Planned, other: Planned) -> Planned:
     check_dtype("condition", condition.dtype, (BOOL, UINT8))
     shape = broadcast_shape(condition=condition.shape, input=input.shape, other=other.shape)
@@ -49,7 +49,7 @@ def where(plan: Plan, condition: Planned, input: Planned, other: Planned) -> Pla
     return out
 
 
-@operator(literals=("value",))
+@pointwise(literals=("value",))
 def masked_fill(plan: Plan, input: Planned, mask: Planned, value: Planned) -> Planned:
     check_dtype("mask", mask.dtype, (BOOL,))
     if value.shape:
@@ -59,7 +59,7 @@ def masked_fill(plan: Plan, input: Planned, mask: Planned, value: Planned) -> Pl
     return compute(plan, "where", input.dtype, mask, plan.cast(value, input.dtype), input)
 
 
-@operator(literals=("min", "max"))
+@pointwise(literals=("min", "max"))
 def clamp(
     plan: Plan, input: Planned, min: Planned | None = None, max: Planned | None = None
 ) -> Planned:
@@ -73,7 +73,7 @@ def clamp(
     return input
 
 
-@operator(literals=("input", "exponent"))
+@pointwise(literals=("input", "exponent"))
 def pow(plan: Plan, input: Planned, exponent: Planned) -> Planned:
     dtype = _common_dtype(NUMBERS, input=input, exponent=exponent)
     is_scalar = exponent.storage.weak and not exponent.shape
@@ -173,7 +173,7 @@ for _lower, _ops in (
     (_logical, ("logical_and", "logical_or")),
 ):
     for _op in _ops:
-        operator(_op, literals=_PAIR)(functools.partial(_lower, _op))
+        pointwise(_op, literals=_PAIR)(functools.partial(_lower, _op))
 
 
 def _common_dtype(allowed: tuple[DType, ...], **operands: Planned) -> DType:

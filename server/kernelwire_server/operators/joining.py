@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from kernelwire.dtypes import BOOL, INT64, Shape
 from kernelwire.errors import InvalidArgument, show_shape
+from kernelwire_server.devices.cpu import bytes_of
+from kernelwire_server.operators.channels_last import empty_like
 from kernelwire_server.operators.checks import axis_of, check_size
 from kernelwire_server.operators.creation import filler
 from kernelwire_server.operators.expression import compute, positions, scalar
 from kernelwire_server.operators.layout import unsqueeze
-from kernelwire_server.operators.plan import Plan, Planned
+from kernelwire_server.operators.plan import Padded, Plan, Planned
 from kernelwire_server.operators.promotion import result_type
 from kernelwire_server.operators.registry import operator
 from kernelwire_server.operators.sizes import Size, larger, smaller
@@ -40,7 +42,8 @@ def cat(plan: Plan, tensors: Sequence[Planned] = (), dim: int = 0) -> Planned:
                 f"tensors[{first_at}] is {show_shape(first.shape)} and tensors[{at}] is "
                 f"{show_shape(part.shape)}; they can differ only in dimension {axis}"
             )
-    out = plan.empty(dtype, (*before, sum(part.shape[axis] for part in parts.values()), *after))
+    length = sum(part.shape[axis] for part in parts.values())
+    out = empty_like(plan, first, dtype, (*before, length, *after))
     start = 0
     for part in parts.values():
         plan.emit("copy", part, out.sliced(axis, start, part.shape[axis]))
@@ -81,7 +84,7 @@ def pad(plan: Plan, input: Planned, pad: Shape = (), value: Planned | None = Non
         shape[axis] += before + after
 
     check_size("the result", input.dtype, tuple(shape))
-    out = inside = plan.empty(input.dtype, tuple(shape))
+    out = inside = empty_like(plan, input, input.dtype, tuple(shape))
     fill = filler(plan, "value", value or scalar(plan, 0, input.dtype), input.dtype)
     for axis, before, after in margins:
         kept = input.shape[axis]
@@ -91,6 +94,9 @@ def pad(plan: Plan, input: Planned, pad: Shape = (), value: Planned | None = Non
                 plan.emit("copy", fill.broadcast(margin.shape), margin)
         inside = inside.sliced(axis, before, kept)
     plan.emit("copy", input, inside)
+    if value is None or _is_zero(plan, value):
+        starts = [0] * (len(shape) - len(margins)) + [before for _, before, _ in margins]
+        out.storage.padded = Padded(out.on(None), input, tuple(starts))
     return out
 
 
@@ -102,6 +108,11 @@ def tril(plan: Plan, input: Planned, diagonal: int = 0) -> Planned:
 @operator()
 def triu(plan: Plan, input: Planned, diagonal: int = 0) -> Planned:
     return _triangle(plan, input, diagonal, "ge")
+
+
+def _is_zero(plan: Plan, value: Planned) -> bool:
+    constant = plan.constants.get(value.storage)
+    return constant is not None and not any(bytes_of(constant))
 
 
 def _triangle(plan: Plan, input: Planned, diagonal: int, keeps: str) -> Planned:

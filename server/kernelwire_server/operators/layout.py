@@ -8,11 +8,11 @@ from kernelwire_server.devices.view import View, contiguous
 from kernelwire_server.operators.along_dim import ranked
 from kernelwire_server.operators.checks import axis_of, check_rank, check_size
 from kernelwire_server.operators.plan import Plan, Planned
-from kernelwire_server.operators.registry import operator
+from kernelwire_server.operators.registry import operator, pointwise
 from kernelwire_server.operators.sizes import larger
 
 
-@operator(literals=("input",))
+@pointwise(literals=("input",))
 def to(plan: Plan, input: Planned, dtype: DType) -> Planned:
     return plan.cast(input, dtype)
 

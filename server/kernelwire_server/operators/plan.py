@@ -21,6 +21,7 @@ from kernelwire.errors import (
     show_shape,
 )
 from kernelwire_server._native import Cancel
+from kernelwire_server.devices.constant import Constant, Copy
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.devices.device import Device, Node, labelled
 from kernelwire_server.devices.view import HostView, View, contiguous
@@ -67,6 +68,9 @@ class Slot:
     anchored: bool = False
     """It derives from a resident tensor, so it never changes device by itself."""
     texture: bool = False
+    channels_last: bool = False
+    """It has the layout of a convolution's result, which the steps that read it keep."""
+    padded: "Padded | None" = None
     weak: bool = False
     """It holds Python's numbers, which adapt to where they are used."""
     counts_as: DType | None = None
@@ -80,6 +84,15 @@ class Formula(NamedTuple):
 
     compute: Callable[..., int]
     operands: tuple[Slot, ...] = ()
+
+
+class Padded(NamedTuple):
+    """What a slot holds if it is another view with zeros around it."""
+
+    whole: View[None]
+    inside: "Planned"
+    before: Shape
+    """The zeros at the start of each dimension."""
 
 
 Planned: TypeAlias = View[Slot]
@@ -100,6 +113,10 @@ class Plan:
         self.scopes: list[list[Instruction]] = [[]]
         """The top level's instructions, then those of each open `map` body."""
         self.constants: dict[Slot, HostView] = {}
+        self.held: dict[Slot, Constant] = {}
+        """The constants of functions, which get a layout only once their uses are known."""
+        self.copies: list[Copy] = []
+        """The layouts that they got."""
         self.sizes: dict[Slot, int] = {}
         """The slots of rank 0 that a run fills from a size."""
         self.checks: list[tuple[Slot, Callable[[Array], None], str]] = []
@@ -156,10 +173,20 @@ class Plan:
 
     def constant(self, view: HostView) -> Planned:
         slot = self.slot(self.cpu, view.dtype, view.shape, Source.GIVEN, Origin.BORROWED)
-        self.constants[slot] = view
-        if not view.shape and view.dtype.kind in "iu":
-            slot.formula = Formula(array_of(view).item)
+        self._give(slot, view)
         return view.on(slot)
+
+    def hold(self, view: View[Constant], may_pack: bool) -> Planned:
+        """A function's constant."""
+        slot = self.slot(self.cpu, view.dtype, view.shape, Source.GIVEN, Origin.BORROWED)
+        self.held[slot] = view.storage
+        if not may_pack:
+            self.keep_plain(slot)
+        return view.on(slot)
+
+    def keep_plain(self, slot: Slot) -> None:
+        self.copies.append(copy := self.held[slot].plain())
+        self._give(slot, contiguous(copy.buffer, slot.dtype, slot.shape))
 
     def size(self, size: int) -> Planned:
         """An int64 of rank 0 that each run fills in."""
@@ -241,6 +268,11 @@ class Plan:
             )
         if slot.nbytes == 0:
             check_size(what, slot.dtype, shape)
+
+    def _give(self, slot: Slot, view: HostView) -> None:
+        self.constants[slot] = view
+        if not view.shape and view.dtype.kind in "iu":
+            slot.formula = Formula(array_of(view).item)
 
     def _extreme(self, view: Planned, op: str) -> Planned:
         found = self.allocate(view.storage.device, view.dtype, (), view.storage.depth)

@@ -1,6 +1,7 @@
 """The table of operators, by the name that their step has in `program.proto`."""
 
 import enum
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -37,6 +38,8 @@ class Operator(NamedTuple):
     """The operands that stay weak, for the operator to cast. Others get their default dtype."""
     positions: tuple[str, ...] = ()
     """The integers that change from call to call, and so arrive at run time."""
+    pointwise: bool = False
+    """Each element of its one result follows from those of the operands at the same place."""
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -47,14 +50,18 @@ def operator(
     effect: Effect = Effect.NONE,
     literals: tuple[str, ...] = (),
     positions: tuple[str, ...] = (),
+    pointwise: bool = False,
 ) -> Callable[[Definition], Definition]:
     def register(lower: Definition) -> Definition:
         OPERATORS[name or lower.__name__] = Operator(
-            lower, required_by(lower), effect, literals, positions
+            lower, required_by(lower), effect, literals, positions, pointwise
         )
         return lower
 
     return register
+
+
+pointwise = functools.partial(operator, pointwise=True)
 
 
 def required_by(lower: Callable[..., Any]) -> tuple[str, ...]:

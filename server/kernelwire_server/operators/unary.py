@@ -11,25 +11,25 @@ from kernelwire_server.operators.elementwise import HALVES, arithmetic
 from kernelwire_server.operators.expression import compute, scalar
 from kernelwire_server.operators.plan import Plan, Planned
 from kernelwire_server.operators.promotion import dtype_of
-from kernelwire_server.operators.registry import operator
+from kernelwire_server.operators.registry import pointwise
 
 _GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
 
 
-@operator()
+@pointwise()
 def sign(plan: Plan, input: Planned) -> Planned:
     check_dtype("input", input.dtype, (BOOL, *NUMBERS))
     return input if input.dtype == BOOL else compute(plan, "sign", input.dtype, input)
 
 
-@operator()
+@pointwise()
 def square(plan: Plan, input: Planned) -> Planned:
     check_dtype("input", input.dtype, (BOOL, *NUMBERS))
     input = plan.cast(input, INT64) if input.dtype == BOOL else input
     return compute(plan, "mul", input.dtype, input, input)
 
 
-@operator()
+@pointwise()
 def round(plan: Plan, input: Planned, decimals: int = 0) -> Planned:
     if not (decimals := int(decimals)):
         return _to_whole("round", plan, input)
@@ -44,13 +44,13 @@ def round(plan: Plan, input: Planned, decimals: int = 0) -> Planned:
     return plan.cast(compute(plan, back, dtype, whole, unit), input.dtype)
 
 
-@operator()
+@pointwise()
 def relu(plan: Plan, input: Planned) -> Planned:
     check_dtype("input", input.dtype, NUMBERS)
     return compute(plan, "relu", input.dtype, input)
 
 
-@operator()
+@pointwise()
 def gelu(plan: Plan, input: Planned, approximate: str = "none") -> Planned:
     if approximate not in _GELUS:
         raise InvalidArgument(f"approximate is {show_name(approximate)}; it must be none or tanh")
@@ -58,19 +58,19 @@ def gelu(plan: Plan, input: Planned, approximate: str = "none") -> Planned:
     return compute(plan, _GELUS[approximate], input.dtype, input)
 
 
-@operator()
+@pointwise()
 def silu(plan: Plan, input: Planned) -> Planned:
     check_dtype("input", input.dtype, FLOATS)
     return compute(plan, "silu", input.dtype, input)
 
 
-@operator()
+@pointwise()
 def logical_not(plan: Plan, input: Planned) -> Planned:
     check_dtype("input", input.dtype, (BOOL, *NUMBERS))
     return compute(plan, "bitwise_not", BOOL, plan.cast(input, BOOL))
 
 
-@operator()
+@pointwise()
 def bitwise_not(plan: Plan, input: Planned) -> Planned:
     check_dtype("input", input.dtype, (BOOL, UINT8, *SIGNED))
     return compute(plan, "bitwise_not", input.dtype, input)
@@ -92,11 +92,11 @@ def _to_whole(op: str, plan: Plan, input: Planned) -> Planned:
 
 
 for _op in ("neg", "abs"):
-    operator(_op, literals=("input",))(functools.partial(_of_number, _op))
+    pointwise(_op, literals=("input",))(functools.partial(_of_number, _op))
 for _op in ("floor", "ceil", "trunc"):
-    operator(_op)(functools.partial(_to_whole, _op))
+    pointwise(_op)(functools.partial(_to_whole, _op))
 for _op in (
     *("reciprocal", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "log2"),
     *("sin", "cos", "tanh", "erf", "sigmoid", "isnan", "isinf"),
 ):
-    operator(_op)(functools.partial(_of_float, _op))
+    pointwise(_op)(functools.partial(_of_float, _op))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire.v1.program_pb2 import RunResponse
 from kernelwire.v1.tensor_pb2 import Tensor, TensorInfo
 from kernelwire_server.compiler.graph import Inline
+from kernelwire_server.devices.constant import Constant
 from kernelwire_server.devices.cpu import array_of, bytes_of
 from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import HostView, View, contiguous
@@ -63,10 +65,18 @@ def _checked_layout(argument: str, number: int, shape: Shape) -> tuple[DType, Sh
 
 
 def decode_raw(argument: str, tensor: Tensor, data: Array) -> HostView:
+    return _view_on(argument, tensor, data)
+
+
+def held_constant(argument: str, tensor: Tensor, constant: Constant) -> Inline:
+    return inline(argument, tensor, _view_on(argument, tensor, constant))
+
+
+def _view_on(argument: str, tensor: Tensor, data: Array | Constant) -> View[Any]:
     dtype, shape, nbytes = decode_layout(argument, tensor)
-    if data.size != nbytes:
+    if data.nbytes != nbytes:
         raise InvalidArgument(
-            f"{argument} has {data.size} bytes, and {dtype} {show_shape(shape)} takes {nbytes}"
+            f"{argument} has {data.nbytes} bytes, and {dtype} {show_shape(shape)} takes {nbytes}"
         )
     return contiguous(data, dtype, shape)
 

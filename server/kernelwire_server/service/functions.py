@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import numpy as np
@@ -13,6 +14,7 @@ from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Buffer, Cancel, Reservation
 from kernelwire_server.compiler.cache import LIMIT_SHARE, Cache
 from kernelwire_server.compiler.graph import Graph, Inline, Input, Stored
+from kernelwire_server.devices.constant import Constant, Copy
 from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.lru import Victim, by_age
 from kernelwire_server.devices.view import contiguous
@@ -46,11 +48,8 @@ class Functions:
 
     def __init__(self, cpu: Cpu, programs: Cache, served: Served, accounts: Accounts) -> None:
         self.served = served
-        self.constants: WeakValueDictionary[tuple[str, bytes], Buffer] = WeakValueDictionary()
+        self.constants: WeakValueDictionary[tuple[str, bytes], Constant] = WeakValueDictionary()
         """By owner and digest."""
-        self._digests: WeakKeyDictionary[Buffer, bytes] = WeakKeyDictionary(
-            {buffer: digest for digest, buffer in served.constants.items()}
-        )
         self._alive: WeakValueDictionary[tuple[str, bytes | str], Graph] = WeakValueDictionary()
         self._running: list[Graph] = []
         self._pooled: WeakSet[Graph] = WeakSet()
@@ -58,21 +57,21 @@ class Functions:
         self.cache = _FunctionCache(cpu, self)
         self._programs = programs
         self._accounts = accounts
-        self._charges: WeakKeyDictionary[Buffer | Graph, Reservation] = WeakKeyDictionary()
+        self._charges: WeakKeyDictionary[Graph, Reservation] = WeakKeyDictionary()
         accounts.spares["functions"] = self._give_up_own
 
     @property
     def idle_constant_bytes(self) -> int:
         running = [each for graph in self._running.copy() for each in (graph, *graph.callees)]
         constants = (each.view.storage for function in running for each in function.constants)
-        busy = {each for each in constants if isinstance(each, Buffer)}
+        busy = {each for each in constants if isinstance(each, Constant)}
         held = [reference() for reference in self.constants.valuerefs()]
         return sum(each.nbytes for each in held if each and each not in busy)
 
     def get(self, owner: str, name: str) -> Graph | None:
         return self.served.graphs.get(name) or self._alive.get((owner, name))
 
-    def constant(self, owner: str, digest: bytes) -> Buffer | None:
+    def constant(self, owner: str, digest: bytes) -> Constant | None:
         return self.served.constants.get(digest) or self.constants.get((owner, digest))
 
     def find(self, owner: str, name: str) -> Graph:
@@ -149,27 +148,28 @@ class Functions:
 
     def _digest(self, constant: Inline) -> bytes:
         storage = constant.view.storage
-        known = self._digests.get(storage) if isinstance(storage, Buffer) else None
-        return known or wire.digest(array_of(constant.view))
+        if isinstance(storage, Constant):
+            return storage.digest
+        return wire.digest(array_of(constant.view))
 
     def _hold(self, owner: str, digest: bytes, constant: Inline) -> Inline:
         """The constant, on the owner's one copy of its bytes."""
         storage, dtype, shape, _, _ = constant.view
-        buffer = self.constant(owner, digest)
-        if buffer is None:
-            charge = self._accounts[owner].claim("functions", constant.view.nbytes)
+        held, account = self.constant(owner, digest), self._accounts[owner]
+        if held is None:
+            charge = account.claim("functions", constant.view.nbytes)
             if not (constant.owned and isinstance(storage, Buffer)):
                 storage = self._cpu.allocate(dtype, shape)
                 self._cpu.copy(constant.view, contiguous(storage, dtype, shape), Cancel())
-            buffer = self.constants.setdefault((owner, digest), storage)
-            self._digests[buffer], self._charges[buffer] = digest, charge
-        return _on(constant, buffer)
+            new = Constant(self._cpu, digest, Copy(None, storage, charge), account)
+            held = self.constants.setdefault((owner, digest), new)
+        return _on(constant, held)
 
 
-def _on(constant: Inline, buffer: Buffer | None) -> Inline:
-    """Without a buffer it gets a copy in an array, which whatever holds it must charge for."""
+def _on(constant: Inline, held: Constant | None) -> Inline:
+    """If it isn't held it gets a copy in an array, which whatever holds it must charge for."""
     view = constant.view
-    storage = buffer or np.array(array_of(view), order="C")
+    storage: Any = held or np.array(array_of(view), order="C")
     return constant._replace(view=contiguous(storage, view.dtype, view.shape), owned=False)
 
 
@@ -185,12 +185,11 @@ class Constants(Envelope):
     def input(self, argument: str, tensor: Tensor) -> Input:
         if content_field(argument, tensor) != "digest":
             return super().input(argument, tensor)
-        buffer = self._functions.constant(self._owner, tensor.digest)
-        if buffer is None:
+        held = self._functions.constant(self._owner, tensor.digest)
+        if held is None:
             self.lacking.append(tensor.digest)
             return Stored("")  # It stands in until `check_found` ends the call.
-        view = codec.decode_raw(argument, tensor, buffer.array())
-        return codec.inline(argument, tensor, view.on(buffer))
+        return codec.held_constant(argument, tensor, held)
 
     def check_found(self) -> None:
         if self.lacking:

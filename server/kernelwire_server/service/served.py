@@ -9,8 +9,8 @@ from kernelwire.dtypes import UINT8, Array
 from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
 from kernelwire.tracing import function_file
 from kernelwire.v1.signature_pb2 import FunctionInfo
-from kernelwire_server._native import Buffer
 from kernelwire_server.compiler.graph import SENT_MODEL, Graph
+from kernelwire_server.devices.constant import Constant, Copy
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.limits import check_name
 from kernelwire_server.service import codec
@@ -22,7 +22,7 @@ class Served:
         self.listing: list[FunctionInfo] = []
         self.graphs: dict[str, Graph] = {}
         """By a file's name, its pinned name, and the name that any function's content gives it."""
-        self.constants: dict[bytes, Buffer] = {}
+        self.constants: dict[bytes, Constant] = {}
         """By digest, so that files share the weights that they have in common."""
         self.state: set[str] = set()
         """The names of all their buffers."""
@@ -40,11 +40,10 @@ class Served:
             check_name("its name", name)
             saved, _ = function_file.read(path, self._hold)
             for function in saved.functions:
-                constants = []
-                for tensor in function.constants:
-                    buffer = self.constants[tensor.digest]
-                    view = codec.decode_raw("a constant", tensor, buffer.array()).on(buffer)
-                    constants.append(codec.inline("a constant", tensor, view))
+                constants = [
+                    codec.held_constant("a constant", tensor, self.constants[tensor.digest])
+                    for tensor in function.constants
+                ]
                 digests = [tensor.digest for tensor in function.constants]
                 graph = decode_function("", self._callee, function.program, constants, digests)
                 self._charges.append(self._cpu.reserve(graph.nbytes))
@@ -66,8 +65,9 @@ class Served:
 
     def _hold(self, digest: bytes, data: Array) -> None:
         if digest not in self.constants:
-            self.constants[digest] = buffer = self._cpu.allocate(UINT8, data.shape)
+            buffer = self._cpu.allocate(UINT8, data.shape)
             buffer.array()[:] = data
+            self.constants[digest] = Constant(self._cpu, digest, Copy(None, buffer, None))
 
     def _callee(self, name: str) -> Graph:
         if (file := name.partition(wire.PIN)[0]) in self._unread:
