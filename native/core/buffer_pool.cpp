@@ -21,6 +21,8 @@ constexpr int64_t kMappedBytes = 64 << 10;
 // Past any address space, and far enough below the end of int64 for sums of sizes.
 constexpr int64_t kLargestLimit = int64_t{1} << 60;
 constexpr size_t kMostIdleBlocks = 128;
+// Of one block in brief use, and of all as a share of the limit.
+constexpr int64_t kMostSurplus = 8 << 20, kSurplusShare = 32;
 // A smaller block is copied in under a millisecond when it can't grow in place.
 constexpr int64_t kHeadroomFromBytes = 4 << 20;
 // In multiples of a block: the headroom that it gets, and what is left when it gets more.
@@ -126,12 +128,12 @@ bool BufferPool::charge(int64_t bytes) {
   return true;
 }
 
-Block BufferPool::take(int64_t bytes) {
+Block BufferPool::take(int64_t bytes, Use use) {
   check_size(bytes);
   if (bytes > limit_) throw OverBudget(bytes);
   const int64_t capacity = tight_capacity(bytes);
   if (is_mapped(capacity)) {
-    if (const Block idle = take_idle(bytes); idle.data) return idle;
+    if (const Block idle = take_idle(bytes, use); idle.data) return idle;
   }
   if (!charge(capacity)) throw OverBudget(bytes);
   Block block = new_block(capacity);
@@ -145,14 +147,18 @@ Block BufferPool::take(int64_t bytes) {
 }
 
 // The newest block that fits is the likeliest to be in cache.
-Block BufferPool::take_idle(int64_t bytes) {
+Block BufferPool::take_idle(int64_t bytes, Use use) {
   const std::lock_guard lock(pools_mutex);
+  const int64_t most_surplus =
+      use == Use::kBrief ? std::min(kMostSurplus, limit_ / kSurplusShare - surplus_) : 0;
   for (auto idle = idle_.rbegin(); idle != idle_.rend(); ++idle) {
-    const Block block = idle->block;
-    if (!fits_closely(block, bytes)) continue;
+    Block block = idle->block;
+    block.surplus = fits_closely(block, bytes) ? 0 : block.capacity - bytes;
+    if (block.surplus < 0 || block.surplus > most_surplus) continue;
     idle_.erase(std::next(idle).base());
     pooled_ -= block.capacity;
     in_use_ += block.capacity;
+    surplus_ += block.surplus;
     return block;
   }
   return {};
@@ -160,6 +166,7 @@ Block BufferPool::take_idle(int64_t bytes) {
 
 void BufferPool::give_back(Block block) {
   const int64_t most_pooled = limit_ / 2;
+  surplus_ -= std::exchange(block.surplus, 0);
   if (!is_mapped(block.capacity) || block.capacity > most_pooled) {
     free_block(block);
     return refund(block.capacity);
@@ -188,8 +195,8 @@ void Reservation::resize(int64_t bytes) {
 
 Reservation::~Reservation() { pool_->refund(bytes_); }
 
-Buffer::Buffer(std::shared_ptr<BufferPool> pool, int64_t bytes)
-    : pool_(std::move(pool)), block_(pool_->take(bytes)), size_(bytes) {
+Buffer::Buffer(std::shared_ptr<BufferPool> pool, int64_t bytes, Use use)
+    : pool_(std::move(pool)), block_(pool_->take(bytes, use)), size_(bytes) {
   block_.dirty = std::max(block_.dirty, bytes);
 }
 

@@ -21,8 +21,13 @@ struct OverBudget : std::exception {
 struct Block {
   std::byte* data = nullptr;
   int64_t capacity = 0;
-  int64_t dirty = 0;  // The bytes from here on are zeros.
+  int64_t dirty = 0;    // The bytes from here on are zeros.
+  int64_t surplus = 0;  // What it has beyond a brief use's request.
 };
+
+// A brief use may get a much larger block than it asks for. A model's layers then share a few
+// blocks, which stay in the cache, whatever the sizes of their results. It must not be resized.
+enum class Use { kLasting, kBrief };
 
 // Keeps `in_use() + pooled()` within `limit()`, dropping pooled blocks before it refuses.
 class BufferPool {
@@ -50,13 +55,14 @@ class BufferPool {
 
   bool charge(int64_t bytes);
   void refund(int64_t bytes) { in_use_ -= bytes; }
-  Block take(int64_t bytes);
-  Block take_idle(int64_t bytes);
+  Block take(int64_t bytes, Use use);
+  Block take_idle(int64_t bytes, Use use);
   void give_back(Block block);
 
   const int64_t limit_;
   std::atomic<int64_t> in_use_ = 0;
   std::atomic<int64_t> pooled_ = 0;
+  std::atomic<int64_t> surplus_ = 0;
   std::vector<IdleBlock> idle_;  // Oldest first.
 };
 
@@ -77,7 +83,7 @@ class Reservation {
 // Uninitialised bytes from a pool, 64-byte aligned. One thread at a time may resize or pin it.
 class Buffer {
  public:
-  Buffer(std::shared_ptr<BufferPool> pool, int64_t bytes);
+  Buffer(std::shared_ptr<BufferPool> pool, int64_t bytes, Use use = Use::kLasting);
   Buffer(const Buffer&) = delete;
   ~Buffer();
 

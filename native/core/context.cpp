@@ -2,6 +2,6 @@
 
 namespace kw {
 
-Buffer Context::scratch(int64_t bytes) const { return Buffer(memory_, bytes); }
+Buffer Context::scratch(int64_t bytes) const { return Buffer(memory_, bytes, Use::kBrief); }
 
 }  // namespace kw

@@ -17,6 +17,7 @@ class Context {
       : threads_(threads), memory_(memory), cancel_(cancel), cache_bytes_(cache_bytes) {}
 
   int threads() const { return threads_.threads(); }
+  bool has_helpers_awake() const { return threads_.has_helpers_awake(); }
 
   // An ordinary store first reads the line that it overwrites. Stores that bypass the cache are
   // faster once a kernel's inputs and output, `footprint` bytes together, clearly overflow

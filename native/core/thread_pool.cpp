@@ -245,7 +245,12 @@ void ThreadPool::run(int64_t tasks, int workers, Order order, TaskRef body, cons
   }
   ParallelLoop loop(tasks, workers, order, body, cancel);
   crew().run(loop);
+  last_loop_end_.store(now(), std::memory_order_relaxed);
   loop.rethrow_if_failed();
+}
+
+bool ThreadPool::has_helpers_awake() const {
+  return now() - last_loop_end_.load(std::memory_order_relaxed) < kSpinSeconds;
 }
 
 void yield_cpu() { std::this_thread::yield(); }

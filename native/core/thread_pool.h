@@ -36,6 +36,8 @@ class ThreadPool {
   ~ThreadPool();
 
   int threads() const { return threads_; }
+  // Whether a loop has ended so lately that its helpers still wait for the next without sleeping.
+  bool has_helpers_awake() const;
 
   // See Context::parallel_for.
   void run(int64_t tasks, int workers, Order order, TaskRef body, const Cancel& cancel);
@@ -46,6 +48,7 @@ class ThreadPool {
 
   const int threads_;
   std::atomic<Crew*> crew_ = nullptr;
+  std::atomic<double> last_loop_end_ = 0;
 };
 
 // Lets another thread run. For the body of a wait that should be short.

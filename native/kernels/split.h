@@ -11,7 +11,12 @@ namespace kw::KW_ISA {
 // A cost is in bytes of memory traffic, or in as many as would take the same time.
 inline int workers_for(const Context& context, double cost) {
   constexpr double kCostPerWorker = 256 << 10;  // About what it costs to wake one.
-  return static_cast<int>(std::clamp<double>(cost / kCostPerWorker, 1, context.threads()));
+  constexpr double kCostPerWakefulWorker = kCostPerWorker / 4;
+  const auto count = [&](double each) {
+    return std::clamp<double>(cost / each, 1, context.threads());
+  };
+  const int few = count(kCostPerWorker), many = count(kCostPerWakefulWorker);
+  return many > few && context.has_helpers_awake() ? many : few;
 }
 
 class Split {

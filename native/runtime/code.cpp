@@ -90,7 +90,10 @@ void Code::find_lifetimes() {
       last_use[place.slot] = slot.depth < ends.size() ? ends[slot.depth] : position;
     }
   }
-  for (const Place& result : results_) last_use[result.slot] = kNever;
+  for (const Place& result : results_) {
+    last_use[result.slot] = kNever;
+    slots_[result.slot].is_result = true;
+  }
   for (uint32_t slot = 0; slot < slots_.size(); ++slot) {
     if (last_use[slot] != kNever) instructions_[last_use[slot]].dead.push_back(slot);
   }

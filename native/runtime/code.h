@@ -21,8 +21,9 @@ struct Slot {
   };
 
   Source source;
-  Register bytes;  // For one row of each loop that it varies with.
-  size_t depth;    // How many loops that is.
+  Register bytes;          // For one row of each loop that it varies with.
+  size_t depth;            // How many loops that is.
+  bool is_result = false;  // `Code` fills this in.
 };
 
 // A view on a slot, for one row of each loop around it.

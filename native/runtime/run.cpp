@@ -54,7 +54,8 @@ void Run::allocate(uint32_t slot) {
     owned = std::move(*found);
     spare_.erase(found);
   } else {
-    owned = std::make_unique<Buffer>(engine_.memory(), bytes);
+    const Use use = cursor_.code().slots()[slot].is_result ? Use::kLasting : Use::kBrief;
+    owned = std::make_unique<Buffer>(engine_.memory(), bytes, use);
   }
   region = Region::of(*owned);
 }

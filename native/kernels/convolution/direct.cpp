@@ -16,7 +16,7 @@ constexpr int64_t kTaskInputBytes = 256 << 10, kTaskOutputBytes = 128 << 10;
 // With fewer rows a task waits for the weight to arrive.
 constexpr int64_t kFewestRows = 48, kMostRows = 192;
 constexpr int64_t kMostTableEntries = 8 << 10, kMostTaskWeights = 1 << 20;
-constexpr int64_t kTasksPerWorker = 4;
+constexpr int64_t kTasksPerWorker = 2;
 // In multiply-adds: of a vector of the weight that has to be read, and of one that is stored.
 constexpr double kReadingCost = 8, kWritingCost = 8;
 
@@ -25,14 +25,8 @@ void fill_table(const Layer& layer, int64_t first, int64_t count, const std::byt
   for (int64_t done = 0; done < count;) {
     const int64_t line = (first + done) / layer.out_width, x = (first + done) % layer.out_width;
     const int64_t y = line % layer.out_height, run = std::min(layer.out_width - x, count - done);
-    const std::byte* image = layer.image(line / layer.out_height);
-    const std::byte** found = table + done;
-    for (int64_t i = 0; i < layer.kernel[0]; ++i) {
-      for (int64_t j = 0; j < layer.kernel[1]; ++j, found += count) {
-        layer.pixels(image, y * layer.stride[0] + i * layer.dilation[0] - layer.padding[0],
-                     x * layer.stride[1] + j * layer.dilation[1] - layer.padding[1], run, found);
-      }
-    }
+    layer.taps_of(layer.image(line / layer.out_height), layer.start(0, y), layer.start(1, x), run,
+                  count, table + done);
     done += run;
   }
 }
@@ -105,14 +99,14 @@ void convolve_directly(const Layer& layer, int64_t first, int64_t count) {
           .inputs = table,
           .tap_step = pixels.rows,
           .taps = layer.taps(),
-          .first_channel = layer.is_depthwise ? column : group * layer.channels,
+          .first_channel = group * layer.channels,
           .channels = layer.channels,
           .weight = weight_of(tile),
           .panel_bytes = layer.panel_bytes(),
           .out = pixels.column_range(column, std::min(width, layer.filters - filter)),
           .finish = layer.finisher.in_registers().from_column(column),
           .next_weight = fetches ? weight_of((tile + 1) % tiles) : nullptr};
-      layer.is_depthwise ? multiply_depthwise(block) : multiply_in_blocks(layer, block);
+      multiply_in_blocks(layer, block);
       if (left < 0) left = column;
       right = column + block.out.columns;
     }

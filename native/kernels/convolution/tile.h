@@ -27,7 +27,4 @@ struct Block {
 
 void multiply(const Block& block);
 
-// Each filter reads only the channel of its own column.
-void multiply_depthwise(const Block& block);
-
 }  // namespace kw::KW_ISA

@@ -53,10 +53,8 @@ class Task {
       const int64_t line = (first + p) / across;
       patches_[p] = {line / down, line % down * 2, (first + p) % across * 2};
       const std::byte* image = layer.image(patches_[p].image);
-      for (int i = 0; i < kPlaces; ++i) {
-        scratch.pixels[p][i] = layer.pixel(image, patches_[p].y + i / 4 - layer.padding[0],
-                                           patches_[p].x + i % 4 - layer.padding[1]);
-      }
+      const int64_t y = layer.start(0, patches_[p].y), x = layer.start(1, patches_[p].x);
+      for (int i = 0; i < 4; ++i) layer.pixels(image, y + i, x, 1, 4, scratch.pixels[p] + 4 * i);
     }
   }
 
@@ -166,7 +164,7 @@ class Task {
   }
 
   int64_t pixel_number(const Patch& patch) const {
-    return (patch.image * layer_.out_height + patch.y) * layer_.out_width + patch.x;
+    return layer_.pixel_number(patch.image, patch.y, patch.x);
   }
 
   // Whether the patch's sums are all finite.
@@ -192,8 +190,8 @@ class Task {
         if (y >= height || x >= width) continue;
         const V value = x == 0 ? m[y][0] + m[y][1] + m[y][2] : m[y][1] - m[y][2] - m[y][3];
         zero_or_nan += value - value;
-        finish.store(corner + (y * layer_.out_width + x) * out.row_step + j * sizeof(float), value,
-                     j, std::min(kWidth, columns_ - j));
+        std::byte* to = corner + (y * layer_.out_width + x) * out.row_step + j * sizeof(float);
+        finish.from_column(j).store(value, to, std::min(kWidth, columns_ - j));
       }
     }
     return lane_mask(zero_or_nan != 0) == 0;
@@ -222,10 +220,8 @@ class Task {
 }  // namespace
 
 bool suits_winograd(const Layer& layer) {
-  for (int d = 0; d < 2; ++d) {
-    if (layer.kernel[d] != 3 || layer.stride[d] != 1 || layer.dilation[d] != 1) return false;
-  }
-  return layer.groups == 1 && std::min(layer.channels, layer.filters) >= kFewestChannels &&
+  return layer.is_square(3, 1) && layer.groups == 1 &&
+         std::min(layer.channels, layer.filters) >= kFewestChannels &&
          std::min(layer.out_height, layer.out_width) > 3 &&
          layer.out_height * layer.out_width >= kFewestPixels;
 }

@@ -10,6 +10,20 @@
 
 namespace kw::KW_ISA {
 
+template <class V, int kRows, int kVectors>
+KW_INLINE void add_rows(V (&sums)[kRows][kVectors], const std::byte* from, int64_t row_step,
+                        int64_t lanes) {
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+    const std::byte* row = from + i * row_step;
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      sums[i][v] +=
+          load_lanes<V, float>(row + v * sizeof(V), v + 1 < kVectors ? kLanesOf<V> : lanes);
+    }
+  }
+}
+
 // `clamp(sums + bias + addend, low, high)`. By default it changes nothing.
 struct Finish {
   const std::byte* bias = nullptr;  // One value for each column.
@@ -24,12 +38,29 @@ struct Finish {
     return reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(result) + to_addend);
   }
 
+  // The last vector of each row has only `lanes` results.
+  template <class V, int kRows, int kVectors>
+  KW_INLINE void store(V (&sums)[kRows][kVectors], std::byte* to, int64_t row_step,
+                       int64_t lanes) const {
+    if (bias) add_rows(sums, bias, 0, lanes);
+    if (to_addend) add_rows(sums, addend_of(to), row_step, lanes);
+    const V least = splat<V>(low), most = splat<V>(high);
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      std::byte* row = take(to, row_step);
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        const V value = sums[i][v] < least ? least : sums[i][v];
+        store_lanes<float>(row + v * sizeof(V), most < value ? most : value,
+                           v + 1 < kVectors ? kLanesOf<V> : lanes);
+      }
+    }
+  }
+
   template <class V>
-  KW_INLINE void store(std::byte* to, V sums, int64_t column, int64_t lanes) const {
-    if (bias) sums += load_lanes<V, float>(bias + column * sizeof(float), lanes);
-    if (to_addend) sums += load_lanes<V, float>(addend_of(to), lanes);
-    sums = sums < low ? low : sums;
-    store_lanes<float>(to, high < sums ? high : sums, lanes);
+  KW_INLINE void store(V sum, std::byte* to, int64_t lanes) const {
+    V sums[1][1] = {{sum}};
+    store(sums, to, 0, lanes);
   }
 };
 

@@ -20,6 +20,11 @@ KW_INLINE Byte* take(Byte*& pointer, int64_t step) {
 // well-predicted branches, where `load_first` costs a call and a stall.
 template <class V>
 KW_INLINE V load_few(const std::byte* from, int64_t count) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64 && sizeof(LaneOf<V>) == 4) {
+    return V(_mm512_maskz_loadu_epi32((1 << count) - 1, from));
+  }
+#endif
   constexpr int kHalf = kLanesOf<V> / 2;
   if constexpr (kHalf == 1) {
     return count & 1 ? V{load<LaneOf<V>>(from)} : V{};
@@ -44,6 +49,11 @@ KW_INLINE auto high_half(V value) {
 
 template <class V>
 KW_INLINE void store_few(std::byte* to, V value, int64_t count) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64 && sizeof(LaneOf<V>) == 4) {
+    return _mm512_mask_storeu_epi32(to, (1 << count) - 1, __m512i(value));
+  }
+#endif
   if constexpr (kLanesOf<V> == 2) {
     if (count & 1) store(to, value[0]);
   } else {

@@ -31,7 +31,7 @@ struct Ahead {
 // The columns of `out` start at this row of the weight. It has no more than the tile's.
 template <class Dot, int kBits, int kRows>
 void multiply_tile(const std::byte* strip, const QuantizedWeight& weight, int64_t column,
-                   const Matrix& out, Finish finish, Ahead ahead) {
+                   const Matrix& out, const Finish& finish, Ahead ahead) {
   const auto* rounded = reinterpret_cast<const RoundedGroup<typename Dot::Code>*>(strip);
   using Ints = typename Dot::Ints;
   constexpr int kWidth = kLanesOf<Ints>, kVectors = Dot::kVectors;
@@ -84,14 +84,16 @@ void multiply_tile(const std::byte* strip, const QuantizedWeight& weight, int64_
     }
   }
 
+  if (out.columns == kVectors * kWidth) {
+    return finish.from_column(column).store(sums, out.data, out.row_step, kWidth);
+  }
 #pragma GCC unroll 32
   for (int i = 0; i < kRows * kVectors; ++i) {
-    const int r = i / kVectors, v = i % kVectors;
-    if (const int64_t left = out.columns - v * kWidth; left >= kWidth) {
-      finish.store(out.at(r, v * kWidth), sums[r][v], column + v * kWidth, kWidth);
-    } else if (left > 0) {
-      finish.store(out.at(r, v * kWidth), sums[r][v], column + v * kWidth, left);
-    }
+    const int r = i / kVectors, first = i % kVectors * kWidth;
+    if (first >= out.columns) continue;
+    finish.from_column(column + first)
+        .store(sums[r][i % kVectors], out.at(r, first),
+               std::min<int64_t>(kWidth, out.columns - first));
   }
 }
 
@@ -99,8 +101,8 @@ struct Tiles {
   int64_t rows, columns, rounded_group_bytes;
   decltype(&round_row<int8_t>) round;
   // By their number of rows, less one.
-  void (*multiply[8])(const std::byte*, const QuantizedWeight&, int64_t, const Matrix&, Finish,
-                      Ahead);
+  void (*multiply[8])(const std::byte*, const QuantizedWeight&, int64_t, const Matrix&,
+                      const Finish&, Ahead);
 };
 
 template <class Dot, int kBits>
@@ -171,7 +173,7 @@ void quantized_gemm(const Context& context, const View& a, const QuantizedWeight
   const int64_t rows = even_piece(m, round_up(most_rows, tiles.rows), tiles.rows);
   const int64_t down = ceil_div(m, rows);
   const int64_t most_columns = std::min({kTaskOutputBytes / (rows * c.column_step),
-                                         ceil_div(n * down, workers == 1 ? 1 : 4 * workers),
+                                         ceil_div(n * down, workers == 1 ? 1 : 2 * workers),
                                          ceil_div(kMostTaskWeights, depth)});
   const int64_t columns = even_piece(n, round_up(most_columns, tiles.columns), tiles.columns);
   const int64_t across = ceil_div(n, columns);

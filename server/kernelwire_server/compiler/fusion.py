@@ -164,7 +164,13 @@ class _Pass:
         self._instructions = instructions
         self._kept = kept
         self._writes: dict[Slot, list[int]] = defaultdict(list)
+        self._after_convolution: dict[int, int] = {}
+        """For each of the elementwise steps that follow one, its position."""
         for position, (primitive, views, _, _) in enumerate(instructions):
+            if primitive == "convolve":
+                self._after_convolution[position] = position
+            elif primitive == "elementwise" and position - 1 in self._after_convolution:
+                self._after_convolution[position] = self._after_convolution[position - 1]
             if primitive not in ("require", "loop", "end"):
                 self._writes[views[-1].storage].append(position)
         self._readers: dict[Slot, dict[_Reader, None]] = defaultdict(dict)
@@ -208,6 +214,8 @@ class _Pass:
         takers = self._readers[slot]
         if slot in self._kept or slot.origin is not Origin.OWN or len(self._writes[slot]) > 1:
             return False
+        if any(self._would_miss_epilogue(position, taker) for taker in takers):
+            return False
         if not takers or (len(takers) > 1 and not _widens(step, dst)) or not _fills(dst):
             return False
         offers = {}
@@ -227,8 +235,6 @@ class _Pass:
         held = 0
         for slot in {view.storage for view in step.sources}:
             writes = self._writes[slot]
-            if writes[-1:] == [position - 1] and self._would_miss_epilogue(position, taker):
-                return False
             if bisect.bisect(writes, position) < bisect.bisect(writes, taker.position):
                 return False
             last = next(iter(self._readers[slot]), None)
@@ -238,9 +244,11 @@ class _Pass:
         return held < 2 * saved or self._allocated - self._remaining[taker] < saved
 
     def _would_miss_epilogue(self, position: int, taker: _Reader) -> bool:
-        """A convolution adds its own bias for next to nothing, but not an earlier one's."""
-        primitives = (each[0] for each in self._instructions[position - 1 : taker.position])
-        return next(primitives) == "convolve" and "convolve" in primitives
+        """The steps just after a convolution cost next to nothing, if they stay there."""
+        convolution = self._after_convolution.get(position)
+        return convolution is not None and convolution != self._after_convolution.get(
+            taker.position
+        )
 
 
 def _step_of(instruction: Instruction, cpu: Device) -> _Step | None:
