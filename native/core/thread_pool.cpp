@@ -16,8 +16,8 @@
 namespace kw {
 namespace {
 
-// Waking a thread takes tens of microseconds, and so does Python between two kernels of a program.
-constexpr double kSpinSeconds = 100e-6;
+// Waking a thread takes tens of microseconds. A caller's next request may come within this time.
+constexpr double kSpinSeconds = 300e-6;
 // Most waits end sooner than this, and would be stretched by the system call that yields.
 constexpr double kTightSpinSeconds = 15e-6;
 

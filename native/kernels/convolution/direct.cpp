@@ -4,7 +4,6 @@
 // The order of a sum follows from the weight's shape alone. So a result depends neither on the
 // other pixels nor on the threads.
 #include "kernels/convolution/layer.h"
-#include "kernels/split.h"
 
 namespace kw::KW_ISA {
 namespace {
@@ -12,9 +11,9 @@ namespace {
 // A block of the weight stays in the second-level cache, and so does the next.
 constexpr int64_t kBlockDepth = 512;
 // So do a task's pixels, and its results until their epilogue.
-constexpr int64_t kTaskInputBytes = 256 << 10, kTaskOutputBytes = 128 << 10;
+constexpr int64_t kTaskInputBytes = 256 << 10, kTaskOutputBytes = 256 << 10;
 // With fewer rows a task waits for the weight to arrive.
-constexpr int64_t kFewestRows = 48, kMostRows = 192;
+constexpr int64_t kFewestRows = 48, kMostRows = 1024;
 constexpr int64_t kMostTableEntries = 8 << 10, kMostTaskWeights = 1 << 20;
 constexpr int64_t kTasksPerWorker = 2;
 // In multiply-adds: of a vector of the weight that has to be read, and of one that is stored.
