@@ -88,6 +88,37 @@ void check_loops(Engine& engine, const Code& code) {
   }
 }
 
+// Takes each row's sum from it, by way of a negated copy that only the group uses.
+void check_rows(const Engine& like) {
+  Engine engine(like.kernels(), 3, like.memory(), 0);
+  Parts parts;
+  const auto constant = [&](auto value) {
+    parts.tape.constants.push_back(static_cast<int64_t>(value));
+    return Register(parts.tape.registers() - 1);
+  };
+  const Register negate = constant(Op::kNeg), subtract = constant(Op::kSub);
+  const Place sums = {3, DType::kInt32, kZero, {{kRows, kOne}}};
+  const Place spread = {3, DType::kInt32, kZero, {{kRows, kOne}, {kColumns, kZero}}};
+  const Primitive *chain = &primitive_named("elementwise"), *fold = &primitive_named("reduce");
+  const auto matrix = Parts::matrix;
+  parts.slots = {{kGiven, kBytes, 0}, {kHost, kBytes, 0}, {kHost, kBytes, 0}, {kHost, kBytes, 0}};
+  parts.instructions = {
+      {kGroup, nullptr, {}, {kOne}},
+      {kPrimitive, chain, {matrix(0), matrix(2)}, {negate, kInt32, kZero, kLast, kLast}},
+      {kPrimitive, fold, {matrix(2), sums}, {constant(Reduction::kSum), kOne}},
+      {kPrimitive, chain, {spread, matrix(2), matrix(1)}, {subtract, kInt32, kZero, kOne, kLast}},
+      {kEnd, nullptr, {}, {}}};
+  constexpr int64_t kHeight = 701, kWidth = 300;
+  const Tensor input = Tensor::random(DType::kInt32, {kHeight, kWidth}, 99, Layout::kDense);
+  const auto result = run(engine, parts.code(), input, Cancel());
+  const auto* values = reinterpret_cast<const int32_t*>(result->data());
+  for (int64_t first = 0; first < input.size(); first += kWidth) {
+    double sum = 0;
+    for (int64_t i = first; i < first + kWidth; ++i) sum += input.get(i);
+    for (int64_t i = first; i < first + kWidth; ++i) expect(values[i] == input.get(i) - sum);
+  }
+}
+
 void scramble(Parts& parts) {
   const auto any = [](auto& items) -> auto& { return items[random_below(std::ssize(items))]; };
   const Sizes extremes{0, -1, 3, 1 << 16, int64_t{1} << 40, int64_t{1} << 62, INT64_MAX, INT64_MIN};
@@ -137,6 +168,7 @@ void check_runtime(Engine& engine) {
   std::vector<std::thread> threads;
   for (int i = 0; i < 3; ++i) threads.emplace_back([&] { check_loops(engine, code); });
   for (std::thread& thread : threads) thread.join();
+  check_rows(engine);
   check_scrambled(engine);
 }
 

@@ -85,7 +85,8 @@ int64_t last_level_cache_bytes(const std::string& root) {
 int64_t usable_cache_bytes() {
 #ifdef __x86_64__
   // On Intel and on Zen 4, stores that bypass it win from about two thirds of its size.
-  if (__builtin_cpu_is("intel") || __builtin_cpu_supports("avx512f")) {
+  const bool is_zen5 = __builtin_cpu_supports("avx512vp2intersect");
+  if (__builtin_cpu_is("intel") || (__builtin_cpu_supports("avx512f") && !is_zen5)) {
     return last_level_cache_bytes() / 2;
   }
 #endif

@@ -16,6 +16,10 @@ class Engine {
 
   int threads() const { return threads_.threads(); }
   const std::shared_ptr<BufferPool>& memory() const { return memory_; }
+  // One with the same kernels and memory, for a task of this one's. It streams always or never.
+  Engine for_one_thread(bool streams) const {
+    return {kernels_, 1, memory_, streams ? 0 : int64_t{1} << 60};
+  }
   // For the primitives that drive a kernel themselves.
   const Kernels& kernels() const { return kernels_; }
   Context context(const Cancel& cancel) { return {threads_, memory_, cancel, cache_bytes_}; }

@@ -10,8 +10,18 @@ namespace kw::KW_ISA {
 // Loops are compiled for whole pieces only, so they have no scalar tails: Loop pads the rest.
 inline constexpr int kPiece = 64;
 
+// Where a loop's operands are. Prefetching one that is in the cache already only takes time.
+struct Traffic {
+  static constexpr int kOut = kMostOperands;
+
+  bool stream = false;  // The output bypasses the cache.
+  uint8_t cached = 0;   // A bit for each input, and bit kOut for the output.
+
+  bool fetches(int operand) const { return !(cached >> operand & 1); }
+};
+
 struct Loop {
-  void (*run_pieces)(const std::byte* const* inputs, std::byte* out, int64_t pieces, bool stream);
+  void (*run_pieces)(const std::byte* const* inputs, std::byte* out, int64_t pieces, Traffic);
   int8_t out_size;
   int8_t input_count;
   int8_t input_sizes[kMostOperands];
@@ -71,12 +81,14 @@ KW_INLINE void compute_piece(std::byte* __restrict out, const InputPiece<In>&...
 template <class Out, auto function, class... In, size_t... I>
 constexpr Loop make_loop(std::index_sequence<I...>) {
   constexpr auto run = [](const std::byte* const* inputs, std::byte* out, int64_t pieces,
-                          bool stream) {
+                          Traffic traffic) {
+    const bool stream = traffic.stream;
     const std::byte* in[] = {inputs[I]...};
     alignas(kCacheLine) std::byte staged[kPiece * sizeof(Out)];
     for (; pieces > 0; --pieces, out += sizeof staged, ((in[I] += kPiece * sizeof(In)), ...)) {
-      (prefetch_input(in[I], kPiece * sizeof(In)), ...);
-      if (!stream) prefetch(out, kPrefetchDistance, sizeof staged);
+      ((traffic.fetches(I) ? prefetch_input(in[I], kPiece * sizeof(In)) : void()), ...);
+      if (!stream && traffic.fetches(Traffic::kOut))
+        prefetch(out, kPrefetchDistance, sizeof staged);
       compute_piece<Out, function, In...>(stream ? staged : out, InputPiece<In>{in[I]}...);
       if (!stream) continue;
       for (size_t i = 0; i < sizeof staged; i += kCacheLine) stream_line(out + i, staged + i);

@@ -17,7 +17,7 @@ void run_padded(const auto& loop, const std::byte* const* inputs, std::byte* out
     std::memcpy(padded[i], inputs[i], count * loop.input_sizes[i]);
     copies[i] = loop.input_sizes[i] ? padded[i] : inputs[i];
   }
-  loop.run_pieces(copies, padded[kMostInputs], 1, false);
+  loop.run_pieces(copies, padded[kMostInputs], 1, {});
   std::memcpy(out, padded[kMostInputs], count * loop.out_size);
 }
 
@@ -38,7 +38,7 @@ void run_ragged(const auto& loop, const std::byte* const* inputs, std::byte* out
       advance(ragged / loop.out_size);
     }
   }
-  if (count >= kPiece) loop.run_pieces(in, out, count / kPiece, stream);
+  if (count >= kPiece) loop.run_pieces(in, out, count / kPiece, {stream});
   advance(count - count % kPiece);
   if (count > 0) run_padded<kMostInputs>(loop, in, out, count);
 }

@@ -41,8 +41,11 @@ struct Place {
 // A loop's places are pairs: a tensor, and a view on the slot for its rows. Its option is the
 // memory that one row takes. Its body runs on a block of rows at a time, which is one more leading
 // dimension on every view.
+//
+// The primitives between kGroup and its end may run on some rows at a time (rows.h). Its option is
+// how many of their dimensions, after those of the loops, count rows.
 struct Instruction {
-  enum class Kind : uint8_t { kPrimitive, kLoop, kEnd };
+  enum class Kind : uint8_t { kPrimitive, kLoop, kGroup, kEnd };
 
   Kind kind;
   const Primitive* primitive;
@@ -50,7 +53,7 @@ struct Instruction {
   std::vector<Register> options;
 
   // `Code` fills these in.
-  size_t partner = 0;               // A loop's end, and the other way round.
+  size_t partner = 0;               // Its end, and the other way round.
   std::vector<uint32_t> born = {};  // The slots to allocate before it.
   std::vector<uint32_t> dead = {};  // The slots to free after it.
 };

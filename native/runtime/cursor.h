@@ -21,6 +21,8 @@ class Cursor {
   size_t position() const { return position_; }
   const Instruction& instruction() const { return code_.instructions()[position_]; }
   void advance();
+  // The loops that it is in.
+  size_t depth() const { return loops_.size(); }
 
   int64_t size(Register where) const { return sizes_[where]; }
   // What the slot takes for the current rows.

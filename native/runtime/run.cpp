@@ -27,8 +27,7 @@ bool Run::resume(const Cancel& cancel, double most_elements) {
     double elements = 0;
     if (step.primitive) {
       for (size_t i = 0; i < step.places.size(); ++i) {
-        const auto [slot, offset] = cursor_.resolve(step.places[i], views[i]);
-        memory_[slot].region.place(views[i], offset, step.primitive->access(i, step.places.size()));
+        place(step, i, views[i]);
         elements = std::max<double>(elements, views[i].size());
       }
     }
@@ -40,10 +39,46 @@ bool Run::resume(const Cancel& cancel, double most_elements) {
       step.primitive->run(engine_, {views, step.places.size()}, {options, step.options.size()},
                           cancel);
     }
+    if (step.kind == Instruction::Kind::kGroup) {
+      if (const RowGroup group = group_at(step, cancel); group.pays()) {
+        if ((most_elements -= group.elements()) < 0) return false;
+        group.run(engine_, cancel);
+        while (cursor_.position() + 1 < step.partner) cursor_.advance();
+      }
+    }
     for (const uint32_t slot : step.dead) release(slot);
     if (!seconds_.empty()) seconds_[cursor_.position()] += now() - start;
   }
   return true;
+}
+
+void Run::place(const Instruction& step, size_t number, View& view) const {
+  const auto [slot, offset] = cursor_.resolve(step.places[number], view);
+  memory_[slot].region.place(view, offset, step.primitive->access(number, step.places.size()));
+}
+
+RowGroup Run::group_at(const Instruction& rows, const Cancel& cancel) const {
+  const std::span<const Instruction> all = cursor_.code().instructions();
+  const auto body = all.subspan(cursor_.position() + 1, rows.partner - cursor_.position() - 1);
+  const auto has = [](const auto& slots, uint32_t slot) {
+    return std::ranges::count(slots, slot) > 0;
+  };
+  std::vector<RowGroup::Step> steps;
+  for (const Instruction& each : body) {
+    RowGroup::Step& step = steps.emplace_back(RowGroup::Step{each.primitive, {}, {}, false});
+    for (size_t i = 0; i < each.places.size(); ++i) {
+      const uint32_t slot = each.places[i].slot;
+      const bool is_local = has(rows.born, slot) && has(all[rows.partner].dead, slot);
+      step.operands.push_back({{}, memory_[slot].region, is_local});
+      place(each, i, step.operands.back().view);
+      for (size_t earlier = 0; earlier + 1 < steps.size(); ++earlier) {
+        steps[earlier].is_read_again |= body[earlier].places.back().slot == slot;
+      }
+    }
+    for (const Register option : each.options) step.options.push_back(cursor_.size(option));
+  }
+  const int64_t rank = checked_sum(cursor_.depth(), cursor_.size(rows.options[0]));
+  return {std::move(steps), rank, engine_.context(cancel)};
 }
 
 void Run::allocate(uint32_t slot) {

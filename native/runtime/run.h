@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "runtime/cursor.h"
+#include "runtime/rows.h"
 
 namespace kw {
 
@@ -34,6 +35,8 @@ class Run {
     std::unique_ptr<Buffer> owned;
   };
 
+  void place(const Instruction& step, size_t number, View& view) const;
+  RowGroup group_at(const Instruction& rows, const Cancel& cancel) const;
   void allocate(uint32_t slot);
   void release(uint32_t slot);
 

@@ -55,6 +55,12 @@ def test_a_large_mean_costs_no_digits(length):
     check(src, np.float32(1), np.float32(0), 1, True)
 
 
+@each("mean", [0.5, 1, 3, 1e19])
+def test_means_on_both_sides_of_the_second_pass(mean):
+    noise = random_values(seeded(mean), (40, 777), FLOAT32) * np.float32(max(1, mean / 100))
+    check(noise + np.float32(mean), np.float32(1), np.float32(0), 1, True)
+
+
 def test_a_row_has_the_same_bits_alone_and_in_any_layout():
     rng = seeded("rows")
     src, weight, bias = (random_values(rng, (50, 1031), FLOAT32) for _ in range(3))

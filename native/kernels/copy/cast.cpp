@@ -20,10 +20,10 @@ constexpr auto truncate = []<class Float>(Float value) {
 };
 
 template <class Bits>
-void copy_pieces(const std::byte* const* inputs, std::byte* out, int64_t pieces, bool stream) {
+void copy_pieces(const std::byte* const* inputs, std::byte* out, int64_t pieces, Traffic traffic) {
   const std::byte* in = inputs[0];
   const int64_t bytes = pieces * kPiece * sizeof(Bits);
-  if (!stream) return copy_bytes(out, in, bytes);
+  if (!traffic.stream) return copy_bytes(out, in, bytes);
   for (int64_t at = 0; at < bytes; at += kCacheLine) {
     prefetch(in, at + kPrefetchDistance, 1);
     stream_line(out + at, in + at);

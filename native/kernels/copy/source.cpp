@@ -19,7 +19,7 @@ Source::Source(const Context& context, const View& view, std::optional<Loop> con
       item_size_(conversion ? conversion->out_size : stored_size_),
       block_(kBlockBytes / std::max(stored_size_, item_size_)) {
   const int64_t period = elements_.period();
-  short_period_ = period < size_ && period <= block_ ? period : 0;
+  short_period_ = period < size_ && period <= kMostPeriodBlocks * block_ ? period : 0;
 }
 
 // Gathering from a transposed view fetches a cache line for every element, so a copy is faster.
@@ -46,9 +46,10 @@ const std::byte* Reader::stage(int64_t first, int64_t count) {
     return staged_;
   }
   const int64_t phase = first % source_.short_period_;
-  if (repeated_ < phase + count) {
-    convert(repeated_, phase + count - repeated_, staged_ + repeated_ * source_.item_size_);
-    repeated_ = phase + count;
+  while (repeated_ < phase + count) {
+    const int64_t more = std::min(phase + count - repeated_, source_.block_);
+    convert(repeated_, more, staged_ + repeated_ * source_.item_size_);
+    repeated_ += more;
   }
   return staged_ + phase * source_.item_size_;
 }

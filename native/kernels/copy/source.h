@@ -9,6 +9,9 @@
 
 namespace kw::KW_ISA {
 
+// Most reads of a longer period lie inside it, and need no staging.
+inline constexpr int64_t kMostPeriodBlocks = 4;
+
 // The plan for one operand, which all tasks share.
 class Source {
  public:
@@ -28,8 +31,10 @@ class Source {
   }
 
   // All of the elements, if they can be read in place as one range. Otherwise null.
-  const std::byte* dense() const {
-    return conversion_ ? nullptr : elements_.find_contiguous(0, size_);
+  const std::byte* dense() const { return find_contiguous(0, size_); }
+  // The same for some of them.
+  const std::byte* find_contiguous(int64_t first, int64_t count) const {
+    return conversion_ ? nullptr : elements_.find_contiguous(first, count);
   }
 
   // Starts fetching a range that will be read soon. It may lie past the end.
@@ -63,7 +68,7 @@ class Source {
   int64_t stored_size_;
   int64_t item_size_;
   int64_t block_;
-  int64_t short_period_;  // 0 unless the view repeats itself within a block.
+  int64_t short_period_;  // 0 unless the view repeats itself within kMostPeriodBlocks.
 };
 
 // One task's buffers for a source.
@@ -74,10 +79,8 @@ class Reader {
   // Elements `first` to `first + count - 1`, valid until the next read. They are read in place if
   // they can be, so they may change meanwhile and have any alignment.
   const std::byte* read(int64_t first, int64_t count) {
-    if (!source_.conversion_) {
-      if (const std::byte* found = source_.elements_.find_contiguous(first, count)) return found;
-    }
-    return stage(first, count);
+    const std::byte* found = source_.find_contiguous(first, count);
+    return found ? found : stage(first, count);
   }
 
  private:
@@ -86,8 +89,8 @@ class Reader {
 
   const Source& source_;
   int64_t repeated_ = 0;  // How many of a repeating view's first elements `staged_` holds.
-  alignas(kCacheLine) std::byte staged_[2 * kBlockBytes];
-  alignas(kCacheLine) std::byte gathered_[2 * kBlockBytes];
+  alignas(kCacheLine) std::byte staged_[(kMostPeriodBlocks + 1) * kBlockBytes];
+  alignas(kCacheLine) std::byte gathered_[kBlockBytes];
 };
 
 }  // namespace kw::KW_ISA

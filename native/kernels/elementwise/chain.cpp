@@ -44,17 +44,20 @@ ChainSteps::ChainSteps(const Expression& expression, DType as)
   }
   strip_pieces = kStripBytes / widest / kPiece;
   assign_temporaries();
+  find_cached(0);
 }
 
 Chain::Chain(const Context& context, const Expression& expression, DType as)
     : steps_(expression, as), block_(kBlockBytes / steps_.widest), cost_(steps_.cost) {
   const int64_t size = expression.sources[0].size();
+  uint64_t cached = 0;
   for (int i = 0; i < steps_.input_count; ++i) {
     const View& view = expression.sources[i];
     if (steps_.count > 0 && is_one_element(view)) {
       repeat(view, std::min(round_up(size, kPiece), kStripBytes / steps_.widest), repeated_[i]);
       in_place_[i] = repeated_[i];
       steps_.input_sizes[i] = 0;
+      cached |= 1 << i;
     } else if (view.is_contiguous()) {
       in_place_[i] = view.data;
       cost_ += view.item_size();
@@ -64,9 +67,11 @@ Chain::Chain(const Context& context, const Expression& expression, DType as)
       in_place_[i] = source.dense();
       cost_ += source.cost();
       footprint_ += source.footprint();
+      if (source.footprint() < size * view.item_size() / 4) cached |= 1 << i;  // It repeats.
     }
   }
   cost_ = std::max<int64_t>(cost_, 1);
+  if (cached) steps_.find_cached(cached);
 }
 
 // A step never writes over its own operands, but later ones do.
@@ -88,20 +93,32 @@ void ChainSteps::assign_temporaries() {
   }
 }
 
+// Only the first step that reads a source finds it in memory, and only the last writes there.
+void ChainSteps::find_cached(uint64_t sources) {
+  uint64_t values = sources | ~uint64_t{0} << input_count;
+  for (int s = 0; s < count; ++s) {
+    all[s].cached = (s < count - 1) << Traffic::kOut;
+    for (int i = 0; i < all[s].loop.input_count; ++i) {
+      all[s].cached |= (values >> all[s].operands[i] & 1) << i;
+      values |= uint64_t{1} << all[s].operands[i];
+    }
+  }
+}
+
 void ChainSteps::run_pieces(const std::byte* const* inputs, std::byte* out, int64_t pieces,
-                            bool stream) const {
+                            Traffic traffic) const {
   alignas(kCacheLine) std::byte temporaries[kMostNodes][kStripBytes];
   const std::byte* values[kMostValues];
   for (int64_t done = 0; done < pieces; done += strip_pieces) {
     const int64_t strip = std::min(strip_pieces, pieces - done);
     for (int i = 0; i < input_count; ++i) values[i] = inputs[i] + done * kPiece * input_sizes[i];
     for (int s = 0; s < count; ++s) {
-      const auto& [loop, operands, temporary] = all[s];
+      const auto& [loop, operands, temporary, cached] = all[s];
       const std::byte* in[kMostOperands];
       for (int i = 0; i < loop.input_count; ++i) in[i] = values[operands[i]];
       const bool is_last = s == count - 1;
       std::byte* to = is_last ? out + done * kPiece * out_size : temporaries[temporary];
-      loop.run_pieces(in, to, strip, is_last && stream);
+      loop.run_pieces(in, to, strip, {is_last && traffic.stream, cached});
       values[input_count + s] = to;
     }
   }

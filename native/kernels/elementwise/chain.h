@@ -17,14 +17,17 @@ struct ChainSteps {
     Loop loop;
     int8_t operands[kMostOperands];
     int8_t temporary;
+    uint8_t cached = 0;  // As in Traffic.
   };
 
   // The values are cast to `as` last.
   ChainSteps(const Expression& expression, DType as);
 
   void run_pieces(const std::byte* const* inputs, std::byte* out, int64_t pieces,
-                  bool stream) const;
+                  Traffic traffic) const;
   void assign_temporaries();
+  // A bit for each source that lies in the cache before the first step.
+  void find_cached(uint64_t sources);
 
   int8_t out_size, input_count, input_sizes[kMostSources];
   int count = 0;

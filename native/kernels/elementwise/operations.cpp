@@ -62,10 +62,11 @@ constexpr auto threefry = [](uint64_t key, uint64_t counter) __attribute__((alwa
 };
 
 template <class T, auto function>
-void run_swapped(const std::byte* const* inputs, std::byte* out, int64_t pieces, bool stream) {
+void run_swapped(const std::byte* const* inputs, std::byte* out, int64_t pieces, Traffic traffic) {
   const std::byte* const swapped[] = {inputs[1], inputs[0]};
   static constexpr Loop kLoop = make_loop<uint8_t, function, T, T>();
-  kLoop.run_pieces(swapped, out, pieces, stream);
+  if (traffic.fetches(0) != traffic.fetches(1)) traffic.cached ^= 3;
+  kLoop.run_pieces(swapped, out, pieces, traffic);
 }
 
 // Ops that are the same for signed and unsigned integers.

@@ -12,19 +12,19 @@ namespace {
 using Inputs = const std::byte* const*;
 
 template <class P, auto function, size_t... I>
-void run_packs(Inputs inputs, std::byte* out, int64_t pieces, bool stream) {
+void run_packs(Inputs inputs, std::byte* out, int64_t pieces, Traffic traffic) {
   static_assert(sizeof(P) % kCacheLine == 0);
   const std::byte* const in[] = {inputs[I]...};
   const int64_t bytes = pieces * kPiece * sizeof(typename P::Lane);
   for (int64_t at = 0; at < bytes; at += sizeof(P)) {
-    (prefetch(in[I], at + kPrefetchDistance, sizeof(P)), ...);
+    ((traffic.fetches(I) ? prefetch(in[I], at + kPrefetchDistance, sizeof(P)) : void()), ...);
     const P result = function(P::load_from(in[I] + at)...);
-    if (stream) {
+    if (traffic.stream) {
       alignas(kCacheLine) std::byte staged[sizeof(P)];
       result.store_to(staged);
       for (size_t i = 0; i < sizeof(P); i += kCacheLine) stream_line(out + at + i, staged + i);
     } else {
-      prefetch(out, at + kPrefetchDistance, sizeof(P));
+      if (traffic.fetches(Traffic::kOut)) prefetch(out, at + kPrefetchDistance, sizeof(P));
       result.store_to(out + at);
     }
   }
@@ -64,7 +64,7 @@ KW_INLINE P rsqrt(P x) {
 }
 
 template <class T>
-void run_pow_scalar(Inputs inputs, std::byte* out, int64_t pieces, bool stream) {
+void run_pow_scalar(Inputs inputs, std::byte* out, int64_t pieces, Traffic traffic) {
   using P = Wide<T>;
   if (pieces == 0) return;
   const T exponent = load<T>(inputs[1]);
@@ -76,7 +76,7 @@ void run_pow_scalar(Inputs inputs, std::byte* out, int64_t pieces, bool stream) 
                     : exponent == 0.5  ? loop_of<P, math::sqrt<P>>()
                     : exponent == -0.5 ? loop_of<P, rsqrt<P>>()
                                        : loop_of<Narrow<T>, math::pow<Narrow<T>>>();
-  loop.run_pieces(inputs, out, pieces, stream);
+  loop.run_pieces(inputs, out, pieces, traffic);
 }
 
 template <class T>
@@ -152,7 +152,7 @@ Loop integer_loop(Op op) {
                               : make_loop<Unsigned, whole_quotient, T, T>();
 }
 
-[[gnu::noinline]] void run_widened(Inputs inputs, std::byte* out, int64_t pieces, bool stream,
+[[gnu::noinline]] void run_widened(Inputs inputs, std::byte* out, int64_t pieces, Traffic traffic,
                                    Op op, DType dtype) {
   constexpr int64_t kMostPieces = 8;
   const DType wide = is_float(dtype) ? DType::kFloat32 : DType::kInt32;
@@ -166,17 +166,17 @@ Loop integer_loop(Op op) {
                                  staged[2]};
     for (int i = 0; i < loop.input_count; ++i) {
       const std::byte* from = inputs[i] + offset;
-      if (values[i] == staged[i]) widen.run_pieces(&from, staged[i], count, false);
+      if (values[i] == staged[i]) widen.run_pieces(&from, staged[i], count, {});
     }
-    loop.run_pieces(values, staged[2], count, false);
-    narrow.run_pieces(values + 2, out + offset, count, stream);
+    loop.run_pieces(values, staged[2], count, {});
+    narrow.run_pieces(values + 2, out + offset, count, {traffic.stream});
   }
 }
 
 // A Loop has no state, so each op and dtype needs an entry point.
 template <Op kOp, DType kDType>
-void enter_widened(Inputs inputs, std::byte* out, int64_t pieces, bool stream) {
-  run_widened(inputs, out, pieces, stream, kOp, kDType);
+void enter_widened(Inputs inputs, std::byte* out, int64_t pieces, Traffic traffic) {
+  run_widened(inputs, out, pieces, traffic, kOp, kDType);
 }
 
 template <DType kDType>

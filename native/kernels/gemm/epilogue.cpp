@@ -55,7 +55,7 @@ void Epilogue::apply(const Matrix& given) const {
   const int64_t grain = kPiece / std::gcd(width, kPiece), most = kElements / width;
   const int64_t height = grain == 1 ? 1 : most > grain ? most - most % grain : most;
   // A loop can't write over its own operand.
-  const auto& [last, operands, temporary] = steps_.all[steps_.count - 1];
+  const auto& [last, operands, temporary, cached] = steps_.all[steps_.count - 1];
   const bool last_reads_product = std::count(operands, operands + last.input_count, 0) > 0;
   alignas(kCacheLine) std::byte lines[kMostSources + 1][kBlockBytes + kCacheLine];
   for (int64_t j = 0; j < tile.columns; j += width) {

@@ -49,10 +49,10 @@ void copy_long_row(std::byte* to, const std::byte* from, int64_t bytes, int64_t 
   copy_bytes(to + done, from + done, bytes - done);
 }
 
-// A table is read again and again, so an output that took a third of the cache would cost it more
+// A table is read again and again, so an output that took half of the cache would cost it more
 // than the output's own reader gains.
 bool should_stream(const Context& context, const View& dst) {
-  return context.worth_streaming(4 * dst.size() * dst.item_size());
+  return context.worth_streaming(3 * dst.size() * dst.item_size());
 }
 
 void gather_short_cells(const Context& context, const Places& places, const View& src,

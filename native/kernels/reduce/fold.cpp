@@ -242,11 +242,14 @@ struct Loops {
   static void take(Partials partials, const Rows& given) {
     Rows rows = given;
     int64_t end = rows.groups * rows.count;
-    if (rows.first == 0 && std::max(rows.count, rows.width) <= kWidth) {
+    if (rows.first == 0 && rows.chunks == 1 && std::max(rows.count, rows.width) <= kWidth) {
       return start_short(partials, rows, end);
     }
-    const int64_t filled = std::min(rows.count, rows.width);
-    for (int64_t group = 0; group < rows.groups; ++group) {
+    const int64_t group_count = rows.count, most = kRun * rows.width;
+    for (int64_t left = 0, chunk = 0, all = rows.groups * rows.chunks; chunk < all; ++chunk) {
+      if ((chunk & (rows.chunks - 1)) == 0) left = group_count;
+      left -= rows.count = std::min(left, most);
+      const int64_t filled = std::min(rows.count, rows.width);
       int64_t at = 0;
       for (; at + kAbreast * kWidth <= filled; at += kAbreast * kWidth) {
         take_columns<kAbreast>(partials, rows, at, end);

@@ -32,6 +32,9 @@ struct Rows {
   int64_t first;    // How many rows of the run came before. With none, the partials start empty.
   int64_t spacing;  // The positions in the line from a row to the next.
   int64_t ahead;    // In bytes, to the values that are worth prefetching. Or 0.
+  // A group may be several chunks of kRun rows, each with partials of its own. Their number is a
+  // power of two, so the last may be empty.
+  int64_t chunks = 1;
 };
 
 struct Fold {

@@ -1,78 +1,116 @@
-// Layer and RMS normalisation, a row at a time. Memory never waits for the arithmetic: a row's
-// destination is fetched while its statistics are summed, and the next row while it is written.
+// Layer and RMS normalisation. One loop writes a row and sums a later one, so memory is read once
+// and never waits for the arithmetic.
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/copy/source.h"
+#include "kernels/gemm/vectors.h"
 #include "kernels/kernels.h"
-#include "kernels/reduce/softmax_vectors.h"
 #include "kernels/split.h"
 
 namespace kw::KW_ISA {
 namespace {
 
 using V = Vec<float>;
-constexpr int kWidth = kLanes<float>, kAbreast = 4;
-constexpr int64_t kStep = kAbreast * kWidth, kBlock = kBlockBytes / sizeof(float);
+constexpr int64_t kWidth = kLanes<float>;
+// So few values that summing them in turn loses little, and that streaming them is no burst.
+constexpr int64_t kChunk = 256;
+// One row is written, the next waits for its square root, and the third is summed.
+constexpr int64_t kInFlight = 3;
 
-// One task's copy of an operand's current row, as float32, with room for whole steps.
-class Row {
+// An operand's rows as float32: in place, or else copied to each of a few rooms in turn.
+class Rows {
  public:
-  Row(const Source& source, int64_t length, float* room)
-      : source_(source), reader_(source), length_(length), values_(room) {
-    pad(0);
-    is_constant_ = length % source.elements().period() == 0;
+  Rows(const Source& source, int64_t length, std::byte* rooms)
+      : source_(source),
+        reader_(source),
+        length_(length),
+        rooms_(rooms),
+        first_(source.dense()),
+        step_(length * sizeof(float)) {
+    if (length % source.elements().period() == 0) first_ = copy(0), step_ = 0;
   }
 
-  float* load(int64_t number) {
-    if (std::exchange(is_loaded_, true) && is_constant_) return values_;
-    for (int64_t done = 0; done < length_; done += source_.block()) {
-      const int64_t count = std::min(source_.block(), length_ - done);
-      copy_bytes(reinterpret_cast<std::byte*>(values_ + done),
-                 reader_.read(number * length_ + done, count), count * sizeof(float));
-    }
-    return values_;
-  }
-
-  void pad(float value) {
-    if (length_ % kStep == 0) return;
-    for (int64_t i = 0; i < kStep; i += kWidth) store(values_ + length_ + i, splat<V>(value));
+  const std::byte* operator[](int64_t number) {
+    return first_ ? first_ + number * step_ : copy(number);
   }
 
  private:
+  const std::byte* copy(int64_t number) {
+    if (const std::byte* found = source_.find_contiguous(number * length_, length_)) return found;
+    std::byte* room = rooms_ + number % kInFlight * length_ * sizeof(float);
+    for (int64_t done = 0; done < length_; done += source_.block()) {
+      const int64_t count = std::min(source_.block(), length_ - done);
+      source_.prefetch((number + 1) * length_ + done, count);
+      copy_bytes(room + done * sizeof(float), reader_.read(number * length_ + done, count),
+                 count * sizeof(float));
+    }
+    return room;
+  }
+
   const Source& source_;
   Reader reader_;
   const int64_t length_;
-  float* const values_;
-  bool is_constant_, is_loaded_ = false;
+  std::byte* const rooms_;
+  const std::byte* first_;
+  int64_t step_;
 };
 
-// The means of `x - origin` and of its square.
-struct Moments {
-  float first, second;
-};
+// The sums of `x - origin` and of its square.
+struct Sums {
+  V first = {}, second = {};
 
-// Meanwhile it fetches `bytes_each` from `wanted` for each value.
-KW_INLINE Moments moments(const float* values, int64_t length, float origin,
-                          const std::byte* wanted, int64_t bytes_each) {
-  constexpr int64_t kTerms = 16 * kStep;  // So few that summing them in turn loses little.
-  V sum{}, square{};
-  for (int64_t done = 0; done < length; done += kTerms) {
-    V sums[kAbreast] = {}, squares[kAbreast] = {};
-    for (int64_t i = done; i < std::min(done + kTerms, length); i += kStep) {
-      prefetch(wanted, i * bytes_each, kStep * bytes_each);
-#pragma GCC unroll 4
-      for (int v = 0; v < kAbreast; ++v) {
-        const V gap = load<V>(values + i + v * kWidth) - origin;
-        sums[v] += gap;
-        squares[v] = fma(gap, gap, squares[v]);
-      }
+  // `also(i, lanes)` runs in step with it, for each vector.
+  template <class Also>
+  KW_INLINE void add_chunk(const std::byte* x, int64_t count, float origin, const Also& also) {
+    Sums parts[2];
+    const auto add = [&](Sums& part, int64_t i, int64_t lanes) __attribute__((always_inline)) {
+      constexpr V kNumbers = []<int... I>(std::integer_sequence<int, I...>) {
+        return V{I...};
+      }(std::make_integer_sequence<int, kWidth>());
+      V gap = load_lanes<V, float>(x + i * sizeof(float), lanes) - origin;
+      if (lanes < kWidth && origin != 0) gap = kNumbers < float(lanes) ? gap : 0;
+      part = {part.first + gap, fma(gap, gap, part.second)};
+      also(i, lanes);
+    };
+    int64_t i = 0;
+    for (; i + 2 * kWidth <= count; i += 2 * kWidth) {
+      prefetch_input(x + i * sizeof(float), 2 * sizeof(V));
+      add(parts[0], i, kWidth), add(parts[1], i + kWidth, kWidth);
     }
-    sum += (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    square += (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    if (i + kWidth <= count) add(parts[0], i, kWidth), i += kWidth;
+    if (i < count) add(parts[1], i, count - i);
+    first += parts[0].first + parts[1].first;
+    second += parts[0].second + parts[1].second;
   }
-  const auto add = [](V a, V b) { return a + b; };
-  return {fold(sum, add)[0] / length, fold(square, add)[0] / length};
+};
+
+[[gnu::noinline]] Sums sums_of(const std::byte* x, int64_t length, float origin) {
+  Sums sums;
+  for (int64_t done = 0; done < length; done += kChunk) {
+    sums.add_chunk(x + done * sizeof(float), std::min(kChunk, length - done), origin,
+                   [](int64_t, int64_t) {});
+  }
+  return sums;
+}
+
+// A value becomes `(x - rough - rest) * scale`.
+struct Scaling {
+  float rough, rest, scale;
+};
+
+// `sums` are about 0. If the mean is large beside the spread they have lost digits, and the row is
+// summed again about that mean.
+KW_INLINE Scaling scaling_of(const std::byte* x, int64_t length, Sums sums, bool centred,
+                             float eps) {
+  const float count = length;
+  float rough = 0, mean = centred ? sum_of_lanes(sums.first) / count : 0;
+  float square = sum_of_lanes(sums.second) / count;
+  if (centred && !(2 * mean * mean <= square && square < HUGE_VALF)) {
+    sums = sums_of(x, length, rough = mean);
+    mean = sum_of_lanes(sums.first) / count, square = sum_of_lanes(sums.second) / count;
+  }
+  return {rough, mean, 1 / std::sqrt(std::max(square - mean * mean, 0.0f) + eps)};
 }
 
 }  // namespace
@@ -83,49 +121,42 @@ void normalize(const Context& context, const View& src, const View& weight, cons
   const Source source(context, src, kFloat), weights(context, weight, kFloat),
       biases(context, bias, kFloat);
   const int64_t length = dst.size(dst.rank - count, dst.rank), item = dst.item_size();
-  const int64_t room = round_up(length, kStep) + kStep;
+  const int64_t rooms = round_up(kInFlight * length * sizeof(float), kCacheLine);
   const float padding = load<float>(eps.data);
   const Loop narrow = cast_loop(kFloat, dst.dtype);
-  const bool stream = source.worth_streaming_to(context, dst);
-  const Split split(context, dst.size() / length, length * (source.cost() + item + 4) + 256);
-  const WorkerScratch scratch(context, split.workers(), 3 * room * sizeof(float));
+  const bool stream = source.worth_streaming_to(context, dst), is_wide = dst.dtype == kFloat;
+  const Split split(context, dst.size() / length, length * (source.cost() + item) + 256);
+  const WorkerScratch scratch(context, split.workers(), 3 * rooms);
 
-  split.run([&](int64_t begin, int64_t end, int worker) {
-    float* const rooms = scratch.as<float>(worker);
-    Row input(source, length, rooms), scales(weights, length, rooms + room),
-        shifts(biases, length, rooms + 2 * room);
+  split.run([&, length, centred, padding](int64_t begin, int64_t end, int worker) {
+    std::byte* const room = scratch.as<std::byte>(worker);
+    Rows inputs(source, length, room), scales(weights, length, room + rooms),
+        shifts(biases, length, room + 2 * rooms);
     Writer writer(dst.data + begin * length * item, stream);
+    const std::byte *waiting = inputs[begin], *summed = inputs[std::min(begin + 1, end - 1)];
+    Scaling ready = scaling_of(waiting, length, sums_of(waiting, length, 0), centred, padding);
+    Sums sums = sums_of(summed, length, 0);
     for (int64_t number = begin; number < end; ++number) {
-      const float *x = input.load(number), *w = scales.load(number), *b = shifts.load(number);
-      // The second pass finds the first one's rounding error, so a large mean costs no digits.
-      const std::byte* to = dst.data + number * length * item;
-      const float rough = centred ? moments(x, length, 0, to, 0).first : 0;
-      input.pad(rough);
-      const auto [first, second] = moments(x, length, rough, to, stream ? 0 : item);
-      input.pad(0);
-      const float rest = centred ? first : 0;
-      const float scale = 1 / std::sqrt(std::max(second - rest * rest, 0.0f) + padding);
-      const auto result = [&](int64_t i) {
-        return fma((load<V>(x + i) - rough - rest) * scale, load<V>(w + i), load<V>(b + i));
-      };
-
-      for (int64_t done = 0; done < length; done += kBlock) {
-        const int64_t part = std::min(kBlock, length - done);
-        alignas(kCacheLine) std::byte wide[kBlockBytes];
-        std::byte* const out = dst.dtype == kFloat ? writer.block() : wide;
-        const std::byte* next = source.prefetch_target((number + 1) * length + done, part, wide);
-        int64_t i = 0;
-        for (; i + kWidth <= part; i += kWidth) {
-          prefetch(next, i * sizeof(float), 1);
-          store(out + i * sizeof(float), result(done + i));
-        }
-        if (i < part) {
-          const V last = result(done + i);
-          copy_bytes<kVectorBytes / 2>(out + i * sizeof(float),
-                                       reinterpret_cast<const std::byte*>(&last),
-                                       (part - i) * sizeof(float));
-        }
-        if (const std::byte* values = wide; out == wide) narrow(&values, writer.block(), part);
+      const std::byte *x = std::exchange(waiting, summed), *w = scales[number], *b = shifts[number];
+      const Scaling scaling =
+          std::exchange(ready, scaling_of(waiting, length, sums, centred, padding));
+      if (number + 2 < end) summed = inputs[number + 2];
+      sums = {};
+      for (int64_t done = 0; done < length; done += kChunk) {
+        const int64_t part = std::min(kChunk, length - done);
+        alignas(kCacheLine) std::byte wide[kChunk * sizeof(float)];
+        std::byte* const out = is_wide ? writer.block() : wide;
+        const int64_t ahead = stream || !is_wide ? 0 : kPrefetchDistance;
+        const auto write = [&](int64_t i, int64_t lanes) __attribute__((always_inline)) {
+          const auto at = [&](const std::byte* row) __attribute__((always_inline)) {
+            return load_lanes<V, float>(row + (done + i) * sizeof(float), lanes);
+          };
+          const V value = (at(x) - scaling.rough - scaling.rest) * scaling.scale;
+          prefetch(out, i * sizeof(float) + ahead, 1);
+          store_lanes<float>(out + i * sizeof(float), fma(value, at(w), at(b)), lanes);
+        };
+        sums.add_chunk(summed + done * sizeof(float), part, 0, write);
+        if (const std::byte* values = wide; !is_wide) narrow(&values, writer.block(), part);
         writer.commit(part * item);
       }
     }

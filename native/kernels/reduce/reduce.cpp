@@ -233,7 +233,7 @@ class Task {
  private:
   // `first` counts the chain's values, and `row` those that each run has taken already.
   void take(Partials partials, int64_t first, int64_t groups, int64_t count, int64_t width,
-            int64_t row, int64_t ahead = sequential_prefetch()) {
+            int64_t row, int64_t chunks = 1, int64_t ahead = sequential_prefetch()) {
     if ((unchecked_ += groups * count) >= kValuesBetweenChecks) {
       plan_.context.throw_if_stopped();
       unchecked_ = 0;
@@ -241,7 +241,8 @@ class Task {
     const std::byte* values = count > 0 ? reader_.read(first, groups * count) : partials.data;
     const std::byte* partners =
         count > 0 && partners_ ? partners_->read(first, groups * count) : values;
-    plan_.fold.take(partials, {values, partners, groups, count, width, row, plan_.strands, ahead});
+    plan_.fold.take(partials,
+                    {values, partners, groups, count, width, row, plan_.strands, ahead, chunks});
   }
 
   void fold_run(const Lines& lines, int64_t run, Partials to) {
@@ -250,7 +251,7 @@ class Task {
     const int64_t first = (lines.plane * plan_.length + start) * width + lines.column;
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t to_next = row + 1 < rows ? strands : 1 - row * strands;
-      take(to, first + row * strands * width, 1, lines.columns, lines.columns, row,
+      take(to, first + row * strands * width, 1, lines.columns, lines.columns, row, 1,
            to_next * width * plan_.size);
     }
   }
@@ -267,6 +268,10 @@ class Task {
         take(tile.after(done * row_bytes), (lines.plane + done) * plane, planes / merged,
              merged * plane, merged * row, 0);
       }
+    } else if (plan_.is_dense() && plan_.width == 1) {
+      const int64_t start = run * plan_.width * kRun;
+      take(tile, lines.plane * plane + start, lines.planes,
+           std::min(plane - start, chunks * kRun * row), row, 0, chunks);
     } else {
       for (int64_t p = 0; p < lines.planes; ++p) {
         for (int64_t chunk = 0; chunk < chunks; ++chunk) {

@@ -20,6 +20,7 @@ from kernelwire_server.compiler.graph import Graph, Inline, Input
 from kernelwire_server.compiler.lowering import Lowering
 from kernelwire_server.compiler.outputs import for_caller, for_session
 from kernelwire_server.compiler.packed_products import with_packed_products
+from kernelwire_server.compiler.row_groups import with_row_groups
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import Accelerator, Device, Legend
 from kernelwire_server.devices.view import View
@@ -123,6 +124,9 @@ class Assembly:
         if self._graph.is_batch:
             instructions = [_regrouping(each, plan.cpu) for each in instructions]
         instructions = with_epilogues(instructions, kept, plan.cpu)
+        accelerators = {slot.device for slot in plan.slots} - {plan.cpu}
+        if not accelerators:
+            instructions = with_row_groups(instructions)
         if session or plan.sizes or plan.oversized or plan.held:
             used = {view.storage for _, views, _, _ in instructions for view in views}
             used.update(kept, [slot for slot, _, _ in plan.checks])
@@ -136,7 +140,7 @@ class Assembly:
                 plan.keep_plain(slot)
         constants = {slot.number: view.storage for slot, view in plan.constants.items()}
         legend, accelerator = Legend([label for _, _, _, label in instructions]), None
-        for device in {slot.device for slot in plan.slots} - {plan.cpu}:
+        for device in accelerators:
             homes = [(s.device, (s.dtype, s.shape) if s.texture else None) for s in plan.slots]
             calls = [self._call(each) for each in instructions]
             lasting = self._lasting_uploads(instructions, {view.storage for view in results})
