@@ -249,13 +249,13 @@ struct Loops {
     for (int64_t left = 0, chunk = 0, all = rows.groups * rows.chunks; chunk < all; ++chunk) {
       if ((chunk & (rows.chunks - 1)) == 0) left = group_count;
       left -= rows.count = std::min(left, most);
-      const int64_t filled = std::min(rows.count, rows.width);
+      const int64_t filled = std::min(rows.count, rows.columns);
       int64_t at = 0;
       for (; at + kAbreast * kWidth <= filled; at += kAbreast * kWidth) {
         take_columns<kAbreast>(partials, rows, at, end);
       }
       for (; at + kWidth <= filled; at += kWidth) take_columns<1>(partials, rows, at, end);
-      for (; at < rows.width; at += kWidth) {
+      for (; at < rows.columns; at += kWidth) {
         S state = rows.first == 0 ? Rule::empty() : read(partials, at);
         if (at < filled) {
           const V x = terms(rows, at, end - at);

@@ -35,6 +35,7 @@ struct Rows {
   // A group may be several chunks of kRun rows, each with partials of its own. Their number is a
   // power of two, so the last may be empty.
   int64_t chunks = 1;
+  int64_t columns = width;  // Only so many of each row are taken, by one group of one chunk.
 };
 
 struct Fold {

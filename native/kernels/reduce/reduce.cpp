@@ -24,6 +24,7 @@ constexpr int64_t kTileBytes = 2 * kBlockBytes, kLargestTileBytes = 4 * kBlockBy
 constexpr int64_t kLongLine = 256;
 // For folding rows first. Fewer are read well enough as they lie, and more would need much scratch.
 constexpr int64_t kFewestRows = 4, kMostRows = 1 << 20;
+constexpr int64_t kRowsAtOnce = 4;
 constexpr int64_t kValuesBetweenChecks = 1 << 16;
 
 // Whether a float32 sum of squares may have overflowed, or lost digits in terms that underflowed.
@@ -231,29 +232,44 @@ class Task {
   }
 
  private:
-  // `first` counts the chain's values, and `row` those that each run has taken already.
-  void take(Partials partials, int64_t first, int64_t groups, int64_t count, int64_t width,
-            int64_t row, int64_t chunks = 1, int64_t ahead = sequential_prefetch()) {
-    if ((unchecked_ += groups * count) >= kValuesBetweenChecks) {
+  // `first` counts the chain's values. It fills in where they are.
+  void take(Partials partials, int64_t first, Rows rows) {
+    const int64_t count = rows.groups * rows.count;
+    if ((unchecked_ += count) >= kValuesBetweenChecks) {
       plan_.context.throw_if_stopped();
       unchecked_ = 0;
     }
-    const std::byte* values = count > 0 ? reader_.read(first, groups * count) : partials.data;
-    const std::byte* partners =
-        count > 0 && partners_ ? partners_->read(first, groups * count) : values;
-    plan_.fold.take(partials,
-                    {values, partners, groups, count, width, row, plan_.strands, ahead, chunks});
+    rows.values = count > 0 ? reader_.read(first, count) : partials.data;
+    rows.partners = count > 0 && partners_ ? partners_->read(first, count) : rows.values;
+    plan_.fold.take(partials, rows);
   }
 
+  // `row` counts the values that each run has taken already.
+  Rows rows_of(int64_t groups, int64_t count, int64_t width, int64_t row,
+               int64_t chunks = 1) const {
+    return {nullptr, nullptr, groups, count, width, row, plan_.strands, sequential_prefetch(),
+            chunks};
+  }
+
+  // Rows that lie in place are taken a few at a time, but for the end that is no whole vector.
   void fold_run(const Lines& lines, int64_t run, Partials to) {
     const int64_t start = plan_.position_of(run), strands = plan_.strands, width = plan_.width;
-    const int64_t rows = std::min(kRun, ceil_div(plan_.length - start, strands));
+    const int64_t count = std::min(kRun, ceil_div(plan_.length - start, strands));
     const int64_t first = (lines.plane * plan_.length + start) * width + lines.column;
-    for (int64_t row = 0; row < rows; ++row) {
-      const int64_t to_next = row + 1 < rows ? strands : 1 - row * strands;
-      take(to, first + row * strands * width, 1, lines.columns, lines.columns, row, 1,
-           to_next * width * plan_.size);
-    }
+    const int64_t pitch = strands * width, lanes = kVectorBytes / plan_.size;
+    const auto take_rows = [&](int64_t column, int64_t columns, int64_t at_once) {
+      for (int64_t row = 0; columns > 0 && row < count; row += at_once) {
+        const int64_t more = std::min(at_once, count - row) - 1;
+        Rows rows = rows_of(1, more * pitch + columns, more > 0 ? pitch : columns, row);
+        rows.columns = columns;
+        rows.ahead =
+            (row + at_once < count ? at_once * strands : 1 - row * strands) * width * plan_.size;
+        take(to.after(column * plan_.size), first + row * pitch + column, rows);
+      }
+    };
+    const int64_t whole = plan_.is_dense() ? lines.columns / lanes * lanes : 0;
+    take_rows(0, whole, kRowsAtOnce);
+    take_rows(whole, lines.columns - whole, 1);
   }
 
   void fold_tile(const Lines& lines, int64_t run, Partials to) {
@@ -265,13 +281,13 @@ class Task {
       for (int64_t done = 0; done < lines.planes; done += at_once) {
         const int64_t planes = std::min(at_once, lines.planes - done);
         const int64_t merged = plane == row ? planes : 1;  // Nothing to pad, nothing to add.
-        take(tile.after(done * row_bytes), (lines.plane + done) * plane, planes / merged,
-             merged * plane, merged * row, 0);
+        take(tile.after(done * row_bytes), (lines.plane + done) * plane,
+             rows_of(planes / merged, merged * plane, merged * row, 0));
       }
     } else if (plan_.is_dense() && plan_.width == 1) {
       const int64_t start = run * plan_.width * kRun;
-      take(tile, lines.plane * plane + start, lines.planes,
-           std::min(plane - start, chunks * kRun * row), row, 0, chunks);
+      take(tile, lines.plane * plane + start,
+           rows_of(lines.planes, std::min(plane - start, chunks * kRun * row), row, 0, chunks));
     } else {
       for (int64_t p = 0; p < lines.planes; ++p) {
         for (int64_t chunk = 0; chunk < chunks; ++chunk) {
@@ -291,14 +307,14 @@ class Task {
   // A chunk past the line's end has a count of 0 or less, and its partials stay empty.
   void take_chunk(Partials partials, int64_t first, int64_t count) {
     const int64_t row = plan_.strands * plan_.width, block = plan_.chain.block();
-    if (count < row) take(partials, 0, 1, 0, row, 0);
+    if (count < row) take(partials, 0, rows_of(1, 0, row, 0));
     const int64_t rows_at_once = std::max<int64_t>(block / row, 1);
     for (int64_t number = 0; number * row < count; number += rows_at_once) {
       const int64_t left = std::min(count - number * row, rows_at_once * row);
       for (int64_t column = 0; column < left; column += block) {
         const int64_t taken = std::min(left - column, block);
-        take(partials.after(column * plan_.size), first + number * row + column, 1, taken,
-             std::min(row, taken), number);
+        take(partials.after(column * plan_.size), first + number * row + column,
+             rows_of(1, taken, std::min(row, taken), number));
       }
     }
   }
