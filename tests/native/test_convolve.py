@@ -70,6 +70,13 @@ def test_sizes_that_take_several_blocks_and_tasks(rng, image, filters, kernel):
     assert_exact(rng, image, filters, kernel, PLAIN)
 
 
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
+def test_usual_depthwise_kernels(rng, size, stride):
+    for image in (2, 7, 7, 48), (1, 9, 14, 21), (2, 60, 45, 40):
+        sweep = stride, stride, 1, 1, size // 2, pick(rng, [0, size // 2])
+        assert_exact(rng, image, image[-1], (size, size), sweep, depthwise=True)
+
+
 def test_winograd_is_exact_on_whole_numbers(rng):
     for _ in range(25):
         image = pick(rng, [1, 3]), *rng.integers(8, 24, 2), pick(rng, [32, 45, 64, 150])
@@ -106,9 +113,10 @@ def test_a_row_does_not_depend_on_the_others(rng):
 
 def test_an_epilogue_has_a_chain_s_bits(rng):
     for _ in range(200):
-        channels, size = pick(rng, [(5, 1), (40, 1), (40, 3)])
+        channels, size = pick(rng, [(5, 1), (40, 1), (40, 3), (1, 3)])
         shape = 2, 7, 6, pick(rng, [32, 37, 80])
-        x = held(rng.standard_normal((2, 6 + size, 5 + size, channels)))
+        inputs = shape[-1] if channels == 1 else channels
+        x = held(rng.standard_normal((2, 6 + size, 5 + size, inputs)))
         weight = rng.standard_normal((shape[-1], size, size, channels))
         kinds = [shape[-1:], shape, (), (), (2, 1, 1, shape[-1])]
         values = [with_specials(rng, rng.standard_normal(each, np.float32)) for each in kinds]

@@ -48,19 +48,22 @@ def test_convolutions(ops, rng):
             assert_within(*results, dtype, 1e-11 if dtype == "float64" else 1e-3)
 
 
-def test_convolutions_with_many_channels(ops, rng):
+def test_depthwise_convolutions(ops, rng):
     for _ in range(ROUNDS):
-        rank, kind = pick(rng, [1, 2, 2]), pick(rng, ["dense", "dense", "grouped", "depthwise"])
-        channels, filters = pick(rng, [1, 3, 20, 33]), pick(rng, [8, 16, 35, 70])
-        groups = {"dense": 1, "grouped": 2, "depthwise": filters}[kind]
-        shape = (filters, 1) if kind == "depthwise" else (filters * groups, channels)
-        weight = random_array(rng, (*shape, *[pick(rng, [1, 3, 3, 4])] * rank), "float32")
-        x = image(rng, rank, shape[1] * groups, "float32")
-        bias = pick(rng, [None, random_array(rng, shape[:1], "float32")])
+        rank, channels = pick(rng, [1, 2, 2]), pick(rng, [8, 16, 35])
+        weight = random_array(rng, (channels, 1, *[pick(rng, [1, 3, 3, 4, 5])] * rank), "float32")
+        x, bias = image(rng, rank, channels, "float32"), random_array(rng, (channels,), "float32")
         options = {name: numbers(rng, rank, [1, 1, 1, 2]) for name in ("stride", "dilation")}
-        options |= {"padding": numbers(rng, rank, [0, 1, 1, 3]), "groups": groups}
+        options |= {"padding": numbers(rng, rank, [0, 1, 1, 3]), "groups": channels}
         if x.size and (results := both(ops, f"conv{rank}d", x, weight, bias, **options)):
-            assert_within(*results, "float32", 1e-2)
+            assert_within(*results, "float32", 1e-3)
+
+
+def test_a_large_layer_whose_weight_is_an_input(ops, rng):
+    x, weight = (rng.integers(-4, 5, each).astype("f") for each in [(2, 37, 15, 16), (41, 37, 3, 3)])
+    for stride in 1, (1, 2):
+        ours, theirs = both(ops, "conv2d", x, weight, None, stride=stride, padding=2)
+        assert_same(ours, theirs.float())
 
 
 @pytest.mark.parametrize("kind", ["max", "avg"])

@@ -81,6 +81,22 @@ def test_random_networks(k, rng, seed):
         assert_same(k.run(mapped, np.stack([-x, x]))[1], actual)
 
 
+def test_layers_with_constant_weights(k, rng):
+    for _ in range(60):
+        rank, kind = pick(rng, [1, 2, 2]), pick(rng, ["dense", "dense", "grouped", "depthwise"])
+        channels, filters = pick(rng, [1, 3, 20, 33]), pick(rng, [8, 16, 35, 70])
+        groups = {"dense": 1, "grouped": 2, "depthwise": filters}[kind]
+        shape = (filters, 1) if kind == "depthwise" else (filters * groups, channels)
+        weight = rng.integers(-4, 5, (*shape, *[pick(rng, [1, 3, 3, 4, 5, 7])] * rank)).astype("f")
+        sizes = *pick(rng, [(), (2,)]), shape[1] * groups, *rng.integers(13, 20, rank)
+        x, name = rng.integers(-4, 5, sizes).astype("f"), f"conv{rank}d"
+        options = {name: pick(rng, [1, 1, 1, 2]) for name in ("stride", "dilation")}
+        options |= {"padding": pick(rng, [0, 1, 3]), "groups": groups}
+        layer = kw.function(lambda p, x, n=name, w=weight, o=options: getattr(p, n)(x, w, **o))
+        expected = getattr(functional, name)(*map(torch.from_numpy, (x, weight)), **options)
+        assert_same(k.run(layer, x), expected)
+
+
 def test_a_block_runs_as_its_convolutions_alone(rng):
     weights = {name: rng.standard_normal(shape, np.float32) for name, shape in SHAPES.items()}
 

@@ -1,5 +1,6 @@
 """Float32 convolutions on the CPU's `convolve`, which wants each pixel's channels together."""
 
+import math
 from kernelwire.dtypes import FLOAT32
 from kernelwire_server.devices.constant import PANEL
 from kernelwire_server.devices.view import contiguous
@@ -16,6 +17,7 @@ from kernelwire_server.operators.windows.sweeps import Sweep
 _FEWEST_FILTERS = 8
 # Of a stride, a dilation or a padding. The kernel takes twice as much.
 _FARTHEST = 1 << 19
+_FEWEST_TAPS, _FEWEST_PIXELS = 4, 128
 _STILL = Sweep(1, 1, 1, 1, 0, 0)
 
 
@@ -25,7 +27,14 @@ def takes(plan: Plan, input: Planned, weight: Planned, sweeps: list[Sweep], grou
     farthest = max(max(each.stride, each.dilation, each.before) for each in sweeps)
     if len(sweeps) > 2 or farthest >= _FARTHEST:
         return False
-    return weight.shape[0] // _kernel_groups(weight, groups) >= _FEWEST_FILTERS
+    kernel_groups = _kernel_groups(weight, groups)
+    if weight.shape[0] // kernel_groups < _FEWEST_FILTERS:
+        return False
+    if weight.storage in plan.held or input.storage.channels_last or kernel_groups != groups:
+        return True
+    # A lone layer must repay packing its weight, and transposing its input and its result.
+    taps, pixels = math.prod(weight.shape[2:]), math.prod(each.places for each in sweeps)
+    return taps >= _FEWEST_TAPS and weight.shape[1] >= PANEL and pixels >= _FEWEST_PIXELS
 
 
 def convolve(
