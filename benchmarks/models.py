@@ -53,25 +53,34 @@ def serving(
 
 
 def minilm(folder: Path) -> list[Figure]:
-    peer, figures = exports.onnx_minilm(), []
-    flags = "--functions", exports.folder_with("minilm", folder)
+    def check(ids: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> None:
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+    return race_minilm(folder, None, RNG.integers(1000, 30_000, 10_000), check)
+
+
+def race_minilm(
+    folder: Path, weights: str | None, text: np.ndarray, check: Callable[..., None]
+) -> list[Figure]:
+    """On stretches of `text`. `check` gets each size's ids, our result and ONNX Runtime's."""
+    peer, figures = exports.onnx_minilm(int8=bool(weights)), []
+    title, rival = ("int8 MiniLM", "ONNX Runtime's int8") if weights else ("MiniLM", "ONNX Runtime")
+    flags = "--functions", exports.folder_with("minilm", folder, weights)
     with kernelwire_server(*flags) as server, kw.connect(server.address) as k:
         for batch, tokens in (1, 16), (1, 128), (32, 128):
-            ids = RNG.integers(1000, 30_000, (batch, tokens))
+            ids = text[RNG.integers(0, len(text) - tokens, (batch, 1)) + np.arange(tokens)]
             mask = np.ones_like(ids)
             feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask}
             calls = {
                 "ours": lambda ids=ids, mask=mask: k.run("minilm", ids, mask)[0],
                 "theirs": lambda feed=feed: peer.run(None, feed)[0],
             }
-            np.testing.assert_allclose(calls["ours"](), calls["theirs"](), atol=1e-3)
+            check(ids, calls["ours"](), calls["theirs"]())
             ours, theirs = medians(calls, ROUNDS, TURN_SECONDS).values()
-            figures.append(
-                faster(f"MiniLM, {batch} × {tokens}", ours, "ONNX Runtime", theirs, 0.95)
-            )
+            figures.append(faster(f"{title}, {batch} × {tokens}", ours, rival, theirs, 0.95))
     mean = statistics.geometric_mean(each.ratio for each in figures)
-    figures.append(Figure("MiniLM, geometric mean", "", "", mean, "faster", 1.2))
-    with serving("minilm", "MiniLM", folder, figures) as k:
+    figures.append(Figure(f"{title}, geometric mean", "", rival, mean, "faster", 1.2))
+    with serving("minilm", title, folder, figures, weights) as k:
         k.run("minilm", ids[:1], mask[:1])
     return figures
 

@@ -11,7 +11,7 @@ import transformers
 import kernelwire as kw
 from harness import Figure, faster, kernelwire_server
 from model_suite import exports
-from models import NEW_TOKENS, PROMPT_TOKENS, RNG, ROUNDS, TURN_SECONDS, main, serving
+from models import NEW_TOKENS, PROMPT_TOKENS, RNG, ROUNDS, TURN_SECONDS, main, race_minilm
 from timing import medians
 
 LARGE_BYTES, LARGE_COLUMNS = 500_000_000, 4096
@@ -21,35 +21,16 @@ TEXT = Path(__file__).parents[1] / "docs/architecture.md"
 
 
 def minilm(folder: Path) -> list[Figure]:
-    model, peer, figures, errors = exports.minilm(), exports.onnx_minilm(int8=True), [], []
-    words = _tokens(exports.MINILM)
-    flags = "--functions", exports.folder_with("minilm", folder, "int8")
-    with kernelwire_server(*flags) as server, kw.connect(server.address) as k:
-        for batch, tokens in (1, 16), (1, 128), (32, 128):
-            ids = words[RNG.integers(0, len(words) - tokens, (batch, 1)) + np.arange(tokens)]
-            mask = np.ones_like(ids)
-            feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask}
-            calls = {
-                "ours": lambda ids=ids, mask=mask: k.run("minilm", ids, mask)[0],
-                "theirs": lambda feed=feed: peer.run(None, feed)[0],
-            }
-            exact = model(torch.from_numpy(ids))[0].numpy()
-            errors.append([_relative_error(call(), exact) for call in calls.values()])
-            ours, theirs = medians(calls, ROUNDS, TURN_SECONDS).values()
-            work = f"int8 MiniLM, {batch} × {tokens}"
-            figures.append(faster(work, ours, "ONNX Runtime's int8", theirs, None))
-    mean = statistics.geometric_mean(each.ratio for each in figures)
+    model, errors = exports.minilm(), []
+
+    def check(ids: np.ndarray, *results: np.ndarray) -> None:
+        exact = model(torch.from_numpy(ids))[0].numpy()
+        errors.append([_relative_error(each, exact) for each in results])
+
+    figures = race_minilm(folder, "int8", _tokens(exports.MINILM), check)
     ours, theirs = np.mean(errors, 0)
-    against = f"ONNX Runtime's int8, {theirs:.1%}"
-    figures += [
-        Figure("int8 MiniLM, geometric mean", "", "", mean, "faster", 1.2),
-        Figure(
-            "its distance from float32", f"{ours:.1%}", against, ours / theirs, "as far", None, 1
-        ),
-    ]
-    with serving("minilm", "int8 MiniLM", folder, figures, "int8") as k:
-        k.run("minilm", ids[:1], mask[:1])
-    return figures
+    work, against = "its distance from float32", f"ONNX Runtime's int8, {theirs:.1%}"
+    return [*figures, Figure(work, f"{ours:.1%}", against, ours / theirs, "as far", None, 1)]
 
 
 def smollm(folder: Path) -> list[Figure]:

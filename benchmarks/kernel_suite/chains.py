@@ -96,6 +96,7 @@ def chains(rows: int, columns: int, logits: Shape, heads: Shape) -> list[Chain]:
 SIZES = {
     "listed": (4096, 1024, (16, 50257), (4, 12, 512, 64)),
     "odd": (9001, 771, (5, 32003), (3, 7, 333, 80)),
+    "cached": (1500, 1100, (2, 40_000), (2, 5, 200, 48)),
 }
 
 

@@ -116,11 +116,11 @@ def chains(bench: Bench) -> Report:
                     geometric_mean(speedups.values()),
                 )
             )
-            targets.append(at_least(f"{size}: worst row ({worst})", 0.9, speedups[worst]))
+            targets.append(at_least(f"{size}: worst row ({worst})", 0.95, speedups[worst]))
         targets += [
             at_most(f"{size}: `{n}` against one pass", 1.5, d) for n, d in distances.items()
         ]
-    header = ["Row, ms", OURS, "PyTorch", "torch.compile", "Speed-up", "At odd sizes"]
+    header = ["Row, ms", OURS, "PyTorch", "torch.compile", "Speed-up", "Odd", "Cached"]
     return Report(table(header, lines.values()), targets)
 
 
@@ -228,7 +228,7 @@ def _speed_targets(results: list[Result]) -> list[Target]:
         speedup = geometric_mean(result.speedup for result in products)
         targets.append(at_least("`bmm` kernels, geometric mean", 1.5, speedup))
         if shares := [result.limit / result.ours for result in products if result.limit]:
-            targets.append(at_least("large float32 against FMA peak", 0.85, min(shares), "{:.0%}"))
+            targets.append(at_least("large float32 against FMA peak", 0.88, min(shares), "{:.0%}"))
     return targets + _slowest_row(results)
 
 

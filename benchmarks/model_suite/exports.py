@@ -32,7 +32,7 @@ def resnet() -> torch.nn.Module:
 
 
 def mobilenet() -> torch.nn.Module:
-    """With random weights, scaled so that values keep their size from layer to layer."""
+    """With random weights, and batch norms that have seen the image, so values keep their size."""
     torch.manual_seed(0)
     model = transformers.MobileNetV2ForImageClassification(
         transformers.MobileNetV2Config(num_labels=1000)
