@@ -1,7 +1,6 @@
 """Quantized weights: whole calls on one host, beside peers in this process."""
 
 import functools
-import statistics
 from pathlib import Path
 
 import numpy as np

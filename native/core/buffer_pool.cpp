@@ -237,6 +237,13 @@ int64_t Buffer::drop_front(int64_t most_bytes, bool may_move) {
   return bytes;
 }
 
+bool Buffer::drop_surplus() {
+  const int64_t surplus = std::exchange(block_.surplus, 0);
+  pool_->surplus_ -= surplus;
+  if (surplus > 0) shrink(size_, false);
+  return surplus > 0;
+}
+
 void Buffer::keep_headroom() {
   const int64_t capacity = block_.capacity;
   if (capacity < kHeadroomFromBytes || headroom_ / kLeastHeadroom >= capacity || pins_ > 0) return;

@@ -26,7 +26,7 @@ struct Block {
 };
 
 // A brief use may get a much larger block than it asks for. A model's layers then share a few
-// blocks, which stay in the cache, whatever the sizes of their results. It must not be resized.
+// blocks, which stay in the cache, whatever the sizes of their results.
 enum class Use { kLasting, kBrief };
 
 // Keeps `in_use() + pooled()` within `limit()`, dropping pooled blocks before it refuses.
@@ -97,6 +97,8 @@ class Buffer {
   // Gives up as many of the first bytes as it can, and says how many. A large block unmaps whole
   // pages, so the rest stays where it is.
   int64_t drop_front(int64_t most_bytes, bool may_move);
+  // Gives up what a brief use got beyond its request. False if there was none.
+  bool drop_surplus();
   // Moves a large block, by its page tables, to where it can grow or slide for long without moving.
   void keep_headroom();
 

@@ -230,7 +230,7 @@ void Engine::quantized_gemm(const View& a, const View& codes, const View& scales
 }
 
 void Engine::convolve(const View& src, const View& weight, const View& dst,
-                      std::span<const int64_t, 6> sweep, const Expression* then,
+                      std::span<const int64_t, Convolution::kOptions> sweep, const Expression* then,
                       const Cancel& cancel) {
   constexpr int64_t kPanel = Convolution::kPanel, kFarthest = 1 << 20;
   const int last = dst.rank - 1;
@@ -239,7 +239,7 @@ void Engine::convolve(const View& src, const View& weight, const View& dst,
          "convolve: src and dst must be images with the same batch, and weight have 6 dimensions");
   expect(src.dtype == DType::kFloat32 && weight.dtype == src.dtype && dst.dtype == src.dtype,
          "convolve: the views must be float32");
-  for (int i = 0; i < 6; ++i) {
+  for (size_t i = 0; i < sweep.size(); ++i) {
     expect((i < 4) <= sweep[i] && sweep[i] <= kFarthest,
            "convolve: a stride, dilation or padding is out of range");
   }

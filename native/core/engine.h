@@ -40,7 +40,8 @@ class Engine {
                       const Expression* then, const Cancel& cancel);
   // `sweep` has the strides, the dilations and the paddings.
   void convolve(const View& src, const View& weight, const View& dst,
-                std::span<const int64_t, 6> sweep, const Expression* then, const Cancel& cancel);
+                std::span<const int64_t, Convolution::kOptions> sweep, const Expression* then,
+                const Cancel& cancel);
   void regrouping_gemm(View a, View b, View dst, const Cancel& cancel);
   void attention(const View& q, const View& k, const View& v, const View& mask, const View& scale,
                  const View& dst, bool causal, const Cancel& cancel);

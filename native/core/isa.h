@@ -43,6 +43,7 @@ struct QuantizedWeight {
 // over an image. Pairs are the height's and the width's.
 struct Convolution {
   static constexpr int kPanel = 16;
+  static constexpr size_t kOptions = 6;  // The last three pairs.
 
   const std::byte* weight;
   int64_t groups, kernel[2], channels;
@@ -68,7 +69,7 @@ struct Kernels {
   // `then` is as in `gemm`. The rows of `a` are contiguous, and not empty.
   void (*quantized_gemm)(const Context&, const View& a, const QuantizedWeight& weight,
                          const View& dst, const Expression* then);
-  // The same goes for `then`, and for the pixels of `src`.
+  // `then` is as in `gemm`. Each pixel of `src` is contiguous, and it may have none.
   void (*convolve)(const Context&, const Convolution& convolution, const View& src, const View& dst,
                    const Expression* then);
   void (*attention)(const Context&, const View& q, const View& k, const View& v, const View& mask,

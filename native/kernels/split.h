@@ -16,7 +16,21 @@ inline int workers_for(const Context& context, double cost) {
     return std::clamp<double>(cost / each, 1, context.threads());
   };
   const int few = count(kCostPerWorker), many = count(kCostPerWakefulWorker);
-  return many > few && context.has_helpers_awake() ? many : few;
+  // Each worker takes scratch, and whether a call fits must not depend on its timing.
+  constexpr int64_t kAmpleScratch = 4 << 20;
+  const bool has_room = context.memory()->room() > many * kAmpleScratch;
+  return many > few && has_room && context.has_helpers_awake() ? many : few;
+}
+
+// Calls `run(workers)`. Each worker takes scratch, so if that is refused there may be room for one.
+template <class Run>
+void run_or_alone(int workers, const Run& run) {
+  try {
+    run(workers);
+  } catch (const OverBudget&) {
+    if (workers == 1) throw;
+    run(1);
+  }
 }
 
 class Split {

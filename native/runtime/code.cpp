@@ -48,7 +48,7 @@ void Code::check(const Place& place, size_t depth) const {
 
 void Code::check_instructions() {
   std::vector<size_t> loops;
-  size_t rows = kNever;
+  size_t group = kNever;
   for (size_t position = 0; position < instructions_.size(); ++position) {
     auto& [kind, primitive, places, options, partner, born, dead] = instructions_[position];
     for (const Register option : options) require(option < tape_.registers(), "no such register");
@@ -56,14 +56,14 @@ void Code::check_instructions() {
       require(primitive->takes(places.size(), options.size()),
               "a primitive has the wrong views or options");
       for (const Place& place : places) check(place, loops.size());
-    } else if (rows != kNever) {
-      require(kind == kEnd && places.empty() && rows + 1 < position,
+    } else if (group != kNever) {
+      require(kind == kEnd && places.empty() && group + 1 < position,
               "a group needs primitives, and only those");
-      partner = std::exchange(rows, kNever);
+      partner = std::exchange(group, kNever);
       instructions_[partner].partner = position;
     } else if (kind == kGroup) {
       require(places.empty() && options.size() == 1, "a group has the wrong views or options");
-      rows = position;
+      group = position;
     } else if (kind == kLoop) {
       require(!places.empty() && places.size() % 2 == 0 && options.size() == 1,
               "a loop has the wrong views or options");
@@ -83,25 +83,21 @@ void Code::check_instructions() {
       loops.pop_back();
     }
   }
-  require(loops.empty() && rows == kNever, "a loop has no end");
+  require(loops.empty() && group == kNever, "a loop or a group has no end");
 }
 
 void Code::find_lifetimes() {
   std::vector<size_t> last_use(slots_.size(), kNever), ends;
-  Instruction* rows = nullptr;  // All that its primitives use lasts throughout them.
   for (size_t position = 0; position < instructions_.size(); ++position) {
     Instruction& instruction = instructions_[position];
     if (instruction.kind == kLoop) ends.push_back(instruction.partner);
-    if (instruction.kind == kGroup) rows = &instruction;
-    if (instruction.kind == kEnd && !std::exchange(rows, nullptr)) ends.pop_back();
+    if (!ends.empty() && ends.back() == position) ends.pop_back();
     for (const Place& place : instruction.places) {
       const Slot& slot = slots_[place.slot];
       if (slot.source != kHost && slot.source != kDevice) continue;
-      if (last_use[place.slot] == kNever) (rows ? *rows : instruction).born.push_back(place.slot);
+      if (last_use[place.slot] == kNever) instruction.born.push_back(place.slot);
       // A loop needs what it takes from outside until its last block is done.
-      last_use[place.slot] = slot.depth < ends.size() ? ends[slot.depth]
-                             : rows                   ? rows->partner
-                                                      : position;
+      last_use[place.slot] = slot.depth < ends.size() ? ends[slot.depth] : position;
     }
   }
   for (const Place& result : results_) {

@@ -13,6 +13,8 @@ namespace {
 constexpr std::string_view kReductions[] = {"sum",    "prod",   "max",       "min",
                                             "argmax", "argmin", "deviations"};
 
+constexpr size_t kSweep = Convolution::kOptions;
+
 template <class Enum>
 Enum enumerator(int64_t option, size_t count) {
   if (static_cast<uint64_t>(option) >= count) throw std::invalid_argument("unknown op or dtype");
@@ -73,8 +75,9 @@ void quantized_gemm_then(Engine& engine, Views views, Options options, const Can
 }
 
 void convolve_then(Engine& engine, Views views, Options options, const Cancel& cancel) {
-  const Epilogue then(views, 2, options.first(options.size() - 6));
-  engine.convolve(views[0], views[1], views.back(), options.last<6>(), &then.expression, cancel);
+  const Epilogue then(views, 2, options.first(options.size() - kSweep));
+  engine.convolve(views[0], views[1], views.back(), options.last<kSweep>(), &then.expression,
+                  cancel);
 }
 
 // clang-format off
@@ -83,14 +86,14 @@ constexpr Primitive kPrimitives[] = {
   {"reduce",      Primitive::kExpression, 1, 2, reduce},
   {"gemm_then",   Primitive::kExpression, 1, 0, gemm_then},
   {"quantized_gemm_then", Primitive::kExpression, 1, 0, quantized_gemm_then},
-  {"convolve_then", Primitive::kExpression, 1, 6, convolve_then},
+  {"convolve_then", Primitive::kExpression, 1, kSweep, convolve_then},
   {"copy",      1, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.copy(v[0], v[1], c); }},
   {"scan",      1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.scan(v[0], v[1], axis(o[0]), c); }},
   {"softmax",   1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.softmax(v[0], v[1], axis(o[0]), c); }},
   {"normalize", 4, 1, 2, [](auto& e, auto v, auto o, auto& c) { e.normalize(v[0], v[1], v[2], v[3], v[4], axis(o[0]), o[1], c); }},
   {"gemm",      2, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.gemm(v[0], v[1], v[2], c); }},
   {"quantized_gemm", 3, 1, 0, [](auto& e, auto v, auto, auto& c) { e.quantized_gemm(v[0], v[1], v[2], v[3], nullptr, c); }},
-  {"convolve",  2, 1, 6, [](auto& e, auto v, Options o, auto& c) { e.convolve(v[0], v[1], v[2], o.last<6>(), nullptr, c); }},
+  {"convolve",  2, 1, kSweep, [](auto& e, auto v, Options o, auto& c) { e.convolve(v[0], v[1], v[2], o.last<kSweep>(), nullptr, c); }},
   {"regrouping_gemm", 2, 1, 0, [](auto& e, auto v, auto, auto& c) { e.regrouping_gemm(v[0], v[1], v[2], c); }},
   {"attention", 5, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.attention(v[0], v[1], v[2], v[3], v[4], v[5], o[0], c); }},
   {"gather",    2, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.gather(v[0], v[1], v[2], axis(o[0]), c); }},

@@ -12,7 +12,7 @@ namespace kw {
 // A node is written as its op, its dtype and its operands.
 inline constexpr size_t kOptionsPerNode = 2 + kMostOperands;
 inline constexpr size_t kMostViews = kMostSources + 1;
-inline constexpr size_t kMostOptions = kMostNodes * kOptionsPerNode + 6;
+inline constexpr size_t kMostOptions = kMostNodes * kOptionsPerNode + Convolution::kOptions;
 
 using Views = std::span<const View>;
 using Options = std::span<const int64_t>;

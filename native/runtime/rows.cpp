@@ -22,11 +22,11 @@ RowGroup::RowGroup(std::vector<Step> steps, int64_t rank, const Context& context
           !std::equal(view.shape, view.shape + rank, first.shape)) {
         throw std::invalid_argument("the views of a group must have the same rows");
       }
-      elements_ = std::max<double>(elements_, view.size());
-      bytes = std::max<double>(bytes, view.size() * view.item_size());
+      elements_ += view.size();
+      bytes = std::max(bytes, 1.0 * view.size() * view.item_size());
     }
     const View& result = step.operands.back().view;
-    results += result.size() * result.item_size();
+    results += 1.0 * result.size() * result.item_size();
   }
   if (bytes <= kBlockBytes || !context.worth_streaming(std::min(bytes + results, 0x1p62))) return;
   for (int d = 0; d < rank && axis_ < 0; ++d) {

@@ -29,13 +29,14 @@ class RowGroup {
   // Not if all the rows fit in the last-level cache anyway, or if one row is more than a block.
   bool pays() const { return axis_ >= 0; }
   double elements() const { return elements_; }
+  Operand& operand(size_t step, size_t number) { return steps_[step].operands[number]; }
   void run(Engine& engine, const Cancel& cancel) const;
 
  private:
   View block_of(const Operand& operand, int64_t task, int worker, Access access) const;
 
-  const std::vector<Step> steps_;
-  double elements_ = 0;  // Of its largest view.
+  std::vector<Step> steps_;
+  double elements_ = 0;  // Of all its views.
   int axis_ = -1;        // Blocks have one place in the dimensions before it.
   int64_t block_ = 0, blocks_ = 0, outer_ = 0;
 };

@@ -18,6 +18,18 @@ constexpr size_t kNodesPerPass = 2;
 }  // namespace
 
 bool Run::resume(const Cancel& cancel, double most_elements) {
+  for (;;) {
+    try {
+      return run_steps(cancel, most_elements);
+    } catch (const OverBudget&) {
+      bool freed = false;
+      for (auto& [region, owned] : memory_) freed |= owned && owned->drop_surplus();
+      if (!freed) throw;
+    }
+  }
+}
+
+bool Run::run_steps(const Cancel& cancel, double& most_elements) {
   View views[kMostViews];
   int64_t options[kMostOptions];
   for (; !cursor_.done(); cursor_.advance()) {
@@ -40,10 +52,9 @@ bool Run::resume(const Cancel& cancel, double most_elements) {
                           cancel);
     }
     if (step.kind == Instruction::Kind::kGroup) {
-      if (const RowGroup group = group_at(step, cancel); group.pays()) {
+      if (RowGroup group = group_here(cancel); group.pays() && has_room_for_group()) {
         if ((most_elements -= group.elements()) < 0) return false;
-        group.run(engine_, cancel);
-        while (cursor_.position() + 1 < step.partner) cursor_.advance();
+        run_group(group, cancel);
       }
     }
     for (const uint32_t slot : step.dead) release(slot);
@@ -57,28 +68,63 @@ void Run::place(const Instruction& step, size_t number, View& view) const {
   memory_[slot].region.place(view, offset, step.primitive->access(number, step.places.size()));
 }
 
-RowGroup Run::group_at(const Instruction& rows, const Cancel& cancel) const {
-  const std::span<const Instruction> all = cursor_.code().instructions();
-  const auto body = all.subspan(cursor_.position() + 1, rows.partner - cursor_.position() - 1);
-  const auto has = [](const auto& slots, uint32_t slot) {
-    return std::ranges::count(slots, slot) > 0;
+// Of the group that starts here.
+std::span<const Instruction> Run::members() const {
+  const size_t first = cursor_.position() + 1;
+  return std::span(cursor_.code().instructions())
+      .subspan(first, cursor_.instruction().partner - first);
+}
+
+// Its views have no memory yet.
+RowGroup Run::group_here(const Cancel& cancel) const {
+  const auto among = [&](std::vector<uint32_t> Instruction::* slots, uint32_t slot) {
+    return std::ranges::any_of(members(), [&](const Instruction& each) {
+      return std::ranges::count(each.*slots, slot) > 0;
+    });
   };
   std::vector<RowGroup::Step> steps;
-  for (const Instruction& each : body) {
+  for (const Instruction& each : members()) {
     RowGroup::Step& step = steps.emplace_back(RowGroup::Step{each.primitive, {}, {}, false});
-    for (size_t i = 0; i < each.places.size(); ++i) {
-      const uint32_t slot = each.places[i].slot;
-      const bool is_local = has(rows.born, slot) && has(all[rows.partner].dead, slot);
-      step.operands.push_back({{}, memory_[slot].region, is_local});
-      place(each, i, step.operands.back().view);
+    for (const Place& place : each.places) {
+      const bool is_local =
+          among(&Instruction::born, place.slot) && among(&Instruction::dead, place.slot);
+      cursor_.resolve(place, step.operands.emplace_back(RowGroup::Operand{{}, {}, is_local}).view);
       for (size_t earlier = 0; earlier + 1 < steps.size(); ++earlier) {
-        steps[earlier].is_read_again |= body[earlier].places.back().slot == slot;
+        steps[earlier].is_read_again |= members()[earlier].places.back().slot == place.slot;
       }
     }
     for (const Register option : each.options) step.options.push_back(cursor_.size(option));
   }
-  const int64_t rank = checked_sum(cursor_.depth(), cursor_.size(rows.options[0]));
+  const int64_t rank = checked_sum(cursor_.depth(), cursor_.size(cursor_.instruction().options[0]));
   return {std::move(steps), rank, engine_.context(cancel)};
+}
+
+// A group holds all its results at once. One step at a time takes less, and is never refused for
+// it.
+bool Run::has_room_for_group() const {
+  double bytes = 0;
+  for (const Instruction& each : members()) {
+    for (const uint32_t slot : each.born)
+      bytes += memory_[slot].region.origin ? 0 : cursor_.bytes(slot);
+  }
+  return 2 * bytes <= engine_.memory()->room();
+}
+
+void Run::run_group(RowGroup& group, const Cancel& cancel) {
+  const std::span<const Instruction> steps = members();
+  for (size_t s = 0; s < steps.size(); ++s) {
+    for (const uint32_t slot : steps[s].born) allocate(slot);
+    for (size_t i = 0; i < steps[s].places.size(); ++i) {
+      RowGroup::Operand& operand = group.operand(s, i);
+      place(steps[s], i, operand.view);
+      operand.region = memory_[steps[s].places[i].slot].region;
+    }
+  }
+  group.run(engine_, cancel);
+  for (const Instruction& each : steps) {
+    for (const uint32_t slot : each.dead) release(slot);
+    cursor_.advance();
+  }
 }
 
 void Run::allocate(uint32_t slot) {

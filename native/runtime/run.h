@@ -35,8 +35,12 @@ class Run {
     std::unique_ptr<Buffer> owned;
   };
 
+  bool run_steps(const Cancel& cancel, double& most_elements);
   void place(const Instruction& step, size_t number, View& view) const;
-  RowGroup group_at(const Instruction& rows, const Cancel& cancel) const;
+  std::span<const Instruction> members() const;
+  RowGroup group_here(const Cancel& cancel) const;
+  bool has_room_for_group() const;
+  void run_group(RowGroup& group, const Cancel& cancel);
   void allocate(uint32_t slot);
   void release(uint32_t slot);
 

@@ -60,7 +60,9 @@ def test_depthwise_convolutions(ops, rng):
 
 
 def test_a_large_layer_whose_weight_is_an_input(ops, rng):
-    x, weight = (rng.integers(-4, 5, each).astype("f") for each in [(2, 37, 15, 16), (41, 37, 3, 3)])
+    x, weight = (
+        rng.integers(-4, 5, each).astype("f") for each in [(2, 37, 15, 16), (41, 37, 3, 3)]
+    )
     for stride in 1, (1, 2):
         ours, theirs = both(ops, "conv2d", x, weight, None, stride=stride, padding=2)
         assert_same(ours, theirs.float())

@@ -112,9 +112,10 @@ def test_a_block_runs_as_its_convolutions_alone(rng):
 
 
 def test_a_padded_tensor_keeps_its_values_when_a_session_changes_its_source(s, rng):
-    x = rng.integers(-3, 3, (2, 8, 4, 4)).astype(np.float32)
-    weight = rng.integers(-3, 3, (8, 8, 3, 3)).astype(np.float32)
+    x = rng.integers(-3, 3, (2, 16, 4, 4)).astype(np.float32)
+    weight = rng.integers(-3, 3, (16, 16, 3, 3)).astype(np.float32)
 
+    @kw.function
     def program(p, x):
         padded = p.pad(doubled := x * 2, (1, 1, 1, 1))
         p.put(doubled, "kept")
@@ -126,6 +127,10 @@ def test_a_padded_tensor_keeps_its_values_when_a_session_changes_its_source(s, r
 
 
 def test_an_error_shows_the_shapes_as_they_were_given(k):
-    x, weight = np.ones((1, 8, 4, 5), np.float32), np.ones((8, 8, 1, 1), np.float32)
-    with pytest.raises(kw.InvalidArgument, match=r"\[1, 8, 4, 5\].*\[8\]"):
-        k.run(lambda p, x: p.conv2d(x, weight) + weight[0, :, 0, 0], x)
+    x, weight = np.ones((1, 16, 4, 5), np.float32), np.ones((16, 16, 1, 1), np.float32)
+    for step, message in [
+        (lambda p, y: y + weight[0, :, 0, 0], r"\[1, 16, 4, 5\].*\[16\]"),
+        (lambda p, y: p.masked_fill(y, y > 0, weight[0, :, 0, 0]), r"value is \[16\]"),
+    ]:
+        with pytest.raises(kw.InvalidArgument, match=message):
+            k.run(kw.function(lambda p, x, step=step: step(p, p.conv2d(x, weight))), x)

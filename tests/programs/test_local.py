@@ -101,3 +101,19 @@ time.sleep(0.1)
 def test_python_exits_cleanly_while_daemon_threads_call():
     for _ in range(3):
         subprocess.run([sys.executable, "-c", EXIT_AMID_CALLS], check=True, timeout=60)
+
+
+def test_an_earlier_call_s_blocks_take_no_room_from_a_later_one():
+    own, x = local._Local(), np.ones(20_000, np.float32)
+    own.configure(2, "64MiB")
+    own.cumsum(np.ones(1 << 19, np.float32), dim=0)
+    full = own.run(lambda p, x: x[0].expand([63 * 2**18 - 20_000]) + x.cumsum(0)[-1], x)
+    assert full.min() == full.max() == 20_001
+
+
+def test_many_threads_convolve_in_little_memory():
+    own = local._Local()
+    own.configure(32, "4MiB")
+    x, weight = np.ones((1, 64, 32, 32), np.float32), np.ones((64, 64, 3, 3), np.float32)
+    for _ in range(3):
+        assert (own.conv2d(x, weight) == 9 * 64).all()

@@ -82,15 +82,51 @@ def test_other_functions_get_a_packed_constant_in_the_layout_that_they_need(fres
     functions = [(kw.function(use), expected) for use, expected in uses]
     for function, expected in functions * 2:
         assert_same(fresh.run(function, x), expected)
-    assert fresh.info().owner_memory["functions"] // MIB == held(fresh) == 15
+    assert fresh.info().owner_memory["functions"] // MIB == 3
+    assert held(fresh) == 4 and fresh.info().memory_in_use < 5 * MIB
+
+
+def test_a_function_with_several_uses_of_a_weight_holds_it_once(fresh, rng):
+    matrix, x = whole_numbers(rng, 1024, 1024), whole_numbers(rng, 1, 1024, 3, 1)
+    rows, columns = x[0, ..., 0].T, x[0, ..., 0]
+    uses = [
+        (lambda p, x: p.linear(x[0, ..., 0].T * 1, matrix) @ matrix, rows @ matrix.T @ matrix),
+        (
+            lambda p, x: (
+                p.conv2d(x, p.reshape(-matrix, (1024, 1024, 1, 1)))[0, ..., 0]
+                + p.sum(-matrix, 1, keepdim=True)
+            ),
+            -matrix @ columns - matrix.sum(1, keepdims=True),
+        ),
+    ]
+    for count, (use, expected) in enumerate(uses, 1):
+        function = kw.function(use)
+        for _ in range(2):
+            assert_same(fresh.run(function, x), expected)
+        assert held(fresh) == 4 * count and fresh.info().memory_in_use < (4 * count + 1) * MIB
+
+
+def test_an_owner_makes_no_copies_of_a_served_weight(rng, tmp_path):
+    matrix = whole_numbers(rng, 1024, 1024)
+    kw.function(lambda p, x: p.linear(x, matrix)).save(tmp_path / "layer.safetensors")
+    with ServerProcess("--functions", tmp_path) as server, kw.connect(server.address) as k:
+        for depth in 256, 512, 1024, 2048:
+            x = whole_numbers(rng, 2, depth)
+            other = kw.function(lambda p, x, d=depth: x @ p.reshape(matrix, (d, -1)))
+            assert_same(k.run(other, x), x @ matrix.reshape(depth, -1))
+            assert_same(k.run("layer", matrix[:2]), matrix[:2] @ matrix.T)
+            assert k.info().memory_in_use < 5 * MIB
 
 
 @pytest.mark.parametrize("limit", ["--memory-limit", "--owner-memory-limit"])
-def test_a_weight_with_no_room_to_be_packed_still_runs(rng, limit):
+def test_a_weight_with_no_room_for_a_second_copy_still_runs(rng, limit):
     matrix = whole_numbers(rng, 8192, 1280)
     layer = kw.function(lambda p, x: p.linear(x, matrix))
+    filters = matrix.reshape(8192, 1280, 1)
+    convolution = kw.function(lambda p, x: p.conv1d(x.T, filters).T)
     with ServerProcess(limit, "72MiB") as server, kw.connect(server.address) as k:
         for rows in 1, 5, 9:
             x = whole_numbers(rng, rows, 1280)
             assert_same(k.run(layer, x), x @ matrix.T)
+            assert_same(k.run(convolution, x), x @ matrix.T)
         assert held(k) == 40

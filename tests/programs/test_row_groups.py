@@ -40,11 +40,11 @@ APART = [
 ]
 
 
-def runner(monkeypatch, threads, cache_bytes):
+def runner(monkeypatch, threads, cache_bytes, limit=None):
     engine, made = _native.Engine, local._Local()
     with monkeypatch.context() as patch:
         patch.setattr(_native, "Engine", lambda count, pool: engine(count, pool, cache_bytes))
-        made.configure(threads)
+        made.configure(threads, limit)
     return made
 
 
@@ -71,6 +71,12 @@ def test_a_group_takes_the_time_of_one_step(monkeypatch, compute):
     x = np.ones((2, 600, 500), np.float32)
     _, profile = runner(monkeypatch, 2, 0).run(compute, x, profile=True)
     assert not {"mean", "amax", "sum"} & {step.operator for step in profile.steps if step.seconds}
+
+
+def test_a_group_needs_no_more_memory_than_its_steps(monkeypatch):
+    x = np.ones((2048, 1024), np.float32)
+    shares = runner(monkeypatch, 2, 0, "18MiB").run(lambda p, x: softmax(p, x.cumsum(0)), x)
+    assert_same(shares, x / 1024)
 
 
 def test_a_norm_past_the_cache(k, rng):

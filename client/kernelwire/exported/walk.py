@@ -125,7 +125,7 @@ class Walk:
         if any(form.name == "dtype" and form.kwarg_only for form, _ in arguments_of(node)):
             keywords["dtype"] = example.dtype
         result = call_with_numbers(self._p, arithmetic, node, entry, arguments, keywords)
-        # A quantized embedding gives float32.
+        # A new weight may change the dtype, as a quantized embedding's does.
         return self._p.to(result, example.dtype) if node in self._reweighted else result
 
     def _number(self, node: Any, *arguments: Any) -> Any:

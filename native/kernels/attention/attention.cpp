@@ -66,12 +66,7 @@ void attention(const Context& context, const View& q, const View& k, const View&
   if (attention.key_width > kWidestKey) throw OverBudget(kWidestKey);
   const auto attend = has_few_queries(attention) ? attend_few_queries : attend_in_blocks;
   const int workers = workers_for(context, attention.heads * attention.cost());
-  try {
-    attend(context, attention, workers);
-  } catch (const OverBudget&) {  // Each worker takes scratch, so there may be room for one.
-    if (workers == 1) throw;
-    attend(context, attention, 1);
-  }
+  run_or_alone(workers, [&](int threads) { attend(context, attention, threads); });
 }
 
 }  // namespace kw::KW_ISA

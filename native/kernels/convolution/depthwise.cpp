@@ -2,7 +2,6 @@
 // the channels, a vector at a time, so memory is read nearly in order.
 #include "kernels/convolution/layer.h"
 #include "kernels/memory.h"
-#include "kernels/split.h"
 
 namespace kw::KW_ISA {
 namespace {

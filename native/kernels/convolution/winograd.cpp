@@ -8,7 +8,6 @@
 
 #include "kernels/convolution/layer.h"
 #include "kernels/memory.h"
-#include "kernels/split.h"
 
 namespace kw::KW_ISA {
 namespace {
@@ -20,6 +19,8 @@ constexpr int64_t kFewestChannels = 32, kFewestPixels = 36;
 
 // A task's patches, filters and sums all stay in the second-level cache.
 constexpr int64_t kPatches = 54, kFilters = 64, kChannels = kVectorBytes == 64 ? 64 : 32;
+// Each task transforms its filters, so it needs enough patches to repay that.
+constexpr int64_t kFewestPatches = 12;
 
 // The odd line spreads the places over the cache's sets.
 template <int64_t kFloats>
@@ -229,13 +230,16 @@ bool suits_winograd(const Layer& layer) {
 void convolve_by_winograd(const Layer& layer) {
   const int64_t patches =
       layer.images * ceil_div(layer.out_height, 2) * ceil_div(layer.out_width, 2);
-  const int workers =
-      workers_for(layer, 1.0 * patches * kPlaces * layer.channels * layer.filters / kWidth);
   const int64_t across = ceil_div(layer.filters, kFilters);
-  int64_t down = ceil_div(patches, kPatches);
-  if (down > 1 || across < workers) down = std::min(round_up(down, workers), patches);
+  const int wanted = std::min<int64_t>(
+      workers_for(layer, 1.0 * patches * kPlaces * layer.channels * layer.filters / kWidth),
+      across * ceil_div(patches, kFewestPatches));
   const auto doubtful = std::make_unique<std::atomic<bool>[]>(layer.images);
-  {
+  run_or_alone(wanted, [&](int workers) {
+    int64_t down = ceil_div(patches, kPatches);
+    if (down > 1 || across < workers) {
+      down = std::min(round_up(down, workers), ceil_div(patches, kFewestPatches));
+    }
     const WorkerScratch scratch(layer.context, workers, sizeof(Scratch));
     layer.context.parallel_for(down * across, workers, [&](int64_t task, int worker) {
       const int64_t band = task / across, first = band * patches / down;
@@ -243,7 +247,7 @@ void convolve_by_winograd(const Layer& layer) {
            task % across * kFilters)
           .run(doubtful.get());
     });
-  }
+  });
   // The transforms turn an infinity into NaN, and may overflow where the true sum doesn't.
   const int64_t pixels = layer.out_height * layer.out_width;
   for (int64_t image = 0; image < layer.images; ++image) {

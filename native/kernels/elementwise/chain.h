@@ -76,7 +76,7 @@ class ChainReader {
 
   const Chain& chain_;
   alignas(kCacheLine) std::byte values_[kBlockBytes];
-  std::unique_ptr<Reader> readers_[kMostSources];  // Twelve would take 192 KiB of stack.
+  std::unique_ptr<Reader> readers_[kMostSources];  // Twelve would take 288 KiB of stack.
 };
 
 }  // namespace kw::KW_ISA

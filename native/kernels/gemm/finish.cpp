@@ -9,11 +9,6 @@ std::span<const int8_t> operands_of(const Node& node) {
   return {node.operands, size_t(signatures()[static_cast<int>(node.op)].operands)};
 }
 
-// The value that node `n` reads if the nodes before it have run in registers.
-int value_before(const Expression& then, size_t n) {
-  return n == 0 ? 0 : then.sources.size() + n - 1;
-}
-
 bool reads(std::span<const Node> nodes, int value) {
   return std::ranges::any_of(
       nodes, [&](const Node& node) { return std::ranges::count(operands_of(node), value) > 0; });
@@ -51,7 +46,7 @@ size_t Finisher::take_steps(const Expression& then) {
   int next = kBias;
   for (size_t n = 0; n < then.nodes.size(); ++n) {
     const auto& [op, dtype, operands] = then.nodes[n];
-    const int value = value_before(then, n);
+    const int value = n == 0 ? 0 : then.sources.size() + n - 1;  // The product, so far.
     const bool swapped = op == Op::kAdd && operands[1] == value;
     if (operands[swapped] != value || reads(then.nodes.subspan(n + 1), value)) return n;
     if (op == Op::kRelu && next <= kLow) {
@@ -81,7 +76,7 @@ size_t Finisher::take_steps(const Expression& then) {
 // The nodes from `first` on become an expression of their own, on the sources that they read.
 void Finisher::keep_steps(const Expression& then, size_t first) {
   const std::span<const Node> nodes = then.nodes.subspan(first);
-  int8_t numbers[kMostSources + kMostNodes] = {};
+  int8_t numbers[kMostSources + kMostNodes] = {};  // What ran in registers is now source 0.
   size_t count = 0;
   for (size_t s = 0; s < then.sources.size(); ++s) {
     if (s > 0 && !reads(nodes, s)) continue;

@@ -329,15 +329,9 @@ void gemm(const Context& context, const View& a, const View& b, const View& dst,
       std::clamp<double>(cycles * batch.size() / kCyclesPerWorker, 1, context.threads());
   std::optional<Epilogue> epilogue;
   if (then) epilogue.emplace(*then, choice.transposes);
-  const auto run_on = [&](int threads) {
+  run_or_alone(workers, [&](int threads) {
     Schedule(context, batch, product, method, then ? &*epilogue : nullptr, cycles, threads).run();
-  };
-  try {
-    run_on(workers);
-  } catch (const OverBudget&) {  // Each worker takes scratch, so there may be room for one.
-    if (workers == 1) throw;
-    run_on(1);
-  }
+  });
 }
 
 }  // namespace kw::KW_ISA

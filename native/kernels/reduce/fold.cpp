@@ -248,7 +248,8 @@ struct Loops {
     const int64_t group_count = rows.count, most = kRun * rows.width;
     for (int64_t left = 0, chunk = 0, all = rows.groups * rows.chunks; chunk < all; ++chunk) {
       if ((chunk & (rows.chunks - 1)) == 0) left = group_count;
-      left -= rows.count = std::min(left, most);
+      rows.count = std::min(left, most);
+      left -= rows.count;
       const int64_t filled = std::min(rows.count, rows.columns);
       int64_t at = 0;
       for (; at + kAbreast * kWidth <= filled; at += kAbreast * kWidth) {

@@ -18,17 +18,18 @@ constexpr int64_t kChunk = 256;
 // One row is written, the next waits for its square root, and the third is summed.
 constexpr int64_t kInFlight = 3;
 
-// An operand's rows as float32: in place, or else copied to each of a few rooms in turn.
+// An operand's rows as float32: in place, or else copied to each of `count` rooms in turn.
 class Rows {
  public:
-  Rows(const Source& source, int64_t length, std::byte* rooms)
+  Rows(const Source& source, int64_t length, std::byte* rooms, int64_t count)
       : source_(source),
         reader_(source),
         length_(length),
         rooms_(rooms),
+        count_(count),
         first_(source.dense()),
         step_(length * sizeof(float)) {
-    if (length % source.elements().period() == 0) first_ = copy(0), step_ = 0;
+    if (!first_ && length % source.elements().period() == 0) first_ = copy(0), step_ = 0;
   }
 
   const std::byte* operator[](int64_t number) {
@@ -38,7 +39,7 @@ class Rows {
  private:
   const std::byte* copy(int64_t number) {
     if (const std::byte* found = source_.find_contiguous(number * length_, length_)) return found;
-    std::byte* room = rooms_ + number % kInFlight * length_ * sizeof(float);
+    std::byte* room = rooms_ + number % count_ * length_ * sizeof(float);
     for (int64_t done = 0; done < length_; done += source_.block()) {
       const int64_t count = std::min(source_.block(), length_ - done);
       source_.prefetch((number + 1) * length_ + done, count);
@@ -52,6 +53,7 @@ class Rows {
   Reader reader_;
   const int64_t length_;
   std::byte* const rooms_;
+  const int64_t count_;
   const std::byte* first_;
   int64_t step_;
 };
@@ -99,8 +101,8 @@ struct Scaling {
   float rough, rest, scale;
 };
 
-// `sums` are about 0. If the mean is large beside the spread they have lost digits, and the row is
-// summed again about that mean.
+// `sums` are taken around 0. If the mean is large beside the spread they have lost digits, and the
+// row is summed again around that mean.
 KW_INLINE Scaling scaling_of(const std::byte* x, int64_t length, Sums sums, bool centred,
                              float eps) {
   const float count = length;
@@ -121,25 +123,26 @@ void normalize(const Context& context, const View& src, const View& weight, cons
   const Source source(context, src, kFloat), weights(context, weight, kFloat),
       biases(context, bias, kFloat);
   const int64_t length = dst.size(dst.rank - count, dst.rank), item = dst.item_size();
-  const int64_t rooms = round_up(kInFlight * length * sizeof(float), kCacheLine);
-  const float padding = load<float>(eps.data);
+  const int64_t room_bytes = round_up(length * sizeof(float), kCacheLine);
+  const float epsilon = load<float>(eps.data);
   const Loop narrow = cast_loop(kFloat, dst.dtype);
   const bool stream = source.worth_streaming_to(context, dst), is_wide = dst.dtype == kFloat;
   const Split split(context, dst.size() / length, length * (source.cost() + item) + 256);
-  const WorkerScratch scratch(context, split.workers(), 3 * rooms);
+  const WorkerScratch scratch(context, split.workers(),
+                              (2 + (source.dense() ? 0 : kInFlight)) * room_bytes);
 
-  split.run([&, length, centred, padding](int64_t begin, int64_t end, int worker) {
+  split.run([&, length, centred, epsilon](int64_t begin, int64_t end, int worker) {
     std::byte* const room = scratch.as<std::byte>(worker);
-    Rows inputs(source, length, room), scales(weights, length, room + rooms),
-        shifts(biases, length, room + 2 * rooms);
+    Rows scales(weights, length, room, 1), shifts(biases, length, room + room_bytes, 1);
+    Rows inputs(source, length, room + 2 * room_bytes, kInFlight);
     Writer writer(dst.data + begin * length * item, stream);
     const std::byte *waiting = inputs[begin], *summed = inputs[std::min(begin + 1, end - 1)];
-    Scaling ready = scaling_of(waiting, length, sums_of(waiting, length, 0), centred, padding);
+    Scaling ready = scaling_of(waiting, length, sums_of(waiting, length, 0), centred, epsilon);
     Sums sums = sums_of(summed, length, 0);
     for (int64_t number = begin; number < end; ++number) {
       const std::byte *x = std::exchange(waiting, summed), *w = scales[number], *b = shifts[number];
       const Scaling scaling =
-          std::exchange(ready, scaling_of(waiting, length, sums, centred, padding));
+          std::exchange(ready, scaling_of(waiting, length, sums, centred, epsilon));
       if (number + 2 < end) summed = inputs[number + 2];
       sums = {};
       for (int64_t done = 0; done < length; done += kChunk) {

@@ -285,7 +285,7 @@ class Task {
              rows_of(planes / merged, merged * plane, merged * row, 0));
       }
     } else if (plan_.is_dense() && plan_.width == 1) {
-      const int64_t start = run * plan_.width * kRun;
+      const int64_t start = run * kRun;
       take(tile, lines.plane * plane + start,
            rows_of(lines.planes, std::min(plane - start, chunks * kRun * row), row, 0, chunks));
     } else {

@@ -62,6 +62,10 @@ class Assembly:
         self._devices = devices
         self._residents = residents
 
+    @property
+    def has_unpacked(self) -> bool:
+        return self._plan.has_unpacked
+
     def compile(self, operands: Sequence[Input], pattern: Pattern, keeps: bool) -> Executable:
         """`operands` are the call's inputs, and then the graph's literals."""
         plan, graph, residents = self._plan, self._graph, self._residents
@@ -127,7 +131,7 @@ class Assembly:
         accelerators = {slot.device for slot in plan.slots} - {plan.cpu}
         if not accelerators:
             instructions = with_row_groups(instructions)
-        if session or plan.sizes or plan.oversized or plan.held:
+        if session or plan.sizes or plan.oversized or plan.function_constants:
             used = {view.storage for _, views, _, _ in instructions for view in views}
             used.update(kept, [slot for slot, _, _ in plan.checks])
             for slot, refusal in plan.oversized.items():
@@ -136,7 +140,7 @@ class Assembly:
             size_slots = {slot.number: size for slot, size in plan.sizes.items() if slot in used}
             if session:
                 effects = effects_of(session, self._graph.state, used, results)
-            for slot in (used & plan.held.keys()) - plan.constants.keys():
+            for slot in (used & plan.function_constants.keys()) - plan.constants.keys():
                 plan.keep_plain(slot)
         constants = {slot.number: view.storage for slot, view in plan.constants.items()}
         legend, accelerator = Legend([label for _, _, _, label in instructions]), None
@@ -161,7 +165,7 @@ class Assembly:
         uncharged = sum(each.nbytes for each in constants.values() if isinstance(each, np.ndarray))
         return Executable(
             code=code,
-            constants=(*plan.held.values(), *plan.copies),
+            leases=plan.leases,
             legend=legend,
             accelerator=accelerator,
             size_inputs=list(self._size_inputs),

@@ -1,7 +1,7 @@
 """Caches of what the server can make or be sent again, each within a share of the memory limit."""
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from kernelwire.errors import ResourceExhausted
@@ -51,6 +51,11 @@ class Cache(Lru):
             with contextlib.suppress(ResourceExhausted):
                 entry.charges.append(self._cpu.reserve(entry.nbytes))
                 self._add(entry)
+
+    def remove_if(self, holds: Callable[[Any], bool]) -> None:
+        for entry in list(self._oldest_first()):
+            if holds(entry.value):
+                self.remove(entry.key)
 
     def victims_of(self, owner: str) -> list[Victim]:
         entries = self._oldest_first()

@@ -4,6 +4,7 @@ from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.assembly import Assembly
 from kernelwire_server.compiler.cache import LIMIT_SHARE, Cache
 from kernelwire_server.compiler.compilations import Compilations, Request
+from kernelwire_server.compiler.dynamic_sizes import Pattern
 from kernelwire_server.compiler.executable import Executable, size_in
 from kernelwire_server.compiler.variants import Variants
 from kernelwire_server.devices.catalog import Devices
@@ -30,11 +31,22 @@ class Compiler:
 
     def _build(self, request: Request) -> Executable:
         graph, pattern = request.graph, self._variants.pattern(request)
-        assembly = Assembly(self.devices, graph, request.residents, _arguments(request))
-        executable = assembly.compile(request.operands, pattern, request.call.keeps)
+        executable = self._assemble(request, pattern)
+        if (
+            executable.is_stale
+        ):  # It needs plain what it had packed. Its lease keeps that plain now.
+            executable = self._assemble(request, pattern)
         self.compilations += bool(graph.block.steps)  # A call that only frees has none.
         self._variants.add(request, pattern, executable)
         return executable
+
+    def _assemble(self, request: Request, pattern: Pattern) -> Executable:
+        assembly = Assembly(self.devices, request.graph, request.residents, _arguments(request))
+        try:
+            return assembly.compile(request.operands, pattern, request.call.keeps)
+        finally:
+            if assembly.has_unpacked:
+                self._variants.drop_stale()
 
 
 def _arguments(request: Request) -> list[int]:

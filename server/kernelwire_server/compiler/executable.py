@@ -9,6 +9,7 @@ from kernelwire.dtypes import Array
 from kernelwire.errors import InvalidArgument
 from kernelwire_server._native import Code
 from kernelwire_server.compiler.graph import Inline, Input
+from kernelwire_server.devices.constant import Lease
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.devices.device import Accelerator, Legend
 from kernelwire_server.operators.plan import Refusal
@@ -29,8 +30,7 @@ class Executable(NamedTuple):
     """A program compiled for its operands' layouts. It holds no state, so threads share it."""
 
     code: Code
-    constants: Sequence[object]
-    """It keeps them alive, and charged, in the layouts that the code reads."""
+    leases: Sequence[Lease]
     legend: Legend
     accelerator: Accelerator | None
     """It runs the code, if any step needs it."""
@@ -52,6 +52,10 @@ class Executable(NamedTuple):
     """About what it takes, without the constants that are charged already."""
     waits_for: int | None = None
     """If set, it does nothing: the calls that pass its guards must wait for this of their names."""
+
+    @property
+    def is_stale(self) -> bool:
+        return any(lease.is_stale for lease in self.leases)
 
 
 def values_of(operand: Inline) -> Array:

@@ -165,7 +165,7 @@ class _Pass:
         self._kept = kept
         self._writes: dict[Slot, list[int]] = defaultdict(list)
         self._after_convolution: dict[int, int] = {}
-        """For each of the elementwise steps that follow one, its position."""
+        """From the position of each elementwise step that follows one, to the convolution's."""
         for position, (primitive, views, _, _) in enumerate(instructions):
             if primitive == "convolve":
                 self._after_convolution[position] = position

@@ -2,8 +2,8 @@
 
 from kernelwire.dtypes import FLOAT32
 from kernelwire_server.compiler.pacing import paced
-from kernelwire_server.devices.constant import PANEL
-from kernelwire_server.operators.plan import Instruction, Plan, Planned, Slot
+from kernelwire_server.devices.constant import Constant
+from kernelwire_server.operators.plan import Instruction, Plan, Planned
 from kernelwire_server.operators.sizes import known_equal
 from kernelwire_server.operators.windows.packing import packed_constant, packing_of
 
@@ -13,18 +13,19 @@ _DEEPEST = 1 << 15
 
 
 def with_packed_products(plan: Plan, instructions: list[Instruction]) -> list[Instruction]:
-    """A constant that another step reads, such as a tied embedding, stays plain and single."""
-    if not plan.held:
+    """A constant that another step reads, such as a tied embedding, is left plain."""
+    constants = plan.function_constants
+    if not constants:
         return instructions
-    filters = [_filters(plan, each) for each in instructions]
-    needed_plain: set[Slot] = set()
-    for (_, views, _, _), packs in zip(instructions, filters, strict=True):
-        needed_plain.update(view.storage for view in (views[:1] if packs else views))
-    plain = {plan.held.get(slot) for slot in needed_plain}
+    matrices = [_filters(plan, each) for each in instructions]
+    plain: set[Constant | None] = set()
+    for (_, views, _, _), matrix in zip(instructions, matrices, strict=True):
+        read_plain = views[:1] if matrix else views  # A product reads its rows as they are.
+        plain.update(constants.get(view.storage) for view in read_plain)
 
     rewritten = list(instructions)
-    for at, matrix in paced(enumerate(filters)):
-        if matrix and plan.held[matrix.storage] not in plain:
+    for at, matrix in paced(enumerate(matrices)):
+        if matrix and constants[matrix.storage] not in plain:
             _, (rows, _, out), _, label = instructions[at]
             if weight := packed_constant(plan, matrix):
                 rewritten[at] = "convolve", (_image(rows), weight, _image(out)), _ONE_TAP, label
@@ -42,10 +43,8 @@ def _filters(plan: Plan, instruction: Instruction) -> Planned | None:
         return None
     (depth, count), (down, across) = matrix.shape[-2:], matrix.strides[-2:]
     filters = matrix._replace(shape=(1, count, 1, 1, depth), strides=(0, across, 0, 0, down))
-    if not (packing_of(plan, filters) and known_equal(rows.strides[-1], 1)):
-        return None
-    pads_little = 4 * (-count % PANEL) <= count
-    return filters if pads_little and count and 0 < depth <= _DEEPEST else None
+    fits = packing_of(plan, filters) and count and 0 < depth <= _DEEPEST
+    return filters if fits and known_equal(rows.strides[-1], 1) else None
 
 
 def _image(matrix: Planned) -> Planned:

@@ -11,8 +11,7 @@ from kernelwire_server.operators.sizes import known_equal, typical
 
 # Smaller operands stay in the cache anyway.
 _FEWEST_BYTES = 1 << 20
-# What a group's steps make is all allocated at once, so there must be few large results.
-_MOST_STEPS, _MOST_LARGE_RESULTS = 12, 2
+_MOST_STEPS = 12
 
 
 def with_row_groups(instructions: list[Instruction]) -> list[Instruction]:
@@ -108,7 +107,7 @@ class _Group:
                 if view.storage in made and not self._has_rows_of(view, made[view.storage]):
                     return False
             made[views[-1].storage] = views[-1]
-        return sum(map(_is_large, made.values())) <= _MOST_LARGE_RESULTS
+        return True
 
     def _has_rows_of(self, view: Planned, result: Planned) -> bool:
         """A view that starts where a result does, and steps as it does, stays within each row."""

@@ -52,6 +52,12 @@ class Variants:
         if pattern:
             self._put(request, any_shape, (executable, *shared) if is_dynamic else shared, pattern)
 
+    def drop_stale(self) -> None:
+        """So that the layout which a constant has given up is freed."""
+        self._cache.remove_if(
+            lambda value: type(value) is _Entry and any(each.is_stale for each in value.executables)
+        )
+
     def _get(self, key: Hashable) -> _Entry:
         return self._cache.get(key) or _EMPTY
 

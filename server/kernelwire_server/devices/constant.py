@@ -1,30 +1,27 @@
-"""A function's constant, held in the layout that its compiled code wants."""
+"""A function's constant. It is held once, as it came or else packed for `convolve`."""
 
 import math
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelwire.dtypes import FLOAT32, UINT8, Shape
-from kernelwire_server._native import Buffer, Cancel, OverBudget, Reservation
+from kernelwire.errors import ResourceExhausted
+from kernelwire_server._native import Buffer, Cancel
 from kernelwire_server.devices.cpu import Cpu, view_of
 from kernelwire_server.devices.view import View, contiguous
 
 PANEL = 16
-"""The filters that lie side by side in a packed weight, as `Engine.convolve` takes it."""
+"""The filters that lie side by side in a packed weight."""
 
-# Two compilations must not both make a layout.
-_changing = threading.RLock()
+PACKED_SHARE = 8
+"""Changing a weight's layout needs room for both. One past this share of the limit stays plain."""
 
-
-class Budget(Protocol):
-    """An owner's account."""
-
-    def claim(self, kind: Any, nbytes: int) -> Reservation: ...
-    def claim_if_free(self, kind: Any, nbytes: int) -> Reservation | None: ...
+_MOST_GROWTH = 4 / 3
 
 
 class Packing(NamedTuple):
@@ -35,85 +32,101 @@ class Packing(NamedTuple):
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
-class Copy:
-    packing: Packing | None
+class Lease:
+    """Compiled code's hold on a constant, in one layout."""
+
+    constant: "Constant"
     buffer: Buffer
-    charge: Reservation | None
+
+    @property
+    def is_stale(self) -> bool:
+        """Such code still works, but keeps a second copy alive."""
+        return self.buffer is not self.constant.buffer
 
 
 class Constant:
-    """It keeps the copy that was last asked for. Any other lasts only while code holds it."""
+    """Its layout changes while no code holds it, or when some code needs it plain."""
 
     __slots__ = (
         "__weakref__",
-        "_budget",
+        "_charges",
         "_cpu",
-        "_earlier",
-        "_latest",
-        "_packs",
+        "_lease",
+        "_lock",
+        "_note",
+        "buffer",
         "digest",
         "nbytes",
+        "packing",
     )
 
-    def __init__(self, cpu: Cpu, digest: bytes, plain: Copy, budget: Budget | None = None) -> None:
-        self.digest = digest
-        self.nbytes = plain.buffer.nbytes
-        self._cpu, self._budget = cpu, budget
-        self._latest = plain
-        self._earlier: tuple[weakref.ref[Copy], ...] = ()
-        self._packs = True
+    def __init__(
+        self,
+        cpu: Cpu,
+        digest: bytes,
+        buffer: Buffer,
+        charge: object = None,
+        note: Callable[[int], object] = lambda nbytes: None,
+    ) -> None:
+        """`charge` is its owner's for the plain bytes, and `note` makes one for any padding."""
+        self.digest, self.buffer, self.nbytes = digest, buffer, buffer.nbytes
+        self.packing: Packing | None = None
+        self._cpu, self._note, self._charges = cpu, note, [charge]
+        self._lease: weakref.ref[Lease] | None = None
+        self._lock = threading.Lock()
 
-    @property
-    def copies(self) -> list[Copy]:
-        return [self._latest, *filter(None, (each() for each in self._earlier))]
+    def plain(self) -> Lease:
+        with self._lock:
+            return self._lease_as(None)
 
-    def plain(self) -> Copy:
-        """The bytes as they came."""
-        with _changing:
-            if (copy := self._find(None)) is None:
-                charge = self._budget.claim("functions", self.nbytes) if self._budget else None
-                copy = Copy(None, self._cpu.allocate(UINT8, (self.nbytes,)), charge)
-                for plain, panels in _parts(copy, self._latest):
-                    self._cpu.copy(panels, plain, Cancel())
-            return self._keep(copy)
-
-    def packed(self, packing: Packing) -> Copy | None:
-        """None if there is no room to make it. It then stays plain, so as to be held only once."""
-        with _changing:
-            if (copy := self._find(packing)) is None:
-                source = self.plain()
-                if not (self._packs and (copy := self._room_for(packing))):
-                    self._packs = False
-                    return None
-                if margin := margin_of(packing.shape, _panels(copy)):
-                    zero = view_of(np.zeros((), FLOAT32))
-                    self._cpu.copy(zero.broadcast(margin.shape), margin, Cancel())
-                for plain, panels in _parts(source, copy):
-                    self._cpu.copy(plain, panels, Cancel())
-            return self._keep(copy)
-
-    def _find(self, packing: Packing | None) -> Copy | None:
-        return next((each for each in self.copies if each.packing == packing), None)
-
-    def _keep(self, copy: Copy) -> Copy:
-        self._earlier = tuple(weakref.ref(each) for each in self.copies if each is not copy)
-        self._latest = copy
-        return copy
-
-    def _room_for(self, packing: Packing) -> Copy | None:
-        nbytes = math.prod(packed_shape(packing.shape)) * FLOAT32.itemsize
-        charge = self._budget.claim_if_free("functions", nbytes) if self._budget else None
-        if self._budget and not charge:
+    def packed(self, packing: Packing) -> Lease | None:
+        """None if code holds it in another layout, or if packing would take too much memory."""
+        nbytes = _bytes_of(packing)
+        if nbytes > min(self.nbytes * _MOST_GROWTH, self._cpu.memory_limit // PACKED_SHARE):
             return None
-        try:
-            return Copy(packing, self._cpu.pool.allocate(nbytes), charge)
-        except OverBudget:
-            return None
+        with self._lock:
+            if packing != self.packing and self._lease and self._lease():
+                return None
+            try:
+                return self._lease_as(packing)
+            except ResourceExhausted:
+                return None
+
+    def _lease_as(self, packing: Packing | None) -> Lease:
+        if self.packing and packing != self.packing:
+            plain = self._cpu.allocate(UINT8, (self.nbytes,))
+            for rows, panels in matching_parts(*_views(self.packing, plain, self.buffer)):
+                self._cpu.copy(panels, rows, Cancel())
+            self._become(None, plain)
+        if packing and not self.packing:
+            packed = self._cpu.allocate(FLOAT32, packed_shape(packing.shape))
+            zero = view_of(np.zeros((), FLOAT32))
+            for src, dst in packing_copies(*_views(packing, self.buffer, packed), zero):
+                self._cpu.copy(src, dst, Cancel())
+            self._become(packing, packed)
+        lease = (self._lease and self._lease()) or Lease(self, self.buffer)
+        self._lease = weakref.ref(lease)
+        return lease
+
+    def _become(self, packing: Packing | None, buffer: Buffer) -> None:
+        self.packing, self.buffer, self._lease = packing, buffer, None
+        self._charges[1:] = [self._note(buffer.nbytes - self.nbytes)]
 
 
 def packed_shape(shape: Shape) -> Shape:
     groups, filters, *depth = shape
     return groups, -(-filters // PANEL), *depth, PANEL
+
+
+def packing_copies(
+    plain: View[Any], packed: View[Any], zero: View[Any]
+) -> list[tuple[View[Any], View[Any]]]:
+    """Each source and destination. What the filters leave of the last panel gets zeros."""
+    copies, full = matching_parts(plain, packed), plain.shape[1] // PANEL
+    if rest := plain.shape[1] - full * PANEL:
+        margin = packed.sliced(1, full, 1).sliced(len(plain.shape), rest, PANEL - rest)
+        copies.append((zero.broadcast(margin.shape), margin))
+    return copies
 
 
 def matching_parts(plain: View[Any], packed: View[Any]) -> list[tuple[View[Any], View[Any]]]:
@@ -131,18 +144,9 @@ def matching_parts(plain: View[Any], packed: View[Any]) -> list[tuple[View[Any],
     return parts
 
 
-def margin_of(shape: Shape, packed: View[Any]) -> View[Any] | None:
-    """What the filters leave of the last panel. It must hold zeros."""
-    full = shape[1] // PANEL
-    rest = shape[1] - full * PANEL
-    return packed.sliced(1, full, 1).sliced(len(shape), rest, PANEL - rest) if rest else None
+def _bytes_of(packing: Packing) -> int:
+    return math.prod(packed_shape(packing.shape)) * FLOAT32.itemsize
 
 
-def _panels(copy: Copy) -> View[Buffer]:
-    assert copy.packing
-    return contiguous(copy.buffer, FLOAT32, packed_shape(copy.packing.shape))
-
-
-def _parts(plain: Copy, packed: Copy) -> list[tuple[View[Any], View[Any]]]:
-    assert packed.packing
-    return matching_parts(View(plain.buffer, FLOAT32, *packed.packing), _panels(packed))
+def _views(packing: Packing, plain: Buffer, packed: Buffer) -> tuple[View[Any], View[Any]]:
+    return View(plain, FLOAT32, *packing), contiguous(packed, FLOAT32, packed_shape(packing.shape))

@@ -1,10 +1,11 @@
 """Keeps a convolution's layout, in which each pixel's channels lie together, for the next one."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from kernelwire.dtypes import DType, Shape
-from kernelwire_server.operators.checks import broadcast_shape
+from kernelwire.errors import InvalidArgument
 from kernelwire_server.operators.plan import Origin, Plan, Planned
 from kernelwire_server.operators.sizes import known_equal
 
@@ -43,10 +44,11 @@ def lower_pointwise(lower: Callable[..., Any], operands: dict[str, Planned]) -> 
     axis = next((each for each in axes if each is not None), None)
     if axis is None or any(view.shape and view.storage.weak for view in operands.values()):
         return lower(**operands)
-    broadcast_shape(**{name: view.shape for name, view in operands.items()})
 
     def moved(view: Planned) -> Planned:
         padded = (1,) * (rank - len(view.shape)) + view.shape
         return moved_last(view.broadcast(padded), axis) if view.shape else view
 
-    return moved_back(lower(**{name: moved(view) for name, view in operands.items()}), axis)
+    with contextlib.suppress(InvalidArgument):
+        return moved_back(lower(**{name: moved(view) for name, view in operands.items()}), axis)
+    return lower(**operands)  # Its error shows the shapes as they were given.

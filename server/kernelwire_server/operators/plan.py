@@ -21,7 +21,7 @@ from kernelwire.errors import (
     show_shape,
 )
 from kernelwire_server._native import Cancel
-from kernelwire_server.devices.constant import Constant, Copy
+from kernelwire_server.devices.constant import Constant, Lease
 from kernelwire_server.devices.cpu import Cpu, array_of, view_of
 from kernelwire_server.devices.device import Device, Node, labelled
 from kernelwire_server.devices.view import HostView, View, contiguous
@@ -113,10 +113,11 @@ class Plan:
         self.scopes: list[list[Instruction]] = [[]]
         """The top level's instructions, then those of each open `map` body."""
         self.constants: dict[Slot, HostView] = {}
-        self.held: dict[Slot, Constant] = {}
-        """The constants of functions, which get a layout only once their uses are known."""
-        self.copies: list[Copy] = []
-        """The layouts that they got."""
+        self.function_constants: dict[Slot, Constant] = {}
+        """A weight among them is in `constants` only once a step is known to read it plain."""
+        self.leases: list[Lease] = []
+        self.has_unpacked = False
+        """Then earlier code may have gone stale."""
         self.sizes: dict[Slot, int] = {}
         """The slots of rank 0 that a run fills from a size."""
         self.checks: list[tuple[Slot, Callable[[Array], None], str]] = []
@@ -179,14 +180,15 @@ class Plan:
     def hold(self, view: View[Constant], may_pack: bool) -> Planned:
         """A function's constant."""
         slot = self.slot(self.cpu, view.dtype, view.shape, Source.GIVEN, Origin.BORROWED)
-        self.held[slot] = view.storage
+        self.function_constants[slot] = view.storage
         if not may_pack:
             self.keep_plain(slot)
         return view.on(slot)
 
     def keep_plain(self, slot: Slot) -> None:
-        self.copies.append(copy := self.held[slot].plain())
-        self._give(slot, contiguous(copy.buffer, slot.dtype, slot.shape))
+        self.has_unpacked |= bool(self.function_constants[slot].packing)
+        self.leases.append(lease := self.function_constants[slot].plain())
+        self._give(slot, contiguous(lease.buffer, slot.dtype, slot.shape))
 
     def size(self, size: int) -> Planned:
         """An int64 of rank 0 that each run fills in."""

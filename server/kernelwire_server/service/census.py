@@ -17,14 +17,12 @@ def census(service: Service, shared_bytes: int) -> dict[str, int]:
     tensors = [tensor for each in sessions for tensor in each.state.tensors()]
     results = [result.tensor for each in sessions for result in each.results.listing()]
     sent = filter(None, (reference() for reference in functions.constants.valuerefs()))
-    copies = [
-        copy for each in (*sent, *functions.served.constants.values()) for copy in each.copies
-    ]
+    constants = *sent, *functions.served.constants.values()
     use = {
         "tensors": charged(*(each.buffer for each in tensors))
         + ENTRY_BYTES * sum(each.is_charged for each in tensors),
         "results": charged(*(each.buffer for each in results)) + ENTRY_BYTES * len(results),
-        "functions": charged(*(each.buffer for each in copies)) + functions.served.step_bytes,
+        "functions": charged(*(each.buffer for each in constants)) + functions.served.step_bytes,
         "receipts": sum(each.held["receipts"] for each in service.accounts.copy().values()),
         "shared_segments": shared_bytes,
     }

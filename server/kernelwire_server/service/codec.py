@@ -64,15 +64,7 @@ def _checked_layout(argument: str, number: int, shape: Shape) -> tuple[DType, Sh
     return dtype, shape, check_size(argument, dtype, shape)
 
 
-def decode_raw(argument: str, tensor: Tensor, data: Array) -> HostView:
-    return _view_on(argument, tensor, data)
-
-
-def held_constant(argument: str, tensor: Tensor, constant: Constant) -> Inline:
-    return inline(argument, tensor, _view_on(argument, tensor, constant))
-
-
-def _view_on(argument: str, tensor: Tensor, data: Array | Constant) -> View[Any]:
+def decode_raw(argument: str, tensor: Tensor, data: Array | Constant) -> View[Any]:
     dtype, shape, nbytes = decode_layout(argument, tensor)
     if data.nbytes != nbytes:
         raise InvalidArgument(

@@ -14,7 +14,7 @@ from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Buffer, Cancel, Reservation
 from kernelwire_server.compiler.cache import LIMIT_SHARE, Cache
 from kernelwire_server.compiler.graph import Graph, Inline, Input, Stored
-from kernelwire_server.devices.constant import Constant, Copy
+from kernelwire_server.devices.constant import Constant
 from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.lru import Victim, by_age
 from kernelwire_server.devices.view import contiguous
@@ -66,7 +66,7 @@ class Functions:
         constants = (each.view.storage for function in running for each in function.constants)
         busy = {each for each in constants if isinstance(each, Constant)}
         held = [reference() for reference in self.constants.valuerefs()]
-        return sum(each.nbytes for each in held if each and each not in busy)
+        return sum(each.buffer.nbytes for each in held if each and each not in busy)
 
     def get(self, owner: str, name: str) -> Graph | None:
         return self.served.graphs.get(name) or self._alive.get((owner, name))
@@ -123,10 +123,10 @@ class Functions:
             self._charges[graph] = self._accounts[owner].claim("functions", graph.nbytes)
         except ResourceExhausted:
             kept = [self.constant(owner, digest) for digest in digests]
-            nbytes = sum(c.view.nbytes for c, buffer in zip(given, kept, strict=True) if not buffer)
+            nbytes = sum(c.view.nbytes for c, each in zip(given, kept, strict=True) if not each)
             if nbytes > _POOLED_CONSTANT_BYTES:
                 raise
-            held = [_on(c, buffer) for c, buffer in zip(given, kept, strict=True)]
+            held = [_on(*each) for each in zip(given, kept, strict=True)]
             graph.nbytes += nbytes
             self._pooled.add(graph)
         graph.constants = held
@@ -161,7 +161,8 @@ class Functions:
             if not (constant.owned and isinstance(storage, Buffer)):
                 storage = self._cpu.allocate(dtype, shape)
                 self._cpu.copy(constant.view, contiguous(storage, dtype, shape), Cancel())
-            new = Constant(self._cpu, digest, Copy(None, storage, charge), account)
+            note = functools.partial(account.note, "functions")
+            new = Constant(self._cpu, digest, storage, charge, note)
             held = self.constants.setdefault((owner, digest), new)
         return _on(constant, held)
 
@@ -189,7 +190,7 @@ class Constants(Envelope):
         if held is None:
             self.lacking.append(tensor.digest)
             return Stored("")  # It stands in until `check_found` ends the call.
-        return codec.held_constant(argument, tensor, held)
+        return codec.inline(argument, tensor, codec.decode_raw(argument, tensor, held))
 
     def check_found(self) -> None:
         if self.lacking:

@@ -10,7 +10,7 @@ from kernelwire.errors import Error, InvalidArgument, NotFound, show_name
 from kernelwire.tracing import function_file
 from kernelwire.v1.signature_pb2 import FunctionInfo
 from kernelwire_server.compiler.graph import SENT_MODEL, Graph
-from kernelwire_server.devices.constant import Constant, Copy
+from kernelwire_server.devices.constant import Constant
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.limits import check_name
 from kernelwire_server.service import codec
@@ -40,10 +40,10 @@ class Served:
             check_name("its name", name)
             saved, _ = function_file.read(path, self._hold)
             for function in saved.functions:
-                constants = [
-                    codec.held_constant("a constant", tensor, self.constants[tensor.digest])
-                    for tensor in function.constants
-                ]
+                constants = []
+                for tensor in function.constants:
+                    view = codec.decode_raw("a constant", tensor, self.constants[tensor.digest])
+                    constants.append(codec.inline("a constant", tensor, view))
                 digests = [tensor.digest for tensor in function.constants]
                 graph = decode_function("", self._callee, function.program, constants, digests)
                 self._charges.append(self._cpu.reserve(graph.nbytes))
@@ -67,7 +67,7 @@ class Served:
         if digest not in self.constants:
             buffer = self._cpu.allocate(UINT8, data.shape)
             buffer.array()[:] = data
-            self.constants[digest] = Constant(self._cpu, digest, Copy(None, buffer, None))
+            self.constants[digest] = Constant(self._cpu, digest, buffer)
 
     def _callee(self, name: str) -> Graph:
         if (file := name.partition(wire.PIN)[0]) in self._unread:

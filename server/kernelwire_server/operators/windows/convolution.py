@@ -52,8 +52,8 @@ def _conv(
     sweeps = list(map(Sweep, input.shape[-rank:], kernel, stride, dilation, before, after))
     check_fits(input, sweeps)
 
-    if direct.takes(plan, input, weight, sweeps, groups):
-        return direct.convolve(plan, input, weight, bias, sweeps, groups)
+    if result := direct.convolve(plan, input, weight, bias, sweeps, groups):
+        return result
 
     batch, counts = input.shape[: -rank - 1], tuple(sweep.places for sweep in sweeps)
     windows = padded(plan, input, sweeps, 0)

@@ -1,8 +1,9 @@
 """Float32 convolutions on the CPU's `convolve`, which wants each pixel's channels together."""
 
 import math
+
 from kernelwire.dtypes import FLOAT32
-from kernelwire_server.devices.constant import PANEL
+from kernelwire_server.devices.constant import PACKED_SHARE, PANEL
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.channels_last import moved_back, moved_last
 from kernelwire_server.operators.expression import compute
@@ -10,31 +11,16 @@ from kernelwire_server.operators.joining import pad
 from kernelwire_server.operators.layout import reshape
 from kernelwire_server.operators.plan import Origin, Plan, Planned
 from kernelwire_server.operators.sizes import known_equal
-from kernelwire_server.operators.windows.packing import packed
+from kernelwire_server.operators.windows.packing import packed_at_each_run, packed_constant
 from kernelwire_server.operators.windows.sweeps import Sweep
 
 # With fewer filters in a group, most of a vector would be idle.
 _FEWEST_FILTERS = 8
-# Of a stride, a dilation or a padding. The kernel takes twice as much.
-_FARTHEST = 1 << 19
+# A lone layer with fewer doesn't repay packing its weight and transposing its input and result.
 _FEWEST_TAPS, _FEWEST_PIXELS = 4, 128
-_STILL = Sweep(1, 1, 1, 1, 0, 0)
-
-
-def takes(plan: Plan, input: Planned, weight: Planned, sweeps: list[Sweep], groups: int) -> bool:
-    if plan.device is not plan.cpu or input.dtype != FLOAT32 or weight.storage.depth:
-        return False
-    farthest = max(max(each.stride, each.dilation, each.before) for each in sweeps)
-    if len(sweeps) > 2 or farthest >= _FARTHEST:
-        return False
-    kernel_groups = _kernel_groups(weight, groups)
-    if weight.shape[0] // kernel_groups < _FEWEST_FILTERS:
-        return False
-    if weight.storage in plan.held or input.storage.channels_last or kernel_groups != groups:
-        return True
-    # A lone layer must repay packing its weight, and transposing its input and its result.
-    taps, pixels = math.prod(weight.shape[2:]), math.prod(each.places for each in sweeps)
-    return taps >= _FEWEST_TAPS and weight.shape[1] >= PANEL and pixels >= _FEWEST_PIXELS
+# Of a stride, a dilation or a padding. Two paddings may add up, and the kernel allows that.
+_LONGEST_STEP = 1 << 19
+_ONE_PLACE = Sweep(1, 1, 1, 1, 0, 0)
 
 
 def convolve(
@@ -44,22 +30,27 @@ def convolve(
     bias: Planned | None,
     sweeps: list[Sweep],
     groups: int,
-) -> Planned:
+) -> Planned | None:
+    """None if the kernel doesn't take it, or would lose to a product."""
+    if plan.device is not plan.cpu or input.dtype != FLOAT32 or weight.storage.depth:
+        return None
+    longest = max(max(each.stride, each.dilation, each.before) for each in sweeps)
+    if len(sweeps) > 2 or longest >= _LONGEST_STEP:
+        return None
+    if (panels := _panels(plan, input, weight, sweeps, groups)) is None:
+        return None
+
     axis, count = len(input.shape) - len(sweeps) - 1, weight.shape[0]
     input, sweeps = _without_zeros(input, sweeps)
-    image, filters = moved_last(input, axis), moved_last(weight, 1)
+    image = moved_last(input, axis)
     shape = (*image.shape[:axis], *(each.places for each in sweeps), count)
     if len(sweeps) == 1:
-        image, filters, sweeps = image.unsqueezed(axis), filters.unsqueezed(1), [_STILL, *sweeps]
-    (down, across), each = sweeps, count // _kernel_groups(weight, groups)
-    filters = filters._replace(
-        shape=(count // each, each, *filters.shape[1:]),
-        strides=(each * filters.strides[0], *filters.strides),
-    )
-    panels = packed(plan, filters)
+        image, sweeps = image.unsqueezed(axis), [_ONE_PLACE, *sweeps]
+    down, across = sweeps
     if groups == 1 and weight.shape[1] < PANEL and across.kernel > 1 and across.dilation == 1:
         # So few channels would make short loops, so each row of a window becomes one tap.
-        image, across = _rows_of_windows(plan, image, across), _STILL._replace(size=across.places)
+        image = _rows_of_windows(plan, image, across)
+        across = _ONE_PLACE._replace(size=across.places)
         panels = contiguous(panels.storage, FLOAT32, (*panels.shape[:3], 1, image.shape[-1], PANEL))
     elif not known_equal(image.strides[-1], 1):
         image = plan.copy(image)
@@ -70,9 +61,29 @@ def convolve(
     return moved_back(compute(plan, "add", FLOAT32, out, bias) if bias else out, axis)
 
 
-def _kernel_groups(weight: Planned, groups: int) -> int:
-    """The kernel takes a depthwise weight as one group."""
-    return 1 if weight.shape[:2] == (groups, 1) else groups
+def _panels(
+    plan: Plan, input: Planned, weight: Planned, sweeps: list[Sweep], groups: int
+) -> Planned | None:
+    is_depthwise = weight.shape[:2] == (groups, 1)
+    groups = 1 if is_depthwise else groups  # As the kernel takes it.
+    if (per_group := weight.shape[0] // groups) < _FEWEST_FILTERS:
+        return None
+    filters = moved_last(weight, 1) if len(sweeps) == 2 else moved_last(weight, 1).unsqueezed(1)
+    filters = filters._replace(
+        shape=(groups, per_group, *filters.shape[1:]),
+        strides=(per_group * filters.strides[0], *filters.strides),
+    )
+    if panels := packed_constant(plan, filters):
+        return panels
+    if weight.nbytes > plan.cpu.memory_limit // PACKED_SHARE:
+        return None
+    taps, pixels = math.prod(weight.shape[2:]), math.prod(each.places for each in sweeps)
+    repays = (
+        input.storage.channels_last
+        or is_depthwise
+        or (taps >= _FEWEST_TAPS and weight.shape[1] >= PANEL and pixels >= _FEWEST_PIXELS)
+    )
+    return packed_at_each_run(plan, filters) if repays else None
 
 
 def _rows_of_windows(plan: Plan, image: Planned, across: Sweep) -> Planned:
@@ -93,7 +104,7 @@ def _without_zeros(input: Planned, sweeps: list[Sweep]) -> tuple[Planned, list[S
     # A session may have written to either since.
     if Origin.RESIDENT in (input.storage.origin, inside.storage.origin):
         return input, sweeps
-    is_near = all(type(each) is int and each < _FARTHEST for each in zeros)
+    is_near = all(type(each) is int and each < _LONGEST_STEP for each in zeros)
     if not (is_near and known_equal(inside.shape[:outer], input.shape[:outer])):
         return input, sweeps
     return inside, [

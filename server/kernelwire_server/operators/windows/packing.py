@@ -1,41 +1,37 @@
-"""Weights in the panels that `convolve` reads."""
+"""Weights in the panels that `convolve` reads, from `[groups, filters, *kernel, channels]`."""
 
 from kernelwire.dtypes import FLOAT32
 from kernelwire_server.devices.constant import (
-    Constant,
     Packing,
-    margin_of,
-    matching_parts,
     packed_shape,
+    packing_copies,
 )
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.expression import scalar
 from kernelwire_server.operators.plan import Plan, Planned
 
 
-def packed(plan: Plan, filters: Planned) -> Planned:
-    """Of float32 `[groups, filters, *kernel, channels]`. Only a constant is packed just once."""
-    if found := packed_constant(plan, filters):
-        return found
+def packed_at_each_run(plan: Plan, filters: Planned) -> Planned:
     panels = plan.allocate(plan.cpu, FLOAT32, packed_shape(filters.shape))
-    if margin := margin_of(filters.shape, panels):
-        plan.emit("copy", scalar(plan, 0, FLOAT32).broadcast(margin.shape), margin)
-    for part in matching_parts(filters, panels):
-        plan.emit("copy", *part)
+    for copy in packing_copies(filters, panels, scalar(plan, 0, FLOAT32)):
+        plan.emit("copy", *copy)
     return panels
 
 
 def packed_constant(plan: Plan, filters: Planned) -> Planned | None:
     packing = packing_of(plan, filters)
-    if packing is None or (copy := plan.held[filters.storage].packed(packing)) is None:
+    if (
+        packing is None
+        or (lease := plan.function_constants[filters.storage].packed(packing)) is None
+    ):
         return None
-    plan.copies.append(copy)
-    return plan.constant(contiguous(copy.buffer, FLOAT32, packed_shape(filters.shape)))
+    plan.leases.append(lease)
+    return plan.constant(contiguous(lease.buffer, FLOAT32, packed_shape(filters.shape)))
 
 
 def packing_of(plan: Plan, filters: Planned) -> Packing | None:
     """None unless they are all of a function's constant, each element once."""
-    constant: Constant | None = plan.held.get(filters.storage)
+    constant = plan.function_constants.get(filters.storage)
     numbers = *filters.shape, *filters.strides, filters.offset
     if constant is None or any(type(each) is not int for each in numbers):
         return None
