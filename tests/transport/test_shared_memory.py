@@ -73,7 +73,8 @@ def test_past_the_quota_results_are_copied(counted, small_server):
     with kw.connect(small_server.address) as k:
         results = [k.add(X, i) for i in range(24)]  # 96 MiB, with a quota of 64.
         assert is_shared(results[0])
-        assert not is_shared(results[-1])
+        # Which others are shared depends on when the client gives up its staging segment.
+        assert sum(map(is_shared, results)) <= 16
         for i, result in enumerate(results):
             assert_same(result, X + i)
 

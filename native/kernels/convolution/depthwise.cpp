@@ -9,6 +9,8 @@ namespace {
 using V = Vec<float>;
 constexpr int kWidth = kLanes<float>;
 
+// A Patch `find`s the pixels that it reads, and `add`s up one vector of their channels.
+
 // A square kernel of a usual size. Neighbours share their inputs, which are loaded once.
 template <int kKernel, int kStride>
 struct Square {
@@ -35,6 +37,7 @@ struct Square {
       for (int j = 0; j < kAcross; ++j) {
         const std::byte* pixel = pixels[i * kAcross + j] + offset;
         const V values = load_lanes<V, float>(pixel, lanes);
+        // Only these are new to the next patch.
         if (i >= kDown - kRows * kStride && j >= kAcross - kColumns * kStride)
           prefetch(pixel, ahead, 1);
 #pragma GCC unroll 8
@@ -83,7 +86,7 @@ KW_INLINE void convolve_patch(const Layer& layer, const std::byte* const* pixels
   const auto convolve = [&](uint64_t channel, int64_t lanes) __attribute__((always_inline)) {
     V sums[Patch::kRows][Patch::kColumns] = {};
     const std::byte* filters =
-        weight + channel / layer.kPanel * panel_bytes + channel % layer.kPanel * 4;
+        weight + channel / layer.kPanel * panel_bytes + channel % layer.kPanel * sizeof(float);
     Patch::add(sums, layer, pixels, filters, channel * sizeof(float), lanes, ahead);
     const Finish finish = whole.from_column(channel);
 #pragma GCC unroll 8

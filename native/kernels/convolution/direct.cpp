@@ -8,6 +8,9 @@
 namespace kw::KW_ISA {
 namespace {
 
+constexpr int64_t kItem = sizeof(float);
+// A smaller weight needs no fetching after its first task.
+constexpr int64_t kCachedWeightBytes = 128 << 10;
 // A block of the weight stays in the second-level cache, and so does the next.
 constexpr int64_t kBlockDepth = 512;
 // So do a task's pixels, and its results until their epilogue.
@@ -52,64 +55,85 @@ void multiply_in_blocks(const Layer& layer, const Block& whole) {
   }
 }
 
+// The filters, cut into tiles of nearly equal width. A tile lies in one group.
+struct Tiles {
+  explicit Tiles(const Layer& layer)
+      : layer(layer),
+        width(
+            even_piece(layer.filters, kTileColumns, std::min<int64_t>(layer.kPanel, kTileColumns))),
+        in_group(ceil_div(layer.filters, width)),
+        count(layer.groups * in_group) {}
+
+  int64_t group(int64_t tile) const { return tile / in_group; }
+  int64_t column(int64_t tile) const {
+    return group(tile) * layer.filters + tile % in_group * width;
+  }
+  const std::byte* weight(int64_t tile) const {
+    return layer.filter(group(tile), tile % in_group * width);
+  }
+
+  const Layer& layer;
+  const int64_t width, in_group, count;
+};
+
+// A task is one band of pixels times one part of the tiles.
+struct Tasks {
+  Tasks(const Layer& layer, const Tiles& tiles, int64_t pixels, int workers) {
+    const int64_t cached =
+        std::clamp(kTaskInputBytes / (layer.channels * kItem), kFewestRows, kMostRows);
+    const int64_t tabled = std::max<int64_t>(kMostTableEntries / layer.taps(), kMostStripRows);
+    bands = ceil_div(pixels, std::min(cached, tabled));
+    // With enough rows each thread keeps to its own, as it does in the steps before and after.
+    if (pixels >= workers * kFewestRows) bands = round_up(bands, workers);
+    rows = ceil_div(pixels, bands);
+    const int64_t columns = std::min(kTaskOutputBytes / (rows * kItem),
+                                     kMostTaskWeights / (layer.taps() * layer.channels));
+    const int64_t needed = ceil_div(tiles.count, std::max<int64_t>(columns / tiles.width, 1));
+    const int64_t wanted = workers == 1 ? 1 : ceil_div(kTasksPerWorker * workers, bands);
+    parts = std::min(std::max(needed, wanted), tiles.count);
+  }
+
+  int64_t bands, parts;
+  int64_t rows;  // Of a band, at most.
+};
+
 }  // namespace
 
 void convolve_directly(const Layer& layer, int64_t first, int64_t count) {
   const Matrix out = layer.result().row_range(first, count);
   const int64_t depth = layer.taps() * layer.channels;
-  // A tile's columns lie in one group.
-  const int64_t width = even_piece(layer.filters, kTileColumns,
-                                   kTileColumns > layer.kPanel ? layer.kPanel : kTileColumns);
-  const int64_t in_group = ceil_div(layer.filters, width), tiles = layer.groups * in_group;
-  const int workers =
-      workers_for(layer, double(out.columns) / kLanes<float> *
-                             (depth * (count + kReadingCost) + count * kWritingCost));
+  const double per_vector = depth * (count + kReadingCost) + count * kWritingCost;
+  const int workers = workers_for(layer, per_vector * out.columns / kLanes<float>);
+  const Tiles tiles(layer);
+  const Tasks tasks(layer, tiles, count, workers);
+  const WorkerScratch tables(layer.context, workers, tasks.rows * layer.taps() * sizeof(void*));
+  const bool fetches = depth * out.columns * kItem > kCachedWeightBytes;
 
-  // With enough rows each thread keeps to its own, as it does in the steps before and after.
-  const int64_t fitting = std::min(kTaskInputBytes / (layer.channels * 4), kMostRows);
-  const int64_t most_rows =
-      std::min(std::max(fitting, kFewestRows),
-               std::max<int64_t>(kMostTableEntries / layer.taps(), kMostStripRows));
-  int64_t down = ceil_div(count, most_rows);
-  if (count >= workers * kFewestRows) down = round_up(down, workers);
-  const int64_t wanted = workers == 1 ? 1 : kTasksPerWorker * workers;
-  const int64_t rows = ceil_div(count, down);
-  const int64_t most_tiles =
-      std::min(kTaskOutputBytes / (rows * 4), kMostTaskWeights / depth) / width;
-  const int64_t across = std::min(
-      tiles, std::max(ceil_div(tiles, std::max<int64_t>(most_tiles, 1)), ceil_div(wanted, down)));
-  const WorkerScratch tables(layer.context, workers, rows * layer.taps() * sizeof(void*));
-  const auto weight_of = [&](int64_t tile) {
-    return layer.filter(tile / in_group, tile % in_group * width);
-  };
-  const bool fetches = depth * out.columns * 4 > kTaskInputBytes / 2;
-
-  layer.context.parallel_for(down * across, workers, [&](int64_t task, int worker) {
-    const int64_t band = task / across, part = task % across;
-    const int64_t top = band * count / down;
-    const Matrix pixels = out.row_range(top, (band + 1) * count / down - top);
+  layer.context.parallel_for(tasks.bands * tasks.parts, workers, [&](int64_t task, int worker) {
+    const int64_t band = task / tasks.parts, part = task % tasks.parts;
+    const int64_t top = band * count / tasks.bands;
+    const int64_t begin = part * tiles.count / tasks.parts,
+                  end = (part + 1) * tiles.count / tasks.parts;
+    const Matrix pixels = out.row_range(top, (band + 1) * count / tasks.bands - top);
+    const auto columns_of = [&](int64_t from, int64_t to) {
+      return pixels.column_range(tiles.column(from), tiles.column(to) - tiles.column(from));
+    };
     const std::byte** table = tables.as<const std::byte*>(worker);
     fill_table(layer, first + top, pixels.rows, table);
-    int64_t left = -1, right = 0;
-    for (int64_t tile = part * tiles / across; tile < (part + 1) * tiles / across; ++tile) {
-      const int64_t group = tile / in_group, filter = tile % in_group * width;
-      const int64_t column = group * layer.filters + filter;
-      const Block block = {
-          .inputs = table,
-          .tap_step = pixels.rows,
-          .taps = layer.taps(),
-          .first_channel = group * layer.channels,
-          .channels = layer.channels,
-          .weight = weight_of(tile),
-          .panel_bytes = layer.panel_bytes(),
-          .out = pixels.column_range(column, std::min(width, layer.filters - filter)),
-          .finish = layer.finisher.in_registers().from_column(column),
-          .next_weight = fetches ? weight_of((tile + 1) % tiles) : nullptr};
-      multiply_in_blocks(layer, block);
-      if (left < 0) left = column;
-      right = column + block.out.columns;
+    for (int64_t tile = begin; tile < end; ++tile) {
+      multiply_in_blocks(
+          layer, {.inputs = table,
+                  .tap_step = pixels.rows,
+                  .taps = layer.taps(),
+                  .first_channel = tiles.group(tile) * layer.channels,
+                  .channels = layer.channels,
+                  .weight = tiles.weight(tile),
+                  .panel_bytes = layer.panel_bytes(),
+                  .out = columns_of(tile, tile + 1),
+                  .finish = layer.finisher.in_registers().from_column(tiles.column(tile)),
+                  .next_weight = fetches ? tiles.weight((tile + 1) % tiles.count) : nullptr});
     }
-    layer.finisher.complete(pixels.column_range(left, right - left));
+    layer.finisher.complete(columns_of(begin, end));
   });
 }
 

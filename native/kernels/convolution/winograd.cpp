@@ -142,7 +142,8 @@ class Task {
     const int64_t columns = round_up(columns_, kWidth);
     for (int i = 0; i < kPlaces; ++i) {
       for (int64_t p = 0; p < count_; ++p) rows[p] = scratch_.inputs[i].at(p * kChannels);
-      const Matrix sums = {scratch_.sums[i].at(0), count_, columns, kFilters * 4, 4};
+      const Matrix sums = {scratch_.sums[i].at(0), count_, columns, kFilters * sizeof(float),
+                           sizeof(float)};
       for (int64_t j = 0; j < columns; j += kTileColumns) {
         // Each of the first nine places fetches a tap of the next block.
         const bool is_last = first + channels == layer_.channels;
