@@ -91,7 +91,7 @@ def smollm(folder: Path) -> list[Figure]:
     weights = torch.cat([each.flatten() for each in model.parameters()])
 
     def generate(count: int) -> list[int]:
-        options = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False}
+        options = {"max_new_tokens": count, "eos_token_id": None, "do_sample": False}
         return model.generate(prompt, **options)[0, PROMPT_TOKENS:].tolist()
 
     with serving("smollm", "SmolLM2", folder, figures) as k, k.session() as s:
