@@ -99,8 +99,7 @@ RowGroup Run::group_here(const Cancel& cancel) const {
   return {std::move(steps), rank, engine_.context(cancel)};
 }
 
-// A group holds all its results at once. One step at a time takes less, and is never refused for
-// it.
+// A group holds all its results at once. Without ample room, its steps run one by one.
 bool Run::has_room_for_group() const {
   double bytes = 0;
   for (const Instruction& each : members()) {

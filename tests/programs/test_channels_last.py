@@ -111,6 +111,18 @@ def test_a_block_runs_as_its_convolutions_alone(rng):
     assert len(profile.steps) <= 4
 
 
+def test_a_broadcast_after_a_convolution_still_fuses_into_its_reduction(own):
+    weight, x = np.ones((32, 32, 1, 1), np.float32), np.ones((1, 32, 40, 40), np.float32)
+    codes = np.arange(1024, dtype=np.float32)[:, None].repeat(32, 1)
+
+    @kw.function
+    def nearest(p, x):
+        pixels = p.conv2d(x, weight).permute(0, 2, 3, 1).unsqueeze(3)
+        return ((pixels - codes) ** 2).sum(-1).argmin(-1)  # Unfused, it is past the memory limit.
+
+    assert (own.run(nearest, x) == 32).all()
+
+
 def test_a_padded_tensor_keeps_its_values_when_a_session_changes_its_source(s, rng):
     x = rng.integers(-3, 3, (2, 16, 4, 4)).astype(np.float32)
     weight = rng.integers(-3, 3, (16, 16, 3, 3)).astype(np.float32)

@@ -24,6 +24,7 @@ constexpr int64_t kTileBytes = 2 * kBlockBytes, kLargestTileBytes = 4 * kBlockBy
 constexpr int64_t kLongLine = 256;
 // For folding rows first. Fewer are read well enough as they lie, and more would need much scratch.
 constexpr int64_t kFewestRows = 4, kMostRows = 1 << 20;
+// Of a wide plane. More would crowd into one set of the cache.
 constexpr int64_t kRowsAtOnce = 4;
 constexpr int64_t kValuesBetweenChecks = 1 << 16;
 
@@ -232,7 +233,7 @@ class Task {
   }
 
  private:
-  // `first` counts the chain's values. It fills in where they are.
+  // Takes the chain's values from `first` on, which are laid out as `rows` says.
   void take(Partials partials, int64_t first, Rows rows) {
     const int64_t count = rows.groups * rows.count;
     if ((unchecked_ += count) >= kValuesBetweenChecks) {

@@ -32,9 +32,8 @@ class Compiler:
     def _build(self, request: Request) -> Executable:
         graph, pattern = request.graph, self._variants.pattern(request)
         executable = self._assemble(request, pattern)
-        if (
-            executable.is_stale
-        ):  # It needs plain what it had packed. Its lease keeps that plain now.
+        if executable.is_stale:
+            # It unpacked a weight that it had packed. Its lease now keeps that weight plain.
             executable = self._assemble(request, pattern)
         self.compilations += bool(graph.block.steps)  # A call that only frees has none.
         self._variants.add(request, pattern, executable)

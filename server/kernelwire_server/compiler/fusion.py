@@ -164,13 +164,8 @@ class _Pass:
         self._instructions = instructions
         self._kept = kept
         self._writes: dict[Slot, list[int]] = defaultdict(list)
-        self._after_convolution: dict[int, int] = {}
-        """From the position of each elementwise step that follows one, to the convolution's."""
+        self._after_convolution = _steps_after_convolutions(instructions)
         for position, (primitive, views, _, _) in enumerate(instructions):
-            if primitive == "convolve":
-                self._after_convolution[position] = position
-            elif primitive == "elementwise" and position - 1 in self._after_convolution:
-                self._after_convolution[position] = self._after_convolution[position - 1]
             if primitive not in ("require", "loop", "end"):
                 self._writes[views[-1].storage].append(position)
         self._readers: dict[Slot, dict[_Reader, None]] = defaultdict(dict)
@@ -201,13 +196,8 @@ class _Pass:
 
     def _is_unread(self, slot: Slot) -> bool:
         """A convolution may have read what lies inside the padding instead."""
-        readers = self._readers[slot]
-        return (
-            bool(slot.padded)
-            and slot.origin is Origin.OWN
-            and slot not in self._kept
-            and not readers
-        )
+        is_spare = slot.padded is not None and slot.origin is Origin.OWN and slot not in self._kept
+        return is_spare and not self._readers[slot]
 
     def _moves(self, step: _Step, dst: Planned, position: int) -> bool:
         slot = step.result
@@ -245,10 +235,21 @@ class _Pass:
 
     def _would_miss_epilogue(self, position: int, taker: _Reader) -> bool:
         """The steps just after a convolution cost next to nothing, if they stay there."""
-        convolution = self._after_convolution.get(position)
-        return convolution is not None and convolution != self._after_convolution.get(
-            taker.position
-        )
+        after = self._after_convolution
+        return position in after and after[position] != after.get(taker.position)
+
+
+def _steps_after_convolutions(instructions: list[Instruction]) -> dict[int, int]:
+    """From the position of each step that could be in a convolution's epilogue, to the latter's."""
+    after: dict[int, int] = {}
+    for position, (primitive, views, _, _) in enumerate(instructions):
+        if primitive == "convolve":
+            after[position] = position
+        elif primitive == "elementwise" and position - 1 in after:
+            product = instructions[after[position - 1]][1][-1]
+            if known_equal(views[-1].size, product.size):
+                after[position] = after[position - 1]
+    return after
 
 
 def _step_of(instruction: Instruction, cpu: Device) -> _Step | None:
