@@ -21,6 +21,7 @@ PANEL = 16
 PACKED_SHARE = 8
 """Changing a weight's layout needs room for both. One past this share of the limit stays plain."""
 
+# Zeros fill the last panel, so a weight with few filters grows when it is packed.
 _MOST_GROWTH = 4 / 3
 
 
@@ -81,7 +82,7 @@ class Constant:
 
     def packed(self, packing: Packing) -> Lease | None:
         """None if code holds it in another layout, or if packing would take too much memory."""
-        nbytes = _bytes_of(packing)
+        nbytes = math.prod(packed_shape(packing.shape)) * FLOAT32.itemsize
         if nbytes > min(self.nbytes * _MOST_GROWTH, self._cpu.memory_limit // PACKED_SHARE):
             return None
         with self._lock:
@@ -142,10 +143,6 @@ def matching_parts(plain: View[Any], packed: View[Any]) -> list[tuple[View[Any],
             )
             parts.append((part, packed.sliced(1, first, count).sliced(len(depth) + 2, 0, width)))
     return parts
-
-
-def _bytes_of(packing: Packing) -> int:
-    return math.prod(packed_shape(packing.shape)) * FLOAT32.itemsize
 
 
 def _views(packing: Packing, plain: Buffer, packed: Buffer) -> tuple[View[Any], View[Any]]:

@@ -81,6 +81,11 @@ class View(NamedTuple, Generic[S]):
             self.offset,
         )
 
+    def moved_last(self, axis: int) -> "View[S]":
+        axes = list(range(len(self.shape)))
+        axes.append(axes.pop(axis))
+        return self.permuted(tuple(axes))
+
     def broadcast(self, shape: Shape) -> "View[S]":
         if not self.shape:
             return View(self.storage, self.dtype, shape, (0,) * len(shape), self.offset)

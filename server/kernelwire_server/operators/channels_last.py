@@ -19,12 +19,8 @@ def channel_axis(view: Planned) -> int | None:
     return None
 
 
-def moved_last(view: Planned, axis: int) -> Planned:
-    return view.permuted((*range(axis), *range(axis + 1, len(view.shape)), axis))
-
-
 def moved_back(view: Planned, axis: int) -> Planned:
-    """Undoes `moved_last`, for a result that later steps should keep in this layout."""
+    """Undoes `View.moved_last`, for a result that later steps should keep in this layout."""
     last = len(view.shape) - 1
     view.storage.channels_last |= view.storage.origin is Origin.OWN
     return view.permuted((*range(axis), last, *range(axis, last)))
@@ -47,7 +43,7 @@ def lower_pointwise(lower: Callable[..., Any], operands: dict[str, Planned]) -> 
 
     def moved(view: Planned) -> Planned:
         padded = (1,) * (rank - len(view.shape)) + view.shape
-        return moved_last(view.broadcast(padded), axis) if view.shape else view
+        return view.broadcast(padded).moved_last(axis) if view.shape else view
 
     with contextlib.suppress(InvalidArgument):
         return moved_back(lower(**{name: moved(view) for name, view in operands.items()}), axis)

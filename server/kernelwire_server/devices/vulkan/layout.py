@@ -49,12 +49,6 @@ def collapsed(views: Sequence[View[Any]], whole: int = 0) -> list[View[Any]]:
     ]
 
 
-def moved_last(view: View[Any], axis: int) -> View[Any]:
-    axes = list(range(len(view.shape)))
-    axes.append(axes.pop(axis))
-    return view.permuted(tuple(axes))
-
-
 def extents(view: View[Any]) -> list[int]:
     return [(size - 1) * abs(stride) for size, stride in zip(view.shape, view.strides, strict=True)]
 

@@ -13,7 +13,6 @@ from kernelwire_server.devices.vulkan.dispatch import (
 )
 from kernelwire_server.devices.vulkan.layout import (
     collapsed,
-    moved_last,
     pieces,
 )
 from kernelwire_server.devices.vulkan.memory import GpuView
@@ -43,7 +42,7 @@ def _lines(
     tiles = min(all_tiles, max(16, math.isqrt(all_tiles // along // 4)))
     segments = ceil_div(all_tiles, tiles)
 
-    views = collapsed([moved_last(src, axis), moved_last(dst, axis)], whole=1)
+    views = collapsed([src.moved_last(axis), dst.moved_last(axis)], whole=1)
     for piece in list(pieces(views, gpu.reach, whole=1)):
         lines = math.prod(piece[0].shape[:-1])
         totals = gpu.scratch(UINT64, (lines * segments if segments > 1 else 1,))

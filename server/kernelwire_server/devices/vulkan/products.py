@@ -16,7 +16,6 @@ from kernelwire_server.devices.vulkan.layout import (
     Unsupported,
     collapsed,
     fitting,
-    moved_last,
     pieces,
 )
 from kernelwire_server.devices.vulkan.memory import GpuView
@@ -43,7 +42,7 @@ def gemm(gpu: Dispatcher, a: GpuView, b: GpuView, dst: GpuView, cancel: Cancel) 
     rank = len(dst.shape)
     shape = (*batch, m, n, k)
     a = a.unsqueezed(rank - 1).broadcast(shape)
-    b = moved_last(b, -2).unsqueezed(rank - 2).broadcast(shape)
+    b = b.moved_last(-2).unsqueezed(rank - 2).broadcast(shape)
     depth = min(GEMM_DEPTH, fitting([a, b], -1, gpu.reach))
     partial = gpu.scratch(UINT32, dst.shape if k > depth else (1,) * rank)
     outputs = [view.unsqueezed(rank).broadcast(shape) for view in (dst, partial)]

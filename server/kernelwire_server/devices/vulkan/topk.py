@@ -16,7 +16,6 @@ from kernelwire_server.devices.vulkan.layout import (
     Unsupported,
     chunks,
     collapsed,
-    moved_last,
     pieces,
 )
 from kernelwire_server.devices.vulkan.memory import GpuView
@@ -47,7 +46,7 @@ def topk(
     if 8 * candidates > gpu.reach or length >= 1 << 31:
         raise Unsupported
 
-    views = collapsed([moved_last(view, axis) for view in (src, values, indices)], whole=1)
+    views = collapsed([view.moved_last(axis) for view in (src, values, indices)], whole=1)
     views[1:] = [view._replace(shape=(*view.shape[:-1], k)) for view in views[1:]]
     at_once = min(TOPK_SCRATCH // (8 * candidates), min(src.size, 1 << 30) // length) or 1
     held, merged = (gpu.scratch(UINT64, (at_once * candidates,)) for _ in range(2))

@@ -5,7 +5,7 @@ import math
 from kernelwire.dtypes import FLOAT32
 from kernelwire_server.devices.constant import PACKED_SHARE, PANEL
 from kernelwire_server.devices.view import contiguous
-from kernelwire_server.operators.channels_last import moved_back, moved_last
+from kernelwire_server.operators.channels_last import moved_back
 from kernelwire_server.operators.expression import compute
 from kernelwire_server.operators.joining import pad
 from kernelwire_server.operators.layout import reshape
@@ -42,7 +42,7 @@ def convolve(
 
     axis, count = len(input.shape) - len(sweeps) - 1, weight.shape[0]
     input, sweeps = _without_zeros(input, sweeps)
-    image = moved_last(input, axis)
+    image = input.moved_last(axis)
     shape = (*image.shape[:axis], *(each.places for each in sweeps), count)
     if len(sweeps) == 1:
         image, sweeps = image.unsqueezed(axis), [_ONE_PLACE, *sweeps]
@@ -68,7 +68,9 @@ def _panels(
     groups = 1 if is_depthwise else groups  # As the kernel takes it.
     if (per_group := weight.shape[0] // groups) < _FEWEST_FILTERS:
         return None
-    filters = moved_last(weight, 1) if len(sweeps) == 2 else moved_last(weight, 1).unsqueezed(1)
+    filters = weight.moved_last(1)
+    if len(sweeps) == 1:
+        filters = filters.unsqueezed(1)
     filters = filters._replace(
         shape=(groups, per_group, *filters.shape[1:]),
         strides=(per_group * filters.strides[0], *filters.strides),

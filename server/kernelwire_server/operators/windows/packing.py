@@ -1,11 +1,7 @@
 """Weights in the panels that `convolve` reads, from `[groups, filters, *kernel, channels]`."""
 
 from kernelwire.dtypes import FLOAT32
-from kernelwire_server.devices.constant import (
-    Packing,
-    packed_shape,
-    packing_copies,
-)
+from kernelwire_server.devices.constant import Packing, packed_shape, packing_copies
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.expression import scalar
 from kernelwire_server.operators.plan import Plan, Planned
@@ -19,11 +15,9 @@ def packed_at_each_run(plan: Plan, filters: Planned) -> Planned:
 
 
 def packed_constant(plan: Plan, filters: Planned) -> Planned | None:
-    packing = packing_of(plan, filters)
-    if (
-        packing is None
-        or (lease := plan.function_constants[filters.storage].packed(packing)) is None
-    ):
+    if (packing := packing_of(plan, filters)) is None:
+        return None
+    if (lease := plan.function_constants[filters.storage].packed(packing)) is None:
         return None
     plan.leases.append(lease)
     return plan.constant(contiguous(lease.buffer, FLOAT32, packed_shape(filters.shape)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelwire.dtypes import FLOATS, Shape
 from kernelwire.errors import InvalidArgument, show_shape
-from kernelwire_server.operators.channels_last import channel_axis, moved_back, moved_last
+from kernelwire_server.operators.channels_last import channel_axis, moved_back
 from kernelwire_server.operators.checks import NUMBERS, check_dtype
 from kernelwire_server.operators.expression import compute, scalar
 from kernelwire_server.operators.plan import Plan, Planned
@@ -88,7 +88,7 @@ def _folded(plan: Plan, view: Planned, sweeps: list[Sweep], fold: str, pairwise:
     """One dimension at a time, which takes fewer steps than whole windows do."""
     first = len(view.shape) - len(sweeps)
     if keeps_layout := channel_axis(view) == first - 1:
-        view, first = moved_last(view, first - 1), first - 1
+        view, first = view.moved_last(first - 1), first - 1
     for axis, sweep in enumerate(sweeps, first):
         if sweep.kernel > _LONGEST_CHAIN:
             windows, last = windows_along(view, axis, sweep), len(view.shape)
