@@ -8,6 +8,7 @@ with kw.connect("127.0.0.1:50051") as k:
 
 from kernelwire import aio
 from kernelwire.api.client import Client, connect
+from kernelwire.api.conversations.conversation import Conversation
 from kernelwire.api.follower import Follower
 from kernelwire.api.info import DeviceInfo, Info
 from kernelwire.api.listing import SessionInfo, TensorInfo
@@ -29,7 +30,7 @@ from kernelwire.errors import (
     Unauthenticated,
     Unavailable,
 )
-from kernelwire.exported import from_torch
+from kernelwire.exported import from_torch, from_transformers
 from kernelwire.process.retry_policy import timeout
 from kernelwire.quantized import Quantized, quantize
 from kernelwire.tracing.function import Function, function, load
@@ -46,6 +47,7 @@ __all__ = [
     "Batch",
     "Cancelled",
     "Client",
+    "Conversation",
     "DataLoss",
     "DeadlineExceeded",
     "DeviceInfo",
@@ -80,6 +82,7 @@ __all__ = [
     "aio",
     "connect",
     "from_torch",
+    "from_transformers",
     "function",
     "load",
     "quantize",

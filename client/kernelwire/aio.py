@@ -9,7 +9,7 @@ import contextvars
 import functools
 import os
 import time
-from collections.abc import Callable, Coroutine, Generator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Sequence
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from kernelwire.api import client as blocking
 from kernelwire.api import session as blocking_session
 from kernelwire.api.awaitable import Follower, Table, Writer
+from kernelwire.api.conversations import conversation as conversing
 from kernelwire.api.info import Info
 from kernelwire.api.listing import SessionInfo, TensorInfo
 from kernelwire.api.tables.columns import Columns
@@ -281,7 +282,7 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
 
     def __init__(self, client: Client, session: blocking_session.Session) -> None:
         self._offload, self._wait, self._make = client._offload, client._wait, client._make
-        self._trace = client._trace
+        self._client, self._trace = client, client._trace
         self._session = session
         self.id, self.durable, self.ttl = session.id, session.durable, session.ttl
 
@@ -364,6 +365,17 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
         declare = functools.partial(self._session.table, keyed=keyed, queue=queue)
         return Table(self._wait, await self._offload(declare, name, columns, capacity))
 
+    def conversation(
+        self, model: Callable[..., Any] | str, device: str | None = None
+    ) -> "Conversation":
+        """It may be awaited, which finds a wrong model or device at once."""
+        return Conversation(self, functools.partial(self._session.conversation, model, device))
+
+    def fork(
+        self, id: str | None = None, ttl: float | None = None, durable: bool | None = None
+    ) -> Opening:
+        return Opening(self._client, lambda: self._session.fork(id, ttl, durable))
+
     async def drop(self, name: str) -> None:
         await self._offload(self._session.drop, name)
 
@@ -398,3 +410,42 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
         residents = await self._offload(self._session._link.keep, trace)
         tensors = (blocking_session.RemoteTensor(self._session, each) for each in residents)
         return trace.restructure(RemoteTensor(self, each) for each in tensors)
+
+
+class Conversation:
+    """`kernelwire.Conversation`, with awaitable methods. `tokens` blocks for a small call."""
+
+    def __init__(self, session: Session, open_it: Callable[[], conversing.Conversation]) -> None:
+        self._session, self._wait = session, session._wait
+        self._opened = functools.cache(open_it)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._wait(self._opened).__await__()
+        return self
+
+    @property
+    def tokens(self) -> RemoteTensor:
+        return RemoteTensor(self._session, self._opened().tokens)
+
+    async def generate(
+        self,
+        ids: TensorLike = (),
+        max_tokens: int | None = None,
+        stop: int | Iterable[int] | None = None,
+        temperature: float = 0,
+        top_p: float = 1,
+        seed: int | None = None,
+    ) -> AsyncIterator[int]:
+        options = max_tokens, stop, temperature, top_p, seed
+        generation = await self._wait(lambda: self._opened()._start(ids, *options))
+        try:
+            while (token := await self._wait(generation.next)) is not None:
+                yield token
+        finally:
+            await self._wait(generation.close)
+
+    async def logits(self, ids: TensorLike = ()) -> Array:
+        return await self._wait(lambda: self._opened().logits(ids))
+
+    async def truncate(self, length: int) -> None:
+        await self._wait(lambda: self._opened().truncate(length))

@@ -39,18 +39,17 @@ void check_layer(Engine& engine, int64_t batch, int64_t m, int64_t k, int64_t n)
   const Tensor a = Tensor::random(kFloat32, {batch, m, k}, 3);
   const Tensor weight = Tensor::random(kFloat32, {1, k, n}, 3);
   const Tensor bias = Tensor::random(kFloat32, {1, 1, n}, 9);
-  const Tensor regrouped(kFloat32, {batch, m, n}), finished(kFloat32, {batch, m, n});
+  const Tensor finished(kFloat32, {batch, m, n});
   View b = weight, sources[] = {finished, bias};
   b.shape[0] = sources[1].shape[0] = batch, sources[1].shape[1] = m;
   b.strides[0] = sources[1].strides[0] = sources[1].strides[1] = 0;
   const Node nodes[] = {{Op::kAdd, kFloat32, {0, 1, -1}}, {Op::kRelu, kFloat32, {2, -1, -1}}};
-  engine.regrouping_gemm(a, b, regrouped, kNever);
   engine.gemm_then(a, b, {sources, nodes}, kNever);
   const std::vector<double> x = values_of(a), y = values_of(weight);
   for (int64_t i = 0; i < finished.size(); ++i) {
     double sum = 0;
     for (int64_t p = 0; p < k; ++p) sum += x[i / n * k + p] * y[p * n + i % n];
-    expect(regrouped.get(i) == sum && finished.get(i) == std::max(sum + bias.get(i % n), 0.0));
+    expect(finished.get(i) == std::max(sum + bias.get(i % n), 0.0));
   }
 }
 

@@ -90,19 +90,6 @@ void check_product(const View& a, const View& b, const View& dst) {
   expect(dst.is_contiguous(), "gemm: dst must be contiguous");
 }
 
-View transposed(const View& view) { return view.with_axis_last(view.rank - 2); }
-
-// Makes a batch dimension part of the rows, if it steps on from them.
-bool join_rows(View& view, int axis) {
-  const int row = view.rank - 2;
-  if (view.shape[row] == 1)
-    view.strides[row] = view.strides[axis];
-  else if (view.strides[axis] != view.shape[row] * view.strides[row])
-    return false;
-  view.shape[row] *= std::exchange(view.shape[axis], 1);
-  return true;
-}
-
 // A rank-0 view counts as one element along one axis.
 View with_an_axis(View view) {
   if (view.rank == 0) view.shape[0] = view.strides[0] = view.rank = 1;
@@ -264,22 +251,6 @@ void Engine::convolve(const View& src, const View& weight, const View& dst,
                                    .dilation = {sweep[2], sweep[3]},
                                    .padding = {sweep[4], sweep[5]}};
   kernels_.convolve(Call(*this, cancel), convolution, src, dst, then);
-}
-
-void Engine::regrouping_gemm(View a, View b, View dst, const Cancel& cancel) {
-  check_product(a, b, dst);
-  if (dst.size() == 0) return;
-  for (int axis = dst.rank - 3; axis >= 0; --axis) {
-    if (dst.shape[axis] == 1) continue;
-    if (a.strides[axis] == 0 && dst.shape[dst.rank - 1] == 1) {  // A column lies as a row does.
-      b = transposed(std::exchange(a, transposed(b)));
-      dst = transposed(dst);
-    }
-    if (b.strides[axis] != 0 || !join_rows(a, axis)) break;
-    join_rows(dst, axis);
-    b.shape[axis] = 1;
-  }
-  gemm(a, b, dst, cancel);
 }
 
 void Engine::attention(const View& q, const View& k, const View& v, const View& mask,

@@ -42,7 +42,6 @@ class Engine {
   void convolve(const View& src, const View& weight, const View& dst,
                 std::span<const int64_t, Convolution::kOptions> sweep, const Expression* then,
                 const Cancel& cancel);
-  void regrouping_gemm(View a, View b, View dst, const Cancel& cancel);
   void attention(const View& q, const View& k, const View& v, const View& mask, const View& scale,
                  const View& dst, bool causal, const Cancel& cancel);
   void gather(const View& src, const View& index, const View& dst, int axis, const Cancel& cancel);

@@ -192,7 +192,9 @@ void bind_session(py::module_& module) {
   using Pool = std::shared_ptr<BufferPool>;
   using Ledger = std::shared_ptr<ReceiptLedger>;
   py::class_<Cpu, std::shared_ptr<Cpu>>(module, "CpuDevice")
-      .def(py::init(&cpu_for), "engine"_a.none(false), "policy"_a);
+      .def(py::init(&cpu_for), "engine"_a.none(false), "policy"_a)
+      .def_property_readonly("batched_calls",
+                             [](Cpu& self) { return self.batches().shared_runs(); });
   py::class_<ReceiptLedger, Ledger>(module, "ReceiptLedger")
       .def(py::init<int64_t>())
       .def("take_retired", [](ReceiptLedger& ledger) {
@@ -292,6 +294,7 @@ void bind_transaction(py::module_& module) {
            [](Self& self, const Cancel& cancel) { self.launch().free_forgotten_rows(cancel); })
       .def("give", &Self::give)
       .def("aim", &Self::aim)
+      .def("allow", [](Self& self, int batching) { self.launch().allow(Batching(batching)); })
       .def("run", &Self::run)
       .def("remember",
            [](Self& self, std::string id, int64_t fingerprint, int charge, const Cancel& cancel) {

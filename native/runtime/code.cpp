@@ -57,7 +57,7 @@ void Code::check_instructions() {
               "a primitive has the wrong views or options");
       for (const Place& place : places) check(place, loops.size());
     } else if (group != kNever) {
-      require(kind == kEnd && places.empty() && group + 1 < position,
+      require(kind == kEnd && places.empty() && options.empty() && group + 1 < position,
               "a group needs primitives, and only those");
       partner = std::exchange(group, kNever);
       instructions_[partner].partner = position;
@@ -76,7 +76,7 @@ void Code::check_instructions() {
       loops.push_back(position);
       require(loops.size() <= kMostLoops, "loops nest too deep");
     } else {
-      require(!loops.empty() && loops.back() + 1 < position && places.empty(),
+      require(!loops.empty() && loops.back() + 1 < position && places.empty() && options.empty(),
               "an end needs a loop with a body");
       partner = loops.back();
       instructions_[partner].partner = position;

@@ -9,6 +9,8 @@
 namespace kw {
 namespace {
 
+using enum Primitive::Multiplies;
+
 // In Reduction's order.
 constexpr std::string_view kReductions[] = {"sum",    "prod",   "max",       "min",
                                             "argmax", "argmin", "deviations"};
@@ -84,17 +86,16 @@ void convolve_then(Engine& engine, Views views, Options options, const Cancel& c
 constexpr Primitive kPrimitives[] = {
   {"elementwise", Primitive::kExpression, 1, 0, elementwise},
   {"reduce",      Primitive::kExpression, 1, 2, reduce},
-  {"gemm_then",   Primitive::kExpression, 1, 0, gemm_then},
-  {"quantized_gemm_then", Primitive::kExpression, 1, 0, quantized_gemm_then},
-  {"convolve_then", Primitive::kExpression, 1, kSweep, convolve_then},
+  {"gemm_then",   Primitive::kExpression, 1, 0, gemm_then, kMatrices},
+  {"quantized_gemm_then", Primitive::kExpression, 1, 0, quantized_gemm_then, kQuantized},
+  {"convolve_then", Primitive::kExpression, 1, kSweep, convolve_then, kFilters},
   {"copy",      1, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.copy(v[0], v[1], c); }},
   {"scan",      1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.scan(v[0], v[1], axis(o[0]), c); }},
   {"softmax",   1, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.softmax(v[0], v[1], axis(o[0]), c); }},
   {"normalize", 4, 1, 2, [](auto& e, auto v, auto o, auto& c) { e.normalize(v[0], v[1], v[2], v[3], v[4], axis(o[0]), o[1], c); }},
-  {"gemm",      2, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.gemm(v[0], v[1], v[2], c); }},
-  {"quantized_gemm", 3, 1, 0, [](auto& e, auto v, auto, auto& c) { e.quantized_gemm(v[0], v[1], v[2], v[3], nullptr, c); }},
-  {"convolve",  2, 1, kSweep, [](auto& e, auto v, Options o, auto& c) { e.convolve(v[0], v[1], v[2], o.last<kSweep>(), nullptr, c); }},
-  {"regrouping_gemm", 2, 1, 0, [](auto& e, auto v, auto, auto& c) { e.regrouping_gemm(v[0], v[1], v[2], c); }},
+  {"gemm",      2, 1, 0, [](auto& e, auto v, auto,   auto& c) { e.gemm(v[0], v[1], v[2], c); }, kMatrices},
+  {"quantized_gemm", 3, 1, 0, [](auto& e, auto v, auto, auto& c) { e.quantized_gemm(v[0], v[1], v[2], v[3], nullptr, c); }, kQuantized},
+  {"convolve",  2, 1, kSweep, [](auto& e, auto v, Options o, auto& c) { e.convolve(v[0], v[1], v[2], o.last<kSweep>(), nullptr, c); }, kFilters},
   {"attention", 5, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.attention(v[0], v[1], v[2], v[3], v[4], v[5], o[0], c); }},
   {"gather",    2, 1, 1, [](auto& e, auto v, auto o, auto& c) { e.gather(v[0], v[1], v[2], axis(o[0]), c); }},
   {"scatter",   2, 1, 2, [](auto& e, auto v, auto o, auto& c) { e.scatter(v[0], v[1], v[2], axis(o[0]), o[1], c); }},
@@ -122,6 +123,15 @@ bool Primitive::takes(size_t view_count, size_t option_count) const {
   const size_t for_nodes = option_count - options;  // Huge if there are too few.
   return destinations < view_count && view_count <= kMostViews &&
          for_nodes <= kMostNodes * kOptionsPerNode && for_nodes % kOptionsPerNode == 0;
+}
+
+void finish_product(Engine& engine, const Primitive& primitive, Views views, Options options,
+                    const View& product, const Cancel& cancel) {
+  const View& dst = views.back();
+  if (primitive.sources != Primitive::kExpression) return engine.copy(product, dst, cancel);
+  Epilogue then(views, primitive.factors(), options.first(options.size() - primitive.options));
+  then.sources[0] = product;
+  engine.elementwise(then.expression, dst, cancel);
 }
 
 std::span<const Primitive> primitives() { return kPrimitives; }

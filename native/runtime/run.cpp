@@ -18,9 +18,24 @@ constexpr size_t kNodesPerPass = 2;
 }  // namespace
 
 bool Run::resume(const Cancel& cancel, double most_elements) {
+  return go_on(cancel, most_elements, false);
+}
+
+bool Run::resume_to_product(const Cancel& cancel, double most_elements) {
+  product_.reset();
+  go_on(cancel, most_elements, true);
+  return product_.has_value();
+}
+
+void Run::pass_product() {
+  for (const uint32_t slot : cursor_.instruction().dead) release(slot);
+  cursor_.advance();
+}
+
+bool Run::go_on(const Cancel& cancel, double most_elements, bool stops_at_products) {
   for (;;) {
     try {
-      return run_steps(cancel, most_elements);
+      return run_steps(cancel, most_elements, stops_at_products);
     } catch (const OverBudget&) {
       bool freed = false;
       for (auto& [region, owned] : memory_) freed |= owned && owned->drop_surplus();
@@ -29,28 +44,28 @@ bool Run::resume(const Cancel& cancel, double most_elements) {
   }
 }
 
-bool Run::run_steps(const Cancel& cancel, double& most_elements) {
-  View views[kMostViews];
-  int64_t options[kMostOptions];
+bool Run::run_steps(const Cancel& cancel, double& most_elements, bool stops_at_products) {
   for (; !cursor_.done(); cursor_.advance()) {
     const Instruction& step = cursor_.instruction();
     const double start = seconds_.empty() ? 0 : now();
     for (const uint32_t slot : step.born) allocate(slot);
+    const Views views(views_, step.primitive ? step.places.size() : 0);
+    const Options options(options_, step.options.size());
     double elements = 0;
-    if (step.primitive) {
-      for (size_t i = 0; i < step.places.size(); ++i) {
-        place(step, i, views[i]);
-        elements = std::max<double>(elements, views[i].size());
-      }
+    for (size_t i = 0; i < views.size(); ++i) {
+      place(step, i, views_[i]);
+      elements = std::max<double>(elements, views[i].size());
+    }
+    std::ranges::transform(step.options, options_, [&](Register r) { return cursor_.size(r); });
+    if (stops_at_products && step.primitive &&
+        step.primitive->multiplies != Primitive::Multiplies::kNothing) {
+      ++products_met_;
+      if ((product_ = Product::of(*step.primitive, views, options))) return false;
     }
     const size_t passes = 1 + step.options.size() / kOptionsPerNode / kNodesPerPass;
     if ((most_elements -= (elements + kElementsPerStep) * passes) < 0) return false;
     if (elements == 0) cancel.throw_if_stopped();  // Otherwise the kernel looks.
-    if (step.primitive) {
-      std::ranges::transform(step.options, options, [&](Register r) { return cursor_.size(r); });
-      step.primitive->run(engine_, {views, step.places.size()}, {options, step.options.size()},
-                          cancel);
-    }
+    if (step.primitive) step.primitive->run(engine_, views, options, cancel);
     if (step.kind == Instruction::Kind::kGroup) {
       if (RowGroup group = group_here(cancel); group.pays() && has_room_for_group()) {
         if ((most_elements -= group.elements()) < 0) return false;

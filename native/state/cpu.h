@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "core/engine.h"
+#include "runtime/batches.h"
 #include "state/storage.h"
 
 namespace kw {
@@ -39,7 +40,7 @@ class LentStorage : public Storage {
 // The first three methods are how the program around it takes part.
 class Cpu : public Device {
  public:
-  explicit Cpu(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+  explicit Cpu(std::shared_ptr<Engine> engine) : engine_(std::move(engine)), batches_(*engine_) {}
 
   // Runs work that may take long, or wait.
   virtual void block(const std::function<void()>& work) { work(); }
@@ -49,6 +50,7 @@ class Cpu : public Device {
   virtual bool give_up_spares() { return false; }
 
   Engine& engine() const { return *engine_; }
+  Batches& batches() { return batches_; }
   Window window_on(std::shared_ptr<Buffer> buffer);
   std::unique_ptr<Reservation> reserve(int64_t bytes, const Cancel& cancel);
   // Null if something would have to give way.
@@ -82,6 +84,7 @@ class Cpu : public Device {
 
  private:
   const std::shared_ptr<Engine> engine_;
+  Batches batches_;
 };
 
 // What a ring may keep of its forgotten rows, so that it seldom has to give some back.

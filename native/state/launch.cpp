@@ -166,7 +166,11 @@ void Launch::run_on_cpu(const Cancel& cancel, std::vector<double>* seconds) {
   for (const auto& [slot, window] : slots_) run.give(slot, region(slot));
   const auto resume = [&] {
     try {
-      if (!run.resume(cancel, kQuickWork)) cpu_.block([&] { run.resume(cancel); });
+      if (run.resume(cancel, kQuickWork)) return;
+      cpu_.block([&] {
+        if (batching_ != Batching::kNever) cpu_.batches().take_part(run, cancel, batching_);
+        run.resume(cancel);
+      });
     } catch (const OverBudget&) {
       culprit_.instruction = run.cursor().position();
       throw;

@@ -60,6 +60,8 @@ class Launch {
   void give(uint32_t slot, Window window);
   // The output is to end up in this memory.
   void aim(size_t output, Window window);
+  // Lets it share its products with other runs on the CPU.
+  void allow(Batching batching) { batching_ = batching; }
   // With `keep`, the outputs are for `results`. With `seconds`, each instruction is timed.
   void run(const Cancel& cancel, bool keep, const Walk& walk, std::vector<double>* seconds);
   std::vector<TensorPtr> results(std::span<const std::string> names);
@@ -100,6 +102,7 @@ class Launch {
   std::map<uint32_t, uint32_t> names_;  // Of the slots that hold a session's memory.
   std::vector<std::pair<size_t, Window>> moves_;
   Culprit culprit_;
+  Batching batching_ = Batching::kNever;
   int64_t bytes_needed_ = 0;
   bool has_run_ = false, has_waited_ = false;
 };

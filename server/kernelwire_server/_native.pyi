@@ -184,11 +184,6 @@ class Engine:
         """
     def convolve_then(self, *arguments: HostView | Expression | int | Cancel) -> None:
         """As `gemm_then`, with `src, weight` for its factors, and the numbers after its nodes."""
-    def regrouping_gemm(self, a: HostView, b: HostView, dst: HostView, cancel: Cancel) -> None:
-        """As `gemm`, but products that share an operand become one, which reads it once.
-
-        So here the batch dimensions do change the order of the sums.
-        """
     def attention(
         self,
         q: HostView,
@@ -306,6 +301,9 @@ class CpuDevice:
     """The CPU as a transaction sees it. When the pool refuses, it calls `policy.reclaim`."""
 
     def __init__(self, engine: Engine, policy: Cpu) -> None: ...
+    @property
+    def batched_calls(self) -> int:
+        """Those that have shared a product with another."""
 
 class Tensor:
     """One version of a named tensor, or a result. It keeps its memory, but not its values."""
@@ -442,6 +440,8 @@ class Transaction:
     def give(self, slot: int, storage: Buffer | Array | bytes, /) -> None: ...
     def aim(self, output: int, storage: Array, /) -> None:
         """The output is to end up there."""
+    def allow(self, batching: int, /) -> None:
+        """Let the call share its products with others, as that `Batching` says."""
     def run(
         self,
         cancel: Cancel,

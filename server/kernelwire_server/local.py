@@ -24,6 +24,7 @@ from kernelwire_server.limits import Limits, default_memory_limit
 from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.service import Service, call_of
 from kernelwire_server.sessions import transaction
+from kernelwire_server.sessions.call import Batching
 
 _LAYOUTS_PER_CALL = 4
 _MOST_ELEMENTS = 2**60  # In a native view. Only a broadcast array has more.
@@ -90,6 +91,9 @@ class _Local(Runner[Array, Indexed[Array]]):
         inputs = [_inline(value) for value in trace.inputs if isinstance(value, Input)]
         call = call_of(_graph_of(service, trace), inputs, Cancel(), in_session=False)
         call.profile = {} if trace.profile else None
+        call.batching = (
+            Batching.NEVER
+        )  # After a fork, it would wait for a batch that has no threads.
         service.run(None, call)
         if trace.profile and call.profile:
             trace.profile.steps = [StepTime(*each) for each in call.profile.items()]

@@ -97,13 +97,9 @@ def test_a_reset_starts_afresh_and_leaves_the_rest(s, function):
         converse(s, function, memory())
 
 
-def test_it_needs_a_session_and_cannot_be_batched(k, function):
+def test_it_needs_a_session(k, function):
     with pytest.raises(kw.InvalidArgument, match="needs a session"):
         k.run(function, ROWS, AT)
-    with pytest.raises(
-        kw.InvalidArgument, match="changes its session, so it can't have batch=True"
-    ):
-        kw.function(function, batch=True)
 
 
 def test_a_buffer_that_was_replaced_is_named(s, function):

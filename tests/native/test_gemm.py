@@ -322,21 +322,3 @@ def test_scratch_is_bounded_charged_and_returned():
     pool = BufferPool(2 << 20)
     checker(a[:, ::99], b)(gemm(a, laid_out(b, "transposed"), Engine(2, pool))[:, ::99])
     assert pool.in_use == 0
-
-
-def test_regrouping_gives_the_same_products(rng):
-    for _ in range(200):
-        m, k, n = rng.choice([1, 1, 3, 40], 3)
-        batch = tuple(rng.choice([1, 2, 5], rng.integers(3)))
-        a, b = (
-            np.broadcast_to(
-                rng.integers(-9, 9, (*rng.choice([1, 5], len(batch)).clip(max=batch), *shape)),
-                batch + shape,
-            )
-            if batch
-            else rng.integers(-9, 9, shape)
-            for shape in ((m, k), (k, n))
-        )
-        out = np.zeros((*batch, m, n), np.int64)
-        ENGINES[2].regrouping_gemm(view_of(a), view_of(b), view_of(out), Cancel())
-        np.testing.assert_array_equal(out, a @ b)

@@ -2,9 +2,7 @@
 
 import contextlib
 import math
-import numbers
 import os
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +14,7 @@ from kernelwire.api import dumps, listing
 from kernelwire.api.info import Info
 from kernelwire.api.link import Link
 from kernelwire.api.listing import SessionInfo, TensorInfo
-from kernelwire.api.session import Session, delete
+from kernelwire.api.session import Session, create_request, delete, session_id
 from kernelwire.api.writer import drain_writers
 from kernelwire.dtypes import Array, as_dtype
 from kernelwire.errors import InvalidArgument, NotFound
@@ -119,22 +117,11 @@ class Client(Runner[Array, Indexed[Array]]):
         It expires after `ttl` idle seconds. Without an id it gets a generated one and, unless it is
         durable, lasts an idle hour at most and is deleted on leaving its `with` block.
         """
-        if ttl is not None and not isinstance(ttl, numbers.Real):
-            raise InvalidArgument(
-                f"ttl is of type {type(ttl).__name__}; it must be a number of seconds"
-            )
-        request = CreateRequest(
-            id=uuid.uuid4().hex if id is None else _session_id(id),
-            ttl=ttl,
-            generated=id is None,
-        )
-        if durable is not None:
-            request.durable = bool(durable)
-        return self._open(request, temporary=id is None and not durable)
+        return self._open(create_request(id, ttl, durable), temporary=id is None and not durable)
 
     def attach(self, id: str) -> Session:
         """Join a session that exists."""
-        return self._open(CreateRequest(id=_session_id(id), join_only=True), temporary=False)
+        return self._open(CreateRequest(id=session_id(id), join_only=True), temporary=False)
 
     def sessions(self) -> list[str]:
         """The ids of this owner's sessions, on every replica if there is a proxy."""
@@ -146,18 +133,18 @@ class Client(Runner[Array, Indexed[Array]]):
 
     def inspect(self, id: str, owner: str | None = None) -> tuple[SessionInfo, list[TensorInfo]]:
         """A session, its named tensors and its results without a holder. This is no use of it."""
-        return listing.describe(self._endpoint, _session_id(id), texts(owner=owner).get("owner"))
+        return listing.describe(self._endpoint, session_id(id), texts(owner=owner).get("owner"))
 
     def delete_session(self, id: str, owner: str | None = None) -> None:
         """An admin may delete any owner's."""
-        drain_writers(self._endpoint, _session_id(id))
-        delete(self._endpoint, session=_session_id(id), **texts(owner=owner))
+        drain_writers(self._endpoint, session_id(id))
+        delete(self._endpoint, session=session_id(id), **texts(owner=owner))
 
     def dump(
         self, id: str, path: str | os.PathLike[str], overwrite: bool = False, progress: bool = False
     ) -> None:
         """Save a session's named tensors, as of one moment, as a safetensors file."""
-        dumps.dump(self._endpoint, _session_id(id), Path(path).expanduser(), overwrite, progress)
+        dumps.dump(self._endpoint, session_id(id), Path(path).expanduser(), overwrite, progress)
 
     def restore(
         self,
@@ -173,7 +160,7 @@ class Client(Runner[Array, Indexed[Array]]):
         A missing session is made. Unless they are given, `durable` and `device` are as dumped.
         """
         if durable is not None:
-            joining = CreateRequest(id=_session_id(id), durable=bool(durable), join_only=True)
+            joining = CreateRequest(id=session_id(id), durable=bool(durable), join_only=True)
             with contextlib.suppress(NotFound):  # One that exists must agree.
                 self._open(joining, temporary=False)
         with dumps.contents(source) as (infos, arrays, was_durable):
@@ -182,7 +169,7 @@ class Client(Runner[Array, Indexed[Array]]):
                     info.device, info.storage = text("device", device), ""
             durable = was_durable if durable is None else bool(durable)
             first = RestoreRequest(
-                session=_session_id(id), overwrite=bool(overwrite), durable=durable
+                session=session_id(id), overwrite=bool(overwrite), durable=durable
             )
             snapshots.upload(self._endpoint, first, infos, arrays, progress)
 
@@ -209,12 +196,3 @@ class Client(Runner[Array, Indexed[Array]]):
             link: Link = trace.residents[0].link
             return link.call(trace)
         return Call(self._target, trace)
-
-
-def _session_id(id: str) -> str:
-    # A much longer id would break the header before the server could refuse it.
-    if not 0 < len(text("id", id).encode()) <= wire.NAME_BYTES:
-        raise InvalidArgument(
-            f"id has {len(id.encode())} bytes; it must have from 1 to {wire.NAME_BYTES}"
-        )
-    return id

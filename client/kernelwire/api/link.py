@@ -75,6 +75,10 @@ class Link(Target):
         self._holding = threading.Lock()
         self._results: set[str] = set()
 
+    def beside(self, info: SessionInfo) -> "Link":
+        """The same client's tie to another session."""
+        return Link(self.endpoint, self._remote_finalizers, info)
+
     def describe(self, policy: RetryPolicy | None = None, **which: Any) -> list[TensorInfo]:
         request, endpoint = DescribeRequest(**which, **self.address), self.endpoint
         method = endpoint.stubs.sessions.Describe

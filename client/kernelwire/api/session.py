@@ -2,18 +2,21 @@
 
 import contextlib
 import functools
+import numbers
 import secrets
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from kernelwire import wire
+from kernelwire.api.conversations.conversation import Conversation
 from kernelwire.api.follower import Follower
 from kernelwire.api.link import Link, Resident
 from kernelwire.api.tables.columns import Columns
 from kernelwire.api.tables.table import Table
 from kernelwire.api.writer import Writer, drain_writers
 from kernelwire.dtypes import Array, DType, Shape
-from kernelwire.errors import Error, NotFound
+from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
 from kernelwire.inputs.arguments import text, texts
 from kernelwire.process.threads import shielded
@@ -24,7 +27,7 @@ from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
 from kernelwire.tracing.trace import Handle, Trace
 from kernelwire.transport.endpoint import Endpoint
-from kernelwire.v1.sessions_pb2 import DeleteRequest
+from kernelwire.v1.sessions_pb2 import CreateRequest, DeleteRequest, ForkRequest
 from kernelwire.v1.tensor_pb2 import DType as DTypeNumber
 
 
@@ -245,6 +248,29 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         """
         return Table(self._link, name, columns, capacity, keyed, queue)
 
+    def conversation(
+        self, model: Callable[..., Any] | str, device: str | None = None
+    ) -> Conversation:
+        """Its conversation with a model of `kw.from_transformers`, or with a served one by name.
+
+        It goes on where it was. A new one lives on `device`, which is "cpu" by default.
+        """
+        return Conversation(self, model, device)
+
+    def fork(
+        self, id: str | None = None, ttl: float | None = None, durable: bool | None = None
+    ) -> "Session":
+        """A new session with a copy of its named tensors, as of one moment.
+
+        The arguments are as in `Client.session`, but the copy of a durable session is durable by
+        default.
+        """
+        request = ForkRequest(copy=create_request(id, ttl, durable), **self._link.address)
+        request.copy.request_id = secrets.token_hex(12)
+        drain_writers(endpoint := self._link.endpoint, self.id)
+        info = endpoint.call(endpoint.stubs.sessions.Fork, request, self.id)
+        return Session(self._link.beside(info), temporary=id is None and not info.durable)
+
     def drop(self, name: str) -> None:
         """Remove a named tensor, as `del session[name]` does."""
         self._run(lambda p: p._write("drop", name, {}, 0))
@@ -288,6 +314,27 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
             residents = self._link.keep(trace, progress)
             return trace.restructure(RemoteTensor(self, each) for each in residents)
         return trace.restructure(self._link.call(trace, progress=progress).run())
+
+
+def create_request(id: str | None, ttl: float | None, durable: bool | None) -> CreateRequest:
+    if ttl is not None and not isinstance(ttl, numbers.Real):
+        raise InvalidArgument(
+            f"ttl is of type {type(ttl).__name__}; it must be a number of seconds"
+        )
+    new_id = uuid.uuid4().hex if id is None else session_id(id)
+    request = CreateRequest(id=new_id, ttl=ttl, generated=id is None)
+    if durable is not None:
+        request.durable = bool(durable)
+    return request
+
+
+def session_id(id: str) -> str:
+    # A much longer id would break the header before the server could refuse it.
+    if not 0 < len(text("id", id).encode()) <= wire.NAME_BYTES:
+        raise InvalidArgument(
+            f"id has {len(id.encode())} bytes; it must have from 1 to {wire.NAME_BYTES}"
+        )
+    return id
 
 
 @shielded

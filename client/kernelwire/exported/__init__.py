@@ -1,6 +1,8 @@
-"""`kw.from_torch`. The modules beside this one import PyTorch."""
+"""`kw.from_torch` and `kw.from_transformers`. The modules beside this one import PyTorch."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from kernelwire.errors import Error, InvalidArgument
@@ -21,18 +23,41 @@ def from_torch(exported: Any, batch: bool = False, weights: str | None = None) -
             f"exported is of type {type(exported).__name__}; it must be what torch.export.export "
             "or torch.export.load returns"
         )
+    with _converting("the export", weights):
+        from kernelwire.exported.model import translate
+
+        return function(translate(exported, weights), batch=batch)
+
+
+def from_transformers(model: Any, weights: str | None = None, batch: bool = True) -> Function:
+    """A causal language model of transformers, for `Session.conversation`.
+
+    The function takes new token ids, and gives the next token's logits. The tokens so far, and
+    their keys and values, are accumulators of the calling session. Options are as in `from_torch`.
+    """
+    if not hasattr(model, "can_generate"):
+        raise InvalidArgument(
+            f"model is of type {type(model).__name__}; it must be what "
+            "transformers.AutoModelForCausalLM.from_pretrained returns"
+        )
+    with _converting(type(model).__name__, weights):
+        from kernelwire.exported.causal_lm import translate
+
+        return function(translate(model, weights), batch=batch)
+
+
+@contextlib.contextmanager
+def _converting(what: str, weights: str | None) -> Iterator[None]:
     if weights is not None:
         bits_of("weights", weights)
     _check_version()
     try:
-        from kernelwire.exported.model import translate
-
-        return function(translate(exported, weights), batch=batch)
+        yield
     except (Error, MemoryError):
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        raise InvalidArgument(f"the export can't be converted ({cause})") from error
+        raise InvalidArgument(f"{what} can't be converted ({cause})") from error
 
 
 def _check_version() -> None:

@@ -10,7 +10,7 @@ from kernelwire.tracing.program import Program
 from kernelwire.tracing.trace import Definition
 from kernelwire.tracing.traced import Traced
 
-_NAMING_STEPS = ("state", "update", "get", "put")
+_NAMING_STEPS = ("state", "update", "extend", "get", "put")
 
 
 class Buffer:

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -28,18 +28,24 @@ from kernelwire.v1.signature_pb2 import FunctionInfo
 
 
 def translate(original: Any, weights: str | None) -> Recorded:
-    model = _Model(original, weights)
+    model = Model(original, weights)
+    return recorded(model.run, model.info)
+
+
+def recorded(steps: Callable[..., Any], info: FunctionInfo) -> Recorded:
+    """`info` has the inputs, and gets the rest."""
     with torch.no_grad():
-        trace = record(model.run, len(model.info.inputs))
-    trace.program.inputs.extend(model.info.inputs)
+        trace = record(steps, len(info.inputs))
+    trace.program.inputs.extend(info.inputs)
     definition, state = name_state(definition_of(trace))
     outputs = nesting.encode(trace.returned)
-    model.info.MergeFrom(FunctionInfo(outputs=outputs, writes=trace.writes, state=state))
-    return Recorded(model.info, [definition])
+    info.MergeFrom(FunctionInfo(outputs=outputs, writes=trace.writes, state=state))
+    return Recorded(info, [definition])
 
 
-class _Model:
-    def __init__(self, original: Any, weights: str | None) -> None:
+class Model:
+    def __init__(self, original: Any, weights: str | None, fine: Sequence[Any] = ()) -> None:
+        """The matrices in `fine` are quantized to no less than int8."""
         check_not_training(original)
         for name, weight in (original.state_dict | original.constants).items():
             if getattr(weight, "is_meta", False):
@@ -74,7 +80,7 @@ class _Model:
             if isinstance(weight := stored.get(spec.target), torch.Tensor):
                 self._weights[node], self._targets[spec.target] = weight.detach().cpu(), node
         targets = {node: target for target, node in self._targets.items()}
-        self._quantizer = Quantizer(weights, targets) if weights else None
+        self._quantizer = Quantizer(weights, targets, fine) if weights else None
 
     def run(self, p: Program, *inputs: Traced) -> Any:
         graph, specs = self._exported.graph, self._exported.graph_signature.output_specs

@@ -23,9 +23,10 @@ _LARGEST = {torch.float32: LARGEST, torch.bfloat16: LARGEST, torch.float16: 60_0
 
 
 class Quantizer:
-    def __init__(self, format: str, names: Mapping[Any, str]) -> None:
-        """`names` has the model's own name for each weight's node."""
+    def __init__(self, format: str, names: Mapping[Any, str], fine: Sequence[Any]) -> None:
+        """`names` has the model's own name for each weight's node. Those in `fine` get int8."""
         self._format, self._names = format, names
+        self._fine = {each.detach().cpu().data_ptr() for each in fine}
         self._known: dict[object, Quantized] = {}
         """By their place in memory, so that tied weights stay one."""
 
@@ -56,7 +57,8 @@ class Quantizer:
 
     def _quantized(self, operand: Any, matrix: Any) -> Quantized | None:
         key = matrix.data_ptr(), matrix.dtype, matrix.shape, matrix.stride()
-        if key not in self._known and bytes_for(matrix.shape, self._format) < matrix.nbytes:
+        format = "int8" if matrix.data_ptr() in self._fine else self._format
+        if key not in self._known and bytes_for(matrix.shape, format) < matrix.nbytes:
             if not (largest := matrix.abs().max()).isfinite():
                 names = sorted(filter(None, map(self._names.get, ancestors_of([operand]))))
                 raise InvalidArgument(
@@ -64,7 +66,7 @@ class Quantizer:
                     "it can't be quantized"
                 )
             if largest.item() <= _LARGEST[matrix.dtype]:
-                self._known[key] = quantize(matrix, self._format)
+                self._known[key] = quantize(matrix, format)
         return self._known.get(key)
 
 

@@ -32,7 +32,7 @@ def function(fn: Any = ..., *, batch: bool = False) -> Any:
     """Makes `fn(p, *tensors)` a function that `run` traces only once, at its first use.
 
     The arrays that it captures are copied then, and become its constants. With `batch`, calls that
-    arrive during one of its runs make up the next, if they have the same layouts and session.
+    arrive during one of its runs make up the next, which reads each weight or table once for all.
     """
     if fn is ...:
         return functools.partial(function, batch=batch)
@@ -218,7 +218,6 @@ class Recorded(Function):
         info, program = FunctionInfo(batch=True), program_pb2.Program(batch=True)
         info.MergeFrom(self.info)
         program.MergeFrom(own.program)
-        _check_batchable(info.writes)
         return Recorded(info, [*callees, Definition(program, own.constants, own.digests)])
 
     def _in_order(self, tensors: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
@@ -244,12 +243,6 @@ def definition_of(trace: Trace) -> Definition:
 
 
 def _as_function(trace: Trace, batch: bool) -> Trace:
-    _check_batchable(batch and trace.writes)
     trace.program.batch = batch
     own = definition_of(trace)
     return trace._replace(functions=[*trace.functions, own], function=own.name)
-
-
-def _check_batchable(writes: bool) -> None:
-    if writes:
-        raise InvalidArgument(wire.UNBATCHABLE)

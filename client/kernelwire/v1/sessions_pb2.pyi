@@ -158,6 +158,16 @@ class RestoreRequest(_message.Message):
     chunk: bytes
     def __init__(self, count: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorInfo, _Mapping]]] = ..., durable: bool = ..., overwrite: bool = ..., session: _Optional[str] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
+class ForkRequest(_message.Message):
+    __slots__ = ("copy", "session", "incarnation")
+    COPY_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    copy: CreateRequest
+    session: str
+    incarnation: int
+    def __init__(self, copy: _Optional[_Union[CreateRequest, _Mapping]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
+
 class PutRequest(_message.Message):
     __slots__ = ("name", "value", "device", "storage", "session", "incarnation", "request_id")
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -355,6 +365,32 @@ class History(_message.Message):
     tensor: int
     truncations: int
     def __init__(self, tensor: _Optional[int] = ..., truncations: _Optional[int] = ...) -> None: ...
+
+class IterateRequest(_message.Message):
+    __slots__ = ("function", "inputs", "carried", "max_turns", "id", "session", "incarnation", "raw")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    CARRIED_FIELD_NUMBER: _ClassVar[int]
+    MAX_TURNS_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    RAW_FIELD_NUMBER: _ClassVar[int]
+    function: str
+    inputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    carried: int
+    max_turns: int
+    id: str
+    session: str
+    incarnation: int
+    raw: bool
+    def __init__(self, function: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., carried: _Optional[int] = ..., max_turns: _Optional[int] = ..., id: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., raw: bool = ...) -> None: ...
+
+class IterateResponse(_message.Message):
+    __slots__ = ("outputs",)
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    outputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    def __init__(self, outputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class HoldRequest(_message.Message):
     __slots__ = ("holder", "session", "incarnation")

@@ -9,8 +9,8 @@ from kernelwire.v1 import tensor_pb2 as kernelwire_dot_v1_dot_tensor__pb2
 class SessionsStub(object):
     """Named tensors that stay on the server.
 
-    Calls on a session are serializable, and a refused call changes nothing. Only Create and Restore
-    make a session. A session belongs to its creator's owner name, and doesn't exist for other owners.
+    Calls on a session are serializable, and a refused call changes nothing. Only Create, Restore and
+    Fork make a session. A session belongs to its creator's owner name, and doesn't exist for other owners.
     Only List, Describe and Delete have an `owner` field. It gets PERMISSION_DENIED unless it names the
     caller, or the caller is one of the server's --admin owners.
 
@@ -63,6 +63,11 @@ class SessionsStub(object):
                 '/kernelwire.v1.Sessions/Restore',
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.RestoreRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
+                )
+        self.Fork = channel.unary_unary(
+                '/kernelwire.v1.Sessions/Fork',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.ForkRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.SessionInfo.FromString,
                 )
         self.Put = channel.unary_unary(
                 '/kernelwire.v1.Sessions/Put',
@@ -119,6 +124,11 @@ class SessionsStub(object):
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.FollowRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.FollowResponse.FromString,
                 )
+        self.Iterate = channel.unary_stream(
+                '/kernelwire.v1.Sessions/Iterate',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.IterateRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.IterateResponse.FromString,
+                )
         self.Hold = channel.unary_stream(
                 '/kernelwire.v1.Sessions/Hold',
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.HoldRequest.SerializeToString,
@@ -129,8 +139,8 @@ class SessionsStub(object):
 class SessionsServicer(object):
     """Named tensors that stay on the server.
 
-    Calls on a session are serializable, and a refused call changes nothing. Only Create and Restore
-    make a session. A session belongs to its creator's owner name, and doesn't exist for other owners.
+    Calls on a session are serializable, and a refused call changes nothing. Only Create, Restore and
+    Fork make a session. A session belongs to its creator's owner name, and doesn't exist for other owners.
     Only List, Describe and Delete have an `owner` field. It gets PERMISSION_DENIED unless it names the
     caller, or the caller is one of the server's --admin owners.
 
@@ -186,6 +196,13 @@ class SessionsServicer(object):
 
     def Restore(self, request_iterator, context):
         """Stores tensors with their settings, all or none. It makes the session if there is none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fork(self, request, context):
+        """Copies all of a session's named tensors, as of one moment, to a new session on this server.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -270,6 +287,15 @@ class SessionsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Iterate(self, request, context):
+        """Runs a function again and again, and feeds its outputs back. Each turn is a call of its own: it
+        commits, and then its message is sent. A turn that fails changes nothing, and ends the stream.
+        The loop waits while the caller has no room for messages, and stops when the caller leaves.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Hold(self, request, context):
         """Keeps a holder's results (see RunRequest.keep) while this stream is open. They are freed 5
         seconds after it breaks, unless it is opened again. The server sends one message, and ends the
@@ -311,6 +337,11 @@ def add_SessionsServicer_to_server(servicer, server):
                     servicer.Restore,
                     request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.RestoreRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.SerializeToString,
+            ),
+            'Fork': grpc.unary_unary_rpc_method_handler(
+                    servicer.Fork,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.ForkRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_sessions__pb2.SessionInfo.SerializeToString,
             ),
             'Put': grpc.unary_unary_rpc_method_handler(
                     servicer.Put,
@@ -367,6 +398,11 @@ def add_SessionsServicer_to_server(servicer, server):
                     request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.FollowRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_sessions__pb2.FollowResponse.SerializeToString,
             ),
+            'Iterate': grpc.unary_stream_rpc_method_handler(
+                    servicer.Iterate,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.IterateRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_sessions__pb2.IterateResponse.SerializeToString,
+            ),
             'Hold': grpc.unary_stream_rpc_method_handler(
                     servicer.Hold,
                     request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.HoldRequest.FromString,
@@ -382,8 +418,8 @@ def add_SessionsServicer_to_server(servicer, server):
 class Sessions(object):
     """Named tensors that stay on the server.
 
-    Calls on a session are serializable, and a refused call changes nothing. Only Create and Restore
-    make a session. A session belongs to its creator's owner name, and doesn't exist for other owners.
+    Calls on a session are serializable, and a refused call changes nothing. Only Create, Restore and
+    Fork make a session. A session belongs to its creator's owner name, and doesn't exist for other owners.
     Only List, Describe and Delete have an `owner` field. It gets PERMISSION_DENIED unless it names the
     caller, or the caller is one of the server's --admin owners.
 
@@ -500,6 +536,23 @@ class Sessions(object):
         return grpc.experimental.stream_unary(request_iterator, target, '/kernelwire.v1.Sessions/Restore',
             kernelwire_dot_v1_dot_sessions__pb2.RestoreRequest.SerializeToString,
             kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Fork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/Fork',
+            kernelwire_dot_v1_dot_sessions__pb2.ForkRequest.SerializeToString,
+            kernelwire_dot_v1_dot_sessions__pb2.SessionInfo.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -687,6 +740,23 @@ class Sessions(object):
         return grpc.experimental.unary_stream(request, target, '/kernelwire.v1.Sessions/Follow',
             kernelwire_dot_v1_dot_sessions__pb2.FollowRequest.SerializeToString,
             kernelwire_dot_v1_dot_sessions__pb2.FollowResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Iterate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/kernelwire.v1.Sessions/Iterate',
+            kernelwire_dot_v1_dot_sessions__pb2.IterateRequest.SerializeToString,
+            kernelwire_dot_v1_dot_sessions__pb2.IterateResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

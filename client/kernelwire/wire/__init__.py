@@ -1,7 +1,7 @@
 """What the SDK and the server agree on beyond the protos."""
 
 from kernelwire.wire.chunks import frame_chunk, unframe_chunk
-from kernelwire.wire.functions import PIN, UNBATCHABLE, digest, function_name
+from kernelwire.wire.functions import PIN, digest, function_name
 from kernelwire.wire.headers import (
     PROXY_HEADER,
     REFUSAL_DETAILS_HEADER,
@@ -19,6 +19,7 @@ from kernelwire.wire.limits import (
     INLINE_BYTES,
     INLINE_TOTAL_BYTES,
     LOCAL_REPLY_BYTES,
+    LOOP_TURNS,
     MAP_DEPTH,
     MESSAGE_BYTES,
     NAME_BYTES,
@@ -43,6 +44,7 @@ __all__ = [
     "INLINE_BYTES",
     "INLINE_TOTAL_BYTES",
     "LOCAL_REPLY_BYTES",
+    "LOOP_TURNS",
     "MAP_DEPTH",
     "MESSAGE_BYTES",
     "NAME_BYTES",
@@ -60,7 +62,6 @@ __all__ = [
     "SHARED_BYTES",
     "STATUS_DETAILS_HEADER",
     "TRANSPORT_OPTIONS",
-    "UNBATCHABLE",
     "FunctionMissing",
     "Status",
     "digest",

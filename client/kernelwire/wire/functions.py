@@ -10,7 +10,6 @@ from kernelwire.wire.tensors import dtype_number
 
 PIN = "/"
 """In a served function's pinned name. No file's name has it."""
-UNBATCHABLE = "the function changes its session, so it can't have batch=True"
 
 
 def digest(array: Array) -> bytes:

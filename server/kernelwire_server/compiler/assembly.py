@@ -22,7 +22,7 @@ from kernelwire_server.compiler.outputs import for_caller, for_session
 from kernelwire_server.compiler.packed_products import with_packed_products
 from kernelwire_server.compiler.row_groups import with_row_groups
 from kernelwire_server.devices.catalog import Devices
-from kernelwire_server.devices.device import Accelerator, Device, Legend
+from kernelwire_server.devices.device import Accelerator, Legend
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.plan import (
     Formula,
@@ -125,8 +125,6 @@ class Assembly:
         kept = {view.storage for view in outputs}
         instructions, size_slots = fuse(plan, kept, bool(self._graph.name)), {}
         instructions = with_packed_products(plan, instructions)
-        if self._graph.is_batch:
-            instructions = [_regrouping(each, plan.cpu) for each in instructions]
         instructions = with_epilogues(instructions, kept, plan.cpu)
         accelerators = {slot.device for slot in plan.slots} - {plan.cpu}
         if not accelerators:
@@ -204,9 +202,3 @@ class Assembly:
         # The job has the options that are sizes.
         options = tuple(None if type(each) is Size else each for each in options)
         return getattr(cpu.engine if target is cpu else target, primitive), options
-
-
-def _regrouping(instruction: Instruction, cpu: Device) -> Instruction:
-    primitive, views, options, label = instruction
-    on_cpu = primitive == "gemm" and views[-1].storage.device is cpu
-    return ("regrouping_gemm", views, options, label) if on_cpu else instruction

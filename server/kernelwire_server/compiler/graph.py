@@ -108,8 +108,7 @@ class Graph:
     state: dict[str, str] = field(default_factory=dict)
     """The names of its models' buffers, each with the served function that it belongs to."""
     batches: bool = False
-    is_batch: bool = False
-    """It stands for several calls of such a function, so its products may sum in any order."""
+    """It has `batch`, or runs a function that has."""
 
     @property
     def owner(self) -> str:

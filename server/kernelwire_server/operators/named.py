@@ -8,6 +8,7 @@ from kernelwire_server.operators.plan import Planned, is_whole
 from kernelwire_server.operators.planned_state import PlannedState, in_a_table
 from kernelwire_server.operators.promotion import dtype_of
 from kernelwire_server.operators.registry import Effect, operator
+from kernelwire_server.operators.sizes import known_equal
 from kernelwire_server.operators.storing import check_storable
 
 
@@ -58,7 +59,8 @@ def state(
         put(session, initial, name)
         return get(session, name)
     view = version.view
-    if (view.dtype, view.shape) != (initial.dtype, initial.shape):
+    grows = bool(view.shape and initial.shape) and known_equal(initial.shape[0], 0)
+    if (view.dtype, view.shape[grows:]) != (initial.dtype, initial.shape[grows:]):
         raise InvalidArgument(
             f"name {show_name(name)} is {view.dtype} {show_shape(view.shape)} and initial is "
             f"{initial.dtype} {show_shape(initial.shape)}; drop it to start afresh"

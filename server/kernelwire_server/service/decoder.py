@@ -101,6 +101,7 @@ class Decoder:
             # Names and numbers take many times their bytes in the message.
             nbytes=self._nbytes + (len(key) + len(self._callees)) * _EXPANSION,
             state=self._state,
+            batches=any(each.batches for each in self._callees),
         )
 
     def _block(self, argument: str, message: program_pb2.Program) -> Block:
@@ -241,15 +242,13 @@ def decode_function(
     graph = decoder.program(program_pb2.Program.FromString(encoded))
     if decoder.envelope.session or decoder.envelope.incarnation:
         raise InvalidArgument("it names a session; leave that to the calls")
-    if program.batch and graph.effect not in (Effect.NONE, Effect.READS):
-        raise InvalidArgument(wire.UNBATCHABLE)
     return dataclasses.replace(
         graph,
         key=(owner, name_of(program, constants, digests)),
         nbytes=graph.nbytes + (len(constants) + len(program.inputs)) * STEP_BYTES,
         constants=constants,
         parameters=list(map(_parameter, program.inputs)),
-        batches=program.batch,
+        batches=graph.batches or program.batch,
     )
 
 

@@ -17,7 +17,6 @@ from kernelwire_server.compiler.prepared_call import prepare
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import Limits
-from kernelwire_server.service.batches import Batches
 from kernelwire_server.service.decoder import Decoder
 from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.functions import Functions
@@ -56,7 +55,6 @@ class Service:
         self.functions = Functions(devices.cpu, self.compiler.programs, served, self.accounts)
         self.uploads = Uploads()
         self._caches = self.functions.cache, self.compiler.programs
-        self._batches = Batches(devices.cpu)
 
     def define(self, owner: str, carried: Sequence[tuple[Program, Sequence[Input]]]) -> list[Graph]:
         """Keep a request's functions. Hold the graphs until the call is over."""
@@ -122,10 +120,7 @@ class Service:
             if (writers := session.durable_writers) and call.pauses_for_disk and call.writes:
                 succeeded = yield from _commit_later(writers, call)
             if not succeeded:
-                if graph.batches and not call.keep and call.profile is None:
-                    self._batches.run(session, call)
-                else:
-                    transaction.run(session, call)
+                transaction.run(session, call)
                 if call.blocked_on:
                     yield from session.waiters.wait(call, lambda: transaction.run(session, call))
                 succeeded = True

@@ -1,5 +1,6 @@
 """One run of a program, however it came."""
 
+import enum
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
@@ -24,6 +25,14 @@ Version: TypeAlias = tuple[int, TensorSpec] | None
 """Tells a named tensor from what it was before, and holds none of its memory."""
 
 _HARMLESS = (Effect.NONE, Effect.READS)
+
+
+class Batching(enum.IntEnum):
+    """As in `native/runtime/batches.h`."""
+
+    NEVER = 0
+    ONCE = 1
+    IN_LOOP = 2
 
 
 class Blockage(NamedTuple):
@@ -72,6 +81,8 @@ class Call:
     upload: Upload | None = None
     pauses_for_disk: bool = False
     """A durable write then waits for its commit with no thread."""
+    batching: Batching = Batching.ONCE
+    """It counts only if the graph `batches`."""
     blocked_on: Blockage | None = None
     compiled: tuple[bytes, Executable] | None = None
     """What was compiled for it, and for which layouts. The cache may have no room for that."""

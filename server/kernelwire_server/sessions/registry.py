@@ -20,7 +20,6 @@ from kernelwire.errors import (
     InvalidArgument,
     Reason,
     ResourceExhausted,
-    show_name,
 )
 from kernelwire_server._native import Cancel, ReceiptLedger
 from kernelwire_server.compiler.compiler import Compiler
@@ -123,14 +122,8 @@ class Sessions:
 
     def join(self, key: SessionKey, ttl: float | None, durable: bool | None) -> SessionSpec:
         with self.using(key) as session:
-            spec = session.spec
-        for option, asked, actual in (("ttl", ttl, spec.ttl), ("durable", durable, spec.durable)):
-            if asked is not None and asked != actual:
-                raise InvalidArgument(
-                    f"{option} is {asked}, and session {show_name(key.id)} exists with "
-                    f"{option}={actual}; ask for the same, or attach to it"
-                )
-        return spec
+            session.check_options(ttl, durable)
+            return session.spec
 
     def delete(
         self, key: SessionKey, request_id: str, cancel: Cancel, if_empty: bool = False

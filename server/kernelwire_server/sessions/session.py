@@ -7,7 +7,15 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from kernelwire.errors import Error, NotFound, Reason, ResourceExhausted, show_bytes, show_name
+from kernelwire.errors import (
+    Error,
+    InvalidArgument,
+    NotFound,
+    Reason,
+    ResourceExhausted,
+    show_bytes,
+    show_name,
+)
 from kernelwire_server._native import (
     ENTRY_BYTES,
     Cancel,
@@ -29,6 +37,7 @@ from kernelwire_server.sessions.accounts import Account
 from kernelwire_server.sessions.batcher import Batcher
 from kernelwire_server.sessions.call import Call
 from kernelwire_server.sessions.followers import Followers
+from kernelwire_server.sessions.loops import Loops
 from kernelwire_server.sessions.results import Results
 from kernelwire_server.sessions.store.rows import PAGE_BYTES, SessionSpec
 from kernelwire_server.sessions.store.store import Store
@@ -67,6 +76,7 @@ class LiveSession:
         self.results = Results(spec.id, self.state)
         self.followers = Followers()
         self.waiters = Waiters(self.state, self.followers)
+        self.loops = Loops()
         self.durable_writers: Batcher[Call] | None = None
         self.closed = False
         self.calls = 0
@@ -87,6 +97,16 @@ class LiveSession:
     def check_open(self) -> None:
         if self.closed:
             raise missing_session(self.spec.id)
+
+    def check_options(self, ttl: float | None, durable: bool | None) -> None:
+        """Those that a caller who joins it has asked for."""
+        spec = self.spec
+        for option, asked, actual in (("ttl", ttl, spec.ttl), ("durable", durable, spec.durable)):
+            if asked is not None and asked != actual:
+                raise InvalidArgument(
+                    f"{option} is {asked}, and session {show_name(spec.id)} exists with "
+                    f"{option}={actual}; ask for the same, or attach to it"
+                )
 
     def check_room(self, transaction: Transaction, new_names: int) -> None:
         limit = self._limits.names_per_session

@@ -341,6 +341,8 @@ def _make_room(
 def _run_code(transaction: Transaction, call: Call, executable: Executable) -> list[Any]:
     seconds: list[float] | None = None if call.profile is None else []
     walk = None
+    if call.graph.batches and seconds is None:
+        transaction.allow(call.batching)
     if executable.accelerator:
         execute = executable.accelerator.execute
         walk = functools.partial(execute, executable.legend, call.cancel, seconds)

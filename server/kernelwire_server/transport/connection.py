@@ -63,6 +63,11 @@ class Connection(Caller):
 
     def close(self) -> None:
         super().close()
+        self.stop()
+
+    def stop(self) -> None:
+        """Cancel its call and any later one, from any thread. What it has sent still arrives."""
+        self.untimed.cancel()
         if pause := self.pause:
             pause.end()
 

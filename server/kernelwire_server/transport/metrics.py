@@ -106,6 +106,11 @@ def _state(backend: Backend, sockets: Sized) -> Iterator[Metric]:
     yield CounterMetricFamily(
         "kernelwire_compilations", "Programs compiled.", compiler.compilations
     )
+    yield CounterMetricFamily(
+        "kernelwire_batched_calls",
+        "Calls and turns that shared a product with another.",
+        devices.cpu.native.batched_calls,
+    )
     evictions = CounterMetricFamily(
         "kernelwire_evictions", "Sessions, durable tensors and functions let go.", labels=["kind"]
     )

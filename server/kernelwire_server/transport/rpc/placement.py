@@ -12,13 +12,21 @@ lie elsewhere. So the proxy's health checks ask each replica, and pass on a bit 
 import contextlib
 import re
 import threading
+import uuid
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelwire import files, wire
-from kernelwire.errors import DataLoss, Error, FailedPrecondition, InvalidArgument, Unavailable
+from kernelwire.errors import (
+    DataLoss,
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    Unavailable,
+    show_name,
+)
 from kernelwire_server.sessions.registry import SessionKey, Sessions
 
 PLACE_HEADER = "kernelwire-place"
@@ -51,6 +59,17 @@ class Place(NamedTuple):
 
     def has(self, session_id: str) -> bool:
         return zlib.crc32(wire.session_header(session_id).encode()) % self.replicas == self.number
+
+    def id_here(self, session_id: str, may_change: bool) -> str:
+        """The same for the same id, so that a retry finds its session."""
+        while not self.has(session_id):
+            if not may_change:
+                raise FailedPrecondition(
+                    f"the proxy routes the id {show_name(session_id)} to another replica than "
+                    f"{self}, which has the session; leave the id out, or dump and restore"
+                )
+            session_id = uuid.uuid5(uuid.NAMESPACE_OID, session_id).hex
+        return session_id
 
 
 class Placement:

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from kernelwire import wire
 from kernelwire.errors import Error, InvalidArgument, PermissionDenied, ResourceExhausted, show_name
 from kernelwire.wire import Status
+from kernelwire_server.limits import check_name
 from kernelwire_server.service.admission import M
 from kernelwire_server.service.footprint import MessageBudget
 from kernelwire_server.sessions.pauses import Steps
@@ -18,7 +19,7 @@ from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport.connection import Connection
 from kernelwire_server.transport.gateway import LEFT, Gateway
 from kernelwire_server.transport.rpc.access import Access
-from kernelwire_server.transport.rpc.placement import PLACE_HEADER, Placement
+from kernelwire_server.transport.rpc.placement import PLACE_HEADER, Place, Placement
 from kernelwire_server.workers import Workers
 
 _PROXY_HEADERS = (wire.PROXY_HEADER, "forwarded", "x-forwarded-for", "x-forwarded-proto", "via")
@@ -63,6 +64,13 @@ class Rpc(Connection):
         if PLACE_HEADER in self._headers:
             self._placement.check(self._headers, key)
         return key
+
+    def id_beside(self, session_id: str, may_change: bool) -> str:
+        """An id for a new session, which a proxy will route to the replica that has this call."""
+        check_name("id", session_id)
+        if PLACE_HEADER not in self._headers:
+            return session_id
+        return Place.parse(self._headers[PLACE_HEADER]).id_here(session_id, may_change)
 
     def check_listing(self) -> None:
         """Checks that a proxy has reached the replica whose sessions it asks for."""

@@ -16,6 +16,7 @@ from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.rpc import (
     follow_method,
     health,
+    iterate_method,
     kernel_methods,
     server_methods,
     session_methods,
@@ -34,6 +35,7 @@ _SERVICES = [
 _UNARY: dict[str, Callable[..., Message]] = {
     "Kernels/ListFunctions": kernel_methods.list_functions,
     "Sessions/Create": session_methods.create,
+    "Sessions/Fork": snapshots.fork,
     "Sessions/Delete": session_methods.delete,
     "Sessions/List": session_methods.list_sessions,
     "Sessions/Describe": session_methods.describe,
@@ -47,6 +49,7 @@ _STREAMING: dict[str, Callable[..., Steps[None] | None]] = {
     "Kernels/Exchange": kernel_methods.serve_exchange,
     "Sessions/Dump": snapshots.dump,
     "Sessions/Restore": snapshots.restore,
+    "Sessions/Iterate": iterate_method.iterate,
     "Sessions/Hold": session_methods.hold,
     "Sessions/Follow": follow_method.follow,
 }

@@ -29,13 +29,12 @@ def create(backend: Backend, rpc: Rpc, request: pb.CreateRequest) -> pb.SessionI
         )
     else:
         key = SessionKey(rpc.owner, "")
-    ttl = request.ttl if request.HasField("ttl") else None
-    durable = request.durable if request.HasField("durable") else None
+    ttl, durable = options_of(request)
     if request.join_only:
-        info = _info(backend.service.sessions.join(key, ttl, durable))
+        info = info_of(backend.service.sessions.join(key, ttl, durable))
     else:
         options = (ttl, durable, request.generated, _request_id(request))
-        info = _info(backend.service.sessions.create(key, *options, rpc.cancel))
+        info = info_of(backend.service.sessions.create(key, *options, rpc.cancel))
     info.arena_unknown = bool(request.arena) and request.arena not in backend.arenas
     return info
 
@@ -105,20 +104,26 @@ def hold(backend: Backend, rpcs: Rpcs, rpc: Rpc) -> None:
         context.cancel()
 
 
+def options_of(request: pb.CreateRequest) -> tuple[float | None, bool | None]:
+    """`ttl` and `durable`."""
+    ttl = request.ttl if request.HasField("ttl") else None
+    return ttl, request.durable if request.HasField("durable") else None
+
+
 def _request_id(request: pb.CreateRequest | pb.DeleteRequest) -> str:
     if request.request_id:
         check_name("request_id", request.request_id)
     return request.request_id
 
 
-def _info(spec: SessionSpec) -> pb.SessionInfo:
+def info_of(spec: SessionSpec) -> pb.SessionInfo:
     return pb.SessionInfo(
         id=spec.id, incarnation=spec.incarnation, ttl=spec.ttl, durable=spec.durable
     )
 
 
 def _inspected(session: LiveSession) -> pb.SessionInfo:
-    info = _info(session.spec)
+    info = info_of(session.spec)
     info.owner, info.idle_seconds = session.spec.owner, session.idle_seconds(time.monotonic())
     info.tensors, info.tensor_bytes = session.state.tensor_count, session.state.tensor_bytes
     info.results, info.result_bytes = len(session.results), session.results.nbytes

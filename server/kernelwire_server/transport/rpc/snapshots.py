@@ -1,16 +1,21 @@
-"""`Sessions.Dump` and `Sessions.Restore`: all of a session's named tensors in one stream."""
+"""`Sessions.Dump`, `Restore` and `Fork`, which move all of a session's named tensors at once."""
 
 import contextlib
 import itertools
 import time
+import uuid
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kernelwire import wire
-from kernelwire.errors import Error, InvalidArgument, NotFound, ResourceExhausted, show_name
+from kernelwire.dtypes import Array
+from kernelwire.errors import Error, InvalidArgument, NotFound, Reason, ResourceExhausted, show_name
 from kernelwire.v1 import sessions_pb2 as pb
 from kernelwire.v1.tensor_pb2 import TensorInfo
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.graph import Block, Graph, Inline, Step, built_graph, models_in
+from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import HostView, contiguous
 from kernelwire_server.limits import check_name
 from kernelwire_server.operators.registry import Effect
@@ -18,9 +23,11 @@ from kernelwire_server.service import codec
 from kernelwire_server.service.service import call_of
 from kernelwire_server.service.tables import restoring
 from kernelwire_server.sessions.registry import SessionKey
+from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.snapshot import snapshot
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs
+from kernelwire_server.transport.rpc.session_methods import info_of, options_of
 from kernelwire_server.transport.upload import Awaited, ChunkedUpload
 
 
@@ -60,8 +67,67 @@ def _restore(backend: Backend, rpc: Rpc, first: pb.RestoreRequest) -> None:
     graph, inputs = _program(rpc.owner, infos, first.overwrite)
     upload = ChunkedUpload(backend, rpc, backend.arenas.loan(b""), inputs)
     upload.leaves_sizes_known = True  # No step of a restore takes a size.
-    with _session(backend, rpc, first) as key:
+    wanted = pb.CreateRequest(durable=first.durable)
+    with _target(backend, rpc, rpc.session_key(first.session), wanted) as (key, _):
         backend.service.run(key, call_of(graph, inputs, rpc.cancel, True, upload=upload))
+
+
+def fork(backend: Backend, rpc: Rpc, request: pb.ForkRequest) -> pb.SessionInfo:
+    """A dump that goes straight into a restore."""
+    service, wanted = backend.service, request.copy
+    source_key = rpc.session_key(request.session, request.incarnation)
+    wanted.generated |= not wanted.id
+    new_id = rpc.id_beside(wanted.id or uuid.uuid4().hex, may_change=wanted.generated)
+    if new_id == source_key.id:
+        raise _taken(new_id)
+    with service.sessions.using(source_key) as source:
+        if not wanted.HasField("durable"):
+            wanted.durable = source.spec.durable
+        with _target(backend, rpc, SessionKey(rpc.owner, new_id), wanted) as (key, target):
+            if not _is_done(target, wanted.request_id, rpc.cancel):
+                target.check_options(*options_of(wanted))
+                with snapshot(source, rpc.cancel) as (specs, chunks):
+                    graph, inputs = _program(rpc.owner, list(map(codec.encode_spec, specs)), False)
+                    call = call_of(graph, inputs, rpc.cancel, True, request_id=wanted.request_id)
+                    call.upload = _Copy(service.devices.cpu, specs, chunks)
+                    service.run(key, call)
+            return info_of(target.spec)
+
+
+class _Copy:
+    """The upload of a fork."""
+
+    leaves_sizes_known = True
+
+    def __init__(self, cpu: Cpu, specs: Sequence[TensorSpec], chunks: Iterator[Array]) -> None:
+        self._cpu, self._specs, self._chunks = cpu, specs, chunks
+        self.nbytes = sum(spec.nbytes for spec in specs)
+
+    def receive(self) -> list[Any]:
+        buffers = [self._cpu.allocate(spec.dtype, spec.shape) for spec in self._specs]
+        for buffer in buffers:
+            unfilled = buffer.array()
+            while unfilled.size:
+                chunk = next(self._chunks)
+                unfilled[: chunk.size], unfilled = chunk, unfilled[chunk.size :]
+        return buffers
+
+
+def _is_done(target: LiveSession, request_id: str, cancel: Cancel) -> bool:
+    """Whether an earlier attempt has filled it. Otherwise it must be empty."""
+    with target.transaction(True, cancel) as transaction:
+        if request_id and transaction.earlier(request_id, False):
+            return True
+        if target.state.tensor_count or target.results:
+            raise _taken(target.spec.id)
+    return False
+
+
+def _taken(session_id: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"session {show_name(session_id)} exists already; fork to a new id, or delete that first",
+        Reason.NAME_TAKEN,
+    )
 
 
 def _read_headers(rpc: Rpc, first: pb.RestoreRequest, most: int) -> list[TensorInfo]:
@@ -106,16 +172,18 @@ def _program(
 
 
 @contextlib.contextmanager
-def _session(backend: Backend, rpc: Rpc, request: pb.RestoreRequest) -> Iterator[SessionKey]:
+def _target(
+    backend: Backend, rpc: Rpc, key: SessionKey, wanted: pb.CreateRequest
+) -> Iterator[tuple[SessionKey, LiveSession]]:
     """One that is made for a restore goes again if that fails, unless another call used it."""
-    sessions, key, made = backend.service.sessions, rpc.session_key(request.session), None
+    sessions, made = backend.service.sessions, None
     try:
         sessions.find(key)
     except NotFound:
-        made = sessions.create(key, None, request.durable or None, False, "", rpc.cancel)
+        made = sessions.create(key, *options_of(wanted), wanted.generated, "", rpc.cancel)
     with sessions.using(key) as session:
         try:
-            yield key._replace(incarnation=session.spec.incarnation)
+            yield key._replace(incarnation=session.spec.incarnation), session
         except BaseException:
             if made and session.calls_begun <= 2:  # This block's, and the restore's.
                 with contextlib.suppress(Error):

@@ -1,0 +1,1 @@
+"""Conversations with a language model. The server sees only functions, accumulators and loops."""
