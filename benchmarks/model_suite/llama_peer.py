@@ -54,7 +54,9 @@ class Peer:
     def logits(self, conversation: int, ids: Sequence[int], every: bool = False) -> np.ndarray:
         """After the last id of a new conversation, or after every one."""
         last = len(ids) - 1
-        return self._decode([(conversation, at, ids[at], every or at == last) for at in range(last + 1)])
+        return self._decode(
+            [(conversation, at, ids[at], every or at == last) for at in range(last + 1)]
+        )
 
     def generate(self, tokens: Sequence[int], start: int, count: int) -> list[list[int]]:
         """Greedily, with one pass for all the conversations. Each goes on from one of `tokens`."""

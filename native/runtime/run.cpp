@@ -1,6 +1,7 @@
 #include "runtime/run.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/clock.h"
 
@@ -8,8 +9,8 @@ namespace kw {
 namespace {
 
 // A step on a few elements costs less than the pool does, so small blocks are used again.
-constexpr int64_t kSpareBytes = 1024;
-constexpr size_t kMostSpares = 4;
+constexpr int64_t kSpareBytes = 16 << 10;
+constexpr size_t kMostSpares = 8;
 // What a step costs whatever its size.
 constexpr double kElementsPerStep = 64;
 // So many nodes of a chain take as long as a step of their own.
@@ -37,7 +38,7 @@ bool Run::go_on(const Cancel& cancel, double most_elements, bool stops_at_produc
     try {
       return run_steps(cancel, most_elements, stops_at_products);
     } catch (const OverBudget&) {
-      bool freed = false;
+      bool freed = !std::exchange(spare_, {}).empty();
       for (auto& [region, owned] : memory_) freed |= owned && owned->drop_surplus();
       if (!freed) throw;
     }

@@ -17,6 +17,7 @@ from kernelwire.exported.passes.aliases import (
     separate,
 )
 from kernelwire.exported.passes.decompositions import DECOMPOSITIONS
+from kernelwire.exported.passes.idioms import simplify
 from kernelwire.exported.symbolic.assumptions import Assumptions
 
 aten = torch.ops.aten
@@ -41,11 +42,7 @@ def prepared(exported: Any) -> tuple[Any, list[Any]]:
         own = _copy_of(exported, assumptions)
         decomposed = own.run_decompositions(_decompositions())
     check_writes_are_private(exported, own, decomposed)
-    graph = decomposed.graph
-    for node in graph.find_nodes(
-        op="call_function", target=aten.scaled_dot_product_attention.default
-    ):
-        _share_heads(node)
+    simplify(decomposed.graph)
     return decomposed, [*assumptions.noted, *(each.expr for each in assumptions.guards)]
 
 
@@ -101,24 +98,3 @@ def _copied(module: Any) -> Any:
     for name, body in list(twin.named_children()):
         setattr(twin, name, _copied(body))
     return twin
-
-
-def _share_heads(attention: Any) -> None:
-    """Keys and values whose heads were repeated to match the queries' are read as they were."""
-    arguments = list(attention.args)
-    for at in (1, 2):
-        merged = arguments[at]
-        if merged.target not in (aten.view.default, aten._unsafe_view.default):
-            continue
-        if merged.args[0].target is not aten.clone.default:
-            continue
-        repeated = merged.args[0].args[0]
-        before, after = repeated.meta["val"], merged.meta["val"]
-        if (before.ndim, after.ndim, arguments[0].meta["val"].ndim) != (5, 4, 4):
-            continue
-        kept = [before.shape[axis] for axis in (0, 3, 4)], [after.shape[axis] for axis in (0, 2, 3)]
-        if str(before.stride(2)) == "0" and str(kept[0]) == str(kept[1]):  # As text, for no guards.
-            with attention.graph.inserting_before(attention):
-                arguments[at] = attention.graph.call_function(aten.select.int, (repeated, 2, 0))
-            attention.update_kwarg("enable_gqa", True)
-    attention.args = tuple(arguments)
