@@ -15,6 +15,7 @@ class Engine {
          int64_t cache_bytes);
 
   int threads() const { return threads_.threads(); }
+  void announce(const std::byte* data, int64_t bytes) { threads_.announce(data, bytes); }
   const std::shared_ptr<BufferPool>& memory() const { return memory_; }
   // One with the same kernels and memory, for a task of this one's. It streams always or never.
   Engine for_one_thread(bool streams) const {

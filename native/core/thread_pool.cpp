@@ -39,6 +39,46 @@ void lock_eagerly(std::unique_lock<std::mutex>& lock) {
   if (!lock) lock.lock();
 }
 
+// See ThreadPool::announce.
+struct alignas(64) Announcement {
+  std::atomic<uintptr_t> start = 0;
+  std::atomic<int64_t> share = 0;
+};
+
+// How far one worker has fetched its share.
+class Fetcher {
+ public:
+  explicit Fetcher(const Announcement& announced) : announced_(announced) {}
+
+  // Spins, and fetches a little between its looks.
+  template <class Condition>
+  void fetch_until(int worker, Condition done) {
+    spin_until([&] {
+      if (done()) return true;
+      fetch_some(worker);
+      return false;
+    });
+  }
+
+ private:
+  // The most is what the second-level cache can keep beside the current work.
+  static constexpr int64_t kLineBytes = 64, kBurstBytes = 4 << 10, kMostBytes = 512 << 10;
+
+  void fetch_some(int worker) {
+    const int64_t share = announced_.share.load(std::memory_order_relaxed);
+    const uintptr_t start = announced_.start.load(std::memory_order_relaxed) + worker * share;
+    if (std::exchange(start_, start) != start) fetched_ = 0;
+    const int64_t end = std::min({fetched_ + kBurstBytes, share, kMostBytes});
+    for (; fetched_ < end; fetched_ += kLineBytes) {
+      __builtin_prefetch(reinterpret_cast<const void*>(start + fetched_), 0, 2);
+    }
+  }
+
+  const Announcement& announced_;
+  uintptr_t start_ = 0;
+  int64_t fetched_ = 0;
+};
+
 // A range of tasks that is worked on from both ends.
 struct alignas(64) Share {
   std::atomic<int64_t> front, back, left;
@@ -139,6 +179,8 @@ class ThreadPool::Crew {
 
   bool in_this_process() const { return fork_depth_ == fork_depth; }
 
+  Announcement announced;
+
   void run(ParallelLoop& loop) {
     const int worker = loop.enlist(0);
     std::unique_lock lock(mutex_, std::defer_lock);
@@ -155,7 +197,7 @@ class ThreadPool::Crew {
     unlock_and_recruit(lock);
 
     const auto alone = [&] { return loop.helping == 0; };
-    spin_until(alone);
+    Fetcher(announced).fetch_until(worker, alone);
     if (alone()) return;
     lock.lock();
     helper_left_.wait(lock, alone);
@@ -180,6 +222,7 @@ class ThreadPool::Crew {
 
   // A helper keeps its number from one loop to the next, if it can.
   void help(int worker) {
+    Fetcher fetcher(announced);
     std::unique_lock lock(mutex_);
     while (!closing_) {
       if (ParallelLoop* loop = open_loop()) {
@@ -190,7 +233,7 @@ class ThreadPool::Crew {
       const uint64_t seen = posts_;
       ++spinning_;
       lock.unlock();
-      spin_until([&] { return posts_ != seen; });
+      fetcher.fetch_until(worker, [&] { return posts_ != seen; });
       lock_eagerly(lock);
       --spinning_;
       if (!closing_ && !open_loop()) work_posted_.wait(lock);
@@ -247,6 +290,13 @@ void ThreadPool::run(int64_t tasks, int workers, Order order, TaskRef body, cons
   crew().run(loop);
   last_loop_end_.store(now(), std::memory_order_relaxed);
   loop.rethrow_if_failed();
+}
+
+void ThreadPool::announce(const std::byte* data, int64_t bytes) {
+  if (Crew* crew = crew_) {
+    crew->announced.start.store(reinterpret_cast<uintptr_t>(data), std::memory_order_relaxed);
+    crew->announced.share.store(bytes / threads_, std::memory_order_relaxed);
+  }
 }
 
 bool ThreadPool::has_helpers_awake() const {

@@ -39,6 +39,10 @@ class ThreadPool {
   // Whether a loop has ended so lately that its helpers still wait for the next without sleeping.
   bool has_helpers_awake() const;
 
+  // Memory that a later loop will read, with an equal share for each worker in order. Threads that
+  // wait fetch the start of their shares meanwhile. It needn't stay valid.
+  void announce(const std::byte* data, int64_t bytes);
+
   // See Context::parallel_for.
   void run(int64_t tasks, int workers, Order order, TaskRef body, const Cancel& cancel);
 

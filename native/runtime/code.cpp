@@ -23,6 +23,7 @@ Code::Code(Tape tape, std::vector<Slot> slots, std::vector<Instruction> instruct
   for (const Place& result : results_) check(result, 0);
   check_instructions();
   find_lifetimes();
+  find_next_weights();
 }
 
 size_t Code::bytes() const {
@@ -50,7 +51,8 @@ void Code::check_instructions() {
   std::vector<size_t> loops;
   size_t group = kNever;
   for (size_t position = 0; position < instructions_.size(); ++position) {
-    auto& [kind, primitive, places, options, partner, born, dead] = instructions_[position];
+    auto& [kind, primitive, places, options, partner, next_weight, born, dead] =
+        instructions_[position];
     for (const Register option : options) require(option < tape_.registers(), "no such register");
     if (kind == kPrimitive) {
       require(primitive->takes(places.size(), options.size()),
@@ -106,6 +108,16 @@ void Code::find_lifetimes() {
   }
   for (uint32_t slot = 0; slot < slots_.size(); ++slot) {
     if (last_use[slot] != kNever) instructions_[last_use[slot]].dead.push_back(slot);
+  }
+}
+
+void Code::find_next_weights() {
+  Instruction* last = nullptr;
+  for (Instruction& each : instructions_) {
+    if (!each.primitive || each.primitive->multiplies == Primitive::Multiplies::kNothing) continue;
+    const uint32_t slot = each.places[1].slot;
+    if (last && slots_[slot].source == kGiven) last->next_weight = slot;
+    last = &each;
   }
 }
 

@@ -53,7 +53,9 @@ struct Instruction {
   std::vector<Register> options;
 
   // `Code` fills these in.
-  size_t partner = 0;               // Its end, and the other way round.
+  size_t partner = 0;  // Its end, and the other way round.
+  std::optional<uint32_t> next_weight =
+      {};                           // For a product, the given slot that the next one reads.
   std::vector<uint32_t> born = {};  // The slots to allocate before it.
   std::vector<uint32_t> dead = {};  // The slots to free after it.
 };
@@ -83,6 +85,7 @@ class Code {
  private:
   void check_instructions();
   void find_lifetimes();
+  void find_next_weights();
 
   Tape tape_;
   std::vector<Slot> slots_;

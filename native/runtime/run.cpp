@@ -58,6 +58,10 @@ bool Run::run_steps(const Cancel& cancel, double& most_elements, bool stops_at_p
       elements = std::max<double>(elements, views[i].size());
     }
     std::ranges::transform(step.options, options_, [&](Register r) { return cursor_.size(r); });
+    if (step.next_weight) {
+      const Region& weight = memory_[*step.next_weight].region;
+      engine_.announce(weight.origin, weight.high);
+    }
     if (stops_at_products && step.primitive &&
         step.primitive->multiplies != Primitive::Multiplies::kNothing) {
       ++products_met_;

@@ -19,6 +19,7 @@ constexpr int64_t kStepBytes = 4 * kPanel, kScaleBytes = 2 * kPanel;
 constexpr int64_t kTaskRowBytes = 192 << 10, kTaskOutputBytes = 128 << 10;
 // With fewer rows a task waits for the weight to arrive. The upper limits keep it short.
 constexpr int64_t kFewestTaskRows = 48, kMostTaskRows = 256, kMostTaskWeights = 1 << 20;
+constexpr int64_t kTasksPerWorker = 4;
 // Of one element, in the unit of `workers_for`.
 constexpr double kProductCost = 1.0 / 16, kRoundingCost = 16;
 
@@ -172,9 +173,10 @@ void quantized_gemm(const Context& context, const View& a, const QuantizedWeight
       std::min({kTaskRowBytes / row_bytes, ceil_div(m, workers), kMostTaskRows}), kFewestTaskRows);
   const int64_t rows = even_piece(m, round_up(most_rows, tiles.rows), tiles.rows);
   const int64_t down = ceil_div(m, rows);
-  const int64_t most_columns = std::min({kTaskOutputBytes / (rows * c.column_step),
-                                         ceil_div(n * down, workers == 1 ? 1 : 2 * workers),
-                                         ceil_div(kMostTaskWeights, depth)});
+  const int64_t most_columns =
+      std::min({kTaskOutputBytes / (rows * c.column_step),
+                ceil_div(n * down, workers == 1 ? 1 : kTasksPerWorker * workers),
+                ceil_div(kMostTaskWeights, depth)});
   const int64_t columns = even_piece(n, round_up(most_columns, tiles.columns), tiles.columns);
   const int64_t across = ceil_div(n, columns);
 

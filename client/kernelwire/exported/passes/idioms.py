@@ -77,7 +77,7 @@ def _weighted_norm(mul: Any) -> None:
     """`rms_norm(x) * weight`, either way round."""
     for norm, weight in itertools.permutations(_arguments(mul, aten.mul.Tensor), 2):
         arguments = _arguments(norm, aten.rms_norm.default)
-        if len(arguments) == 4 and arguments[2] is None and len(norm.users) == 1:
+        if len(arguments) == 4 and arguments[2] is None:
             x, shape, _, eps = arguments
             if norm.meta["val"].dtype == torch.float32 and _is_tensor(weight, torch.float32, shape):
                 mul.target, mul.args = norm.target, (x, shape, weight, eps)
