@@ -54,14 +54,18 @@ Chain::Chain(const Context& context, const Expression& expression, DType as)
   for (int i = 0; i < steps_.input_count; ++i) {
     const View& view = expression.sources[i];
     if (steps_.count > 0 && is_one_element(view)) {
-      repeat(view, std::min(round_up(size, kPiece), kStripBytes / steps_.widest), repeated_[i]);
-      in_place_[i] = repeated_[i];
+      repeat(view, std::min(round_up(size, kPiece), kStripBytes / steps_.widest), gathered_[i]);
+      in_place_[i] = gathered_[i];
       steps_.input_sizes[i] = 0;
       cached |= 1 << i;
     } else if (view.is_contiguous()) {
       in_place_[i] = view.data;
       cost_ += view.item_size();
       footprint_ += size * view.item_size();
+    } else if (size <= block_) {  // A Source and its Readers would take longer to allocate.
+      Strided(view).gather(0, size, gathered_[i]);
+      in_place_[i] = gathered_[i];
+      cached |= 1 << i;
     } else {
       const Source& source = *(sources_[i] = std::make_unique<Source>(context, view));
       in_place_[i] = source.dense();

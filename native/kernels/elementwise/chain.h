@@ -58,7 +58,7 @@ class Chain {
   int64_t block_, cost_, footprint_ = 0;
   const std::byte* in_place_[kMostSources];  // Null where there is a Source.
   std::unique_ptr<Source> sources_[kMostSources];
-  alignas(kCacheLine) std::byte repeated_[kMostSources][kStripBytes];
+  alignas(kCacheLine) std::byte gathered_[kMostSources][kBlockBytes];
 };
 
 // One task's buffers for a chain.
