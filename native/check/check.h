@@ -58,6 +58,7 @@ struct KernelCheck {
 };
 
 void check_kernels(Engine& engine);
+void check_batches(Engine& engine);
 void check_concurrency(Engine& engine);
 void check_runtime(Engine& engine);
 void check_state(std::shared_ptr<Engine> engine);

@@ -33,6 +33,7 @@ int main() {
     for (const auto check : kernel_checks()) check(engine);
     check::check_concurrency(engine);
     check::check_runtime(engine);
+    check::check_batches(engine);
     check::check_state(std::make_shared<Engine>(*isa.kernels, 2, memory, 2 << 20));
     check::expect(memory->in_use() == 0);
     std::printf("%s: passed\n", isa.name.data());

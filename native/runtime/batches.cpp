@@ -12,8 +12,6 @@ constexpr int64_t kMostRows = 32;
 // These two keep the others from waiting long for a product, or for the steps between two.
 constexpr int64_t kMostMergedRows = 256;
 constexpr double kMostOwnElements = 8 << 20;
-// Nothing signals a stop, so a run that waits must look.
-constexpr double kPollSeconds = 0.01;
 constexpr double kLongestWaitForLoops = 0.05;
 
 }  // namespace
@@ -67,7 +65,7 @@ void Batches::wait(Queue& queue, Member& member, Lock& lock) {
       std::erase(queue.waiting, &member);
       throw Stopped();
     } else {
-      member.changed.wait_for(lock, std::chrono::duration<double>(std::min(seconds, kPollSeconds)));
+      member.changed.wait_until(lock, after(std::min(seconds, kPollSeconds)));
     }
   }
 }

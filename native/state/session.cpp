@@ -1,19 +1,11 @@
 #include "state/session.h"
 
-#include <chrono>
 #include <utility>
+
+#include "core/clock.h"
 
 namespace kw {
 namespace {
-
-// Nothing wakes a wait when its call is cancelled.
-constexpr std::chrono::milliseconds kPoll(20);
-
-#ifdef __SANITIZE_THREAD__
-using Clock = std::chrono::system_clock;  // GCC 11's sanitizer doesn't see waits on the other one.
-#else
-using Clock = std::chrono::steady_clock;
-#endif
 
 const TensorPtr kAbsent;
 
@@ -116,7 +108,7 @@ void Session::close() {
 
 void Session::wait(const Cancel& cancel, const std::function<bool()>& attempt) {
   cpu_->block([&] {
-    for (Lock held = lock(); !attempt(); monitor_->changed.wait_until(held, Clock::now() + kPoll)) {
+    for (Lock held = lock(); !attempt(); monitor_->changed.wait_until(held, after(kPollSeconds))) {
       cancel.throw_if_stopped();
     }
   });

@@ -1,163 +1,203 @@
-"""`batch=True`. A slow first call holds the function while the others arrive."""
+"""`batch=True`. Callers repeat their calls until the server's metrics show that some were merged."""
 
+import contextlib
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 import kernelwire as kw
-import kernelwire_server
-from kernelwire.v1.program_pb2 import RunRequest
-from kernelwire_server.service import batches
-from kernelwire_server.sessions import transaction
-from support.processes import eventually
 
-TABLE = np.random.default_rng(0).integers(-9, 9, (70_000, 24)).astype(np.float32)
-
-
-@kw.function(batch=True)
-def search(p, query, row, count):
-    scores = p["table"] @ query
-    return scores.topk(count)[0], p["table"][row] + p["table"].shape[0], scores
-
-
-def check(outputs, query, row, count, table=TABLE):
-    scores = table @ query
-    expected = np.sort(scores)[::-1][:count], table[row] + len(table), scores
-    for ours, theirs in zip(outputs, expected, strict=True):
-        np.testing.assert_array_equal(ours, theirs)
-
-
-class Rig:
-    """Each run of `search` waits at a gate, and notes how many calls it is for."""
-
-    def __init__(self, monkeypatch):
-        self.sizes, self.gate, self.queues = [], threading.Semaphore(0), []
-        run, wait = transaction.run, batches._Queue.wait
-
-        def gated(session, call):
-            if call.graph.batches:
-                self.sizes.append(len_of(call))
-                while not (self.gate.acquire(timeout=0.01) or call.cancel.stopped):
-                    pass
-            run(session, call)
-
-        def noted(queue, ticket):
-            self.queues.append(queue)
-            return wait(queue, ticket)
-
-        monkeypatch.setattr(transaction, "run", gated)
-        monkeypatch.setattr(batches._Queue, "wait", noted)
-        self.pool = ThreadPoolExecutor(16)
-
-    def start(self, s, query, row=(0,), count=3, timeout=None):
-        """Returns once the server has the call."""
-        arguments, arrived = (query, np.array(row), count), len(self.queues)
-
-        def call():
-            with kw.timeout(timeout or 60):
-                return s.run(search, *arguments)
-
-        future = self.pool.submit(call)
-        future.arguments = arguments
-        eventually(lambda: len(self.queues) > arrived and self.sizes)
-        time.sleep(0.02)  # From there to its place in the queue.
-        return future
-
-    def open(self):
-        self.gate.release(100)
-
-
-def len_of(call):
-    return call.inputs[0].view.shape[0] if call.graph.is_batch else 1
+RNG = np.random.default_rng(0)
+# Whole numbers, so that no order of a sum changes it.
+TABLE = RNG.integers(-9, 9, (40_000, 24)).astype(np.float32)
+WIDE = RNG.standard_normal((2048, 256), np.float32)
 
 
 @pytest.fixture
-def rig(monkeypatch, way):
-    rig = Rig(monkeypatch)
-    with kernelwire_server.serve() as server, kw.connect(server.address) as rig.k:
-        rig.s = rig.k.session()
-        rig.s.put(TABLE, "table")
-        yield rig
-        rig.open()
+def k(own):
+    """On local sockets, calls as quick as these run one at a time."""
+    return own
 
 
-def test_calls_that_arrive_during_a_run_form_the_next(rig):
-    calls = [rig.start(rig.s, TABLE[n], [n]) for n in range(7)]
-    rig.open()
-    for call in calls:
-        check(call.result(), *call.arguments)
-    assert rig.sizes[:2] == [1, 6]
+@pytest.fixture
+def crowd(watched):
+    """Runs `caller(number, rng)` on six threads, again and again, until many have shared a run."""
+
+    def run(caller, shared=60):
+        done, goal = threading.Event(), watched.metric("kernelwire_batched_calls_total") + shared
+
+        def repeat(number):
+            rng = np.random.default_rng(number)
+            while not done.is_set():
+                caller(number, rng)
+
+        with ThreadPoolExecutor(6) as pool:
+            callers, deadline = [pool.submit(repeat, n) for n in range(6)], time.monotonic() + 60
+            while not any(each.done() for each in callers) and time.monotonic() < deadline:
+                if watched.metric("kernelwire_batched_calls_total") >= goal:
+                    break
+                time.sleep(0.05)
+            done.set()
+            for each in callers:
+                each.result()
+        assert watched.metric("kernelwire_batched_calls_total") >= goal
+
+    return run
 
 
-def test_prepared_calls_with_small_replies_run_once(rig):
-    best = kw.function(lambda p, query: (p["table"] @ query).argmax(), batch=True)
-    rig.gate.release()
-    rig.s.run(best, TABLE[0])
-    calls = [rig.pool.submit(rig.s.run, best, TABLE[n]) for n in range(4)]
-    eventually(lambda: len(rig.queues) == 5)
-    rig.open()
-    assert [call.result() for call in calls] == [(TABLE @ TABLE[n]).argmax() for n in range(4)]
-    assert sum(rig.sizes) == 5
+def often(step, x):
+    """So that a call lasts long enough for others to arrive."""
+    return sum(step(x + n) for n in range(20))
 
 
-def test_other_layouts_numbers_and_sessions_go_apart(rig):
-    other = rig.k.session()
-    other.put(TABLE[:50], "table")
-    kinds = [(rig.s, [0], 3), (rig.s, [0, 1], 3), (rig.s, [0], 4), (other, [0], 3)]
-    calls = [(s, rig.start(s, TABLE[n], *rest)) for n in range(3) for s, *rest in kinds]
-    assert rig.sizes == [1] * 4
-    rig.open()
-    for s, call in calls:
-        check(call.result(), *call.arguments, TABLE[:50] if s is other else TABLE)
-    assert rig.sizes.count(2) >= 4
+def layers(weight):
+    def forward(p, x):
+        hidden = often(lambda x: (p.linear(x, weight, WIDE[:, 0]) + x[:, :1]).relu(), x)
+        return p.linear(hidden[:, :256].sin(), weight)
+
+    return forward
 
 
-def test_an_error_is_its_caller_s_own(rig):
-    calls = [rig.start(rig.s, TABLE[n], [10**6 if n == 2 else n]) for n in range(4)]
-    rig.open()
-    with pytest.raises(kw.InvalidArgument, match=r"^step \d+ \(index\): index 1000000 is out of"):
-        calls.pop(2).result()
-    for call in calls:
-        check(call.result(), *call.arguments)
+@pytest.mark.parametrize("format", ["float32", "int8", "int4"])
+def test_calls_of_any_length_get_the_bits_that_they_would_alone(k, crowd, compilations, format):
+    weight = WIDE if format == "float32" else kw.quantize(WIDE, format)
+    model = kw.function(layers(weight), batch=True)
+    inputs = [RNG.standard_normal((rows, 256), np.float32) for rows in (2, 3, 1, 5, 17, 32, 33, 70)]
+    alone = [k.run(model, x) for x in inputs]
+    before = compilations()
+
+    def caller(number, rng):
+        at = rng.integers(len(inputs))
+        np.testing.assert_array_equal(k.run(model, inputs[at]), alone[at])
+
+    crowd(caller)
+    assert compilations() == before
 
 
-def test_a_deadline_is_its_caller_s_own_whoever_runs_the_batch(rig):
-    first = rig.start(rig.s, TABLE[0])
-    with pytest.raises(kw.DeadlineExceeded):
-        rig.start(rig.s, TABLE[1], timeout=0.3).result()
-    hurried = [rig.start(rig.s, TABLE[n], timeout=1.5) for n in range(6)]
-    patient = rig.start(rig.s, TABLE[9])
-    rig.gate.release()
-    for call in hurried:
-        with pytest.raises(kw.DeadlineExceeded):
-            call.result()
-    rig.open()
-    for call in first, patient:
-        check(call.result(), *call.arguments)
+PRODUCTS = {
+    "table @ vector": (lambda t, q: t @ q[0], "float32"),
+    "table @ columns": (lambda t, q: t @ q.T, "float32"),
+    "rows @ table.T": (lambda t, q: q @ t.T, "float32"),
+    "with an epilogue": (lambda t, q: abs(t @ q[0]) + t[:, 0], "float32"),
+    "strided rows": (lambda t, q: q[:, ::2] @ t[::3, ::2].T, "float64"),
+    "integers": (lambda t, q: t @ q.T, "int32"),
+}
 
 
-def test_under_real_load(server, rng):
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_products_with_a_session_s_tensor(s, crowd, name):
+    product, dtype = PRODUCTS[name]
+    function = kw.function(lambda p, q: often(partial(product, p["table"]), q), batch=True)
+    s.put(table := TABLE.astype(dtype), "table")
+
+    queries = [RNG.integers(-9, 9, (1 + number % 3, 24)).astype(dtype) for number in range(6)]
+    expected = [often(partial(product, table), each) for each in queries]
+
+    def caller(number, rng):
+        np.testing.assert_array_equal(s.run(function, queries[number]), expected[number])
+
+    crowd(caller)
+
+
+def test_products_in_a_map_and_in_a_program_that_runs_the_function(k, crowd):
+    inner = kw.function(lambda p, xs: p.map(lambda x: (x @ TABLE.T).amax(), xs), batch=True)
+    layer = kw.function(
+        lambda p, x: often(lambda x: p.linear(x, TABLE[:9000]).amax(), x), batch=True
+    )
+
+    def caller(number, rng):
+        xs = rng.integers(-9, 9, (1 + number, 24)).astype(np.float32)
+        most, each = k.run(lambda p, xs: (p.run(layer, xs), p.run(inner, xs)), xs)
+        assert most == often(lambda x: (x @ TABLE[:9000].T).max(), xs)
+        np.testing.assert_array_equal(each, (xs @ TABLE.T).max(1))
+
+    crowd(caller)
+
+
+def test_sessions_share_weights_and_nothing_else(k, crowd):
     @kw.function(batch=True)
-    def project(p, x):
-        return p.linear(x, TABLE[:5000]).relu().sum(-1), p.rand(2)
+    def score(p, x):
+        query = often(lambda x: p.linear(x, TABLE), x)[:24].sign()
+        return p.copy_index("best", (p["table"] @ query).amax())
 
-    def ask(x):
-        total, draw = k.run(project, x)
-        np.testing.assert_array_equal(total, np.maximum(x @ TABLE[:5000].T, 0).sum(-1))
-        return tuple(draw)
+    with contextlib.ExitStack() as stack:
+        sessions = [stack.enter_context(k.session()) for _ in range(6)]
+        tables, expected = [TABLE[:2000] + n for n in range(6)], [[] for _ in sessions]
+        for s, table in zip(sessions, tables, strict=True):
+            s.put(table, "table")
 
-    with kw.connect(server.address) as k, ThreadPoolExecutor(12) as pool:
-        assert len(set(pool.map(ask, TABLE[:900].reshape(300, 3, 24)))) == 300
+        def caller(number, rng):
+            x = rng.integers(-9, 9, 24).astype(np.float32)
+            assert sessions[number].run(score, x) == len(expected[number])
+            query = np.sign(often(lambda x: TABLE[:24] @ x, x))
+            expected[number].append((tables[number] @ query).max())
+
+        crowd(caller)
+        assert [s["best"].numpy().tolist() for s in sessions] == expected
 
 
-def test_a_function_that_writes_is_refused(s):
-    with pytest.raises(kw.InvalidArgument, match="can't have batch=True"):
-        s.run(kw.function(lambda p, x: p.extend("log", x), batch=True), TABLE[:1])
-    program = kw.Program.trace(lambda p: p.put(1, "x"), ()).program
-    program.batch, endpoint = True, s._link.endpoint
-    request = RunRequest(functions=[{"program": program}])
-    with pytest.raises(kw.InvalidArgument, match="can't have batch=True"):
-        endpoint.call(endpoint.stubs.run, request)
+@pytest.mark.parametrize("format", ["float32", "int8"])
+def test_an_error_a_nan_or_a_deadline_is_its_caller_s_own(k, crowd, format):
+    forward = layers(WIDE if format == "float32" else kw.quantize(WIDE, format))
+
+    @kw.function(batch=True)
+    def model(p, x, at):
+        p.extend("log", x[:, 0])
+        return forward(p, forward(p, x)[:, at][:, :1] + x)
+
+    x, at = WIDE[:2], np.array([7])
+    with contextlib.ExitStack() as stack:
+        sessions = [stack.enter_context(k.session()) for _ in range(6)]
+        alone, *_ = (s.run(model, x, at) for s in sessions)
+
+        def caller(number, rng):
+            s = sessions[number]
+            if number == 0:
+                with pytest.raises(kw.InvalidArgument, match="index 5000 is out of"):
+                    s.run(model, x, np.array([5000]))
+            elif number == 1:
+                assert np.isnan(s.run(model, x * np.float32([[np.nan], [np.inf]]), at)).all()
+            elif number == 2:
+                with contextlib.suppress(kw.DeadlineExceeded), kw.timeout(rng.uniform(1e-4, 3e-3)):
+                    np.testing.assert_array_equal(s.run(model, x, at), alone)
+            else:
+                np.testing.assert_array_equal(s.run(model, x, at), alone)
+
+        crowd(caller, shared=100)
+        assert len(sessions[0]["log"]) == 2
+
+
+def test_long_work_of_one_call_holds_up_no_other(k, watched):
+    @kw.function(batch=True)
+    def model(p, x, count):
+        rows = p.linear(x, WIDE).expand(count, -1)
+        most = p.map(lambda one: p.map(lambda other: (one * other).sin().amax(), rows).amax(), rows)
+        return p.linear(x + most[0], WIDE)
+
+    def endless():
+        with contextlib.suppress(kw.Unavailable, kw.FailedPrecondition):  # Its client closes.
+            slow.run(model, WIDE[:1], 10_000)
+
+    expected = [k.run(model, WIDE[:1], count) for count in (2, 3)][-1]
+    with ThreadPoolExecutor(1) as pool, kw.connect(watched.address) as slow:
+        running = pool.submit(endless)
+        for _ in range(20):
+            time.sleep(0.01)
+            np.testing.assert_array_equal(k.run(model, WIDE[:1], 3), expected)
+        assert not running.done(), running.result()
+
+
+def test_each_call_draws_its_own_numbers_and_keeps_its_own_results(s, crowd):
+    function, draws = kw.function(lambda p, x: (TABLE @ x, p.rand(4)), batch=True), []
+
+    def caller(number, rng):
+        scores, draw = s.run(function, TABLE[number], keep=True)
+        np.testing.assert_array_equal(scores.numpy(), TABLE @ TABLE[number])
+        draws.append(tuple(draw.numpy()))
+
+    crowd(caller, shared=10)
+    assert len(set(draws)) == len(draws)

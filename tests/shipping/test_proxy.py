@@ -411,3 +411,13 @@ def test_a_stale_address_makes_no_session_again(cluster, k, impostor):
     if impostor == 3:
         cluster.replicas[3].kill()
         cluster.names.replicas.remove(3)
+
+
+def test_a_fork_stays_on_its_session_s_replica(cluster, k):
+    s = k.session(session_on(1, "forked"))
+    s.put(5, "x")
+    for copy in [s.fork() for _ in range(6)] + [s.fork(session_on(1, "named fork"))]:
+        assert k.attach(copy.id)["x"].item() == 5 and holders(cluster, copy.id) == [1]
+    with pytest.raises(kw.FailedPrecondition, match="leave the id out"):
+        s.fork(stray := session_on(2, "stray fork"))
+    assert holders(cluster, stray) == []

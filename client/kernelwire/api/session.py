@@ -262,14 +262,14 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
     ) -> "Session":
         """A new session with a copy of its named tensors, as of one moment.
 
-        The arguments are as in `Client.session`, but the copy of a durable session is durable by
-        default.
+        The arguments are as in `Client.session`. The copy of a durable session is durable too,
+        unless `durable` is false.
         """
         request = ForkRequest(copy=create_request(id, ttl, durable), **self._link.address)
         request.copy.request_id = secrets.token_hex(12)
         drain_writers(endpoint := self._link.endpoint, self.id)
         info = endpoint.call(endpoint.stubs.sessions.Fork, request, self.id)
-        return Session(self._link.beside(info), temporary=id is None and not info.durable)
+        return Session(self._link.beside(info), temporary=id is None and not durable)
 
     def drop(self, name: str) -> None:
         """Remove a named tensor, as `del session[name]` does."""

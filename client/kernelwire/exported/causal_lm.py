@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import cache_utils
 
 from kernelwire import wire
@@ -26,6 +27,7 @@ from kernelwire.v1.signature_pb2 import Dimension, FunctionInfo
 _PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
 # Of the examples. An export would take a size of 0 or 1 for a constant.
 _PAST, _NEW = 2, 3
+_ROUNDING = 1e-4
 
 
 @torch.library.custom_op("kernelwire::append", mutates_args=())  # type: ignore[untyped-decorator]
@@ -92,7 +94,13 @@ def translate(model: Any, weights: str | None) -> Recorded:
             torch.zeros(count, dtype=torch.int64, device=model.device) for count in (_NEW, _PAST)
         )
         sizes = [{0: torch.export.Dim.DYNAMIC}] * 2
-        exported = torch.export.export(step, examples, dynamic_shapes=sizes, strict=False)
+        try:
+            exported = torch.export.export(step, examples, dynamic_shapes=sizes, strict=False)
+        except GuardOnDataDependentSymNode as error:
+            raise InvalidArgument(
+                f"which steps {type(model).__name__} takes depends on its input's values, as with "
+                "the rope types 'dynamic' and 'longrope', so it can't be exported"
+            ) from error
     # Errors in the last product go straight into the logits, so it keeps 8 bits.
     head = model.get_output_embeddings()
     body = Model(exported, weights, fine=[head.weight] if head else [])
@@ -141,6 +149,9 @@ def _probe(step: _Step) -> tuple[dict[str, Any], int]:
                 caches[name] = rows.movedim(-2, 0)[:0].cpu()
     if not caches:
         raise InvalidArgument(f"{kind} doesn't keep its keys and values in a transformers Cache")
+    one, other = (model(torch.tensor([[0, n]], device=model.device)).logits[0, 0] for n in (1, 2))
+    if (one - other).abs().max() > _ROUNDING * one.abs().max():
+        raise InvalidArgument(f"{kind} is not causal: a token's logits depend on the later ones")
     step.sliding = cache.is_sliding
     return caches, len(logits)
 

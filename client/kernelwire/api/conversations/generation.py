@@ -111,7 +111,9 @@ class Generation:
                 )
         except Unavailable:
             self._is_streaming = False
-            raise
+            if self._committed < self._limit:
+                raise
+            outputs = None
         if outputs is None:
             self._has_loop = self._is_streaming = False
         else:

@@ -17,6 +17,7 @@ from kernelwire_server.service.admission import shutting_down
 from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.service import call_of
 from kernelwire_server.sessions.call import Batching
+from kernelwire_server.sessions.locks import holding
 from kernelwire_server.sessions.loops import Loop
 from kernelwire_server.sessions.pauses import Steps
 from kernelwire_server.transport.backend import Backend
@@ -73,7 +74,7 @@ def _turns(
     for _ in range(request.max_turns):
         call = call_of(graph, inputs, rpc.cancel, True, destination=destination)
         call.batching = Batching.IN_LOOP
-        with loop.turn:
+        with holding(loop.turn, rpc.cancel):
             raise_if_stopped(rpc.cancel)
             if rpcs.gateway.admission.draining:
                 raise shutting_down()

@@ -67,7 +67,7 @@ def _restore(backend: Backend, rpc: Rpc, first: pb.RestoreRequest) -> None:
     graph, inputs = _program(rpc.owner, infos, first.overwrite)
     upload = ChunkedUpload(backend, rpc, backend.arenas.loan(b""), inputs)
     upload.leaves_sizes_known = True  # No step of a restore takes a size.
-    wanted = pb.CreateRequest(durable=first.durable)
+    wanted = pb.CreateRequest(durable=True) if first.durable else pb.CreateRequest()
     with _target(backend, rpc, rpc.session_key(first.session), wanted) as (key, _):
         backend.service.run(key, call_of(graph, inputs, rpc.cancel, True, upload=upload))
 
