@@ -39,7 +39,7 @@ serve: $(STAMPS)/module ## Run a server on 127.0.0.1:50051, or as ARGS="--listen
 
 examples: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/examples ## Run the examples
 	$(BIN)/python examples/search.py
-	$(BIN)/python examples/generate.py
+	$(BIN)/python examples/chat.py "What is the capital of France?" "And of Italy?"
 	$(BIN)/python examples/rolling_mean.py
 	$(BIN)/python examples/cartpole.py
 
@@ -48,6 +48,7 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/bench ## Run th
 	$(BIN)/python benchmarks/kernels.py chains
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/weights.py
+	$(BIN)/python benchmarks/conversations.py
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
 	$(BIN)/python benchmarks/tables.py

@@ -94,15 +94,13 @@ def smollm(folder: Path) -> list[Figure]:
         options = {"max_new_tokens": count, "eos_token_id": None, "do_sample": False}
         return model.generate(prompt, **options)[0, PROMPT_TOKENS:].tolist()
 
-    with serving("smollm", "SmolLM2", folder, figures) as k, k.session() as s:
-        first = int(s.run("smollm", prompt, np.arange(PROMPT_TOKENS))[0, -1].argmax())
+    with serving("chat", "SmolLM2", folder, figures) as k, k.session() as s:
+        talk = s.conversation("chat")
+        (first,) = talk.generate(prompt, 1)
 
         def decode() -> list[int]:
-            tokens = [first]
-            for position in range(PROMPT_TOKENS, PROMPT_TOKENS + NEW_TOKENS):
-                logits = s.run("smollm", np.array([tokens[-1:]]), np.array([position]))
-                tokens.append(int(logits.argmax()))
-            return tokens
+            talk.truncate(PROMPT_TOKENS + 1)
+            return [first, *talk.generate(max_tokens=NEW_TOKENS)]
 
         assert decode() == generate(1 + NEW_TOKENS)
         calls = {
@@ -154,10 +152,10 @@ def compiles(folder: Path) -> list[Figure]:
         s.run("minilm", ids, np.ones_like(ids))
 
     def for_smollm(s: kw.Session, tokens: int) -> None:
-        s.run("smollm", RNG.integers(1000, 30_000, (1, tokens)), np.arange(tokens))
+        s.run("chat", RNG.integers(1000, 30_000, tokens))
 
     figures = []
-    for name, title, call in ("minilm", "MiniLM", for_minilm), ("smollm", "SmolLM2", for_smollm):
+    for name, title, call in ("minilm", "MiniLM", for_minilm), ("chat", "SmolLM2", for_smollm):
         with socket.create_server(("127.0.0.1", 0)) as free:
             metrics = f"127.0.0.1:{free.getsockname()[1]}"
         flags = "--functions", exports.folder_with(name, folder), "--metrics-listen", metrics
@@ -181,7 +179,8 @@ def search(folder: Path) -> list[Figure]:
         return [searchers.against_one(work, server.address, "batched")]
 
 
-def main(name: str, description: str, all_parts: list[Callable[[Path], list[Figure]]]) -> None:
+def main(name: str, description: str, all_parts: list[Callable[[Path], list[Figure]]]) -> bool:
+    """Says whether it has published."""
     parts = {part.__name__: part for part in all_parts}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", choices=parts)
@@ -195,7 +194,8 @@ def main(name: str, description: str, all_parts: list[Callable[[Path], list[Figu
     chosen = [parts[options.only]] if options.only else parts.values()
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         figures = [part(options.exports or Path(scratch)) for part in chosen]
-    report(name, list(itertools.chain(*figures)), options.publish and not options.only)
+    report(name, list(itertools.chain(*figures)), publishes := options.publish and not options.only)
+    return publishes
 
 
 if __name__ == "__main__":

@@ -5,18 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import transformers
 
 import kernelwire as kw
 from harness import Figure, faster, kernelwire_server
 from model_suite import exports
-from models import NEW_TOKENS, PROMPT_TOKENS, RNG, ROUNDS, TURN_SECONDS, main, race_minilm
+from models import RNG, ROUNDS, TURN_SECONDS, main, race_minilm
 from timing import medians
 
 LARGE_BYTES, LARGE_COLUMNS = 500_000_000, 4096
 MANY_ROWS, LAYER = 128, (3072, 1024)
-KL_TOKENS = 512
-TEXT = Path(__file__).parents[1] / "docs/architecture.md"
 
 
 def minilm(folder: Path) -> list[Figure]:
@@ -26,33 +23,10 @@ def minilm(folder: Path) -> list[Figure]:
         exact = model(torch.from_numpy(ids))[0].numpy()
         errors.append([_relative_error(each, exact) for each in results])
 
-    figures = race_minilm(folder, "int8", _tokens(exports.MINILM), check)
+    figures = race_minilm(folder, "int8", exports.tokens(exports.MINILM), check)
     ours, theirs = np.mean(errors, 0)
     work, against = "its distance from float32", f"ONNX Runtime's int8, {theirs:.1%}"
     return [*figures, Figure(work, f"{ours:.1%}", against, ours / theirs, "as far", None, 1)]
-
-
-def smollm(folder: Path) -> list[Figure]:
-    text, figures = _tokens(exports.SMOLLM)[:KL_TOKENS], []
-
-    def decode(s: kw.Session, function: kw.Function) -> None:
-        for position in range(PROMPT_TOKENS, PROMPT_TOKENS + NEW_TOKENS):
-            s.run(function, text[None, position : position + 1], np.array([position]))
-
-    with kernelwire_server() as server, kw.connect(server.address) as k:
-        calls, guesses = {}, {}
-        for weights in None, "int8", "int4":
-            path = Path(exports.folder_with("smollm", folder, weights), "smollm.safetensors")
-            s, function = k.session(), kw.load(path)
-            logits = s.run(function, text[None], np.arange(len(text)))[0]
-            guesses[weights] = torch.from_numpy(logits).log_softmax(-1)
-            calls[weights] = functools.partial(decode, s, function)
-        times = {name: each / NEW_TOKENS for name, each in medians(calls, 5, TURN_SECONDS).items()}
-    for weights in "int8", "int4":
-        kl = torch.kl_div(guesses[weights], guesses[None], log_target=True).sum(-1).mean()
-        work = f"{weights} SmolLM2, one token (KL from float32 {kl:.2g})"
-        figures.append(faster(work, times[weights], "our float32", times[None], None))
-    return figures
 
 
 def one_row(folder: Path) -> list[Figure]:
@@ -94,14 +68,9 @@ def _layer(k: kw.Client, x: np.ndarray, matrix: np.ndarray, format: str) -> func
     return call
 
 
-def _tokens(model: str) -> np.ndarray:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    return np.array(tokenizer(TEXT.read_text("utf-8"), verbose=False).input_ids)
-
-
 def _relative_error(actual: np.ndarray, exact: np.ndarray) -> float:
     return float(np.linalg.norm(actual - exact) / np.linalg.norm(exact))
 
 
 if __name__ == "__main__":
-    main("weights", __doc__, [minilm, smollm, one_row, many_rows])
+    main("weights", __doc__, [minilm, one_row, many_rows])

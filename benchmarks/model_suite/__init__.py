@@ -1,4 +1,4 @@
-"""The parts of `models.py`."""
+"""The parts of `models.py`, `weights.py` and `conversations.py`."""
 
 import sys
 

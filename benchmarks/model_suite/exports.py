@@ -4,18 +4,18 @@ import tempfile
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import onnxruntime
 import torch
 import transformers
 from onnxruntime.quantization import quantize_dynamic
 from torch.export import Dim, export
-from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
 import kernelwire as kw
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CACHE_TOKENS = 1024
+TEXT = Path(__file__).parents[2] / "docs/architecture.md"
 IMAGE = torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
 
 
@@ -50,20 +50,8 @@ def _export_minilm() -> torch.export.ExportedProgram:
     return export(minilm(), example, dynamic_shapes=[sizes, sizes])
 
 
-def _export_smollm() -> torch.export.ExportedProgram:
-    model, tokens = smollm(), Dim("tokens", max=CACHE_TOKENS - 1)
-    model.generation_config.update(use_cache=True, cache_implementation="static")
-    return export(
-        TorchExportableModuleWithStaticCache(model, 1, CACHE_TOKENS),
-        (),
-        {"input_ids": torch.tensor([[1, 2, 3]]), "cache_position": torch.arange(3)},
-        dynamic_shapes=[{1: tokens}, {0: tokens}],
-    )
-
-
 EXPORTS = {
     "minilm": _export_minilm,
-    "smollm": _export_smollm,
     "resnet": lambda: export(resnet(), (IMAGE,)),
     "mobilenet": lambda: export(mobilenet(), (IMAGE,)),
 }
@@ -72,16 +60,25 @@ EXPORTS = {
 def folder_with(name: str, parent: Path, weights: str | None = None) -> str:
     """A `--functions` folder with that one model, which is exported unless it is there."""
     if not (path := parent / f"{name}-{weights or 'float32'}" / f"{name}.safetensors").exists():
-        kw.from_torch(EXPORTS[name](), weights=weights).save(path)
+        if name == "chat":
+            kw.from_transformers(smollm(), weights).save(path)
+        else:
+            kw.from_torch(EXPORTS[name](), weights=weights).save(path)
     return str(path.parent)
 
 
-def onnx_minilm(int8: bool = False) -> onnxruntime.InferenceSession:
+def tokens(model: str) -> np.ndarray:
+    """Of some English, by that model's tokenizer."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    return np.array(tokenizer(TEXT.read_text("utf-8"), verbose=False).input_ids)
+
+
+def onnx_minilm(int8: bool = False, threads: int | None = None) -> onnxruntime.InferenceSession:
     path = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     with tempfile.TemporaryDirectory() as folder:
         if int8:
             quantize_dynamic(path, path := f"{folder}/int8.onnx", per_channel=True)
-        return _session(path)
+        return _session(path, threads)
 
 
 def onnx_classifier(model: torch.nn.Module) -> onnxruntime.InferenceSession:
@@ -91,7 +88,7 @@ def onnx_classifier(model: torch.nn.Module) -> onnxruntime.InferenceSession:
         return _session(path)
 
 
-def _session(path: str) -> onnxruntime.InferenceSession:
+def _session(path: str, threads: int | None = None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = threads or torch.get_num_threads()
     return onnxruntime.InferenceSession(path, options)

@@ -48,8 +48,8 @@ class Peer:
         llama.llama_free(self._context)
         llama.llama_model_free(self._model)
 
-    def truncate(self, length: int) -> None:
-        llama.llama_memory_seq_rm(llama.llama_get_memory(self._context), -1, length, -1)
+    def truncate(self, conversation: int, length: int) -> None:
+        llama.llama_memory_seq_rm(llama.llama_get_memory(self._context), conversation, length, -1)
 
     def logits(self, conversation: int, ids: Sequence[int], every: bool = False) -> np.ndarray:
         """After the last id of a new conversation, or after every one."""
