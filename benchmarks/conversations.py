@@ -19,7 +19,7 @@ from model_suite import chart, exports
 from models import RNG, main
 from timing import milliseconds, rest, seconds
 
-PROMPT, NEW_TOKENS, ROUNDS = 128, 64, 7
+PROMPT, NEW_TOKENS, ROUNDS = 128, 32, 7
 COUNTS = (1, 2, 4, 8, 16)
 KL_TOKENS, LONG_PROMPT, CLIENTS = 512, 1000, 8
 # By weights: for a prompt, one conversation and eight.

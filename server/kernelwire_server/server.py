@@ -138,7 +138,7 @@ class Server:
         shutdown.callback(follower_sender_workers.shutdown)
         follower_sender = FollowerSender(follower_sender_workers)
         shutdown.callback(follower_sender.close)
-        backend = Backend(service, arenas, segment_socket, workers, follower_sender)
+        backend = Backend(service, admission, arenas, segment_socket, workers, follower_sender)
         sockets: Sized = ()
         if segment_socket:
             sockets = LocalSockets(gateway, backend)

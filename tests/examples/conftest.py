@@ -12,7 +12,7 @@ EXAMPLES = ROOT / "examples"
 NEEDS = {
     "demo": ["PIL", "scipy", "skimage"],
     "search": ["transformers"],
-    "generate": ["transformers"],
+    "chat": ["transformers"],
     "rolling_mean": ["matplotlib"],
     "cartpole": ["gymnasium", "matplotlib"],
 }
@@ -45,9 +45,9 @@ def load(monkeypatch):
 def run(load):
     """Runs an example in this process, and returns what it printed."""
 
-    def run(example, *arguments, status=0):
+    def run(example, *arguments, status=0, typed=None):
         main = load(example).main
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        result = CliRunner().invoke(main, list(map(str, arguments)), typed, catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result.output
 

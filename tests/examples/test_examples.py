@@ -10,7 +10,6 @@ import kernelwire as kw
 pytestmark = pytest.mark.slow
 
 ON_GPU = "Checked: every operator ran in shaders"
-SEEDS = np.arange(4000)
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +24,9 @@ def run(run, load, exports, monkeypatch):
     def run_with_one_export(example, *arguments, **options):
         export = load(example).export
 
-        def once(model):
+        def once(*arguments):
             if example not in exports:
-                exports[example] = export(model)
+                exports[example] = export(*arguments)
             return exports[example]
 
         monkeypatch.setattr(load(example), "export", once)
@@ -53,48 +52,25 @@ def test_search_fails_if_deleted_rows_show(run, server, monkeypatch):
     assert output.count("Checked") == 1 and "not true that the top 10" in output
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
-def test_generate(run, device):
-    output = run("generate", "--tokens", 8, "--device", device)
-    assert "Checked: all 8 tokens' logits equal transformers' own" in output
-    assert "Checked: each token is one that transformers allows at top-p 0.9" in output
-    assert (ON_GPU in output) == (device == "vulkan")
+@pytest.mark.parametrize(("device", "tokens"), [("cpu", 20), ("vulkan", 1)])
+def test_chat(run, device, tokens):
+    messages = ["What is the capital of France?", "And of Italy?"][: 1 + (device == "cpu")]
+    output = run("chat", *messages, "--tokens", tokens, "--device", device)
+    assert "Checked: the conversation's next token" in output
+    assert ON_GPU in output if device == "vulkan" else "Paris" in output and "Rome" in output
 
 
-def test_generate_from_an_empty_prompt(run, server):
-    assert "Checked: all 2 tokens" in run(
-        "generate", "", "--tokens", 2, "--address", server.address
-    )
+def test_chat_asks_for_messages(run):
+    assert run("chat", "--tokens", 2, typed="\r\nName a colour.\r\n").count("> ") == 3
 
 
-def test_generate_refuses_more_than_the_context(run):
-    assert "limit of 1024" in run("generate", "--tokens", 1024, status=2)
+def test_chat_fails_if_the_model_forgets(run, monkeypatch):
+    def forgetting(talk, logits=kw.Conversation.logits):
+        talk.truncate(3)
+        return logits(talk)
 
-
-def test_generate_fails_if_the_model_forgets(run, monkeypatch):
-    def forgetting(session, function, *inputs, run=kw.Session.run):
-        session.reset(function)
-        return run(session, function, *inputs)
-
-    monkeypatch.setattr(kw.Session, "run", forgetting)
-    assert "not true that all" in run("generate", "--tokens", 3, status=1)
-
-
-def test_generate_fails_if_sampling_takes_an_unlikely_token(load, run, monkeypatch):
-    monkeypatch.setattr(load("generate"), "sample", lambda p, logits, *_: logits.argmin())
-    assert "not true that each token" in run("generate", "--tokens", 1, status=1)
-
-
-def test_sampling_draws_from_the_nucleus_in_proportion(load, k):
-    sample, logits = load("generate").sample, np.log([0.1, 0.6, 0.05, 0.25], dtype=np.float32)
-
-    def shares(top_p):
-        draws = k.run(lambda p, seeds: p.map(lambda n: sample(p, logits, top_p, n), seeds), SEEDS)
-        return np.bincount(draws[:, 0], minlength=4) / len(SEEDS)
-
-    assert shares(0.0).tolist() == [0, 1, 0, 0]
-    assert shares(0.7) == pytest.approx([0, 0.6 / 0.85, 0, 0.25 / 0.85], rel=0.1)
-    assert shares(1.0) == pytest.approx(np.exp(logits), abs=0.03)
+    monkeypatch.setattr(kw.Conversation, "logits", forgetting)
+    assert "not true that" in run("chat", "Hello", "--tokens", 3, status=1)
 
 
 def test_a_cpu_fallback_from_vulkan_fails(load):

@@ -41,6 +41,12 @@ def continuation(model):
 
 
 @pytest.fixture
+def k(server, way):
+    with kw.connect(server.address) as client:
+        yield client
+
+
+@pytest.fixture
 def talk(s, chat):
     return s.conversation(chat)
 

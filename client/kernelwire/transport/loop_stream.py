@@ -9,10 +9,46 @@ from kernelwire.inputs.arrays import Input, describe
 from kernelwire.process.interrupts import on_failure
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport.call import NO_STEPS, Call
+from kernelwire.transport.connection import parse_reply
+from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.rpc.calls import StreamingCall
+from kernelwire.transport.same_host.socket_pool import SocketConnection
 from kernelwire.transport.target import Target
 from kernelwire.transport.transfer import inline_array
+from kernelwire.v1.kernels_pb2 import ExchangeRequest
 from kernelwire.v1.sessions_pb2 import IterateRequest, IterateResponse
+
+
+class _ThroughGrpc(StreamingCall):
+    def __init__(self, endpoint: Endpoint, request: IterateRequest) -> None:
+        channel, metadata = endpoint.stubs.channel, endpoint.metadata(request.session)
+        requests = iter([request.SerializeToString()])
+        super().__init__(channel, "Sessions/Iterate", requests, metadata, None)
+
+    def next_turn(self) -> IterateResponse | None:
+        message = self._next()
+        return None if message is None else IterateResponse.FromString(message)
+
+
+class _OnSocket:
+    """A turn's message takes both sides a fraction of the time that it takes through gRPC."""
+
+    def __init__(self, socket: SocketConnection, request: IterateRequest) -> None:
+        self._socket: SocketConnection | None = socket
+        socket.deadline = None
+        socket.send([ExchangeRequest(iterate=request).SerializeToString()])
+
+    def next_turn(self) -> IterateResponse | None:
+        assert self._socket
+        if (response := parse_reply(self._socket.receive())).HasField("turn"):
+            return response.turn
+        socket, self._socket = self._socket, None
+        socket.release()
+        return None
+
+    def cancel(self) -> None:
+        if socket := self._socket:
+            socket.cancel()
 
 
 class LoopStream:
@@ -28,7 +64,7 @@ class LoopStream:
             incarnation=incarnation,
             raw=True,
         )
-        self._call: StreamingCall | None = None
+        self._call: _ThroughGrpc | _OnSocket | None = None
 
     def start(self, inputs: Sequence[Array], max_turns: int) -> list[Array] | None:
         """Gives what `next_turn` would."""
@@ -51,16 +87,14 @@ class LoopStream:
         """What it sent, or None after the last."""
         assert self._call
         with on_failure(self._call.cancel):
-            message = next(iter(self._call), None)
-        if message is None:
-            return None
-        return list(map(inline_array, IterateResponse.FromString(message).outputs[:]))
+            turn = self._call.next_turn()
+        return None if turn is None else list(map(inline_array, turn.outputs[:]))
 
     def stop(self) -> None:
         """Afterwards the loop commits nothing more. The turns so far can still be read."""
         call = self._open(self._asking_for(0))
         with on_failure(call.cancel):
-            list(call)
+            call.next_turn()
 
     def cancel(self) -> None:
         if self._call:
@@ -71,7 +105,10 @@ class LoopStream:
         request.MergeFrom(self._request)
         return request
 
-    def _open(self, request: IterateRequest) -> StreamingCall:
-        endpoint, requests = self._target.endpoint, iter([request.SerializeToString()])
-        channel, metadata = endpoint.stubs.channel, endpoint.metadata(request.session)
-        return StreamingCall(channel, "Sessions/Iterate", requests, metadata, None)
+    def _open(self, request: IterateRequest) -> _ThroughGrpc | _OnSocket:
+        endpoint = self._target.endpoint
+        if (arena := endpoint.attachment.current) and (
+            socket := endpoint.sockets.connect(arena, endpoint.retry_policy().remaining())
+        ):
+            return _OnSocket(socket, request)
+        return _ThroughGrpc(endpoint, request)

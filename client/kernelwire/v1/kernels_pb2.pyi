@@ -17,21 +17,23 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ExchangeRequest(_message.Message):
-    __slots__ = ("run", "shared_chunk", "brief", "follow", "chunk")
+    __slots__ = ("run", "shared_chunk", "brief", "follow", "iterate", "chunk")
     RUN_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    ITERATE_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     run: _program_pb2.RunRequest
     shared_chunk: _tensor_pb2.SharedRange
     brief: Brief
     follow: _sessions_pb2.FollowRequest
+    iterate: _sessions_pb2.IterateRequest
     chunk: bytes
-    def __init__(self, run: _Optional[_Union[_program_pb2.RunRequest, _Mapping]] = ..., shared_chunk: _Optional[_Union[_tensor_pb2.SharedRange, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., follow: _Optional[_Union[_sessions_pb2.FollowRequest, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, run: _Optional[_Union[_program_pb2.RunRequest, _Mapping]] = ..., shared_chunk: _Optional[_Union[_tensor_pb2.SharedRange, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., follow: _Optional[_Union[_sessions_pb2.FollowRequest, _Mapping]] = ..., iterate: _Optional[_Union[_sessions_pb2.IterateRequest, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
-    __slots__ = ("result", "copied", "missing", "failure", "brief", "too_large", "followed", "declined", "chunk")
+    __slots__ = ("result", "copied", "missing", "failure", "brief", "too_large", "followed", "declined", "turn", "chunk")
     RESULT_FIELD_NUMBER: _ClassVar[int]
     COPIED_FIELD_NUMBER: _ClassVar[int]
     MISSING_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +42,7 @@ class ExchangeResponse(_message.Message):
     TOO_LARGE_FIELD_NUMBER: _ClassVar[int]
     FOLLOWED_FIELD_NUMBER: _ClassVar[int]
     DECLINED_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     result: _program_pb2.RunResponse
     copied: bool
@@ -49,8 +52,9 @@ class ExchangeResponse(_message.Message):
     too_large: bool
     followed: _sessions_pb2.FollowResponse
     declined: bool
+    turn: _sessions_pb2.IterateResponse
     chunk: bytes
-    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., too_large: bool = ..., followed: _Optional[_Union[_sessions_pb2.FollowResponse, _Mapping]] = ..., declined: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, result: _Optional[_Union[_program_pb2.RunResponse, _Mapping]] = ..., copied: bool = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., brief: _Optional[_Union[Brief, _Mapping]] = ..., too_large: bool = ..., followed: _Optional[_Union[_sessions_pb2.FollowResponse, _Mapping]] = ..., declined: bool = ..., turn: _Optional[_Union[_sessions_pb2.IterateResponse, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Brief(_message.Message):
     __slots__ = ("form", "data", "timeout", "request_id", "settled", "arena", "spare_segments", "shared")

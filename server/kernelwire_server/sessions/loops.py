@@ -9,7 +9,7 @@ from kernelwire_server._native import Cancel
 from kernelwire_server.sessions.locks import holding
 
 
-class Loop(NamedTuple):
+class _Loop(NamedTuple):
     stop: Callable[[], None]
     turn: threading.Lock
     """Held during each turn. Loops with one id share it."""
@@ -18,24 +18,26 @@ class Loop(NamedTuple):
 class Loops:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._by_id: dict[str, list[Loop]] = {}
+        self._by_id: dict[str, list[_Loop]] = {}
 
     @contextlib.contextmanager
-    def running(self, id: str, stop: Callable[[], None], cancel: Cancel) -> Iterator[Loop]:
-        """Once the earlier ones with this id can commit nothing more."""
+    def running(
+        self, id: str, stop: Callable[[], None], cancel: Cancel
+    ) -> Iterator[threading.Lock]:
+        """Gives the lock for its turns, once the earlier ones with its id can commit no more."""
         if not id:
-            yield Loop(stop, threading.Lock())
+            yield threading.Lock()
             return
         with self._lock:
             alike = self._by_id.setdefault(id, [])
             earlier = alike.copy()
-            alike.append(loop := Loop(stop, earlier[0].turn if earlier else threading.Lock()))
+            alike.append(loop := _Loop(stop, earlier[0].turn if earlier else threading.Lock()))
         try:
             for each in earlier:
                 each.stop()
             with holding(loop.turn, cancel):
                 pass
-            yield loop
+            yield loop.turn
         finally:
             with self._lock:
                 alike.remove(loop)

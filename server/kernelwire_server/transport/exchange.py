@@ -9,6 +9,7 @@ from kernelwire import wire
 from kernelwire.errors import InvalidArgument
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse, Missing
 from kernelwire.v1.program_pb2 import RunRequest
+from kernelwire.v1.sessions_pb2 import IterateRequest, IterateResponse
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server.compiler.graph import Input
 from kernelwire_server.devices.cpu import array_of
@@ -17,6 +18,7 @@ from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.service import codec
 from kernelwire_server.service.envelope import Envelope, content_field
 from kernelwire_server.sessions.pauses import Steps
+from kernelwire_server.transport import iterate
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.connection import Connection
 from kernelwire_server.transport.prepared import calls as prepared_calls
@@ -39,6 +41,8 @@ def serve(backend: Backend, connection: Connection, message: bytes) -> Steps[Non
             return prepared_calls.serve(backend, connection, first.brief)
         case "run":
             return _serve_run(backend, connection, first.run)
+        case "iterate":
+            return _serve_loop(backend, connection, first.iterate)
         case "follow":
             connection.follow(first.follow)
             return None
@@ -52,6 +56,14 @@ def _serve_run(backend: Backend, connection: Connection, request: RunRequest) ->
         last_reply = yield from _StreamedRun(backend, connection, loan).exchange(request)
     # It lets the client call again, perhaps on another connection, and want the memory.
     connection.send(last_reply)
+
+
+def _serve_loop(backend: Backend, connection: Connection, request: IterateRequest) -> Steps[None]:
+    def send(turn: IterateResponse) -> None:
+        connection.send(ExchangeResponse(turn=turn).SerializeToString())
+
+    yield from iterate.serve(backend, connection, request, send)
+    connection.send(ExchangeResponse(result={}).SerializeToString())
 
 
 class _StreamedRun(Run):

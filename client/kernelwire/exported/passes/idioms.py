@@ -47,7 +47,7 @@ def _rotation(cat: Any) -> None:
     second = second and _arguments(second[0], aten.slice.Tensor)
     if not (len(first) == len(second) == 4 and first[0] is second[0] and width % 2 == 0):
         return
-    x, axes = first[0], (first[1], second[1], (*cat.args, 0)[1])
+    x, axes = first[0], (first[1], second[1], [*cat.args, 0][1])
     if all(_is_last(each, example) for each in axes) and _is_tensor(
         x, example.dtype, example.shape
     ):

@@ -16,7 +16,6 @@ from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.rpc import (
     follow_method,
     health,
-    iterate_method,
     kernel_methods,
     server_methods,
     session_methods,
@@ -49,7 +48,7 @@ _STREAMING: dict[str, Callable[..., Steps[None] | None]] = {
     "Kernels/Exchange": kernel_methods.serve_exchange,
     "Sessions/Dump": snapshots.dump,
     "Sessions/Restore": snapshots.restore,
-    "Sessions/Iterate": iterate_method.iterate,
+    "Sessions/Iterate": session_methods.serve_loop,
     "Sessions/Hold": session_methods.hold,
     "Sessions/Follow": follow_method.follow,
 }

@@ -10,9 +10,11 @@ from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.limits import check_name
 from kernelwire_server.service.codec import encode_spec
 from kernelwire_server.service.model_state import state_of
+from kernelwire_server.sessions.pauses import Steps
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.sessions.session import LiveSession
 from kernelwire_server.sessions.store.rows import SessionSpec
+from kernelwire_server.transport import iterate
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs
 
@@ -85,6 +87,17 @@ def _described(
     # One more shows whether another page follows.
     after, count = request.page_token, request.page_size + 1 if request.page_size else None
     return session.listing(after, count), session.results.unheld(after, count)
+
+
+def serve_loop(backend: Backend, rpcs: Rpcs, rpc: Rpc) -> Steps[None]:
+    message = next(rpc.requests, b"")
+    with rpcs.call(rpc):
+        request = rpc.parse(pb.IterateRequest, message)
+        steps = iterate.serve(
+            backend, rpc, request, lambda turn: rpc.send(turn.SerializeToString())
+        )
+        yield from rpcs.gateway.attend(rpc, steps)
+    rpc.end()
 
 
 def hold(backend: Backend, rpcs: Rpcs, rpc: Rpc) -> None:

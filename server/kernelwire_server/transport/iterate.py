@@ -1,6 +1,7 @@
 """`Sessions.Iterate`: a function in a loop, with a call of the driver for each turn."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernelwire import wire
@@ -16,30 +17,30 @@ from kernelwire_server.service import codec
 from kernelwire_server.service.admission import shutting_down
 from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.service import call_of
-from kernelwire_server.sessions.call import Batching
+from kernelwire_server.sessions.call import Batching, Call, data_of
 from kernelwire_server.sessions.locks import holding
-from kernelwire_server.sessions.loops import Loop
 from kernelwire_server.sessions.pauses import Steps
 from kernelwire_server.transport.backend import Backend
-from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs
+from kernelwire_server.transport.connection import Connection
 from kernelwire_server.transport.run_request import Run
 
 
-def iterate(backend: Backend, rpcs: Rpcs, rpc: Rpc) -> Steps[None]:
-    message = next(rpc.requests, b"")
-    with rpcs.call(rpc):
-        rpc.set_deadline()
-        request = rpc.parse(IterateRequest, message)
-        _check(request)
-        key = rpc.session_key(request.session, request.incarnation)
-        with (
-            backend.service.sessions.using(key) as session,
-            session.loops.running(request.id, rpc.stop, rpc.cancel) as loop,
-        ):
-            if request.max_turns:
-                request.incarnation = session.spec.incarnation
-                yield from rpcs.gateway.attend(rpc, _turns(backend, rpcs, rpc, request, loop))
-    rpc.end()
+def serve(
+    backend: Backend,
+    connection: Connection,
+    request: IterateRequest,
+    send: Callable[[IterateResponse], None],
+) -> Steps[None]:
+    _check(request)
+    key = connection.session_key(request.session, request.incarnation)
+    stop = connection.set_stoppable()
+    with (
+        backend.service.sessions.using(key) as session,
+        session.loops.running(request.id, stop, connection.cancel) as turn_lock,
+    ):
+        if request.max_turns:
+            request.incarnation = session.spec.incarnation
+            yield from _turns(backend, connection, request, turn_lock, send)
 
 
 def _check(request: IterateRequest) -> None:
@@ -57,37 +58,46 @@ def _check(request: IterateRequest) -> None:
 
 
 def _turns(
-    backend: Backend, rpcs: Rpcs, rpc: Rpc, request: IterateRequest, loop: Loop
+    backend: Backend,
+    connection: Connection,
+    request: IterateRequest,
+    turn_lock: threading.Lock,
+    send: Callable[[IterateResponse], None],
 ) -> Steps[None]:
-    service, carried = backend.service, request.carried
-    graph = service.functions.find(rpc.owner, request.function)
-    run, envelope = Run(service, rpc, request.raw), Envelope(request.session, request.incarnation)
+    service, carried, cancel = backend.service, request.carried, connection.cancel
+    graph = service.functions.find(connection.owner, request.function)
+    run = Run(service, connection, request.raw)
+    envelope = Envelope(request.session, request.incarnation)
     inputs = run.read(envelope, "inputs", request.inputs)
     run.raw |= envelope.saw_raw
-    key, charged_for_request = rpc.session_in(envelope), len(rpc.held)
+    key, charged_for_request = connection.session_in(envelope), len(connection.held)
 
     def destination(outputs: Sequence[View[Any]]) -> Sequence[Array | None]:
         _check_outputs(outputs, carried)
-        del rpc.held[charged_for_request:]
+        del connection.held[charged_for_request:]
         return run.destination(outputs)
 
+    prepared, layouts = call_of(graph, inputs, cancel, True).prepared, None
     for _ in range(request.max_turns):
-        call = call_of(graph, inputs, rpc.cancel, True, destination=destination)
+        call = Call(graph, prepared, inputs, data_of(inputs), cancel, destination)
         call.batching = Batching.IN_LOOP
-        with holding(loop.turn, rpc.cancel):
-            raise_if_stopped(rpc.cancel)
-            if rpcs.gateway.admission.draining:
+        with holding(turn_lock, cancel):
+            raise_if_stopped(cancel)
+            if backend.admission.draining:
                 raise shutting_down()
             yield from service.drive(key, call)
         # As copies, since an output that views a named tensor would hold up the next turn's writes.
         condition, *outputs = (contiguous(bytes_of(v), v.dtype, v.shape) for v in call.outputs)
         del call
-        inputs[:carried], response = map(Inline, outputs[:carried]), IterateResponse()
+        response = IterateResponse()
         for view in outputs[carried:]:
             codec.encode(view, response.outputs.add(), run.raw)
-        rpc.send(response.SerializeToString())
+        send(response)
         if condition.storage == b"\0":
             return
+        inputs[:carried] = map(Inline, outputs[:carried])
+        if layouts != (layouts := [(view.dtype, view.shape) for view in outputs[:carried]]):
+            prepared = call_of(graph, inputs, cancel, True).prepared
 
 
 def _check_outputs(outputs: Sequence[View[Any]], carried: int) -> None:
