@@ -3,7 +3,8 @@
 It takes the MESSAGES, or else asks for them.
 """
 
-import os
+import itertools
+import operator
 import sys
 from collections.abc import Iterator
 
@@ -55,7 +56,7 @@ def main(
             ids = tokenizer.apply_chat_template(history, add_generation_prompt=True)["input_ids"]
             # Only what the conversation lacks is sent. A reply may be spelled in other tokens now.
             held = talk.tokens.numpy().tolist()
-            same = len(os.path.commonprefix([held, ids]))
+            same = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, held, ids)))
             talk.truncate(same)
 
             reply, streamer = [], TextStreamer(tokenizer, skip_special_tokens=True)

@@ -439,8 +439,8 @@ class Conversation:
         options = max_tokens, stop, temperature, top_p, seed
         generation = await self._wait(lambda: self._opened()._start(ids, *options))
         try:
-            while (token := await self._wait(generation.next)) is not None:
-                yield token
+            while await self._wait(generation.wait):
+                yield generation.take()
         finally:
             await self._wait(generation.close)
 

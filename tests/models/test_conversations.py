@@ -72,7 +72,8 @@ def test_a_chat(s, chat, talk, model):
     reply = list(talk.generate(PROMPT, max_tokens=9))
     assert reply == greedy(model, PROMPT, 9) and {type(each) for each in reply} == {int}
     so_far = [*PROMPT, *reply, 3, 4]
-    assert (reply := list(s.conversation(chat).generate([3, 4], 5))) == greedy(model, so_far, 5)
+    reply = list(s.conversation(chat).generate([3, 4], 5))
+    assert reply == greedy(model, so_far, 5)
     assert_holds(talk, model, so_far + reply)
     assert s[chat.state[-1]].shape == (len(so_far) + 5, 1, 2, 32)
     s.reset(chat)

@@ -1,4 +1,4 @@
-"""`batch=True`. Callers repeat their calls until the server's metrics show that some were merged."""
+"""`batch=True`. Callers repeat their calls until the metrics show that some were merged."""
 
 import contextlib
 import threading

@@ -8,12 +8,12 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import cache_utils
 
 from kernelwire import wire
-from kernelwire.api.conversations.transcript import IDS, NO_IDS, TOKENS
 from kernelwire.dtypes import INT64
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import entry_for
@@ -23,6 +23,7 @@ from kernelwire.tracing.function import Recorded
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
 from kernelwire.v1.signature_pb2 import Dimension, FunctionInfo
+from kernelwire.wire.functions import IDS, TOKENS
 
 _PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
 # Of the examples. An export would take a size of 0 or 1 for a constant.
@@ -107,7 +108,7 @@ def translate(model: Any, weights: str | None) -> Recorded:
     context = getattr(config, "max_position_embeddings", None)
 
     def steps(p: Program, ids: Traced) -> Any:
-        tokens = p._write("state", TOKENS, {"initial": NO_IDS, "beside[0]": ids}, 1)
+        tokens = p._write("state", TOKENS, {"initial": np.empty(0, INT64), "beside[0]": ids}, 1)
         held = [
             p._write("state", name, {"initial": empty, "beside[0]": tokens}, 1)
             for name, empty in caches.items()

@@ -68,7 +68,8 @@ class Conversation:
         """
         generation = self._start(ids, max_tokens, stop, temperature, top_p, seed)
         try:
-            yield from iter(generation.next, None)
+            while generation.wait():
+                yield generation.take()
         finally:
             generation.close()
 

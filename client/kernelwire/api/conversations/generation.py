@@ -40,20 +40,25 @@ class Generation:
         self._has_begun = self._has_loop = self._is_streaming = self._is_closed = False
 
     @threads.shielded
-    def next(self) -> int | None:
-        """None after the last token."""
+    def wait(self) -> bool:
+        """Says whether there is a token to `take`. A wait that is abandoned thus loses none."""
         with self._lock:
             if self._is_closed:
                 raise FailedPrecondition("another call on the conversation has ended this one")
             try:
-                return self._next()
+                return self._wait()
             except BaseException as error:
                 self._is_closed = True
                 undo_after_failure(functools.partial(self._undo, may_have_run(error)))
                 raise
 
+    def take(self) -> int:
+        token = self._unseen.popleft()
+        self._seen = self._committed - len(self._unseen)
+        return token
+
     def close(self) -> None:
-        """The conversation then ends with the last token that `next` gave."""
+        """The conversation then ends with the last token that was taken."""
         if threads.alone():
             threads.start(self._close, "close")
         elif not self._endpoint.inherited:
@@ -61,7 +66,7 @@ class Generation:
 
     @threads.shielded
     def _close(self) -> None:
-        if not self._lock.acquire(timeout=UNDO_SECONDS):  # A `next` that failed is still undoing.
+        if not self._lock.acquire(timeout=UNDO_SECONDS):  # A wait that failed is still undoing.
             return
         try:
             was_closed, self._is_closed = self._is_closed, True
@@ -71,16 +76,12 @@ class Generation:
         finally:
             self._lock.release()
 
-    def _next(self) -> int | None:
+    def _wait(self) -> bool:
         if not self._has_begun:
             self._begin()
         while not self._unseen and (self._is_streaming or self._committed < self._limit):
             self._endpoint.retry(self._endpoint.retry_policy(), self._receive)
-        if not self._unseen:
-            return None
-        token = self._unseen.popleft()
-        self._seen = self._committed - len(self._unseen)
-        return token
+        return bool(self._unseen)
 
     def _begin(self) -> None:
         """Takes in the prompt, but for the piece that goes with the first turn."""

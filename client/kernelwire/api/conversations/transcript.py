@@ -26,8 +26,8 @@ from kernelwire.errors import (
 from kernelwire.process.retry_policy import timeout
 from kernelwire.tracing.function import Recorded
 from kernelwire.tracing.program import Program
+from kernelwire.wire.functions import IDS, TOKENS
 
-TOKENS, IDS = "tokens", "ids"
 NO_IDS = np.empty(0, INT64)
 UNDO_SECONDS = 2
 # The mask of a whole prompt would take memory in proportion to the square of its length.

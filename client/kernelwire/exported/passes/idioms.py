@@ -60,11 +60,11 @@ def _rms_norm(mul: Any) -> None:
     """`x * rsqrt(x.pow(2).mean(-1, keepdim=True) + eps)`, in float32."""
     x, scale = mul.args
     example, root = mul.meta["val"], _arguments(scale, aten.rsqrt.default)
-    padded = root and _arguments(root[0], aten.add.Tensor)
-    mean = padded and _arguments(padded[0], aten.mean.dim)
+    padded = _arguments(root[0], aten.add.Tensor) if root else []
+    mean = _arguments(padded[0], aten.mean.dim) if padded else []
     if not (len(mean) == 3 and mean[2] and _arguments(mean[0], aten.pow.Tensor_Scalar) == (x, 2)):
         return
-    axes, eps = mean[1] or (), padded[1]
+    axes, eps = mean[1] or [], padded[1]
     if not (example.ndim and len(axes) == 1 and _is_last(axes[0], example) and type(eps) is float):
         return
     width = example.shape[-1]
