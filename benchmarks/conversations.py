@@ -135,7 +135,7 @@ def held(folder: Path) -> list[Figure]:
             return s
 
         first = converse()
-        caches = [first[name] for name in first.names() if not name.endswith("/tokens")]
+        caches = [first[name] for name in first.names() if "/keys." in name or "/values." in name]
         exact = sum(np.prod(each.shape) * each.dtype.itemsize for each in caches) / MIB
         time.sleep(POOL_SECONDS)
         before = memory(pid)

@@ -9,14 +9,14 @@ import contextvars
 import functools
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterable, Sequence
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from kernelwire.api import client as blocking
 from kernelwire.api import session as blocking_session
-from kernelwire.api.awaitable import Follower, Table, Writer
+from kernelwire.api.awaitable import Follower, Generation, Table, Writer
 from kernelwire.api.conversations import conversation as conversing
 from kernelwire.api.info import Info
 from kernelwire.api.listing import SessionInfo, TensorInfo
@@ -427,7 +427,7 @@ class Conversation:
     def tokens(self) -> RemoteTensor:
         return RemoteTensor(self._session, self._opened().tokens)
 
-    async def generate(
+    def generate(
         self,
         ids: TensorLike = (),
         max_tokens: int | None = None,
@@ -435,14 +435,9 @@ class Conversation:
         temperature: float = 0,
         top_p: float = 1,
         seed: int | None = None,
-    ) -> AsyncIterator[int]:
+    ) -> "Generation":
         options = max_tokens, stop, temperature, top_p, seed
-        generation = await self._wait(lambda: self._opened()._start(ids, *options))
-        try:
-            while await self._wait(generation.wait):
-                yield generation.take()
-        finally:
-            await self._wait(generation.close)
+        return Generation(self._wait, lambda: self._opened()._start(ids, *options))
 
     async def logits(self, ids: TensorLike = ()) -> Array:
         return await self._wait(lambda: self._opened().logits(ids))

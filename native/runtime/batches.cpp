@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kMostRows = 32;
 // These two keep the others from waiting long for a product, or for the steps between two.
 constexpr int64_t kMostMergedRows = 256;
-constexpr double kMostOwnElements = 8 << 20;
+constexpr double kMostOwnElements = 4 << 20;
 constexpr double kLongestWaitForLoops = 0.05;
 
 }  // namespace

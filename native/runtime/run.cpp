@@ -15,6 +15,13 @@ constexpr size_t kMostSpares = 8;
 constexpr double kElementsPerStep = 64;
 // So many nodes of a chain take as long as a step of their own.
 constexpr size_t kNodesPerPass = 2;
+constexpr double kMultiplicationsPerElement = 32;
+
+// About as many as a product makes.
+double multiplications(Views views) {
+  const View& rows = views.front();
+  return 1.0 * views.back().size() * (rows.rank ? rows.shape[rows.rank - 1] : 1);
+}
 
 }  // namespace
 
@@ -66,6 +73,7 @@ bool Run::run_steps(const Cancel& cancel, double& most_elements, bool stops_at_p
         step.primitive->multiplies != Primitive::Multiplies::kNothing) {
       ++products_met_;
       if ((product_ = Product::of(*step.primitive, views, options))) return false;
+      elements = std::max(elements, multiplications(views) / kMultiplicationsPerElement);
     }
     const size_t passes = 1 + step.options.size() / kOptionsPerNode / kNodesPerPass;
     if ((most_elements -= (elements + kElementsPerStep) * passes) < 0) return false;

@@ -146,13 +146,15 @@ def test_ids_as_users_hold_them(s, talk, continuation):
         ([1], {"stop": ["."]}, "stop"),
     ],
 )
-def test_a_refused_call_changes_nothing(talk, model, ids, options, reason):
+def test_a_refused_call_changes_nothing(s, talk, model, ids, options, reason):
     before = PROMPT + list(talk.generate(PROMPT, 1))
+    writer = s[name := talk.tokens.name.replace("tokens", "writer")].numpy()
     with pytest.raises(kw.InvalidArgument, match=reason):
         list(talk.generate(ids, **options))
     if not options:
         with pytest.raises(kw.InvalidArgument, match=reason):
             talk.logits(ids)
+    assert s[name].numpy() == writer
     assert_holds(talk, model, before)
 
 
@@ -163,7 +165,10 @@ def test_other_refusals(s, chat, talk):
         talk.truncate(-1)
     with pytest.raises(kw.InvalidArgument, match=r"kw\.from_transformers made"):
         s.conversation(lambda p, ids: ids)
-    s.run(chat, np.array(LONG))
+    for ids in LONG[:300], LONG[300:]:
+        with pytest.raises(kw.InvalidArgument, match="the model has taken in every token"):
+            s.run(chat, np.array([], np.int64))
+        s.run(chat, np.array(ids))
     with pytest.raises(kw.InvalidArgument, match="past the model's context of 700"):
         s.run(chat, np.array(LONG))
     assert tokens_of(talk) == LONG
@@ -285,6 +290,52 @@ def test_a_stream_that_breaks_loses_and_doubles_nothing(talk, monkeypatch, rng, 
         assert tokens_of(talk) == PROMPT + expected[:end]
 
 
+def test_after_a_break_it_yields_no_token_of_another_caller_s(s, chat, talk, monkeypatch):
+    def broken(stream):
+        raise kw.Unavailable("broken")
+
+    reply = talk.generate(PROMPT, 600)
+    next(reply)
+    s.conversation(chat).logits([200, 201])
+    monkeypatch.setattr(LoopStream, "next_turn", broken)
+    with pytest.raises(kw.InvalidArgument, match="another call has changed the conversation"):
+        next(reply)
+    assert tokens_of(talk)[-2:] == [200, 201]
+
+
+@pytest.mark.slow
+def test_a_reader_that_was_cut_off_can_go_on_or_leave(chat, model, continuation):
+    with ServerProcess("--stall-timeout", 1) as server, kw.connect(server.address) as k:
+        talks = [k.session().conversation(chat) for _ in range(2)]
+        going_on, leaving = (each.generate(PROMPT) for each in talks)
+        assert next(going_on) == next(leaving)
+        time.sleep(3)
+        leaving.close()
+        assert_holds(talks[1], model, PROMPT + continuation[:1])
+        assert list(going_on)[:299] == continuation[1:]
+
+
+@pytest.mark.slow
+def test_a_new_version_of_a_served_model(folder):
+    flags = "--state-dir", folder.parent / "state", "--listen", f"unix:{folder.parent}/s"
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(ServerProcess(*flags, "--functions", folder))
+        k = stack.enter_context(kw.connect(server.address, timeout=60))
+        used, unused = (k.session(id, durable=True) for id in ("used", "unused"))
+        talks = [s.conversation("chat") for s in (used, unused)]
+        talks[0].logits(PROMPT)
+        server.kill()
+        new = language_model("llama", 1, max_position_embeddings=CONTEXT)
+        kw.from_transformers(new).save(folder / "chat.safetensors")
+        stack.enter_context(ServerProcess(*flags, "--functions", folder))
+        with pytest.raises(kw.FailedPrecondition, match="an earlier version"):
+            talks[0].logits([1])
+        used.reset("chat")
+        for talk in *talks, k.session().conversation("chat"):
+            reply = list(talk.generate(PROMPT, 5))
+            assert reply == greedy(new, PROMPT, 5) and tokens_of(talk) == PROMPT + reply
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("is_served", [True, False])
 def test_a_durable_conversation_goes_on_after_kills(chat, folder, continuation, is_served):
@@ -325,7 +376,9 @@ def test_awaited(server, chat, model, continuation):
             await talk.truncate(4)
             assert (await talk.logits()).argmax() == continuation[0]
             async for _ in talk.generate(max_tokens=300):
+                await asyncio.sleep(0.05)
                 break
+            assert len(talk.tokens) == 5
             assert (await talk.logits()).argmax() == continuation[1]
 
             seen = continuation[:1]

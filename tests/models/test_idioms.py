@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.export import Dim
+from torch.nn.functional import scaled_dot_product_attention as attention
 
 from support.models import assert_agrees, exported
 
@@ -37,6 +38,9 @@ MISSES = {
     "two tensors": lambda x, w: rotated(x, other=x + 1),
     "the other half negated": lambda x, w: torch.cat([x[..., 16:], -x[..., :16]], -1),
     "steps": lambda x, w: torch.cat([-x[..., 1::2], x[..., ::2]], -1),
+    "one head of queries for repeated keys": lambda x, w: attention(
+        x[:, None], *[x[:, None, None].expand(-1, 2, 2, -1, -1).flatten(1, 2)] * 2
+    ),
     "integers": lambda x, w: rotated((9 * x).long()),
 }
 

@@ -64,7 +64,7 @@ def test_on_vulkan(k, s, rng, weights):
     assert weights or tokens == greedy(model, ids, 4)
     assert len(list(talk.generate(max_tokens=2, temperature=1, top_p=0.9))) == 2
     with s.fork() as branch:
-        assert {branch[name].device for name in chat.state} == {"vulkan"}
+        assert {branch[name].device for name in chat.state[2:]} == {"vulkan"}
         np.testing.assert_array_equal(branch.conversation(chat).logits([5]), talk.logits([5]))
     with pytest.raises(kw.InvalidArgument, match="the conversation is on vulkan"):
         s.conversation(chat, device="cpu")

@@ -70,7 +70,7 @@ def test_it_feeds_outputs_back_until_the_function_says_stop(loop, s):
 
 def test_it_ends_after_max_turns(loop, s):
     assert sent(loop(count, 5, carried=1, max_turns=3)) == [[5], [6], [7]]
-    assert sent(loop(count, 5, carried=1, max_turns=0)) == [] and len(s["counts"]) == 3
+    assert len(s["counts"]) == 3
 
 
 def test_each_turn_commits_before_it_is_sent(loop, s):
@@ -103,8 +103,8 @@ def test_a_turn_that_fails_changes_nothing_and_ends_the_stream(loop, s):
     ("steps", "fields", "code", "message"),
     [
         (count, {"max_turns": None}, "INVALID_ARGUMENT", "max_turns is required"),
-        (count, {"max_turns": -1}, "INVALID_ARGUMENT", "from 0 to 1048576"),
-        (count, {"max_turns": wire.LOOP_TURNS + 1}, "INVALID_ARGUMENT", "from 0 to 1048576"),
+        (count, {"max_turns": 0}, "INVALID_ARGUMENT", "from 1 to 1048576"),
+        (count, {"max_turns": wire.LOOP_TURNS + 1}, "INVALID_ARGUMENT", "from 1 to 1048576"),
         (count, {"carried": 2}, "INVALID_ARGUMENT", "only 1 inputs"),
         (count, {"function": ""}, "INVALID_ARGUMENT", "function is required"),
         (count, {"function": "nothing"}, "NOT_FOUND", "not on this server"),
@@ -136,32 +136,14 @@ def test_a_loop_waits_for_a_slow_reader(loop, s):
     turns.cancel()
 
 
-def test_a_request_with_the_same_id_stops_a_loop_which_has_sent_all_that_it_committed(loop, s):
-    for _ in range(10):
-        turns, other = (loop(count, 0, carried=1, id=id) for id in ("mine", "other"))
-        got = [next(turns), next(other)]
-        for id in "mine", "other":
-            assert list(loop(count, 0, id=id, max_turns=0)) == []
-        committed = len(s["counts"])
-        for each in turns, other:
-            with refused("CANCELLED", ""):
-                got.extend(each)
-        assert len(got) == committed == len(s["counts"])
-        s.drop("counts")
-
-
-def test_a_loop_that_waits_for_a_queue_goes_on_and_can_be_stopped(loop, s):
+def test_a_loop_that_waits_for_a_queue_goes_on(loop, s):
     queue = s.table("jobs", {"x": ((), "int64")}, capacity=8, queue=True)
     pop = {"table": "jobs", "columns": ("x",), "count": 1}
-    turns = loop(lambda p: (p.full((), True), p._step("table_pop", {}, 2, pop)[1]), id="worker")
+    turns = loop(lambda p: (p.full((), True), p._step("table_pop", {}, 2, pop)[1]), max_turns=3)
     for x in range(3):
         queue.append({"x": x})
         assert sent([next(turns)]) == [[[x]]]
-    list(loop(count, 0, id="worker", max_turns=0))
-    queue.append({"x": 9})
-    with refused("CANCELLED", ""):
-        next(turns)
-    assert len(queue) == 1
+    assert list(turns) == []
 
 
 def test_deleting_the_session_ends_its_loop(server, k):

@@ -1,15 +1,18 @@
-"""Writers, followers and tables for `kernelwire.aio`."""
+"""Writers, followers, generations and tables for `kernelwire.aio`."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from kernelwire.api import writer as writing
+from kernelwire.api.conversations import generation as generating
 from kernelwire.api.tables import table as blocking
 from kernelwire.api.tables import writer as table_writing
 from kernelwire.api.tables.columns import Row
 from kernelwire.dtypes import Array
+from kernelwire.errors import Error
 from kernelwire.inputs.rows import Cell, Kind
 from kernelwire.process.retry_policy import block_deadline
 from kernelwire.tracing.operators import TensorLike
@@ -101,6 +104,46 @@ class Follower:
 
     async def aclose(self) -> None:
         self._stream.close()
+
+
+class Generation:
+    """The tokens of `generate`, for `async for`.
+
+    An async generator would be closed some time after a `break`, and the caller's next lines would
+    find tokens that it never saw. So dropping this one blocks for a few small calls, unless it has
+    ended, or `aclose` came first.
+    """
+
+    def __init__(self, offload: Offload, start: Callable[[], generating.Generation]) -> None:
+        self._offload = offload
+        self._start = start
+        self._generation: generating.Generation | None = None
+        self._has_ended = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> int:
+        try:
+            if not self._has_ended:
+                self._generation = self._generation or await self._offload(self._start)
+                if await self._offload(self._generation.wait):
+                    return self._generation.take()
+        except BaseException:
+            await self.aclose()
+            raise
+        self._has_ended = True
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        if self._generation and not self._has_ended:
+            with contextlib.suppress(Error):  # The client is closed.
+                await self._offload(self._generation.close)
+        self._has_ended = True
+
+    def __del__(self) -> None:
+        if self._generation and not self._has_ended:
+            self._generation.close()
 
 
 def _awaited(

@@ -81,7 +81,7 @@ def _to(p: Program, x: Known, dtype: Any) -> Traced:
 
 @entry_for("_assert_async")
 def _assert(p: Program, condition: Known, message: str = "an assertion failed") -> None:
-    p._apply("require", {"condition": _to(p, condition, torch.bool)}, 0, message=message)
+    p._require(_to(p, condition, torch.bool), message)
 
 
 @entry_for("expand")

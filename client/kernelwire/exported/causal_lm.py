@@ -23,7 +23,7 @@ from kernelwire.tracing.function import Recorded
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
 from kernelwire.v1.signature_pb2 import Dimension, FunctionInfo
-from kernelwire.wire.functions import IDS, TOKENS
+from kernelwire.wire.functions import IDS, TOKENS, WRITER
 
 _PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
 # Of the examples. An export would take a size of 0 or 1 for a constant.
@@ -109,18 +109,25 @@ def translate(model: Any, weights: str | None) -> Recorded:
 
     def steps(p: Program, ids: Traced) -> Any:
         tokens = p._write("state", TOKENS, {"initial": np.empty(0, INT64), "beside[0]": ids}, 1)
+        p._write("state", WRITER, {"initial": np.zeros(1, INT64)}, 1)
         held = [
             p._write("state", name, {"initial": empty, "beside[0]": tokens}, 1)
             for name, empty in caches.items()
         ]
         message = f"ids has a token outside the model's vocabulary, which is 0 to {vocabulary - 1}"
-        p._apply("require", {"condition": (ids >= 0) & (ids < vocabulary)}, 0, message=message)
+        p._require((ids >= 0) & (ids < vocabulary), message)
         p.extend(TOKENS, ids)
         tokens, past = p[TOKENS], held[0].shape[0]
         if context:
             message = f"the conversation would be past the model's context of {context} tokens"
-            p._apply("require", {"condition": tokens.shape[0] <= context}, 0, message=message)
-        return body.run(p, tokens[past:], tokens[:past])
+            p._require(tokens.shape[0] <= context, message)
+        new = tokens.shape[0] - past
+        p._require(
+            new > 0, "ids is empty, and the model has taken in every token; give at least one"
+        )
+        # With no token the steps wouldn't compile, and so never get as far as that refusal.
+        padding: list[Any] = [0, p.maximum(1 - new, 0)]
+        return body.run(p, p.pad(tokens[past:], padding), tokens[:past])
 
     size = Dimension(min=0, max=context or None, symbol="count")
     info = FunctionInfo(inputs=[{"name": IDS, "dtype": wire.dtype_number(INT64), "shape": [size]}])

@@ -195,6 +195,10 @@ class Program(Operators[Traced, Indexed[Traced]]):
             top, inputs, self._residents, self._writes, returned, functions, "", [*self._state]
         )
 
+    def _require(self, condition: TensorLike, message: str) -> None:
+        """Fail the call with the message, unless all of the condition is true."""
+        self._apply("require", {"condition": condition}, 0, message=message)
+
     def _write(
         self,
         operator: str,

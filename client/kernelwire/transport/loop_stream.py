@@ -1,6 +1,5 @@
-"""`Sessions.Iterate`, for a loop that may have to be stopped, or started again."""
+"""`Sessions.Iterate`, on a local socket if there is one."""
 
-import secrets
 from collections.abc import Sequence
 
 from kernelwire.dtypes import Array
@@ -59,7 +58,6 @@ class LoopStream:
         self._request = IterateRequest(
             function=function.function,
             carried=carried,
-            id=secrets.token_hex(12),
             session=session,
             incarnation=incarnation,
             raw=True,
@@ -68,7 +66,8 @@ class LoopStream:
 
     def start(self, inputs: Sequence[Array], max_turns: int) -> list[Array] | None:
         """Gives what `next_turn` would."""
-        request = self._asking_for(max_turns)
+        request = self._request
+        request.max_turns = max_turns
         for array in inputs:
             describe(Input(array), request.inputs.add(data=array.tobytes()))
         try:
@@ -90,20 +89,9 @@ class LoopStream:
             turn = self._call.next_turn()
         return None if turn is None else list(map(inline_array, turn.outputs[:]))
 
-    def stop(self) -> None:
-        """Afterwards the loop commits nothing more. The turns so far can still be read."""
-        call = self._open(self._asking_for(0))
-        with on_failure(call.cancel):
-            call.next_turn()
-
     def cancel(self) -> None:
         if self._call:
             self._call.cancel()
-
-    def _asking_for(self, max_turns: int) -> IterateRequest:
-        request = IterateRequest(max_turns=max_turns)
-        request.MergeFrom(self._request)
-        return request
 
     def _open(self, request: IterateRequest) -> _ThroughGrpc | _OnSocket:
         endpoint = self._target.endpoint

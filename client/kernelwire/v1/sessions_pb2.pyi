@@ -367,12 +367,11 @@ class History(_message.Message):
     def __init__(self, tensor: _Optional[int] = ..., truncations: _Optional[int] = ...) -> None: ...
 
 class IterateRequest(_message.Message):
-    __slots__ = ("function", "inputs", "carried", "max_turns", "id", "session", "incarnation", "raw")
+    __slots__ = ("function", "inputs", "carried", "max_turns", "session", "incarnation", "raw")
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     CARRIED_FIELD_NUMBER: _ClassVar[int]
     MAX_TURNS_FIELD_NUMBER: _ClassVar[int]
-    ID_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
@@ -380,11 +379,10 @@ class IterateRequest(_message.Message):
     inputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     carried: int
     max_turns: int
-    id: str
     session: str
     incarnation: int
     raw: bool
-    def __init__(self, function: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., carried: _Optional[int] = ..., max_turns: _Optional[int] = ..., id: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., raw: bool = ...) -> None: ...
+    def __init__(self, function: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., carried: _Optional[int] = ..., max_turns: _Optional[int] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., raw: bool = ...) -> None: ...
 
 class IterateResponse(_message.Message):
     __slots__ = ("outputs",)

@@ -291,6 +291,10 @@ class SessionsServicer(object):
         """Runs a function again and again, and feeds its outputs back. Each turn is a call of its own: it
         commits, and then its message is sent. A turn that fails changes nothing, and ends the stream.
         The loop waits while the caller has no room for messages, and stops when the caller leaves.
+
+        A broken stream may lose the messages of turns that committed, and its loop may go on for a few
+        more. To resume safely, let each turn append what it sends to a tensor, and `require` that
+        another tensor holds its key. Then replace that key, read what was missed, and start a new loop.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

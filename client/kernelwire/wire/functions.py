@@ -10,8 +10,8 @@ from kernelwire.wire.tensors import dtype_number
 
 PIN = "/"
 """In a served function's pinned name. No file's name has it."""
-IDS, TOKENS = "ids", "tokens"
-"""A language model's one input, and the accumulator in its state that has all the ids so far."""
+IDS, TOKENS, WRITER = "ids", "tokens", "writer"
+"""A language model's one input, and the tensors in its state that a conversation reads."""
 
 
 def digest(array: Array) -> bytes:

@@ -37,7 +37,6 @@ from kernelwire_server.sessions.accounts import Account
 from kernelwire_server.sessions.batcher import Batcher
 from kernelwire_server.sessions.call import Call
 from kernelwire_server.sessions.followers import Followers
-from kernelwire_server.sessions.loops import Loops
 from kernelwire_server.sessions.results import Results
 from kernelwire_server.sessions.store.rows import PAGE_BYTES, SessionSpec
 from kernelwire_server.sessions.store.store import Store
@@ -76,7 +75,6 @@ class LiveSession:
         self.results = Results(spec.id, self.state)
         self.followers = Followers()
         self.waiters = Waiters(self.state, self.followers)
-        self.loops = Loops()
         self.durable_writers: Batcher[Call] | None = None
         self.closed = False
         self.calls = 0

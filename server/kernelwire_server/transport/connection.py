@@ -1,13 +1,11 @@
 """The server's end of a stream of messages: a gRPC stream, or a local socket."""
 
 import time
-from collections.abc import Callable
 
 from kernelwire import wire
 from kernelwire.errors import Error
 from kernelwire.v1.kernels_pb2 import ExchangeResponse
 from kernelwire.v1.sessions_pb2 import FollowRequest
-from kernelwire_server._native import Cancel
 from kernelwire_server.service.admission import Caller
 from kernelwire_server.service.footprint import MessageBudget
 from kernelwire_server.sessions.pauses import Pause
@@ -65,20 +63,6 @@ class Connection(Caller):
 
     def close(self) -> None:
         super().close()
-        self._end_pause()
-
-    def set_stoppable(self) -> Callable[[], None]:
-        """Sets its call's deadline. Gives a way to cancel only that call, from any thread."""
-        self.set_deadline()
-        self.cancel = cancel = Cancel(self.cancel.remaining, self.untimed)
-
-        def stop() -> None:
-            cancel.cancel()
-            self._end_pause()
-
-        return stop
-
-    def _end_pause(self) -> None:
         if pause := self.pause:
             pause.end()
 

@@ -155,7 +155,7 @@ class Gateway:
         self.admission.calling.discard(connection)
         if seconds is not None:
             self._alarms.set(pause, seconds)
-        if not (connection.cancel.stopped or self.admission.draining):
+        if not (connection.closed or self.admission.draining):
             yield pause
         self._alarms.clear(pause)
         self.admission.calling.add(connection)

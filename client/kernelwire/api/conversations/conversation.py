@@ -1,20 +1,19 @@
 """`s.conversation`."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from kernelwire.api.conversations.claim import Claim
 from kernelwire.api.conversations.generation import Generation
 from kernelwire.api.conversations.sampling import Sampling
-from kernelwire.api.conversations.transcript import Transcript, may_have_run, undo_after_failure
+from kernelwire.api.conversations.transcript import Transcript
 from kernelwire.dtypes import INT64, Array
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire.inputs.arguments import integer, optional_integer, text
 from kernelwire.inputs.arrays import as_array
 from kernelwire.process import threads
-from kernelwire.tracing.function import function
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.tracing.trace import Handle
 
@@ -31,13 +30,11 @@ class Conversation:
     def __init__(
         self, session: "Session", model: Callable[..., Any] | str, device: str | None
     ) -> None:
-        served = session._link.endpoint.function_named
-        whole = (served(model) if isinstance(model, str) else function(model))._whole(served)
         self._session = session
-        self._transcript = Transcript(session._link, whole)
+        self._transcript = Transcript(session._link, model)
         self._generation: Generation | None = None
         if device is None:
-            self._transcript.length()
+            self._transcript.open()
         else:
             self._transcript.move_to(text("device", device))
 
@@ -48,7 +45,7 @@ class Conversation:
     def tokens(self) -> "RemoteTensor":
         """All that it has taken in or generated."""
         if self._transcript.tokens not in self._session:  # It was reset.
-            self._transcript.length()
+            self._transcript.open()
         return self._session[self._transcript.tokens]
 
     def generate(
@@ -76,25 +73,20 @@ class Conversation:
     @threads.shielded
     def logits(self, ids: TensorLike = ()) -> Array:
         """Take in `ids`, and give the next token's logits, in float32."""
-        transcript, given = self._transcript, self._prepare(ids)
-        start = end = transcript.length()
-        transcript.room(start, given.size, 0)
+        given, claim = self._prepare(ids), Claim(self._transcript)
         try:
-            for piece in transcript.pieces(given, start):
-                logits = transcript.take_in(piece, end + piece.size)
-                end += piece.size
-        except BaseException as error:
-            expected = None if may_have_run(error) else end
-            undo_after_failure(functools.partial(transcript.truncate, start, expected))
+            self._transcript.room(claim.start, given.size, 0)
+            return claim.take_in(claim.take_in_all_but_last_piece(given))
+        except BaseException:
+            claim.give_up(claim.start)
             raise
-        return logits
 
     def truncate(self, length: int) -> None:
         """Forget all but the first `length` tokens."""
         if (length := integer("length", length)) < 0:
             raise InvalidArgument(f"length is {length}; it can't be negative")
         self._end_generation()
-        self._transcript.truncate(length)
+        Claim(self._transcript).truncate(length)
 
     def _start(self, ids: TensorLike, max_tokens: int | None, *options: Any) -> Generation:
         if (max_tokens := optional_integer("max_tokens", max_tokens)) and max_tokens < 0:

@@ -5,21 +5,14 @@ from the conversation, and a new loop goes on from there. If the caller leaves, 
 """
 
 import collections
-import contextlib
-import functools
 import threading
 
 from kernelwire import wire
+from kernelwire.api.conversations.claim import GIVE_UP_SECONDS, Claim
 from kernelwire.api.conversations.sampling import CARRIED, Sampling
-from kernelwire.api.conversations.transcript import (
-    NO_IDS,
-    UNDO_SECONDS,
-    Transcript,
-    may_have_run,
-    undo_after_failure,
-)
+from kernelwire.api.conversations.transcript import NO_IDS, Transcript
 from kernelwire.dtypes import Array
-from kernelwire.errors import Error, FailedPrecondition, Unavailable
+from kernelwire.errors import FailedPrecondition, Unavailable
 from kernelwire.process import threads
 from kernelwire.transport.loop_stream import LoopStream
 
@@ -30,14 +23,15 @@ class Generation:
     ) -> None:
         self._transcript, self._sampling, self._max_tokens = transcript, sampling, max_tokens
         self._endpoint = transcript.link.endpoint
-        self._stream = LoopStream(transcript.link, sampling.turn(transcript), CARRIED)
-        self._lock = threading.Lock()
         self._ids = ids
-        """Those that the conversation has yet to take in."""
+        """What the conversation has yet to take in of the prompt."""
         self._unseen: collections.deque[int] = collections.deque()
-        # Lengths of the conversation: as the caller knows it, as this does, and at most.
-        self._seen = self._committed = self._limit = 0
-        self._has_begun = self._has_loop = self._is_streaming = self._is_closed = False
+        # Lengths of the conversation: up to the last token that was taken, and when it is done.
+        self._seen = self._end = 0
+        self._claim: Claim | None = None
+        self._stream: LoopStream | None = None
+        self._is_broken = self._is_closed = False
+        self._lock = threading.Lock()
 
     @threads.shielded
     def wait(self) -> bool:
@@ -46,15 +40,20 @@ class Generation:
             if self._is_closed:
                 raise FailedPrecondition("another call on the conversation has ended this one")
             try:
-                return self._wait()
-            except BaseException as error:
-                self._is_closed = True
-                undo_after_failure(functools.partial(self._undo, may_have_run(error)))
+                claim = self._claim or self._begin()
+                while not self._unseen and (self._stream or claim.length < self._end):
+                    policy = self._endpoint.retry_policy()
+                    self._endpoint.retry(policy, lambda: self._receive(claim))
+            except BaseException:
+                self._leave()
                 raise
+            self._is_closed = not self._unseen
+            return not self._is_closed
 
     def take(self) -> int:
+        assert self._claim
         token = self._unseen.popleft()
-        self._seen = self._committed - len(self._unseen)
+        self._seen = self._claim.length - len(self._unseen)
         return token
 
     def close(self) -> None:
@@ -66,91 +65,62 @@ class Generation:
 
     @threads.shielded
     def _close(self) -> None:
-        if not self._lock.acquire(timeout=UNDO_SECONDS):  # A wait that failed is still undoing.
-            return
-        try:
-            was_closed, self._is_closed = self._is_closed, True
-            if not was_closed:
-                with contextlib.suppress(Error):
+        if self._lock.acquire(timeout=GIVE_UP_SECONDS):  # A wait that failed may be leaving.
+            try:
+                if not self._is_closed:
                     self._leave()
-        finally:
-            self._lock.release()
+            finally:
+                self._lock.release()
 
-    def _wait(self) -> bool:
-        if not self._has_begun:
-            self._begin()
-        while not self._unseen and (self._is_streaming or self._committed < self._limit):
-            self._endpoint.retry(self._endpoint.retry_policy(), self._receive)
-        return bool(self._unseen)
+    def _leave(self) -> None:
+        self._is_closed = True
+        if self._stream:
+            self._stream.cancel()
+        if self._claim and not self._claim.start < self._seen == self._end:
+            self._claim.give_up(self._seen)
 
-    def _begin(self) -> None:
-        """Takes in the prompt, but for the piece that goes with the first turn."""
-        transcript, length = self._transcript, self._transcript.length()
-        count = transcript.room(length, self._ids.size, self._max_tokens)
-        self._seen = self._committed = length
-        self._has_begun = True
-        self._limit = length + self._ids.size + (wire.LOOP_TURNS if count is None else count)
-        pieces = transcript.pieces(self._ids, length)
-        self._ids = NO_IDS if count == 0 else pieces.pop()
-        for piece in pieces:
-            transcript.take_in(piece, self._committed + piece.size)
-            self._committed += piece.size
+    def _begin(self) -> Claim:
+        self._claim = claim = Claim(self._transcript)
+        self._seen = claim.start
+        count = self._transcript.room(claim.start, self._ids.size, self._max_tokens)
+        self._end = claim.start + self._ids.size + (wire.LOOP_TURNS if count is None else count)
+        self._ids = claim.take_in_all_but_last_piece(self._ids)
         if count == 0:
-            self._seen = self._committed
+            claim.take_in(self._ids)
+        return claim
 
-    def _receive(self) -> None:
-        if self._has_loop and not self._is_streaming:
-            return self._recover()
+    def _receive(self, claim: Claim) -> None:
+        """One attempt at more tokens."""
+        if self._is_broken:
+            return self._recover(claim)
         try:
-            if self._is_streaming:
+            if self._stream:
                 outputs = self._stream.next_turn()
             else:
-                self._has_loop = self._is_streaming = True
-                turns = min(self._limit - self._committed - self._ids.size, wire.LOOP_TURNS)
-                outputs = self._stream.start(
-                    self._sampling.inputs(self._ids, self._committed), turns
-                )
+                turn = self._sampling.turn(self._transcript)
+                self._stream = LoopStream(self._transcript.link, turn, CARRIED)
+                turns = min(self._end - claim.length - self._ids.size, wire.LOOP_TURNS)
+                outputs = self._stream.start(self._sampling.inputs(self._ids, claim), turns)
         except Unavailable:
-            self._is_streaming = False
-            if self._committed < self._limit:
+            self._stream, self._is_broken = None, True
+            if claim.length < self._end:
                 raise
             outputs = None
         if outputs is None:
-            self._has_loop = self._is_streaming = False
+            self._stream = None
         else:
-            self._add([int(outputs[0])])
+            claim.length += self._ids.size + 1
+            self._add([int(outputs[0])], claim)
 
-    def _recover(self) -> None:
-        self._stream.stop()
-        name, start = self._transcript.tokens, self._committed + self._ids.size
-        (tokens,) = self._transcript.run(lambda p: p[name][start:])
-        self._add(tokens.tolist())
-        self._has_loop = False
+    def _recover(self, claim: Claim) -> None:
+        name, first, end = self._transcript.tokens, claim.length + self._ids.size, claim.renew()
+        (tokens,) = self._transcript.run(lambda p: p[name][first:end])
+        claim.length, self._is_broken = end, False
+        if tokens.size:
+            self._add(tokens.tolist(), claim)
 
-    def _add(self, tokens: list[int]) -> None:
-        if tokens:
-            self._committed += self._ids.size + len(tokens)
-            self._ids = NO_IDS
-            self._unseen += tokens
-            if tokens[-1] in self._sampling.stop:
-                self._limit = self._committed
-
-    def _leave(self) -> None:
-        """The stream is read to its end, so as to drop no token but its own."""
-        if self._is_streaming and self._committed < self._limit:
-            self._stop()
-        with contextlib.suppress(Error):
-            while self._is_streaming:
-                self._endpoint.retry(self._endpoint.retry_policy(retries=False), self._receive)
-        if self._seen < self._committed:
-            self._transcript.truncate(self._seen, self._committed)
-
-    def _undo(self, is_in_doubt: bool) -> None:
-        self._stream.cancel()
-        if is_in_doubt and self._has_loop:
-            self._stop()
-        if self._has_begun:
-            self._transcript.truncate(self._seen, None if is_in_doubt else self._committed)
-
-    def _stop(self) -> None:
-        self._endpoint.retry(self._endpoint.retry_policy(), self._stream.stop)
+    def _add(self, tokens: list[int], claim: Claim) -> None:
+        self._ids = NO_IDS
+        self._unseen += tokens
+        if tokens[-1] in self._sampling.stop:
+            self._end = claim.length

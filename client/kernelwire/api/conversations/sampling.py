@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelwire.api.conversations.claim import Claim
 from kernelwire.api.conversations.transcript import Transcript
 from kernelwire.dtypes import FLOAT32, INT64, Array
 from kernelwire.errors import InvalidArgument
@@ -18,6 +19,7 @@ from kernelwire.tracing.trace import Trace
 from kernelwire.tracing.traced import Traced
 
 CARRIED = 2
+"""The inputs that change from turn to turn: `ids` and `length`."""
 # `stop` is padded to a multiple of this, so that another number of them compiles nothing.
 _STOP_TOKENS = 16
 
@@ -26,8 +28,8 @@ class Sampling(NamedTuple):
     stop: tuple[int, ...]
     temperature: float
     top_p: float
-    key: int
-    """With a token's position, the seed of its draw."""
+    seed: int
+    """With a token's position added, that of its draw."""
 
     @classmethod
     def checked(
@@ -39,32 +41,36 @@ class Sampling(NamedTuple):
             raise InvalidArgument(f"top_p is {top_p!r}; it must be from 0 to 1")
         entropy = secrets.randbits(64) if seed is None else integer("seed", seed) % 2**64
         # Hashed, or the seeds 1 and 2 would give the same draws, one position apart.
-        key = int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]) >> 2
-        return cls(integers("stop", () if stop is None else stop), temperature, top_p, key)
+        hashed = int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]) >> 2
+        return cls(integers("stop", () if stop is None else stop), temperature, top_p, hashed)
 
-    def inputs(self, ids: Array, length: int) -> list[Array]:
-        """Of a turn that finds so many tokens in the conversation."""
+    def inputs(self, ids: Array, claim: Claim) -> list[Array]:
+        """Of a loop's first turn."""
         stop = np.full((len(self.stop) // _STOP_TOKENS + 1) * _STOP_TOKENS, -1, INT64)
         stop[: len(self.stop)] = self.stop
         limits = np.finfo(FLOAT32)
         temperature = min(max(self.temperature, float(limits.tiny)), float(limits.max))
-        numbers = np.array([temperature, self.top_p], FLOAT32)
-        return [ids, np.array(length, INT64), stop, numbers, np.array(self.key, INT64)]
+        length, seed = (np.array(each, INT64) for each in (claim.length, self.seed))
+        return [ids, length, claim.key, stop, seed, np.array([temperature, self.top_p], FLOAT32)]
 
     def turn(self, transcript: Transcript) -> Trace:
-        """For `Sessions.Iterate`. It carries `ids` and `length`, and sends the token."""
+        """For `Sessions.Iterate`. It sends the token."""
 
         def steps(
-            p: Program, ids: Traced, length: Traced, stop: Traced, numbers: Traced, key: Traced
+            p: Program,
+            ids: Traced,
+            length: Traced,
+            key: Traced,
+            stop: Traced,
+            seed: Traced,
+            settings: Traced,
         ) -> Any:
-            logits, position = p.run(transcript.model, ids), length + ids.shape[0]
-            token = self._draw(p, logits, numbers[0], numbers[1], key + position)
-            is_next = p.copy_index(transcript.tokens, token) == position
-            message = "another call has changed the conversation while this one was generating"
-            p._apply("require", {"condition": is_next}, 0, message=message)
+            logits, position = transcript.advance(p, ids, length, key), length + ids.shape[0]
+            token = self._draw(p, logits, settings[0], settings[1], seed + position)
+            p.copy_index(transcript.tokens, token)
             return (stop != token).all(), ids[:0], position + 1, token
 
-        return function(steps)._recorded(5)
+        return (turn := function(steps))._recorded(len(turn.inputs))
 
     def _draw(
         self, p: Program, logits: Traced, temperature: Traced, top_p: Traced, seed: Traced

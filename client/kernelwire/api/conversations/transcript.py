@@ -1,11 +1,9 @@
 """The tensors of one conversation: its tokens, and the model's caches of keys and values.
 
-Each has a row for a token. The caches may lack the last few, which the model takes in at its next
-call. So a token is among `tokens` as soon as it is drawn.
+Each has a row for a token. The caches may lack the last, which the model takes in at its next call.
+So a token is among `tokens` as soon as it is drawn.
 """
 
-import contextlib
-import contextvars
 from collections.abc import Callable
 from typing import Any
 
@@ -13,68 +11,53 @@ import numpy as np
 
 from kernelwire.api.link import Link
 from kernelwire.dtypes import INT64, Array
-from kernelwire.errors import (
-    Cancelled,
-    DeadlineExceeded,
-    Error,
-    FailedPrecondition,
-    InvalidArgument,
-    Reason,
-    Unavailable,
-    show_name,
-)
-from kernelwire.process.retry_policy import timeout
-from kernelwire.tracing.function import Recorded
+from kernelwire.errors import InvalidArgument, show_name
+from kernelwire.tracing.function import function
 from kernelwire.tracing.program import Program
-from kernelwire.wire.functions import IDS, TOKENS
+from kernelwire.tracing.traced import Traced
+from kernelwire.wire.functions import IDS, TOKENS, WRITER
 
 NO_IDS = np.empty(0, INT64)
-UNDO_SECONDS = 2
-# The mask of a whole prompt would take memory in proportion to the square of its length.
-_PIECE_TOKENS = 256
+_CHANGED = "another call has changed the conversation since this one began"
 
 
 class Transcript:
-    def __init__(self, link: Link, model: Recorded) -> None:
-        info = model.info
-        tokens = [name for name in info.state if name.partition("/")[2] == TOKENS]
-        if len(tokens) != 1 or [each.name for each in info.inputs] != [IDS]:
-            raise InvalidArgument(
-                f"model is {model!r}; it must be one that kw.from_transformers made"
-            )
-        self.link, self.model, self.tokens = link, model, tokens[0]
-        self._device = "cpu"
-        self._caches = [name for name in info.state if name != self.tokens]
-        (size,) = info.inputs[0].shape
-        self._context = size.max if size.HasField("max") else None
+    def __init__(self, link: Link, model: Callable[..., Any] | str) -> None:
+        self.link = link
+        self._given, self._device = model, "cpu"
+        self._look_up()
 
     def run(self, fn: Callable[..., Any], *tensors: Any) -> list[Array]:
         return self.link.call(Program.trace(fn, tensors)).run()
 
-    def length(self) -> int:
-        """It makes `tokens` if there is none. The caches then follow it to its device."""
+    def open(self) -> None:
+        """Make `tokens`, if the session lacks it. The caches then follow it to its device."""
+        if any(each.shape[0] for each in self.link.describe(only=self.tokens)):
+            return
+        if isinstance(self._given, str):  # A new version's tensors would have other names.
+            self._look_up()
 
-        def steps(p: Program) -> Any:
+        def steps(p: Program) -> None:
             initial = p._one("put", {"value": NO_IDS}, device=self._device)
-            return p._write("state", self.tokens, {"initial": initial}, 1).shape[0]
+            p._write("state", self.tokens, {"initial": initial}, 1)
 
-        return int(self.run(steps)[0])
+        self.run(steps)
 
     def move_to(self, device: str) -> None:
         """Only an empty conversation can."""
         wanted = device.strip().lower()
-        length = self.length()
-        found = self.link.describe(name=self.tokens)[0].device
-        if found != wanted and length:
-            raise InvalidArgument(
-                f"the conversation is on {found}, so it can't go on on {show_name(device)}"
-            )
-        if found != wanted:
+        self.run(lambda p: p._one("put", {"value": NO_IDS}, device=wanted))  # It may be unknown.
+        found = next(iter(self.link.describe(only=self.tokens)), None)
+        if found and found.device != wanted:
+            if found.shape[0]:
+                raise InvalidArgument(
+                    f"the conversation is on {found.device}, and can't move to {show_name(device)}"
+                )
             held = {each.name for each in self.link.describe()}
             names = sorted(held.intersection(self.model.info.state))
             self.run(lambda p: [p._write("drop", name, {}, 0) for name in names])
         self._device = wanted
-        self.length()
+        self.open()
 
     def room(self, length: int, count: int, max_tokens: int | None) -> int | None:
         """How many tokens may follow `count` more ids. Refuses a call that wouldn't fit."""
@@ -84,7 +67,7 @@ class Transcript:
             return max_tokens
         left = self._context - length - count
         if left < (1 if max_tokens is None else max_tokens):
-            more = {None: ", and one to generate", 0: ""}.get(
+            more = {None: ", and one is to be generated", 0: ""}.get(
                 max_tokens, f", and max_tokens is {max_tokens}"
             )
             raise InvalidArgument(
@@ -93,42 +76,30 @@ class Transcript:
             )
         return left if max_tokens is None else max_tokens
 
-    def pieces(self, ids: Array, length: int) -> list[Array]:
-        """What the model's next calls take. With no ids, it takes the last token in again."""
-        if not ids.size:
-            self._cut(self._caches, length - 1)
-        return np.array_split(ids, max(-(-ids.size // _PIECE_TOKENS), 1))
+    def require_writer(self, p: Program, key: Traced) -> None:
+        p._require(p[self.writer] == key, _CHANGED)
 
-    def take_in(self, piece: Array, end: int) -> Array:
-        """The logits of the token that follows. `end` is the length afterwards."""
-        try:
-            return self.run(self.model, piece)[0]
-        except FailedPrecondition as error:
-            if error.reason is not Reason.REPLY_LOST:
-                raise
-        return self.take_in(self.pieces(NO_IDS, end)[0], end)
+    def advance(self, p: Program, ids: Traced, length: Traced, key: Traced) -> Traced:
+        """The model's steps, if the conversation is as the holder of `key` left it."""
+        self.require_writer(p, key)
+        p._require(p[self.tokens].shape[0] == length, _CHANGED)
+        logits: Traced = p.run(self.model, ids)
+        return logits
 
-    def truncate(self, length: int, expected: int | None = None) -> None:
-        """With `expected`, only if it has just that many: otherwise another call has written."""
-        if length < (found := self.length()) and expected in (None, found):
-            self._cut([self.tokens, *self._caches], length)
-
-    def _cut(self, names: list[str], length: int) -> None:
-        self.run(lambda p: [p.truncate(name, length) for name in names])
-
-
-def may_have_run(error: BaseException) -> bool:
-    """Whether the server may have committed what it never confirmed."""
-    return not isinstance(error, Error) or isinstance(
-        error, Unavailable | DeadlineExceeded | Cancelled
-    )
-
-
-def undo_after_failure(undo: Callable[[], object]) -> None:
-    """The call's own time may be up, and the server away, so this has a short time of its own."""
-
-    def briefly() -> None:
-        with contextlib.suppress(Error), timeout(UNDO_SECONDS):
-            undo()
-
-    contextvars.Context().run(briefly)
+    def _look_up(self) -> None:
+        endpoint, given = self.link.endpoint, self._given
+        if isinstance(given, str):
+            endpoint.served.clear()
+        found = endpoint.function_named(given) if isinstance(given, str) else function(given)
+        self.model = found._whole(endpoint.function_named)
+        info = self.model.info
+        names = {name.partition("/")[2]: name for name in info.state}
+        if not {TOKENS, WRITER} <= names.keys() or [each.name for each in info.inputs] != [IDS]:
+            raise InvalidArgument(
+                f"model is {given!r}; it must be one that kw.from_transformers made"
+            )
+        self.tokens, self.writer = names.pop(TOKENS), names.pop(WRITER)
+        self.caches = list(names.values())
+        (size,) = info.inputs[0].shape
+        self._context = size.max if size.HasField("max") else None
+        self.take_in = function(self.advance)

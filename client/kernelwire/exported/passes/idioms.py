@@ -39,20 +39,22 @@ def _rotate_half(p: Program, x: Known) -> Traced:
 
 def _rotation(cat: Any) -> None:
     """`cat([-x[..., half:], x[..., :half]], -1)`, of rotary position embeddings."""
-    example, parts = cat.meta["val"], cat.args[0]
+    example, (parts, *axis) = cat.meta["val"], cat.args
     width = example.shape[-1]
-    if len(parts) != 2 or type(width) is not int or not example.dtype.is_floating_point:
+    if len(parts) != 2 or type(width) is not int or width % 2 or not example.is_floating_point():
         return
-    second, first = _arguments(parts[0], aten.neg.default), _arguments(parts[1], aten.slice.Tensor)
-    second = second and _arguments(second[0], aten.slice.Tensor)
-    if not (len(first) == len(second) == 4 and first[0] is second[0] and width % 2 == 0):
+    negated = _arguments(parts[0], aten.neg.default)
+    high = _arguments(negated[0], aten.slice.Tensor) if negated else []
+    low = _arguments(parts[1], aten.slice.Tensor)
+    if len(high) != 4 or len(low) != 4:
         return
-    x, axes = first[0], (first[1], second[1], [*cat.args, 0][1])
-    if all(_is_last(each, example) for each in axes) and _is_tensor(
-        x, example.dtype, example.shape
-    ):
-        ends = first[2:], second[2], type(second[3]) is int and second[3] >= width
-        if ends == ((0, width // 2), width // 2, True):
+    (x, high_axis, middle, end), (same, low_axis, *low_bounds) = high, low
+    are_halves = low_bounds == [0, width // 2] and middle == width // 2
+    if x is same and are_halves and type(end) is int and end >= width:
+        axes = high_axis, low_axis, axis[0] if axis else 0
+        if all(_is_last(each, example) for each in axes) and _is_tensor(
+            x, example.dtype, example.shape
+        ):
             cat.target, cat.args = torch.ops.kernelwire.rotate_half.default, (x,)
 
 
@@ -113,6 +115,8 @@ def _share_heads(attention: Any) -> None:
         repeated = merged.args[0].args[0]
         before, after = repeated.meta["val"], merged.meta["val"]
         if (before.ndim, after.ndim, arguments[0].meta["val"].ndim) != (5, 4, 4):
+            continue
+        if str(arguments[0].meta["val"].shape[1]) != str(after.shape[1]):
             continue
         kept = [before.shape[axis] for axis in (0, 3, 4)], [after.shape[axis] for axis in (0, 2, 3)]
         if str(before.stride(2)) == "0" and str(kept[0]) == str(kept[1]):  # As text, for no guards.

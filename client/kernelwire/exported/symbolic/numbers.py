@@ -87,7 +87,7 @@ class Arithmetic:
         if condition is not True:
             self._once(
                 ("require", getattr(condition, "_variable", condition)),
-                lambda: self._p._apply("require", {"condition": condition}, 0, message=message),
+                lambda: self._p._require(condition, message),
             )
 
     def size(self, number: Any) -> Any:

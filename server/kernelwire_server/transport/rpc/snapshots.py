@@ -175,7 +175,7 @@ def _program(
 def _target(
     backend: Backend, rpc: Rpc, key: SessionKey, wanted: pb.CreateRequest
 ) -> Iterator[tuple[SessionKey, LiveSession]]:
-    """One that is made for a restore goes again if that fails, unless another call used it."""
+    """The session to fill. One that is made for this goes again on a failure, unless it was used."""
     sessions, made = backend.service.sessions, None
     try:
         sessions.find(key)
@@ -185,7 +185,7 @@ def _target(
         try:
             yield key._replace(incarnation=session.spec.incarnation), session
         except BaseException:
-            if made and session.calls_begun <= 2:  # This block's, and the restore's.
+            if made and session.calls_begun <= 2:  # This block's, and the one that fills it.
                 with contextlib.suppress(Error):
                     sessions.delete(
                         key._replace(incarnation=made.incarnation), "", Cancel(), if_empty=True
