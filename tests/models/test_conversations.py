@@ -331,6 +331,7 @@ def test_a_new_version_of_a_served_model(folder):
         with pytest.raises(kw.FailedPrecondition, match="an earlier version"):
             talks[0].logits([1])
         used.reset("chat")
+        assert used.names() == []
         for talk in *talks, k.session().conversation("chat"):
             reply = list(talk.generate(PROMPT, 5))
             assert reply == greedy(new, PROMPT, 5) and tokens_of(talk) == PROMPT + reply

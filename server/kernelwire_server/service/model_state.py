@@ -46,12 +46,14 @@ def state_of(served: Served, session: LiveSession, functions: Collection[str]) -
         for folder, buffers in _unmarked_like(served, session, model).items()
         if buffers == _buffers_of(served, model)
     }
+    listing = session.listing()
+    marked = {spec.name for spec in listing if models.intersection(models_in(spec.model))}
+    # A model marks only what it writes, and a conversation keeps more beside that.
+    folders.update(name.partition("/")[0] for name in marked if name.startswith("model-"))
     return [
         spec
-        for spec in session.listing()
-        if spec.name in current
-        or models.intersection(models_in(spec.model))
-        or spec.name.partition("/")[0] in folders
+        for spec in listing
+        if spec.name in current or spec.name in marked or spec.name.partition("/")[0] in folders
     ]
 
 

@@ -175,7 +175,7 @@ def _program(
 def _target(
     backend: Backend, rpc: Rpc, key: SessionKey, wanted: pb.CreateRequest
 ) -> Iterator[tuple[SessionKey, LiveSession]]:
-    """The session to fill. One that is made for this goes again on a failure, unless it was used."""
+    """The session to fill. One made for this goes again on a failure, unless it was used."""
     sessions, made = backend.service.sessions, None
     try:
         sessions.find(key)
