@@ -208,7 +208,7 @@ class Fuzzer:
                     self._messages.functions += ExchangeResponse.FromString(reply).result.functions
                 elif method == _RUN:
                     self._messages.functions += RunResponse.FromString(reply).functions
-                elif method.endswith(("Hold", "Follow")):
+                elif method.endswith(("Hold", "Follow", "Iterate")):
                     call.cancel()
                     break
         except grpc.RpcError as error:

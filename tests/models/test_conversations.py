@@ -316,6 +316,25 @@ def test_a_reader_that_was_cut_off_can_go_on_or_leave(chat, model, continuation)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flag", "size"), [("--owner-memory-limit", "2MiB"), ("--memory-limit", "24MiB")]
+)
+def test_a_full_server_refuses_cleanly_and_can_truncate(folder, flag, size):
+    with (
+        ServerProcess("--functions", folder, flag, size) as server,
+        kw.connect(server.address) as k,
+    ):
+        with pytest.raises(kw.ResourceExhausted):
+            for _ in range(100):
+                talk, tokens = k.session().conversation("chat"), []
+                for token in talk.generate(LONG[:500], 190):
+                    tokens.append(token)
+        assert tokens_of(talk) == (LONG[:500] + tokens if tokens else [])
+        talk.truncate(0)
+        assert tokens_of(talk) == []
+
+
+@pytest.mark.slow
 def test_a_new_version_of_a_served_model(folder):
     flags = "--state-dir", folder.parent / "state", "--listen", f"unix:{folder.parent}/s"
     with contextlib.ExitStack() as stack:

@@ -18,7 +18,7 @@ constexpr int64_t kTaskInputBytes = 256 << 10, kTaskOutputBytes = 256 << 10;
 // With fewer rows a task waits for the weight to arrive.
 constexpr int64_t kFewestRows = 48, kMostRows = 1024;
 constexpr int64_t kMostTableEntries = 8 << 10, kMostTaskWeights = 1 << 20;
-constexpr int64_t kTasksPerWorker = 2;
+constexpr int64_t kTasksPerWorker = 4;
 // In multiply-adds: of a vector of the weight that has to be read, and of one that is stored.
 constexpr double kReadingCost = 8, kWritingCost = 8;
 

@@ -13,7 +13,6 @@ from kernelwire.dtypes import INT64, Array
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire.inputs.arguments import integer, optional_integer, text
 from kernelwire.inputs.arrays import as_array
-from kernelwire.process import threads
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.tracing.trace import Handle
 
@@ -70,7 +69,6 @@ class Conversation:
         finally:
             generation.close()
 
-    @threads.shielded
     def logits(self, ids: TensorLike = ()) -> Array:
         """Take in `ids`, and give the next token's logits, in float32."""
         given, claim = self._prepare(ids), Claim(self._transcript)
