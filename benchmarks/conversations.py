@@ -104,10 +104,8 @@ def _rates(contenders: list, text: np.ndarray, model: torch.nn.Module | None) ->
     if model:
         options = {"max_new_tokens": NEW_TOKENS, "eos_token_id": None, "do_sample": False}
         expected = model.generate(torch.from_numpy(np.array(prompts[:8])), **options)
-        assert (
-            contenders[0].generate(lasts[:8], PROMPT, NEW_TOKENS)
-            == expected[:, -NEW_TOKENS:].tolist()
-        )
+        replies = contenders[0].generate(lasts[:8], PROMPT, NEW_TOKENS)
+        assert replies == expected[:, -NEW_TOKENS:].tolist()
 
     def rate(contender: Ours, count: int) -> float:
         for number in range(max(COUNTS)):
@@ -115,11 +113,8 @@ def _rates(contenders: list, text: np.ndarray, model: torch.nn.Module | None) ->
         rest()
         if count == 0:
             return PROMPT / seconds(lambda: contender.logits(0, prompts[0][:-1]))
-        return (
-            count
-            * NEW_TOKENS
-            / seconds(lambda: contender.generate(lasts[:count], PROMPT, NEW_TOKENS))
-        )
+        taken = seconds(lambda: contender.generate(lasts[:count], PROMPT, NEW_TOKENS))
+        return count * NEW_TOKENS / taken
 
     rounds = [[[rate(c, n) for c in contenders] for n in (0, *COUNTS)] for _ in range(ROUNDS)]
     return np.median(rounds, 0).T

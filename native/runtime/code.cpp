@@ -114,7 +114,7 @@ void Code::find_lifetimes() {
 void Code::find_next_weights() {
   Instruction* last = nullptr;
   for (Instruction& each : instructions_) {
-    if (!each.primitive || each.primitive->multiplies == Primitive::Multiplies::kNothing) continue;
+    if (!each.primitive || !each.primitive->is_product()) continue;
     const uint32_t slot = each.places[1].slot;
     if (last && slots_[slot].source == kGiven) last->next_weight = slot;
     last = &each;

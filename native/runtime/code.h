@@ -53,11 +53,10 @@ struct Instruction {
   std::vector<Register> options;
 
   // `Code` fills these in.
-  size_t partner = 0;  // Its end, and the other way round.
-  std::optional<uint32_t> next_weight =
-      {};                           // For a product, the given slot that the next one reads.
-  std::vector<uint32_t> born = {};  // The slots to allocate before it.
-  std::vector<uint32_t> dead = {};  // The slots to free after it.
+  size_t partner = 0;                        // Its end, and the other way round.
+  std::optional<uint32_t> next_weight = {};  // The given slot that the next product reads.
+  std::vector<uint32_t> born = {};           // The slots to allocate before it.
+  std::vector<uint32_t> dead = {};           // The slots to free after it.
 };
 
 class Code {

@@ -29,6 +29,7 @@ struct Primitive {
   void (*run)(Engine& engine, Views views, Options options, const Cancel& cancel);
   Multiplies multiplies = Multiplies::kNothing;
 
+  bool is_product() const { return multiplies != Multiplies::kNothing; }
   // A product's first views. Its epilogue's other sources follow, and then its destination.
   size_t factors() const { return multiplies == Multiplies::kQuantized ? 3 : 2; }
   bool takes(size_t view_count, size_t option_count) const;

@@ -65,12 +65,12 @@ bool Run::run_steps(const Cancel& cancel, double& most_elements, bool stops_at_p
       elements = std::max<double>(elements, views[i].size());
     }
     std::ranges::transform(step.options, options_, [&](Register r) { return cursor_.size(r); });
-    if (step.next_weight) {
-      const Region& weight = memory_[*step.next_weight].region;
-      engine_.announce(weight.origin, weight.high);
+    const bool is_product = step.primitive && step.primitive->is_product();
+    if (is_product) {
+      const Region next = step.next_weight ? memory_[*step.next_weight].region : Region{};
+      engine_.announce(next.origin, next.high);
     }
-    if (stops_at_products && step.primitive &&
-        step.primitive->multiplies != Primitive::Multiplies::kNothing) {
+    if (is_product && stops_at_products) {
       ++products_met_;
       if ((product_ = Product::of(*step.primitive, views, options))) return false;
       elements = std::max(elements, multiplications(views) / kMultiplicationsPerElement);

@@ -122,9 +122,7 @@ def translate(model: Any, weights: str | None) -> Recorded:
             message = f"the conversation would be past the model's context of {context} tokens"
             p._require(tokens.shape[0] <= context, message)
         new = tokens.shape[0] - past
-        p._require(
-            new > 0, "ids is empty, and the model has taken in every token; give at least one"
-        )
+        p._require(new > 0, "ids is empty, and the model has taken in every token already")
         # With no token the steps wouldn't compile, and so never get as far as that refusal.
         padding: list[Any] = [0, p.maximum(1 - new, 0)]
         return body.run(p, p.pad(tokens[past:], padding), tokens[:past])
