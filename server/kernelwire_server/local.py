@@ -91,9 +91,8 @@ class _Local(Runner[Array, Indexed[Array]]):
         inputs = [_inline(value) for value in trace.inputs if isinstance(value, Input)]
         call = call_of(_graph_of(service, trace), inputs, Cancel(), in_session=False)
         call.profile = {} if trace.profile else None
-        call.batching = (
-            Batching.NEVER
-        )  # After a fork, it would wait for a batch that has no threads.
+        # After a fork, it would wait for a batch that has no threads.
+        call.batching = Batching.NEVER
         service.run(None, call)
         if trace.profile and call.profile:
             trace.profile.steps = [StepTime(*each) for each in call.profile.items()]

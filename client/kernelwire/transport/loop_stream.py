@@ -54,20 +54,20 @@ class LoopStream:
     def __init__(self, target: Target, function: Trace, carried: int) -> None:
         self._target = target
         self._function = function
-        session, incarnation = target.session
-        self._request = IterateRequest(
-            function=function.function,
-            carried=carried,
-            session=session,
-            incarnation=incarnation,
-            raw=True,
-        )
+        self._carried = carried
         self._call: _ThroughGrpc | _OnSocket | None = None
 
     def start(self, inputs: Sequence[Array], max_turns: int) -> list[Array] | None:
         """Gives what `next_turn` would."""
-        request = self._request
-        request.max_turns = max_turns
+        session, incarnation = self._target.session
+        request = IterateRequest(
+            function=self._function.function,
+            carried=self._carried,
+            max_turns=max_turns,
+            session=session,
+            incarnation=incarnation,
+            raw=True,
+        )
         for array in inputs:
             describe(Input(array), request.inputs.add(data=array.tobytes()))
         try:

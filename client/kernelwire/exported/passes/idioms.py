@@ -31,7 +31,7 @@ def simplify(graph: Any) -> None:
 
 @entry_for("kernelwire.rotate_half")
 def _rotate_half(p: Program, x: Known) -> Traced:
-    """As one pointwise step on a view, which fuses with those that follow."""
+    """As one pointwise step on a view."""
     *outer, last = x.sizes
     signs = np.array([[-1], [1]], as_dtype(x.dtype))
     return (p.flip(x.reshape([*outer, 2, last // 2]), -2) * signs).reshape(x.sizes)
