@@ -13,6 +13,8 @@ unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find native)
 CPP := $(filter %.cpp %.h,$(NATIVE))
 PROTOS := $(wildcard protos/kernelwire/v1/*.proto)
+# Other libraries define these messages too, so the server keeps them in a pool of its own.
+INFERENCE := server/kernelwire_server/transport/inference
 SERVICES := $(shell grep -l '^service ' $(PROTOS))
 # A file's tests share servers and builds, so each file stays on one worker. Many of them wait, so
 # there is a worker more than there are cores.
@@ -22,7 +24,7 @@ HAS_AVX2 := grep -q avx2 /proc/cpuinfo
 # Or make would try to build the folder native/check from native/check.sh.
 .SUFFIXES:
 .NOTPARALLEL:
-TESTED := $(STAMPS)/torch $(STAMPS)/torchao $(STAMPS)/test $(STAMPS)/strict-module
+TESTED := $(STAMPS)/torch $(STAMPS)/torchao $(STAMPS)/kserve $(STAMPS)/test $(STAMPS)/strict-module
 LINTS := ruff-check ruff-format mypy clang-format fresh-stubs buf-lint
 NATIVE_CHECKS := address thread aarch64 no-avx
 .PHONY: help demo serve examples bench check test lint pytest native-check image-test stubs breaking clean
@@ -49,6 +51,7 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/bench ## Run th
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/weights.py
 	$(BIN)/python benchmarks/conversations.py
+	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
 	$(BIN)/python benchmarks/tables.py
@@ -87,8 +90,10 @@ clang-format: $(STAMPS)/test
 	@echo clang-format; $(BIN)/clang-format --dry-run --Werror $(CPP)
 
 fresh-stubs: .venv-stubs/stamp
-	$(call generate-stubs,build/stubs)
+	$(call generate-stubs,build/stubs,build/stubs)
 	@diff -r -x __init__.py -x __pycache__ build/stubs/kernelwire/v1 client/kernelwire/v1 \
+		&& cmp build/stubs/inference.binpb $(INFERENCE)/inference.binpb \
+		&& cmp build/stubs/inference_pb2.pyi $(INFERENCE)/inference_pb2.pyi \
 		|| { echo "The stubs are stale: run make stubs"; exit 1; }
 
 buf-lint:
@@ -116,7 +121,7 @@ image-test: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test ## Build and run the
 
 stubs: .venv-stubs/stamp ## Generate the Python stubs from protos/
 	rm -f client/kernelwire/v1/*_pb2*
-	$(call generate-stubs,client)
+	$(call generate-stubs,client,$(INFERENCE))
 
 breaking: ## Check protos/ for breaking changes since the git ref AGAINST
 	@buf breaking --against ".git#ref=$$(git rev-parse --verify '$(AGAINST)^{commit}')" \
@@ -145,6 +150,8 @@ define generate-stubs
 @rm -rf build/stubs && mkdir -p $(1)
 .venv-stubs/bin/python -m grpc_tools.protoc -I protos --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 .venv-stubs/bin/python -m grpc_tools.protoc -I protos --grpc_python_out=$(1) $(SERVICES)
+.venv-stubs/bin/python -m grpc_tools.protoc -I protos/inference --pyi_out=$(2) \
+	--descriptor_set_out=$(2)/inference.binpb inference.proto
 endef
 
 # Dependency groups came with pip 25.1.
@@ -177,6 +184,12 @@ $(STAMPS)/torch: $(STAMPS)/environment
 # Apart, since transformers would import it in every test.
 $(STAMPS)/torchao: $(STAMPS)/environment
 	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target .venv/torchao torchao==0.18.0
+	@touch $@
+
+# Apart, since it needs an older protobuf.
+$(STAMPS)/kserve: pyproject.toml $(STAMPS)/environment
+	rm -rf .venv/kserve
+	$(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target .venv/kserve --group kserve
 	@touch $@
 
 # Once strict, it stays so, since a change of flags compiles everything again.

@@ -12,6 +12,9 @@ lint:
     - RPC_REQUEST_RESPONSE_UNIQUE
     - RPC_REQUEST_STANDARD_NAME
     - RPC_RESPONSE_STANDARD_NAME
+  ignore:
+    # Its names are a specification's.
+    - protos/inference
 breaking:
   use:
     - FILE

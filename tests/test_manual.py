@@ -90,7 +90,7 @@ class Reader(contextlib.ExitStack):
             first = words.index("kernelwire" if "docker" in words else words[0]) + 1
             self.serve(*(mounts.get(word, word) for word in words[first:]))
         else:
-            for name in re.findall(r"^(grpcurl|protoc|sqlite3|openssl) ", command):
+            for name in re.findall(r"^(grpcurl|perf_analyzer|protoc|sqlite3|openssl) ", command):
                 tool(name)
             return self.run("sh", "-ec", text=self.definitions + command)
 

@@ -29,6 +29,7 @@ from kernelwire.errors import (
     ResourceExhausted,
     Unauthenticated,
     Unavailable,
+    Unimplemented,
 )
 from kernelwire.exported import from_torch, from_transformers
 from kernelwire.process.retry_policy import timeout
@@ -78,6 +79,7 @@ __all__ = [
     "Traced",
     "Unauthenticated",
     "Unavailable",
+    "Unimplemented",
     "Writer",
     "aio",
     "connect",

@@ -5,11 +5,12 @@ worker thread, so large copies never hold up the loop. Cancelling a task cancels
 """
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import os
 import time
-from collections.abc import Callable, Coroutine, Generator, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,16 +23,16 @@ from kernelwire.api.info import Info
 from kernelwire.api.listing import SessionInfo, TensorInfo
 from kernelwire.api.tables.columns import Columns
 from kernelwire.dtypes import Array
-from kernelwire.errors import DeadlineExceeded, InvalidArgument
+from kernelwire.errors import DeadlineExceeded, InvalidArgument, NotFound, Reason
 from kernelwire.process import threads
 from kernelwire.process.interrupts import Interrupt, current_interrupt
-from kernelwire.tracing.function import trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport.call import Call
 from kernelwire.transport.rpc.channel import TlsOption
+from kernelwire.transport.served import ServedFunctions
 from kernelwire.wire.local_socket import LocalSocket
 
 T = TypeVar("T")
@@ -84,7 +85,8 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
         profile: bool = False,
         **named: TensorLike,
     ) -> Any:
-        return await self._run_trace(await self._trace(fn, tensors, named, profile))
+        served = self._client._target.served
+        return await self._run_served(served, self._run_trace, fn, tensors, named, profile)
 
     async def functions(self) -> list[str]:
         return await self._offload(self._client.functions)
@@ -123,17 +125,31 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
     async def info(self) -> Info:
         return await self._offload(self._client.info)
 
-    async def _trace(
+    async def _run_served(
         self,
+        served: ServedFunctions,
+        run_trace: Callable[[Trace], Awaitable[Any]],
         fn: Callable[..., Any] | str,
-        tensors: Sequence[TensorLike],
-        named: dict[str, TensorLike],
-        profile: bool,
+        *arguments: Any,
+    ) -> Any:
+        """As `again_if_changed`. `arguments` are the rest of those of `served.trace`."""
+        try:
+            return await run_trace(await self._trace(served, fn, *arguments))
+        except NotFound as error:
+            if error.reason is not Reason.FUNCTION_CHANGED:
+                raise
+        return await run_trace(await self._trace(served, fn, *arguments))
+
+    async def _trace(
+        self, served: ServedFunctions, fn: Callable[..., Any] | str, *arguments: Any
     ) -> Trace:
-        endpoint = self._client._endpoint
-        if isinstance(fn, str):
-            fn = endpoint.served.get(fn) or await self._offload(endpoint.function_named, fn)
-        return trace_of_call(fn, tensors, named, profile, endpoint.function_named)
+        """On a thread, if a name must be looked up."""
+        if not isinstance(fn, str):
+            return served.trace(fn, *arguments)
+        if known := served.known(fn):
+            with contextlib.suppress(InvalidArgument):
+                return served.trace(known, *arguments)
+        return await self._offload(served.trace, fn, *arguments)
 
     async def _run_trace(self, trace: Trace) -> Any:
         return trace.restructure(await self._make(self._client._call(trace)))
@@ -282,7 +298,7 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
 
     def __init__(self, client: Client, session: blocking_session.Session) -> None:
         self._offload, self._wait, self._make = client._offload, client._wait, client._make
-        self._client, self._trace = client, client._trace
+        self._client, self._run_served = client, client._run_served
         self._session = session
         self.id, self.durable, self.ttl = session.id, session.durable, session.ttl
 
@@ -387,7 +403,11 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
         profile: bool = False,
         **named: TensorLike,
     ) -> Any:
-        return await self._run_trace(await self._trace(fn, tensors, named, profile), keep)
+        served, run_trace = (
+            self._session._link.served,
+            functools.partial(self._run_trace, keep=keep),
+        )
+        return await self._run_served(served, run_trace, fn, tensors, named, profile)
 
     async def reset(self, model: Callable[..., Any] | str) -> None:
         await self._offload(self._session.reset, model)

@@ -28,6 +28,7 @@ class Reason(enum.StrEnum):
     TABLE_NOT_FOUND = "TABLE_NOT_FOUND"
     KEY_NOT_FOUND = "KEY_NOT_FOUND"
     NO_ROOM_TO_WAIT = "NO_ROOM_TO_WAIT"
+    FUNCTION_CHANGED = "FUNCTION_CHANGED"
 
 
 class Error(Exception):
@@ -93,6 +94,12 @@ class PermissionDenied(Error):
     """Only an admin may do this to another owner's sessions."""
 
     code = StatusCode.PERMISSION_DENIED
+
+
+class Unimplemented(Error):
+    """The server lacks this method."""
+
+    code = StatusCode.UNIMPLEMENTED
 
 
 class Unavailable(Error):

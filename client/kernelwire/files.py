@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwire.dtypes import Array, named
-from kernelwire.errors import DataLoss, InvalidArgument
+from kernelwire.errors import DataLoss, Error, InvalidArgument
 
 
 @contextlib.contextmanager
@@ -62,9 +62,13 @@ def open_tensors(path: Path) -> Iterator[Any]:
         with safe_open(path, "numpy") as file:
             yield file
     except SafetensorError as error:
-        if kind := _other_format(path):
-            raise InvalidArgument(f"{path}: it is no safetensors file, but {kind}") from None
-        raise DataLoss(f"{path}: it is damaged, or is no safetensors file: {error}") from None
+        raise unreadable(path, str(error)) from None
+
+
+def unreadable(path: Path, cause: str) -> Error:
+    if kind := _other_format(path):
+        return InvalidArgument(f"{path}: it is no safetensors file, but {kind}")
+    return DataLoss(f"{path}: it is damaged, or is no safetensors file: {cause}")
 
 
 def _other_format(path: Path) -> str | None:

@@ -295,6 +295,7 @@ void bind_transaction(py::module_& module) {
       .def("give", &Self::give)
       .def("aim", &Self::aim)
       .def("allow", [](Self& self, int batching) { self.launch().allow(Batching(batching)); })
+      .def("batch_size", [](Self& self) { return self.launch().batch_size(); })
       .def("run", &Self::run)
       .def("remember",
            [](Self& self, std::string id, int64_t fingerprint, int charge, const Cancel& cancel) {

@@ -16,19 +16,20 @@ constexpr double kLongestWaitForLoops = 0.05;
 
 }  // namespace
 
-void Batches::take_part(Run& run, const Cancel& cancel, Batching batching) {
+int64_t Batches::take_part(Run& run, const Cancel& cancel, Batching batching) {
   while (run.resume_to_product(cancel) && run.product().rows() > kMostRows) {
     run.product().multiply(engine_, cancel);
     run.pass_product();
   }
-  if (run.cursor().done()) return;
+  if (run.cursor().done()) return 1;
   Member member{run, cancel, batching == Batching::kInLoop};
   {
     Lock lock(mutex_);
     wait(queue_for(run.product().operand()), member, lock);
   }
-  shared_runs_ += member.has_shared;
+  shared_runs_ += member.batch_size > 1;
   if (member.error) std::rethrow_exception(member.error);
+  return member.batch_size;
 }
 
 Batches::Queue& Batches::queue_for(const std::byte* operand) {
@@ -117,6 +118,7 @@ bool Batches::step(std::span<Member* const> members) {
   } catch (const std::exception&) {  // Each then multiplies alone, and meets only its own error.
   }
   const auto advance_one = [&](int64_t at, int) {
+    if (results) group[at]->batch_size = std::max(group[at]->batch_size, count);
     advance(*group[at], results ? results->data() + offsets[at] : nullptr);
   };
   const Cancel never;
@@ -130,7 +132,6 @@ void Batches::advance(Member& member, std::byte* result) {
   try {
     if (result) {
       run.product().finish(engine_, result, member.cancel);
-      member.has_shared = true;
     } else {
       run.product().multiply(engine_, member.cancel);
     }

@@ -26,7 +26,8 @@ class Batches {
   explicit Batches(Engine& engine) : engine_(engine) {}
 
   // Takes the run as far as a batch can, and throws as it would alone. `resume` does the rest.
-  void take_part(Run& run, const Cancel& cancel, Batching batching);
+  // Gives the most runs that shared one of its products, itself included.
+  int64_t take_part(Run& run, const Cancel& cancel, Batching batching);
   // The runs that have shared a product with another.
   int64_t shared_runs() const { return shared_runs_; }
 
@@ -38,7 +39,8 @@ class Batches {
     const Cancel& cancel;
     const bool is_in_loop;
     State state = State::kWaiting;
-    bool goes_on = true, has_shared = false;
+    bool goes_on = true;
+    int64_t batch_size = 1;
     std::exception_ptr error = nullptr;
     std::condition_variable changed = {};
   };

@@ -168,7 +168,9 @@ void Launch::run_on_cpu(const Cancel& cancel, std::vector<double>* seconds) {
     try {
       if (run.resume(cancel, kQuickWork)) return;
       cpu_.block([&] {
-        if (batching_ != Batching::kNever) cpu_.batches().take_part(run, cancel, batching_);
+        if (batching_ != Batching::kNever) {
+          batch_size_ = cpu_.batches().take_part(run, cancel, batching_);
+        }
         run.resume(cancel);
       });
     } catch (const OverBudget&) {

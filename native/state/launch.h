@@ -62,6 +62,7 @@ class Launch {
   void aim(size_t output, Window window);
   // Lets it share its products with other runs on the CPU.
   void allow(Batching batching) { batching_ = batching; }
+  int64_t batch_size() const { return batch_size_; }
   // With `keep`, the outputs are for `results`. With `seconds`, each instruction is timed.
   void run(const Cancel& cancel, bool keep, const Walk& walk, std::vector<double>* seconds);
   std::vector<TensorPtr> results(std::span<const std::string> names);
@@ -103,6 +104,7 @@ class Launch {
   std::vector<std::pair<size_t, Window>> moves_;
   Culprit culprit_;
   Batching batching_ = Batching::kNever;
+  int64_t batch_size_ = 1;
   int64_t bytes_needed_ = 0;
   bool has_run_ = false, has_waited_ = false;
 };

@@ -442,6 +442,8 @@ class Transaction:
         """The output is to end up there."""
     def allow(self, batching: int, /) -> None:
         """Let the call share its products with others, as that `Batching` says."""
+    def batch_size(self) -> int:
+        """After its run: the most calls that shared one of its products, itself included."""
     def run(
         self,
         cancel: Cancel,

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import queue
 import resource
 import shlex
 import signal
+import threading
 from typing import Any
 
 import click
@@ -66,7 +68,7 @@ _FILE = _File(exists=True, dir_okay=False)
     "--functions",
     type=_File(exists=True, file_okay=False),
     metavar="DIR",
-    help="Serve the functions saved there, each under its file's name.",
+    help="Serve the functions saved there, each under its file's name, as they come and go.",
 )
 @click.option("--token", help="The bearer token that callers must send.")
 @click.option("--token-file", type=_FILE, help="Tokens, one to a line, each TOKEN or OWNER:TOKEN.")
@@ -117,11 +119,13 @@ def main(log_level: str, **options: Any) -> None:
     _allow_many_descriptors()
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
+    reloads = queue.SimpleQueue[int]()  # Unlike an Event, it is safe in a signal's handler.
+    signal.signal(signal.SIGHUP, lambda number, _: reloads.put(number))
     with contextlib.suppress(KeyboardInterrupt):
-        _serve(options)
+        _serve(options, reloads)
 
 
-def _serve(options: dict[str, Any]) -> None:
+def _serve(options: dict[str, Any], reloads: queue.SimpleQueue[int]) -> None:
     try:
         config = Config(**options)
         server = Server(config, owns_process=True)
@@ -135,11 +139,17 @@ def _serve(options: dict[str, Any]) -> None:
             click.echo(f"metrics on {server.metrics_address}")
         if server.generated_token:
             click.echo(_how_to_call(server, config))
+        threading.Thread(target=_reload_on, args=(reloads, server), daemon=True).start()
         try:
             server.wait()
         finally:
             for number in _STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
+
+
+def _reload_on(signals: queue.SimpleQueue[int], server: Server) -> None:
+    while signals.get():
+        server.reload()
 
 
 def _allow_many_descriptors() -> None:

@@ -23,6 +23,7 @@ from kernelwire_server.process_memory import (
     keep_chunk_buffers_warm,
 )
 from kernelwire_server.service.admission import Admission
+from kernelwire_server.service.served.watcher import SCAN_SECONDS, Watcher
 from kernelwire_server.service.service import Service
 from kernelwire_server.sessions.store.store import ERASURE_PAUSE_SECONDS, Store
 from kernelwire_server.transport.addresses import Address
@@ -88,6 +89,11 @@ class Server:
         while not self._stopped.wait(_SWEEP_SECONDS):
             pass  # Waking lets the main thread see a signal that another thread received.
 
+    def reload(self) -> None:
+        """Take in the changes to the `--functions` folder now, as SIGHUP does."""
+        if self._watcher:
+            self._watcher.scan(everything=True)
+
     def stop(self) -> None:
         """Refuse new calls, let those in flight finish, and free everything."""
         self._shutdown.close()
@@ -111,8 +117,11 @@ class Server:
         store = Store(state_dir) if state_dir else None
         if store:
             shutdown.callback(store.close)
+        service = Service(devices, limits, store)
         folder = Path(config.functions).expanduser() if config.functions else None
-        service = Service(devices, limits, store, folder)
+        self._watcher = watcher = (
+            Watcher(service.served, service.compiler, folder) if folder else None
+        )
         sessions = service.sessions
         placement = Placement(sessions, state_dir)
         arenas = Arenas(cpu, limits.shared_memory_bytes, service.accounts)
@@ -145,7 +154,7 @@ class Server:
             shutdown.callback(sockets.close)
             segment_socket.open_socket = sockets.open
         if metrics:
-            metrics.watch(backend, sockets)
+            metrics.watch(backend, sockets, watcher)
         health = add_services(server, Rpcs(gateway, access, placement, workers), backend)
         bound = [address.bind(server, credentials) for address in listen]
         self.addresses, self.address = [str(address) for address in bound], bound[0].to_dial()
@@ -165,6 +174,9 @@ class Server:
             # This one waits for the disk.
             self._every(_SWEEP_SECONDS, lambda: sessions.expire(durable=True)),
         ]
+        if watcher:
+            chores.append(self._every(SCAN_SECONDS, watcher.scan))
+            chores.append(self._every(SCAN_SECONDS, service.served.free_unused))
         if store:
             chores.append(self._every(ERASURE_PAUSE_SECONDS, store.erase))
         if self._owns_process and sys.platform == "linux":

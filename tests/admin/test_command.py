@@ -75,7 +75,7 @@ def test_put_and_get_keep_any_dtype_and_layout(command, k, rng):
 def test_get_prints_every_digit_and_widens_bfloat16(command, s):
     s.put(np.arange(400_000, dtype=np.float32).reshape(2, -1) / 3, "x")
     assert_same(np.array(json.loads(command("get", s.id, "x")), np.float32), s["x"].numpy())
-    s.put(np.array([1.5, 2**100], ml_dtypes.bfloat16), "half")
+    s.put(np.array([1.5, 2.0**100], ml_dtypes.bfloat16), "half")
     assert "saved as float32" in command("get", s.id, "half", "-o", "half.npy", notes=True)
     assert np.load("half.npy").tolist() == [1.5, 2**100]
 

@@ -13,6 +13,8 @@ from torch.export import Dim
 import kernelwire as kw
 from kernelwire_server import local
 from support.models import Module, assert_agrees, exported
+from support.processes import ServerProcess
+from support.tools import grpcurl
 
 Pair = collections.namedtuple("Pair", "low high")
 X, IDS = torch.arange(8.0).reshape(4, 2), torch.arange(9, dtype=torch.int32)
@@ -188,3 +190,26 @@ def test_declared_sizes_compile_once(wrapped):
         x = torch.randn(rows, 2)
         assert_agrees(local.run(program, x), -model(x) if wrapped else model(x))
     assert compiler.compilations == before + 1
+
+
+def test_outputs_have_names_dtypes_and_sizes(tmp_path):
+    def forward(x):
+        return {"twice": torch.cat([x, x]), "none": None, "parts": (x.argmax(1), x.shape[0] / 2)}
+
+    sizes = [{0: torch.export.Dim("rows", max=9)}]
+    function = exported(forward, torch.ones(2, 3), dynamic_shapes=sizes)
+    rows = function.inputs[0].shape[0]
+    assert function.outputs == [
+        ("twice", np.float32, ((f"2*{rows.name}", 0, 18), 3)),
+        ("parts.0", np.int64, (rows,)),
+        ("parts.1", np.float64, ()),
+    ]
+    assert kw.function(lambda p, x: (x, {"a": x})).outputs == [
+        (f"output_{at}", None, None) for at in range(2)
+    ]
+    function.save(tmp_path / "f.safetensors")
+    with ServerProcess("--functions", tmp_path) as server:
+        (listed,) = grpcurl(server.address, "Kernels/ListFunctions", {})["functions"]
+    first = listed["output_tensors"][0]
+    assert (first["name"], first["dtype"]) == ("twice", "FLOAT32")
+    assert first["shape"][1] == {"min": "3", "max": "3"}

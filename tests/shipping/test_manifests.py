@@ -1,5 +1,6 @@
 """The Compose file and the Kubernetes manifests: valid, and in step with haproxy.cfg."""
 
+import json
 import re
 import subprocess
 import sys
@@ -9,7 +10,8 @@ import pytest
 import yaml
 
 from kernelwire_server import cli
-from support.tools import ROOT
+from support.processes import run_script
+from support.tools import KSERVE, ROOT
 
 DEPLOY = ROOT / "deploy"
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
@@ -19,6 +21,7 @@ RESOURCES = {
     for path in KUSTOMIZATION["resources"]
     for resource in yaml.safe_load_all((DEPLOY / path).read_text())
 }
+RUNTIME = yaml.safe_load((DEPLOY / "kserve.yaml").read_text())
 PROXY_CONFIG = (DEPLOY / "haproxy.cfg").read_text()
 SESSION_HOSTS = re.findall(r'server \S+ "(\S+)\.\$\{REPLICAS\}', PROXY_CONFIG)
 
@@ -79,7 +82,44 @@ def test_selectors_pick_their_pods(name, workload):
     assert selector.get("matchLabels", selector) == pod(workload)["metadata"]["labels"]
 
 
-def test_the_server_has_the_flags_that_its_pod_passes():
-    (server,) = pod("StatefulSet/kernelwire")["spec"]["containers"]
+@pytest.mark.parametrize("spec", [pod("StatefulSet/kernelwire")["spec"], RUNTIME["spec"]])
+def test_the_server_has_the_flags_that_its_pod_passes(spec):
+    (server,) = spec["containers"]
     known = {flag for option in cli.main.params for flag in option.opts}
     assert {argument.split("=")[0] for argument in server["args"]} <= known
+
+
+def test_the_serving_runtime_s_pod_fits_the_kubernetes_schema():
+    spec = {key: RUNTIME["spec"][key] for key in ("containers", "volumes")}
+    resource = {"apiVersion": "v1", "kind": "Pod", "metadata": RUNTIME["metadata"], "spec": spec}
+    assert kubernetes_validate.validate(resource, "1.36", strict=True) == "1.36"
+
+
+@pytest.mark.slow
+def test_the_kserve_resources_fit_kserve_s_schema():
+    """Its package's models are generated from that. The test above has Kubernetes' own types."""
+    script = """
+        import json, re, sys
+        sys.path.insert(0, sys.argv[1])
+        import kserve
+
+        def check(value, kind):
+            if items := re.fullmatch(r"list\\[(.*)\\]", kind):
+                return type(value) is list and all(check(each, items[1]) for each in value)
+            if kind in ("str", "bool", "int"):
+                return type(value).__name__ == kind
+            if (model := getattr(kserve.models, kind, None)) is None:
+                return type(value) is dict
+            names = {key: name for name, key in model.attribute_map.items()}
+            if not names.keys() >= value.keys():
+                return False
+            model(**{names[key]: each for key, each in value.items()})  # It checks required ones.
+            return all(check(each, model.openapi_types[names[key]]) for key, each in value.items())
+
+        for each in json.loads(sys.argv[2]):
+            print(check(each, each["apiVersion"].split("/")[1].capitalize() + each["kind"]))
+    """
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    misspelt = RUNTIME | {"spec": RUNTIME["spec"] | {"protocolVersion": ["grpc-v2"]}}
+    resources = json.dumps([RUNTIME, yaml.safe_load(example), misspelt])
+    assert run_script(script, KSERVE, resources) == ["True", "True", "False"]

@@ -21,7 +21,6 @@ from kernelwire.errors import InvalidArgument, NotFound
 from kernelwire.inputs.arguments import integers, text, texts
 from kernelwire.process.remote_finalizers import RemoteFinalizers
 from kernelwire.process.threads import shielded
-from kernelwire.tracing.function import trace_of_call
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.trace import Trace
@@ -29,6 +28,7 @@ from kernelwire.transport import shortcut, snapshots
 from kernelwire.transport.call import Call
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.rpc.channel import TlsOption
+from kernelwire.transport.served import again_if_changed
 from kernelwire.transport.target import Target
 from kernelwire.v1.server_pb2 import InfoRequest
 from kernelwire.v1.sessions_pb2 import CreateRequest, RestoreRequest
@@ -89,8 +89,8 @@ class Client(Runner[Array, Indexed[Array]]):
 
         Returns what `fn` returned, as arrays or, with `profile`, a pair of that and a `Profile`.
         """
-        served = self._endpoint.function_named
-        return self._run_trace(trace_of_call(fn, tensors, named, profile, served))
+        trace = self._target.served.trace
+        return again_if_changed(lambda: self._run_trace(trace(fn, tensors, named, profile)))
 
     def functions(self) -> list[str]:
         """The names of those in the server's `--functions` folder."""

@@ -30,7 +30,13 @@ from kernelwire.transport.call import NO_STEPS, Call
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.follow_stream import FollowStream
 from kernelwire.transport.target import Target
-from kernelwire.v1.sessions_pb2 import DescribeRequest, FollowRequest, HoldRequest, SessionInfo
+from kernelwire.v1.sessions_pb2 import (
+    DescribeRequest,
+    FollowRequest,
+    HoldRequest,
+    ResetRequest,
+    SessionInfo,
+)
 from kernelwire.v1.tensor_pb2 import TensorInfo
 
 _GLANCE_SECONDS = 0.5
@@ -83,6 +89,10 @@ class Link(Target):
         request, endpoint = DescribeRequest(**which, **self.address), self.endpoint
         method = endpoint.stubs.sessions.Describe
         return list(endpoint.call(method, request, self.info.id, policy).tensors)
+
+    def reset(self, functions: Sequence[str]) -> None:
+        request, endpoint = ResetRequest(functions=functions, **self.address), self.endpoint
+        endpoint.call(endpoint.stubs.sessions.Reset, request, self.info.id)
 
     def follow_stream(self, name: str, start: int | None) -> FollowStream:
         name, start = text("name", name), optional_integer("start", start)

@@ -20,13 +20,14 @@ from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
 from kernelwire.inputs.arguments import text, texts
 from kernelwire.process.threads import shielded
-from kernelwire.tracing.function import function, trace_of_call
+from kernelwire.tracing.function import function
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import Runner, writing_rows
 from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
 from kernelwire.tracing.trace import Handle, Trace
 from kernelwire.transport.endpoint import Endpoint
+from kernelwire.transport.served import again_if_changed
 from kernelwire.v1.sessions_pb2 import CreateRequest, DeleteRequest, ForkRequest
 from kernelwire.v1.tensor_pb2 import DType as DTypeNumber
 
@@ -284,17 +285,21 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         **named: TensorLike,
     ) -> Any:
         """As `Client.run`, wholly or not at all. With `keep`, the outputs are RemoteTensors."""
-        served = self._link.endpoint.function_named
-        return self._run_trace(trace_of_call(fn, tensors, named, profile, served), keep)
+        trace = self._link.served.trace
+        return again_if_changed(lambda: self._run_trace(trace(fn, tensors, named, profile), keep))
 
     def reset(self, model: Callable[..., Any] | str) -> None:
-        """Drop a model's buffers, so that its next call starts from their initial values."""
-        served = self._link.endpoint.function_named
-        whole = (served(model) if isinstance(model, str) else function(model))._whole(served)
-        held = set(whole.info.state).intersection(self.names())
-        if names := whole._served_names():  # Only the server knows their earlier versions.
-            held.update(info.name for info in self._link.describe(state_of=names))
-        self._run(lambda p: [p._write("drop", name, {}, 0) for name in sorted(held)])
+        """Drop a model's buffers, so that its next call starts from their initial values.
+
+        The session then goes on to a served model's present version.
+        """
+        if isinstance(model, str):
+            return self._link.reset([model])
+        whole = function(model)._whole(self._link.served.find)
+        if names := whole._served_names():
+            self._link.reset(names)
+        held = sorted(set(whole.info.state).intersection(self.names()))
+        self._run(lambda p: [p._write("drop", name, {}, 0) for name in held])
 
     def delete(self) -> None:
         """Delete the session and its tensors, for every client."""

@@ -1,6 +1,7 @@
 """An exported program as a whole: its inputs, weights, buffers and outputs."""
 
 import collections
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
 from kernelwire import wire
-from kernelwire.dtypes import INT64, as_dtype
+from kernelwire.dtypes import BOOL, FLOAT64, INT64, as_dtype
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.arguments import Argument, arguments_in_order
 from kernelwire.exported.buffers import Buffer, name_state
@@ -17,14 +18,16 @@ from kernelwire.exported.passes.preparation import prepared
 from kernelwire.exported.passes.training import check_not_training
 from kernelwire.exported.quantizer import Quantizer
 from kernelwire.exported.symbolic import guards
-from kernelwire.exported.symbolic.numbers import Arithmetic, Number, Origin, Unsupported
+from kernelwire.exported.symbolic.numbers import SYMBOLIC, Arithmetic, Number, Origin, Unsupported
 from kernelwire.exported.symbolic.sizes import Sizes, dimension_of
 from kernelwire.exported.walk import Walk
 from kernelwire.tracing import nesting
 from kernelwire.tracing.function import Recorded, definition_of, record
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
-from kernelwire.v1.signature_pb2 import FunctionInfo
+from kernelwire.v1.signature_pb2 import Dimension, FunctionInfo
+
+_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT64}
 
 
 def translate(original: Any, weights: str | None) -> Recorded:
@@ -73,6 +76,11 @@ class Model:
             *guards.guards_of(original, names, examples),
             *guards.guards_from(assumed, names, [node.meta.get("val") for node in self._nodes]),
         ]
+
+        specs, results = original.graph_signature.output_specs, original.graph.output_node().args[0]
+        for spec, result in zip(specs, results, strict=True):
+            if spec.kind is OutputKind.USER_OUTPUT and result is not None:
+                self._declare_output(result.meta.get("val") if hasattr(result, "meta") else result)
 
         stored = exported.state_dict | exported.constants
         nodes = exported.graph.find_nodes(op="placeholder")
@@ -150,6 +158,19 @@ class Model:
                 continue
             info.inputs.add(name=name, dtype=wire.dtype_number(dtype), shape=shape)
             self._inputs[at] = self._nodes[at]
+
+    def _declare_output(self, example: Any) -> None:
+        output = self.info.output_tensors.add()
+        if dtype := _NUMBERS.get(SYMBOLIC.get(type(example), type(example))):
+            output.dtype = wire.dtype_number(dtype)
+        elif isinstance(example, torch.Tensor):
+            with contextlib.suppress(InvalidArgument):  # The walk says which step makes it.
+                output.dtype = wire.dtype_number(as_dtype(example.dtype))
+            symbols = {size.symbol for each in self.info.inputs for size in each.shape}
+            for size in example.shape:
+                terms = size.node.expr.free_symbols if isinstance(size, torch.SymInt) else ()
+                is_known = symbols.issuperset(map(str, terms))
+                output.shape.append(dimension_of(size, self._ranges) if is_known else Dimension())
 
 
 def _user_inputs(exported: Any) -> list[Any]:

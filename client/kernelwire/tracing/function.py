@@ -8,7 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
+
 from kernelwire import wire
+from kernelwire.dtypes import UINT8
 from kernelwire.errors import InvalidArgument
 from kernelwire.inputs.arrays import Input, as_array
 from kernelwire.tracing import function_file, nesting
@@ -16,7 +19,13 @@ from kernelwire.tracing.operators import TensorLike
 from kernelwire.tracing.profile import Profile
 from kernelwire.tracing.program import Program, Reusable, Served, in_its_order, serves_none
 from kernelwire.tracing.runner import repeats
-from kernelwire.tracing.signature import InputInfo, input_info, inputs_among, parameters_of
+from kernelwire.tracing.signature import (
+    InputInfo,
+    input_info,
+    inputs_among,
+    outputs_of,
+    parameters_of,
+)
 from kernelwire.tracing.syntax import check_rebinding
 from kernelwire.tracing.trace import Definition, Handle, Trace
 from kernelwire.tracing.traced import Traced, outside
@@ -43,7 +52,9 @@ def function(fn: Any = ..., *, batch: bool = False) -> Any:
 
 def load(path: str | os.PathLike[str]) -> "Function":
     """The function that `Function.save` wrote. This needs no PyTorch, and runs no code."""
-    saved, data = function_file.read(Path(path).expanduser(), lambda digest, array: array)
+    with function_file.opened(Path(path).expanduser()) as file:
+        saved, sizes = file.saved, file.sizes.items()
+        data = {digest: file.read_into(digest, np.empty(size, UINT8)) for digest, size in sizes}
     definitions = []
     for each in saved.functions:
         constants = [
@@ -112,6 +123,11 @@ class Function(Reusable):
     def inputs(self) -> list[InputInfo]:
         """Each one's name, dtype and sizes, in order."""
         return [InputInfo(each.name) for each in parameters_of(self._fn)]
+
+    @property
+    def outputs(self) -> list[InputInfo]:
+        """As `inputs`. Only an exported model declares their dtypes and sizes."""
+        return list(map(input_info, outputs_of(self._whole(serves_none).info)))
 
     @property
     def state(self) -> list[str]:

@@ -4,23 +4,25 @@ Each tensor is named by the SHA-256 of its bytes. Reading the file runs nothing 
 """
 
 import base64
+import contextlib
 import hashlib
-from collections.abc import Callable, Sequence
+import io
+import json
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from kernelwire import files, wire
-from kernelwire.dtypes import UINT8, Array
+from kernelwire.dtypes import Array
 from kernelwire.errors import DataLoss, FailedPrecondition, InvalidArgument
 from kernelwire.inputs.arrays import describe
 from kernelwire.tracing.trace import Definition
 from kernelwire.v1.program_pb2 import SavedFunction
 from kernelwire.v1.signature_pb2 import FunctionInfo
 
-T = TypeVar("T")
-
 SUFFIX = ".safetensors"
 VERSION = 2
+_MOST_HEADER_BYTES = 100_000_000  # The format's limit.
 _VERSION, _MESSAGE, _CHECKSUM = (f"kernelwire.{key}" for key in ("version", "function", "sha256"))
 
 
@@ -42,16 +44,41 @@ def write(path: Path, definitions: Sequence[Definition], info: FunctionInfo) -> 
         files.save_tensors(partial, tensors, metadata)
 
 
-def read(path: Path, keep: Callable[[bytes, Array], T]) -> tuple[SavedFunction, dict[bytes, T]]:
-    """`keep` gets each constant's digest and bytes in turn."""
-    with files.open_tensors(path) as file:
-        saved, kept = _message_in(path, file.metadata() or {}), {}
-        for digest in {c.digest: 0 for each in saved.functions for c in each.constants}:
-            array = file.get_tensor(digest.hex())
-            if wire.digest(array) != digest:
-                raise DataLoss(f"{path}: it is damaged: a tensor doesn't match its checksum")
-            kept[digest] = keep(digest, array.reshape(-1).view(UINT8))
-        return saved, kept
+class Reader:
+    """Unlike safetensors it maps nothing, since a mapped file that shrinks ends the process."""
+
+    def __init__(self, path: Path, file: io.BufferedReader) -> None:
+        self._path, self._file = path, file
+        size, length = os.fstat(file.fileno()).st_size, int.from_bytes(file.read(8), "little")
+        try:
+            header = json.loads(file.read(length if length < min(size, _MOST_HEADER_BYTES) else 0))
+            metadata = {key: str(text) for key, text in header.pop("__metadata__", {}).items()}
+            spans = {name: range(*each["data_offsets"]) for name, each in header.items()}
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            raise files.unreadable(path, "its header can't be read") from None
+        if 8 + length + sum(map(len, spans.values())) != size:
+            raise files.unreadable(path, f"it has {size} bytes, and its header says otherwise")
+        self.saved = _message_in(path, metadata)
+        digests = {c.digest: 0 for each in self.saved.functions for c in each.constants}
+        if not self.saved.functions or any(each.hex() not in spans for each in digests):
+            raise DataLoss(f"{path}: it is damaged: a part of the function is missing")
+        self.sizes = {each: len(spans[each.hex()]) for each in digests}
+        """Each constant's bytes, by its digest."""
+        self._starts = {each: 8 + length + max(spans[each.hex()].start, 0) for each in digests}
+
+    def read_into(self, digest: bytes, data: Array) -> Array:
+        self._file.seek(self._starts[digest])
+        if self._file.readinto(data.data) != data.size or wire.digest(data) != digest:
+            raise DataLoss(f"{self._path}: it is damaged: a tensor doesn't match its checksum")
+        return data
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Reader]:
+    if path.exists() and not path.is_file():  # A pipe would never open.
+        raise InvalidArgument(f"{path}: it is not a regular file")
+    with path.open("rb") as file:
+        yield Reader(path, file)
 
 
 def _message_in(path: Path, metadata: dict[str, str]) -> SavedFunction:

@@ -8,6 +8,8 @@ from typing import Any
 from kernelwire.errors import InvalidArgument
 from kernelwire.v1.signature_pb2 import Nest
 
+_KEYED = Nest.KIND_DICT, Nest.KIND_RECORD, Nest.KIND_NAMED_TUPLE
+
 
 class Record(dict[str, Any]):
     """Stands for an object that a model returns, such as a dataclass, whose class isn't here.
@@ -88,6 +90,21 @@ def leaves_as(form: Nest, nest: Any) -> list[Any]:
     if items is None or len(items) != len(form.items):
         raise InvalidArgument("it is not nested as it was in the export")
     return [leaf for pair in zip(form.items, items, strict=True) for leaf in leaves_as(*pair)]
+
+
+def output_names(form: Nest) -> list[str]:
+    """For each leaf, its keys joined by dots. Outside a dict or a record, `output_N`."""
+    names = [".".join(path) for path in _paths(form)]
+    is_named = form.kind in _KEYED and all(names) and len(set(names)) == len(names)
+    return names if is_named else [f"output_{at}" for at in range(len(names))]
+
+
+def _paths(form: Nest) -> Iterator[tuple[str, ...]]:
+    if form.kind == Nest.KIND_UNSPECIFIED:
+        yield ()
+    keys = _keys(form) if form.kind in _KEYED else range(len(form.items))
+    for key, item in zip(keys, form.items, strict=True):
+        yield from ((str(key), *path) for path in _paths(item))
 
 
 def _keys(message: Nest) -> list[Any]:

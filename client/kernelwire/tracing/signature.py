@@ -28,11 +28,19 @@ class InputInfo(NamedTuple):
     shape: tuple[int | Dimension, ...] | None = None
 
 
-def input_info(message: signature_pb2.InputInfo) -> InputInfo:
+def input_info(message: signature_pb2.InputInfo | signature_pb2.OutputInfo) -> InputInfo:
     if not message.dtype:
         return InputInfo(message.name)
     shape = tuple(map(_dimension, message.shape))
     return InputInfo(message.name, wire.dtype_numbered(message.dtype), shape)
+
+
+def outputs_of(info: signature_pb2.FunctionInfo) -> list[signature_pb2.OutputInfo]:
+    """With their names, which a file leaves to follow from their nest."""
+    outputs = [signature_pb2.OutputInfo(name=name) for name in nesting.output_names(info.outputs)]
+    for output, declared in zip(outputs, info.output_tensors, strict=False):
+        output.MergeFrom(declared)
+    return outputs
 
 
 def _dimension(size: signature_pb2.Dimension) -> int | Dimension:

@@ -167,8 +167,11 @@ class Call:
         endpoint = self._target.endpoint
         try:
             arrays = endpoint.retry(self.policy, self._attempt)
-        except NotFound:
-            endpoint.served.clear()  # The server may have started again with other files.
+        except NotFound as error:
+            if error.reason is Reason.FUNCTION_CHANGED:
+                self._target.served.forget()
+                if self.policy.attempts > 1:  # An earlier one may have run, so none may follow.
+                    error.reason = Reason.GENERAL
             raise
         # After a retry, the first attempt may still be on its way, so the server must remember.
         if self.policy.attempts == 1 and self._settles:

@@ -14,9 +14,7 @@ from kernelwire.errors import (
     DeadlineExceeded,
     FailedPrecondition,
     InvalidArgument,
-    NotFound,
     Unavailable,
-    show_name,
 )
 from kernelwire.inputs.arguments import text
 from kernelwire.process import finalizers, forking, threads
@@ -143,17 +141,10 @@ class Endpoint:
         replicas = [asking((wire.REPLICA_HEADER, str(n))) for n in range(count)]
         return [(ask(request), ask) for ask in replicas] or [(reply, asking())]
 
-    def list_functions(self) -> dict[str, Recorded]:
-        listed = self.call(self.stubs.list_functions, ListFunctionsRequest()).functions
-        self.served = served = {info.name: Recorded(info) for info in listed}
-        return served
-
-    def function_named(self, name: str) -> Recorded:
-        served = self.served
-        if function := served.get(name) or (served := self.list_functions()).get(name):
-            return function
-        known = ", ".join(map(show_name, served)) or "none, since it has no --functions or no files"
-        raise NotFound(f"the server has no function named {show_name(name)}; it has {known}")
+    def list_functions(self, session_id: str = "", incarnation: int = 0) -> dict[str, Recorded]:
+        request = ListFunctionsRequest(session=session_id, incarnation=incarnation)
+        listed = self.call(self.stubs.list_functions, request, session_id).functions
+        return {info.name: Recorded(info) for info in listed}
 
     @shielded
     def arena(self) -> Arena | None:

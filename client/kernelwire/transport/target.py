@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.prepared import REQUEST_ID_BYTES
+from kernelwire.transport.served import ServedFunctions
 
 T = TypeVar("T")
 
@@ -22,6 +23,7 @@ class Target:
         self.endpoint = endpoint
         self.session_id = session_id
         self.session = session_id, incarnation
+        self.served = ServedFunctions(endpoint, self.session)
         self.released: collections.deque[str] = collections.deque()
         """The results that the server may free."""
         self.settled = _settled_in(incarnation)

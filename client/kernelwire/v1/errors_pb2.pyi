@@ -26,6 +26,7 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     TABLE_NOT_FOUND: _ClassVar[Reason]
     KEY_NOT_FOUND: _ClassVar[Reason]
     NO_ROOM_TO_WAIT: _ClassVar[Reason]
+    FUNCTION_CHANGED: _ClassVar[Reason]
 REASON_UNSPECIFIED: Reason
 GENERAL: Reason
 SESSION_NOT_FOUND: Reason
@@ -44,6 +45,7 @@ SHUTTING_DOWN: Reason
 TABLE_NOT_FOUND: Reason
 KEY_NOT_FOUND: Reason
 NO_ROOM_TO_WAIT: Reason
+FUNCTION_CHANGED: Reason
 
 class RpcStatus(_message.Message):
     __slots__ = ("code", "message", "details")

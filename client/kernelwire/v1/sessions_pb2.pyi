@@ -89,14 +89,13 @@ class ListResponse(_message.Message):
     def __init__(self, sessions: _Optional[_Iterable[_Union[SessionInfo, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ("name", "only", "inspect", "owner", "page_size", "page_token", "state_of", "session", "incarnation")
+    __slots__ = ("name", "only", "inspect", "owner", "page_size", "page_token", "session", "incarnation")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ONLY_FIELD_NUMBER: _ClassVar[int]
     INSPECT_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
-    STATE_OF_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     name: str
@@ -105,10 +104,19 @@ class DescribeRequest(_message.Message):
     owner: str
     page_size: int
     page_token: str
-    state_of: _containers.RepeatedScalarFieldContainer[str]
     session: str
     incarnation: int
-    def __init__(self, name: _Optional[str] = ..., only: _Optional[str] = ..., inspect: bool = ..., owner: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., state_of: _Optional[_Iterable[str]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., only: _Optional[str] = ..., inspect: bool = ..., owner: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
+
+class ResetRequest(_message.Message):
+    __slots__ = ("functions", "session", "incarnation")
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    functions: _containers.RepeatedScalarFieldContainer[str]
+    session: str
+    incarnation: int
+    def __init__(self, functions: _Optional[_Iterable[str]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
 class DescribeResponse(_message.Message):
     __slots__ = ("tensors", "next_page_token", "info", "results")

@@ -69,6 +69,11 @@ class SessionsStub(object):
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.ForkRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.SessionInfo.FromString,
                 )
+        self.Reset = channel.unary_unary(
+                '/kernelwire.v1.Sessions/Reset',
+                request_serializer=kernelwire_dot_v1_dot_sessions__pb2.ResetRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
+                )
         self.Put = channel.unary_unary(
                 '/kernelwire.v1.Sessions/Put',
                 request_serializer=kernelwire_dot_v1_dot_sessions__pb2.PutRequest.SerializeToString,
@@ -203,6 +208,14 @@ class SessionsServicer(object):
 
     def Fork(self, request, context):
         """Copies all of a session's named tensors, as of one moment, to a new session on this server.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reset(self, request, context):
+        """Starts served functions afresh. It drops their state, whichever version left it, and the session
+        goes on to their present versions. Until then it keeps those that it first ran.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -346,6 +359,11 @@ def add_SessionsServicer_to_server(servicer, server):
                     servicer.Fork,
                     request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.ForkRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_sessions__pb2.SessionInfo.SerializeToString,
+            ),
+            'Reset': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reset,
+                    request_deserializer=kernelwire_dot_v1_dot_sessions__pb2.ResetRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.SerializeToString,
             ),
             'Put': grpc.unary_unary_rpc_method_handler(
                     servicer.Put,
@@ -557,6 +575,23 @@ class Sessions(object):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/Fork',
             kernelwire_dot_v1_dot_sessions__pb2.ForkRequest.SerializeToString,
             kernelwire_dot_v1_dot_sessions__pb2.SessionInfo.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Reset(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Sessions/Reset',
+            kernelwire_dot_v1_dot_sessions__pb2.ResetRequest.SerializeToString,
+            kernelwire_dot_v1_dot_sessions__pb2.WriteResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

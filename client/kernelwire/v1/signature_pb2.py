@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from kernelwire.v1 import tensor_pb2 as kernelwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dkernelwire/v1/signature.proto\x12\rkernelwire.v1\x1a\x1akernelwire/v1/tensor.proto\"g\n\tInputInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x05\x64type\x18\x02 \x01(\x0e\x32\x14.kernelwire.v1.DType\x12\'\n\x05shape\x18\x03 \x03(\x0b\x32\x18.kernelwire.v1.Dimension\"p\n\tDimension\x12\x0b\n\x03min\x18\x01 \x01(\x03\x12\x10\n\x03max\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06symbol\x18\x03 \x01(\t\x12\x12\n\x05scale\x18\x04 \x01(\x03H\x01\x88\x01\x01\x12\x0e\n\x06offset\x18\x05 \x01(\x03\x42\x06\n\x04_maxB\x08\n\x06_scale\"\xfe\x01\n\x04Nest\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.kernelwire.v1.Nest.Kind\x12\"\n\x05items\x18\x02 \x03(\x0b\x32\x13.kernelwire.v1.Nest\x12\x0e\n\x04name\x18\x03 \x01(\tH\x00\x12\x10\n\x06number\x18\x04 \x01(\x03H\x00\"\x80\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_NONE\x10\x01\x12\x0e\n\nKIND_TUPLE\x10\x02\x12\r\n\tKIND_LIST\x10\x03\x12\r\n\tKIND_DICT\x10\x04\x12\x14\n\x10KIND_NAMED_TUPLE\x10\x05\x12\x0f\n\x0bKIND_RECORD\x10\x06\x42\x05\n\x03key\">\n\rFixedArgument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\r\x12\r\n\x05value\x18\x03 \x01(\t\"\x9a\x02\n\x0c\x46unctionInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bpinned_name\x18\x02 \x01(\t\x12(\n\x06inputs\x18\x03 \x03(\x0b\x32\x18.kernelwire.v1.InputInfo\x12+\n\x05\x66ixed\x18\x04 \x03(\x0b\x32\x1c.kernelwire.v1.FixedArgument\x12$\n\x07outputs\x18\x05 \x01(\x0b\x32\x13.kernelwire.v1.Nest\x12\r\n\x05\x62\x61tch\x18\x06 \x01(\x08\x12\x0e\n\x06writes\x18\x07 \x01(\x08\x12\r\n\x05state\x18\x08 \x03(\t\x12&\n\targuments\x18\t \x01(\x0b\x32\x13.kernelwire.v1.Nest\x12\x14\n\x0ckeyword_only\x18\n \x03(\t\"\x16\n\x14ListFunctionsRequest\"G\n\x15ListFunctionsResponse\x12.\n\tfunctions\x18\x01 \x03(\x0b\x32\x1b.kernelwire.v1.FunctionInfoB\x1cZ\x1akernelwire/v1;kernelwirev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dkernelwire/v1/signature.proto\x12\rkernelwire.v1\x1a\x1akernelwire/v1/tensor.proto\"g\n\tInputInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x05\x64type\x18\x02 \x01(\x0e\x32\x14.kernelwire.v1.DType\x12\'\n\x05shape\x18\x03 \x03(\x0b\x32\x18.kernelwire.v1.Dimension\"h\n\nOutputInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x05\x64type\x18\x02 \x01(\x0e\x32\x14.kernelwire.v1.DType\x12\'\n\x05shape\x18\x03 \x03(\x0b\x32\x18.kernelwire.v1.Dimension\"p\n\tDimension\x12\x0b\n\x03min\x18\x01 \x01(\x03\x12\x10\n\x03max\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06symbol\x18\x03 \x01(\t\x12\x12\n\x05scale\x18\x04 \x01(\x03H\x01\x88\x01\x01\x12\x0e\n\x06offset\x18\x05 \x01(\x03\x42\x06\n\x04_maxB\x08\n\x06_scale\"\xfe\x01\n\x04Nest\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.kernelwire.v1.Nest.Kind\x12\"\n\x05items\x18\x02 \x03(\x0b\x32\x13.kernelwire.v1.Nest\x12\x0e\n\x04name\x18\x03 \x01(\tH\x00\x12\x10\n\x06number\x18\x04 \x01(\x03H\x00\"\x80\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_NONE\x10\x01\x12\x0e\n\nKIND_TUPLE\x10\x02\x12\r\n\tKIND_LIST\x10\x03\x12\r\n\tKIND_DICT\x10\x04\x12\x14\n\x10KIND_NAMED_TUPLE\x10\x05\x12\x0f\n\x0bKIND_RECORD\x10\x06\x42\x05\n\x03key\">\n\rFixedArgument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\r\x12\r\n\x05value\x18\x03 \x01(\t\"\xcd\x02\n\x0c\x46unctionInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bpinned_name\x18\x02 \x01(\t\x12(\n\x06inputs\x18\x03 \x03(\x0b\x32\x18.kernelwire.v1.InputInfo\x12+\n\x05\x66ixed\x18\x04 \x03(\x0b\x32\x1c.kernelwire.v1.FixedArgument\x12$\n\x07outputs\x18\x05 \x01(\x0b\x32\x13.kernelwire.v1.Nest\x12\r\n\x05\x62\x61tch\x18\x06 \x01(\x08\x12\x0e\n\x06writes\x18\x07 \x01(\x08\x12\r\n\x05state\x18\x08 \x03(\t\x12&\n\targuments\x18\t \x01(\x0b\x32\x13.kernelwire.v1.Nest\x12\x14\n\x0ckeyword_only\x18\n \x03(\t\x12\x31\n\x0eoutput_tensors\x18\x0b \x03(\x0b\x32\x19.kernelwire.v1.OutputInfo\"<\n\x14ListFunctionsRequest\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x13\n\x0bincarnation\x18\r \x01(\x06\"G\n\x15ListFunctionsResponse\x12.\n\tfunctions\x18\x01 \x03(\x0b\x32\x1b.kernelwire.v1.FunctionInfoB\x1cZ\x1akernelwire/v1;kernelwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,18 +25,20 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._serialized_options = b'Z\032kernelwire/v1;kernelwirev1'
   _globals['_INPUTINFO']._serialized_start=76
   _globals['_INPUTINFO']._serialized_end=179
-  _globals['_DIMENSION']._serialized_start=181
-  _globals['_DIMENSION']._serialized_end=293
-  _globals['_NEST']._serialized_start=296
-  _globals['_NEST']._serialized_end=550
-  _globals['_NEST_KIND']._serialized_start=415
-  _globals['_NEST_KIND']._serialized_end=543
-  _globals['_FIXEDARGUMENT']._serialized_start=552
-  _globals['_FIXEDARGUMENT']._serialized_end=614
-  _globals['_FUNCTIONINFO']._serialized_start=617
-  _globals['_FUNCTIONINFO']._serialized_end=899
-  _globals['_LISTFUNCTIONSREQUEST']._serialized_start=901
-  _globals['_LISTFUNCTIONSREQUEST']._serialized_end=923
-  _globals['_LISTFUNCTIONSRESPONSE']._serialized_start=925
-  _globals['_LISTFUNCTIONSRESPONSE']._serialized_end=996
+  _globals['_OUTPUTINFO']._serialized_start=181
+  _globals['_OUTPUTINFO']._serialized_end=285
+  _globals['_DIMENSION']._serialized_start=287
+  _globals['_DIMENSION']._serialized_end=399
+  _globals['_NEST']._serialized_start=402
+  _globals['_NEST']._serialized_end=656
+  _globals['_NEST_KIND']._serialized_start=521
+  _globals['_NEST_KIND']._serialized_end=649
+  _globals['_FIXEDARGUMENT']._serialized_start=658
+  _globals['_FIXEDARGUMENT']._serialized_end=720
+  _globals['_FUNCTIONINFO']._serialized_start=723
+  _globals['_FUNCTIONINFO']._serialized_end=1056
+  _globals['_LISTFUNCTIONSREQUEST']._serialized_start=1058
+  _globals['_LISTFUNCTIONSREQUEST']._serialized_end=1118
+  _globals['_LISTFUNCTIONSRESPONSE']._serialized_start=1120
+  _globals['_LISTFUNCTIONSRESPONSE']._serialized_end=1191
 # @@protoc_insertion_point(module_scope)

@@ -17,6 +17,16 @@ class InputInfo(_message.Message):
     shape: _containers.RepeatedCompositeFieldContainer[Dimension]
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[_Union[Dimension, _Mapping]]] = ...) -> None: ...
 
+class OutputInfo(_message.Message):
+    __slots__ = ("name", "dtype", "shape")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: _tensor_pb2.DType
+    shape: _containers.RepeatedCompositeFieldContainer[Dimension]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[_Union[Dimension, _Mapping]]] = ...) -> None: ...
+
 class Dimension(_message.Message):
     __slots__ = ("min", "max", "symbol", "scale", "offset")
     MIN_FIELD_NUMBER: _ClassVar[int]
@@ -70,7 +80,7 @@ class FixedArgument(_message.Message):
     def __init__(self, name: _Optional[str] = ..., position: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
 
 class FunctionInfo(_message.Message):
-    __slots__ = ("name", "pinned_name", "inputs", "fixed", "outputs", "batch", "writes", "state", "arguments", "keyword_only")
+    __slots__ = ("name", "pinned_name", "inputs", "fixed", "outputs", "batch", "writes", "state", "arguments", "keyword_only", "output_tensors")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PINNED_NAME_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +91,7 @@ class FunctionInfo(_message.Message):
     STATE_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     KEYWORD_ONLY_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TENSORS_FIELD_NUMBER: _ClassVar[int]
     name: str
     pinned_name: str
     inputs: _containers.RepeatedCompositeFieldContainer[InputInfo]
@@ -91,11 +102,16 @@ class FunctionInfo(_message.Message):
     state: _containers.RepeatedScalarFieldContainer[str]
     arguments: Nest
     keyword_only: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., pinned_name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[InputInfo, _Mapping]]] = ..., fixed: _Optional[_Iterable[_Union[FixedArgument, _Mapping]]] = ..., outputs: _Optional[_Union[Nest, _Mapping]] = ..., batch: bool = ..., writes: bool = ..., state: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Union[Nest, _Mapping]] = ..., keyword_only: _Optional[_Iterable[str]] = ...) -> None: ...
+    output_tensors: _containers.RepeatedCompositeFieldContainer[OutputInfo]
+    def __init__(self, name: _Optional[str] = ..., pinned_name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[InputInfo, _Mapping]]] = ..., fixed: _Optional[_Iterable[_Union[FixedArgument, _Mapping]]] = ..., outputs: _Optional[_Union[Nest, _Mapping]] = ..., batch: bool = ..., writes: bool = ..., state: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Union[Nest, _Mapping]] = ..., keyword_only: _Optional[_Iterable[str]] = ..., output_tensors: _Optional[_Iterable[_Union[OutputInfo, _Mapping]]] = ...) -> None: ...
 
 class ListFunctionsRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("session", "incarnation")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    incarnation: int
+    def __init__(self, session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
 class ListFunctionsResponse(_message.Message):
     __slots__ = ("functions",)

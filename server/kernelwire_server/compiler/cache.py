@@ -1,11 +1,12 @@
 """Caches of what the server can make or be sent again, each within a share of the memory limit."""
 
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from kernelwire.errors import ResourceExhausted
 from kernelwire_server._native import BufferPool, OverBudget
+from kernelwire_server.compiler.graph import FunctionVersion
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.lru import Entry, Lru, Victim
 
@@ -28,7 +29,14 @@ class Cache(Lru):
     def pooled_bytes(self) -> int:
         return self._share.in_use
 
-    def put(self, key: Hashable, value: Any, nbytes: int, owner: str) -> None:
+    def put(
+        self,
+        key: Hashable,
+        value: Any,
+        nbytes: int,
+        owner: str,
+        versions: Sequence[FunctionVersion] = (),
+    ) -> None:
         """If memory is short it waits for `settle`, since a refused call may displace nothing."""
         share = self._share
         if nbytes > share.limit:
@@ -37,7 +45,7 @@ class Cache(Lru):
         for victim in self.victims(nbytes + share.in_use - share.limit)[0]:
             self.evict(victim.key)
         with contextlib.suppress(OverBudget):  # Another thread was quicker.
-            entry = Entry(key, nbytes, value, owner, [share.reserve(nbytes)])
+            entry = Entry(key, nbytes, value, owner, [share.reserve(nbytes)], versions)
             if charge := self._cpu.reserve_if_free(nbytes):
                 entry.charges.append(charge)
                 self._add(entry)
@@ -52,10 +60,13 @@ class Cache(Lru):
                 entry.charges.append(self._cpu.reserve(entry.nbytes))
                 self._add(entry)
 
-    def remove_if(self, holds: Callable[[Any], bool]) -> None:
-        for entry in list(self._oldest_first()):
-            if holds(entry.value):
-                self.remove(entry.key)
+    def remove_if(self, holds: Callable[[Entry], bool]) -> None:
+        for entry in list(filter(holds, self._oldest_first())):
+            self.remove(entry.key)
+
+    def values_using(self, version: FunctionVersion) -> list[Any]:
+        """The least recently used first."""
+        return [each.value for each in self._oldest_first() if version in each.versions]
 
     def victims_of(self, owner: str) -> list[Victim]:
         entries = self._oldest_first()

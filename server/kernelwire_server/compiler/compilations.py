@@ -104,7 +104,7 @@ class Compilations:
                 if key in self._running or len(self._running) >= _MOST_AT_ONCE:
                     return self._running.get(key)
                 self._running[key] = own
-            work = key, own, _detached(request)
+            work = key, own, detached(request)
             try:
                 threading.Thread(target=self._run, args=work, daemon=True).start()
             except RuntimeError:  # The system's limit on threads.
@@ -139,7 +139,7 @@ class Compilations:
                 raise_if_stopped(cancel)
 
 
-def _detached(request: Request) -> Request:
+def detached(request: Request) -> Request:
     """The request without its caller's tensors, which the compilation may outlive."""
     graph = dataclasses.replace(request.graph, literals=list(map(_emptied, request.graph.literals)))
     operands = [_emptied(each) if isinstance(each, Inline) else each for each in request.operands]

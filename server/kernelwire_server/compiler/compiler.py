@@ -23,6 +23,7 @@ class Compiler:
         self._variants = Variants(self.programs)
         self.executables = self._variants.find
         """Those to try for a prepared call, given the layouts of the session's tensors."""
+        self.requests_using = self._variants.requests_using
         self._compilations = Compilations(self._variants.find, _fits, self._build)
 
     def compile(self, request: Request, cancel: Cancel) -> Executable:

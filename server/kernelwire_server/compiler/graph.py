@@ -1,18 +1,21 @@
 """A program and its tensors, apart from how they travel."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from kernelwire.dtypes import DType
 from kernelwire.errors import InvalidArgument, show_name
+from kernelwire.v1.signature_pb2 import FunctionInfo
 from kernelwire_server.devices.view import HostView
 from kernelwire_server.operators.registry import Effect
 
 BOUNDS = ("start", "end", "step")
 SENT_MODEL = "/"
 """Stands for any model that is not served. No file's name has this."""
+SERVER = "\0"
+"""The owner of the served functions. No caller's name has this."""
 _MOST_MARKED = 8
 
 
@@ -83,8 +86,29 @@ class Block(NamedTuple):
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
+class FunctionVersion:
+    """A served function, as one file has it."""
+
+    info: FunctionInfo
+    """Its `state` lacks that of the served functions which it runs."""
+    names: Sequence[str]
+    """Those that calls may give it."""
+    nbytes: int
+    """Of its steps."""
+    charge: object
+
+
+class Source(NamedTuple):
+    """What `service/linker.py` makes a graph from."""
+
+    decode: Callable[["Find"], "Graph"]
+    callees: dict[str, "Graph | None"]
+    """By the names in its steps. None for a served one."""
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Graph:
-    """A decoded program. Graphs that have one key share their executables."""
+    """A decoded program. Graphs that have one key and one linkage share their executables."""
 
     key: tuple[str, bytes | str]
     """The owner, and a function's name or else the program without the next three."""
@@ -109,10 +133,25 @@ class Graph:
     """The names of its models' buffers, each with the served function that it belongs to."""
     batches: bool = False
     """It has `batch`, or runs a function that has."""
+    version: FunctionVersion | None = None
+    """If it is a served function."""
+    versions: Sequence[FunctionVersion] = ()
+    """Its own, and those of its callees."""
+    source: Source | None = None
+    """If it runs a served function and is unlinked. It then has no steps."""
+    unlinked: "Graph | None" = None
+    """What it was linked from."""
+    linkage: bytes = b""
+    """Tells apart the graphs with one key that were linked to different functions."""
 
     @property
     def owner(self) -> str:
         return self.key[0]
+
+    @property
+    def is_served(self) -> bool:
+        """It is in a served file, as that function or as one that it runs."""
+        return self.key[0] == SERVER
 
     @property
     def name(self) -> str:
@@ -126,6 +165,10 @@ class Graph:
                 f"the program has {parameters} parameters{names and f' ({names})'} and got {count} "
                 "inputs"
             )
+
+
+Find: TypeAlias = Callable[[str], Graph]
+"""Gives the function of a name."""
 
 
 def built_graph(

@@ -41,7 +41,7 @@ def prepare(graph: Graph, inputs: Sequence[Input], in_session: bool, keeps: bool
             sizes += view.shape
         else:
             form += *view.shape, *view.strides, view.offset
-    key = *graph.key, _packed(form)
+    key = *graph.key, graph.linkage, _packed(form)
     return PreparedCall(keeps, list(places), key, sizes + graph.positions, _packed(sizes))
 
 

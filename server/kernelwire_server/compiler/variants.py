@@ -8,9 +8,10 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from kernelwire_server.compiler.cache import STEP_BYTES, Cache
-from kernelwire_server.compiler.compilations import Request
+from kernelwire_server.compiler.compilations import Request, detached
 from kernelwire_server.compiler.dynamic_sizes import Pattern, pattern_for
 from kernelwire_server.compiler.executable import Executable
+from kernelwire_server.compiler.graph import FunctionVersion
 from kernelwire_server.compiler.prepared_call import PreparedCall
 
 _MOST_VARIANTS = 8
@@ -21,6 +22,8 @@ class _Entry(NamedTuple):
     """The newest first."""
     pattern: Pattern | None = None
     """What the shapes so far have in common."""
+    requests: tuple[Request, ...] = ()
+    """Those that the executables came from, if a served function's next version will need them."""
 
 
 _EMPTY = _Entry()
@@ -55,8 +58,16 @@ class Variants:
     def drop_stale(self) -> None:
         """So that the layout which a constant has given up is freed."""
         self._cache.remove_if(
-            lambda value: type(value) is _Entry and any(each.is_stale for each in value.executables)
+            lambda entry: (
+                type(entry.value) is _Entry
+                and any(each.is_stale for each in entry.value.executables)
+            )
         )
+
+    def requests_using(self, version: FunctionVersion) -> list[Request]:
+        """The least recently used first."""
+        entries = [each for each in self._cache.values_using(version) if type(each) is _Entry]
+        return [request for each in entries for request in each.requests]
 
     def _get(self, key: Hashable) -> _Entry:
         return self._cache.get(key) or _EMPTY
@@ -68,8 +79,10 @@ class Variants:
         executables: tuple[Executable, ...],
         pattern: Pattern | None,
     ) -> None:
-        graph, entry = request.graph, _Entry(executables[:_MOST_VARIANTS], pattern)
+        graph = request.graph
+        requests = (*self._get(key).requests, detached(request)) if graph.versions else ()
+        entry = _Entry(executables[:_MOST_VARIANTS], pattern, requests[-_MOST_VARIANTS:])
         parts = 3 + len(request.call.names) + len(graph.literals) + len(graph.block.parameters)
-        nbytes = len(graph.key[1]) + parts * STEP_BYTES // 4
+        nbytes = len(graph.key[1]) + parts * STEP_BYTES // 4 * (1 + len(entry.requests))
         nbytes += sum(each.nbytes for each in entry.executables)
-        self._cache.put(key, entry, nbytes, graph.owner)
+        self._cache.put(key, entry, nbytes, graph.owner, graph.versions)

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ class Entry:
     value: Any = None
     owner: str = ""
     charges: list[Reservation] = field(default_factory=list)
+    versions: Sequence[object] = ()
+    """Of the served functions that it holds on to."""
     used_at: float = field(default_factory=time.monotonic)
 
 

@@ -16,13 +16,14 @@ def census(service: Service, shared_bytes: int) -> dict[str, int]:
     sessions, functions = service.sessions.listed(), service.functions
     tensors = [tensor for each in sessions for tensor in each.state.tensors()]
     results = [result.tensor for each in sessions for result in each.results.listing()]
-    sent = filter(None, (reference() for reference in functions.constants.valuerefs()))
-    constants = *sent, *functions.served.constants.values()
+    loader = service.served.loader
+    references = functions.constants.valuerefs() + loader.constants.valuerefs()
+    constants = [each for reference in references if (each := reference())]
     use = {
         "tensors": charged(*(each.buffer for each in tensors))
         + ENTRY_BYTES * sum(each.is_charged for each in tensors),
         "results": charged(*(each.buffer for each in results)) + ENTRY_BYTES * len(results),
-        "functions": charged(*(each.buffer for each in constants)) + functions.served.step_bytes,
+        "functions": charged(*(each.buffer for each in constants)) + loader.step_bytes,
         "receipts": sum(each.held["receipts"] for each in service.accounts.copy().values()),
         "shared_segments": shared_bytes,
     }

@@ -65,22 +65,29 @@ def _checked_layout(argument: str, number: int, shape: Shape) -> tuple[DType, Sh
 
 
 def decode_raw(argument: str, tensor: Tensor, data: Array | Constant) -> View[Any]:
-    dtype, shape, nbytes = decode_layout(argument, tensor)
-    if data.nbytes != nbytes:
-        raise InvalidArgument(
-            f"{argument} has {data.nbytes} bytes, and {dtype} {show_shape(shape)} takes {nbytes}"
-        )
+    dtype, shape, _ = decode_layout(argument, tensor)
+    check_bytes(argument, dtype, shape, data.nbytes)
     return contiguous(data, dtype, shape)
+
+
+def check_bytes(argument: str, dtype: DType, shape: Shape, given: int) -> None:
+    if given != (nbytes := math.prod(shape) * dtype.itemsize):
+        raise InvalidArgument(
+            f"{argument} has {given} bytes, and {dtype} {show_shape(shape)} takes {nbytes}"
+        )
+
+
+def check_count(argument: str, shape: Shape, given: int) -> None:
+    if given != (count := math.prod(shape)):
+        raise InvalidArgument(
+            f"{argument} has {given} values, and shape {show_shape(shape)} takes {count}"
+        )
 
 
 def decode_readable(argument: str, tensor: Tensor, field: str) -> HostView:
     dtype, shape, _ = decode_layout(argument, tensor)
     items = getattr(tensor, field)
-    if len(items) != math.prod(shape):
-        raise InvalidArgument(
-            f"{argument} has {len(items)} values, and shape {show_shape(shape)} takes "
-            f"{math.prod(shape)}"
-        )
+    check_count(argument, shape, len(items))
     values = np.fromiter(items, READABLE[field], len(items))
     check_holds(argument, values, dtype)
     check_no_overflow(argument, values, dtype)
@@ -119,11 +126,15 @@ def encode(view: HostView, tensor: Tensor, raw: bool) -> None:
         field = "floats"
     else:
         field = "bools" if view.dtype == BOOL else "uints" if view.dtype == UINT64 else "ints"
+    extend(getattr(tensor, field), view, READABLE[field])
+
+
+def extend(items: Any, view: HostView, dtype: DType) -> None:
+    """Add its elements, as that dtype, to a repeated field."""
     flat = array_of(view).reshape(-1)
     with np.errstate(invalid="ignore"):
         for start in range(0, flat.size, _READABLE_PIECE):
-            piece = flat[start : start + _READABLE_PIECE].astype(READABLE[field])
-            getattr(tensor, field).extend(piece.tolist())
+            items.extend(flat[start : start + _READABLE_PIECE].astype(dtype).tolist())
 
 
 def encode_profile(profile: dict[str, float] | None, response: RunResponse) -> None:

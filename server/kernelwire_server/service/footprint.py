@@ -29,6 +29,7 @@ _ALLOWANCE_BYTES = 64 << 20
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _STEPS = Program.DESCRIPTOR.fields_by_name["steps"]
 _UNPACKED = (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES)
+_FLOAT_BYTES = {FieldDescriptor.TYPE_FLOAT: 4, FieldDescriptor.TYPE_DOUBLE: 8}
 
 
 class MessageBudget:
@@ -68,8 +69,8 @@ def expansion(message_type: type[Message], message: bytes) -> int:
                 total += size * _PER_SHORT_BYTE
             elif field.message_type:
                 pending.append((field.message_type, start, position))
-            elif field.type == FieldDescriptor.TYPE_DOUBLE:
-                total += size // 8 * PER_NUMBER
+            elif field.type in _FLOAT_BYTES:
+                total += size // _FLOAT_BYTES[field.type] * PER_NUMBER
             else:
                 last_bytes = np.frombuffer(message, np.int8, size, start) >= 0
                 total += int(np.count_nonzero(last_bytes)) * PER_NUMBER

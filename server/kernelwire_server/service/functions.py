@@ -8,21 +8,22 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 import numpy as np
 
 from kernelwire import wire
-from kernelwire.errors import InvalidArgument, NotFound, ResourceExhausted, show_name
+from kernelwire.errors import InvalidArgument, ResourceExhausted, show_name
 from kernelwire.v1 import program_pb2
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Buffer, Cancel, Reservation
 from kernelwire_server.compiler.cache import LIMIT_SHARE, Cache
-from kernelwire_server.compiler.graph import Graph, Inline, Input, Stored
+from kernelwire_server.compiler.graph import Find, Graph, Inline, Input, Stored
 from kernelwire_server.devices.constant import Constant
 from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.lru import Victim, by_age
 from kernelwire_server.devices.view import contiguous
-from kernelwire_server.service import codec
+from kernelwire_server.service import codec, linker
 from kernelwire_server.service.decoder import decode_function, name_of
 from kernelwire_server.service.envelope import Envelope, content_field
-from kernelwire_server.service.served import Served
+from kernelwire_server.service.served.catalog import Catalog
 from kernelwire_server.sessions.accounts import Accounts
+from kernelwire_server.sessions.session import LiveSession
 
 # With constants up to here, a function that its owner has no room for is kept as a plain program
 # is, in the pool. Larger ones would crowd out every owner's compiled code.
@@ -46,7 +47,7 @@ class _FunctionCache(Cache):
 class Functions:
     """A function lives while a cache, a call or another cached program holds it."""
 
-    def __init__(self, cpu: Cpu, programs: Cache, served: Served, accounts: Accounts) -> None:
+    def __init__(self, cpu: Cpu, programs: Cache, served: Catalog, accounts: Accounts) -> None:
         self.served = served
         self.constants: WeakValueDictionary[tuple[str, bytes], Constant] = WeakValueDictionary()
         """By owner and digest."""
@@ -69,21 +70,23 @@ class Functions:
         return sum(each.buffer.nbytes for each in held if each and each not in busy)
 
     def get(self, owner: str, name: str) -> Graph | None:
-        return self.served.graphs.get(name) or self._alive.get((owner, name))
+        """One that was sent, unlinked."""
+        return self._alive.get((owner, name))
 
     def constant(self, owner: str, digest: bytes) -> Constant | None:
-        return self.served.constants.get(digest) or self.constants.get((owner, digest))
+        return self.served.loader.constants.get(digest) or self.constants.get((owner, digest))
 
-    def find(self, owner: str, name: str) -> Graph:
-        if function := self.get(owner, name):
-            return function
-        if wire.PIN in name:
-            raise NotFound(
-                f"function {show_name(name.partition(wire.PIN)[0])} is gone, or its inputs or "
-                "outputs have changed since it was looked up"
-            )
-        hint = ", or name one that ListFunctions gives" if self.served.listing else ""
-        raise wire.FunctionMissing(f"function {show_name(name)} {_SEND_WHOLE}{hint}")
+    def find(self, owner: str, session: LiveSession | None, name: str) -> Graph:
+        """Linked to the versions that the session runs."""
+        served = self.served
+        if wire.PIN in name or served.has(session, name):
+            function = served.find(session, name)
+        elif (sent := self.get(owner, name)) is not None:
+            function = sent
+        else:
+            hint = ", or name one that ListFunctions gives" if served.present else ""
+            raise wire.FunctionMissing(f"function {show_name(name)} {_SEND_WHOLE}{hint}")
+        return served.link(function, session) if function.source else function
 
     def enter(self, graph: Graph) -> None:
         """Its functions count as just used, and go back in the cache if they had to leave it."""
@@ -94,16 +97,25 @@ class Functions:
         self._running.remove(graph)
         self._touch(graph)
 
-    def define(self, owner: str, program: program_pb2.Program, tensors: Sequence[Input]) -> Graph:
+    def define(
+        self,
+        owner: str,
+        program: program_pb2.Program,
+        tensors: Sequence[Input],
+        session: LiveSession | None = None,
+    ) -> Graph:
+        """Gives it unlinked. It must suit the session's versions of the served functions."""
         constants = [each for each in tensors if isinstance(each, Inline)]
         if len(constants) < len(tensors):
             raise InvalidArgument("a constant is a ref; read that tensor in a step instead")
         digests = list(map(self._digest, constants))
         function = self.get(owner, name_of(program, constants, digests))
         if function is None:
-            find = functools.partial(self.find, owner)
-            graph = decode_function(owner, find, program, constants, digests)
-            self._keep(graph, digests)
+            decode = functools.partial(
+                _decode, owner, program.SerializeToString(), constants, digests
+            )
+            graph = linker.unlinked(decode, functools.partial(self.find, owner, session))
+            self._keep(graph, constants, digests)
             function = self._alive.setdefault(graph.key, graph)
         self._touch(function)
         return function
@@ -114,9 +126,9 @@ class Functions:
             return None
         return self._accounts[owner].claim("calls", nbytes)
 
-    def _keep(self, graph: Graph, digests: Sequence[bytes]) -> None:
-        """Give it constants that outlast the call, and charge for it."""
-        owner, given = graph.owner, graph.constants
+    def _keep(self, graph: Graph, constants: list[Inline], digests: Sequence[bytes]) -> None:
+        """Make its constants, which are in that list, outlast the call, and charge for it."""
+        owner, given = graph.owner, constants.copy()
         graph.nbytes += sum(each.nbytes for each in graph.callees if each in self._pooled)
         try:
             held = [self._hold(owner, *each) for each in zip(digests, given, strict=True)]
@@ -129,7 +141,7 @@ class Functions:
             held = [_on(*each) for each in zip(given, kept, strict=True)]
             graph.nbytes += nbytes
             self._pooled.add(graph)
-        graph.constants = held
+        constants[:] = held
 
     def _give_up_own(self, owner: str, nbytes: int) -> None:
         """Its programs go in their turn too, since they hold on to their functions."""
@@ -140,8 +152,8 @@ class Functions:
 
     def _touch(self, graph: Graph) -> None:
         """Callees go last, so that none leaves the cache, and its charge, before its callers."""
-        for function in (graph, *reversed(graph.callees)):
-            if function.name and function.name not in self.served.graphs:
+        for each in (graph, *reversed(graph.callees)):
+            if (function := each.unlinked or each).name and not function.is_served:
                 cache = self._programs if function in self._pooled else self.cache
                 if not cache.get(function.key):
                     cache.put(function.key, function, function.nbytes, function.owner)
@@ -165,6 +177,12 @@ class Functions:
             new = Constant(self._cpu, digest, storage, charge, note)
             held = self.constants.setdefault((owner, digest), new)
         return _on(constant, held)
+
+
+def _decode(
+    owner: str, encoded: bytes, constants: Sequence[Inline], digests: Sequence[bytes], find: Find
+) -> Graph:
+    return decode_function(owner, find, program_pb2.Program.FromString(encoded), constants, digests)
 
 
 def _on(constant: Inline, held: Constant | None) -> Inline:

@@ -1,27 +1,30 @@
 """The one way in which a program is run, for every transport and for `local`."""
 
 import functools
+import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import Message
 
 from kernelwire import wire
-from kernelwire.errors import Error, InvalidArgument, ResourceExhausted, show_bytes
+from kernelwire.errors import INTERNAL, Error, InvalidArgument, ResourceExhausted, show_bytes
 from kernelwire.v1.program_pb2 import Program
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.compiler import Compiler
-from kernelwire_server.compiler.graph import Graph, Input
+from kernelwire_server.compiler.graph import Block, Find, Graph, Input, Step, built_graph
 from kernelwire_server.compiler.prepared_call import prepare
 from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import labelled
 from kernelwire_server.limits import Limits
+from kernelwire_server.operators.registry import Effect
+from kernelwire_server.service import linker
 from kernelwire_server.service.decoder import Decoder
 from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.functions import Functions
-from kernelwire_server.service.model_state import check_no_earlier_state
-from kernelwire_server.service.served import Served
+from kernelwire_server.service.served.catalog import Catalog
+from kernelwire_server.service.served.loader import Loader
+from kernelwire_server.service.served.state import check_no_earlier_state, state_of
 from kernelwire_server.service.uploads import Uploads
 from kernelwire_server.sessions import transaction
 from kernelwire_server.sessions.accounts import Accounts
@@ -44,24 +47,26 @@ class Service:
         devices: Devices,
         limits: Limits,
         store: Store | None = None,
-        functions: Path | None = None,
     ) -> None:
         self.devices = devices
         self.limits = limits
         self.accounts = Accounts(limits.owner_memory_bytes or None)
         self.compiler = Compiler(devices)
         self.sessions = Sessions(self.compiler, limits, store, self.accounts)
-        served = Served(devices.cpu, functions)
-        self.functions = Functions(devices.cpu, self.compiler.programs, served, self.accounts)
+        programs = self.compiler.programs
+        self.served = Catalog(Loader(devices.cpu, programs), programs, self.sessions)
+        self.functions = Functions(devices.cpu, programs, self.served, self.accounts)
         self.uploads = Uploads()
-        self._caches = self.functions.cache, self.compiler.programs
+        self._caches = self.functions.cache, programs
 
-    def define(self, owner: str, carried: Sequence[tuple[Program, Sequence[Input]]]) -> list[Graph]:
+    def define(
+        self, owner: str, session_id: str, carried: Sequence[tuple[Program, Sequence[Input]]]
+    ) -> list[Graph]:
         """Keep a request's functions. Hold the graphs until the call is over."""
-        functions, nbytes = [], 0
+        functions, nbytes, session = [], 0, self.sessions.get(owner, session_id)
         for position, (program, constants) in enumerate(carried):
             try:
-                functions.append(self.functions.define(owner, program, constants))
+                functions.append(self.functions.define(owner, program, constants, session))
             except Error as error:
                 raise labelled(f"functions[{position}]", error) from None
             if (nbytes := nbytes + functions[-1].nbytes) > _CARRIED_BYTES:
@@ -72,15 +77,21 @@ class Service:
         return functions
 
     def graph_of(self, owner: str, encoded: bytes, function: str, envelope: Envelope) -> Graph:
-        """Of the function, if one is named, or else of the program with these bytes."""
+        """Of the function, if one is named, or else of the program with these bytes.
+
+        It is linked to the versions that the envelope's session runs.
+        """
         if function:
-            return self.functions.find(owner, function)
+            return self.functions.find(owner, self.sessions.get(owner, envelope.session), function)
         programs = self.compiler.programs
         known: tuple[Graph, Envelope] | None = programs.get((owner, encoded))
         if known is None:
-            decoder = self._decoder(owner)
-            known = decoder.program(Program.FromString(encoded)), decoder.envelope
-            if len(encoded) <= _REMEMBERED_BYTES:
+            own, find = Envelope(), self._finder(owner, envelope.session)
+            decode = functools.partial(_decode, owner, encoded, own)
+            if len(encoded) > _REMEMBERED_BYTES:
+                known = linker.for_one_call(decode, find), own
+            else:
+                known = linker.unlinked(decode, find), own
                 # It keeps its functions alive, even once they have left their own cache.
                 nbytes = sum(each.nbytes for each in (known[0], *known[0].callees))
                 programs.put((owner, encoded), known, nbytes + len(encoded), owner)
@@ -88,12 +99,29 @@ class Service:
         if own.session or own.incarnation:
             envelope.join(own.session, own.incarnation)
         envelope.saw_raw |= own.saw_raw
+        if graph.source:
+            return self.served.link(graph, self.sessions.get(owner, envelope.session))
         return graph
 
     def graph_of_step(self, owner: str, operator: str, request: Message) -> tuple[Graph, Envelope]:
         """For a typed method. It takes the tensors out of the request."""
-        decoder = self._decoder(owner)
-        return decoder.single(operator, request), decoder.envelope
+        envelope = Envelope()
+
+        def decode(find: Find) -> Graph:
+            return _decoder(owner, envelope, find).single(operator, request)
+
+        find = self._finder(owner, getattr(request, "session", ""))
+        return linker.for_one_call(decode, find), envelope
+
+    def reset(self, key: SessionKey, functions: Sequence[str], cancel: Cancel) -> None:
+        """Start these served functions afresh, and those that they run."""
+        with self.sessions.using(key) as session:
+            models, names = state_of(self.served, session, functions)
+            if names:
+                steps = [Step("drop", {}, {"name": name}) for name in names]
+                graph = built_graph(key.owner, names, Block((), steps, ()), Effect.FREES, {})
+                self.run(key, call_of(graph, (), cancel, True))
+            self.served.release(session, models)
 
     def run(self, key: SessionKey | None, call: Call) -> None:
         """`drive`, for a call that can't pause."""
@@ -102,8 +130,9 @@ class Service:
 
     def drive(self, key: SessionKey | None, call: Call) -> Steps[None]:
         """The driver: every call of every transport ends up here, and leaves with its outputs."""
-        graph, succeeded = call.graph, False
+        graph, succeeded, status = call.graph, False, "CANCELLED"
         session = self.sessions.enter(key) if key else self.sessions.stateless
+        began = time.monotonic()
         if graph.callees or graph.name:
             self.functions.enter(graph)
         try:
@@ -116,7 +145,7 @@ class Service:
             if call.upload:
                 self._upload(session, call, call.upload)
             if graph.state and (graph.name or graph.callees):  # Not a restore.
-                check_no_earlier_state(self.functions.served, session, graph)
+                check_no_earlier_state(self.served, session, graph)
             if (writers := session.durable_writers) and call.pauses_for_disk and call.writes:
                 succeeded = yield from _commit_later(writers, call)
             if not succeeded:
@@ -124,7 +153,15 @@ class Service:
                 if call.blocked_on:
                     yield from session.waiters.wait(call, lambda: transaction.run(session, call))
                 succeeded = True
+        except Exception as error:
+            status = error.code.name if isinstance(error, Error) else INTERNAL.name
+            raise
         finally:
+            for version in graph.versions:
+                name, seconds = version.info.name, time.monotonic() - began
+                self.served.usage[name].add("OK" if succeeded else status, seconds, call.batch_size)
+                if key and succeeded:
+                    session.has_run.add(name)
             if graph.callees or graph.name:
                 self.functions.leave(graph)
             if key:
@@ -141,8 +178,18 @@ class Service:
         call.data = upload.receive()
         del claim
 
-    def _decoder(self, owner: str) -> Decoder:
-        return Decoder(owner, functools.partial(self.functions.find, owner), lifts=True)
+    def _finder(self, owner: str, session_id: str) -> Find:
+        return functools.partial(self.functions.find, owner, self.sessions.get(owner, session_id))
+
+
+def _decode(owner: str, encoded: bytes, envelope: Envelope, find: Find) -> Graph:
+    return _decoder(owner, envelope, find).program(Program.FromString(encoded))
+
+
+def _decoder(owner: str, envelope: Envelope, find: Find) -> Decoder:
+    decoder = Decoder(owner, find, lifts=True)
+    decoder.envelope = envelope
+    return decoder
 
 
 def _commit_later(writers: Batcher[Call], call: Call) -> Steps[bool]:

@@ -83,6 +83,7 @@ class Call:
     """A durable write then waits for its commit with no thread."""
     batching: Batching = Batching.ONCE
     """It counts only if the graph `batches`."""
+    batch_size: int = 1
     blocked_on: Blockage | None = None
     compiled: tuple[bytes, Executable] | None = None
     """What was compiled for it, and for which layouts. The cache may have no room for that."""

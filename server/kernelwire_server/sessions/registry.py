@@ -58,7 +58,7 @@ class Sessions:
         """Where the calls that name no session run. It never holds anything."""
         self._lock = threading.Lock()
         self._sessions: dict[tuple[str, str], LiveSession] = {}
-        self._turns: WeakValueDictionary[tuple[str, str], threading.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[tuple[str, ...], threading.Lock] = WeakValueDictionary()
         self._being_created = self._expired = 0
         self._answered: OrderedDict[tuple[str, ...], tuple[float, SessionSpec]] = OrderedDict()
         if store:
@@ -150,6 +150,9 @@ class Sessions:
             raise missing_session(key.id)
         return session
 
+    def get(self, owner: str, session_id: str) -> LiveSession | None:
+        return self._sessions.get((owner, session_id))
+
     def enter(self, key: SessionKey) -> LiveSession:
         """The session, which doesn't expire before `leave`."""
         with self._lock:
@@ -201,10 +204,17 @@ class Sessions:
             session.close()
         self._committers.shutdown()
 
-    def _turn(self, owner: str, session_id: str, cancel: Cancel) -> AbstractContextManager[None]:
+    def sequence_turn(self, key: SessionKey, cancel: Cancel) -> AbstractContextManager[None]:
+        """Held for each request of a sequence, which may also create or delete its session."""
+        return self._turn(key.owner, key.id, cancel, "sequence")
+
+    def _turn(
+        self, owner: str, session_id: str, cancel: Cancel, *kind: str
+    ) -> AbstractContextManager[None]:
         """Held while a session is created or removed, which may wait for the disk."""
         with self._lock:
-            return holding(self._turns.setdefault((owner, session_id), threading.Lock()), cancel)
+            lock = self._turns.setdefault((owner, session_id, *kind), threading.Lock())
+        return holding(lock, cancel)
 
     @contextlib.contextmanager
     def _place(self) -> Iterator[None]:

@@ -30,6 +30,7 @@ from kernelwire_server._native import (
     Transaction,
 )
 from kernelwire_server.compiler.compiler import Compiler
+from kernelwire_server.compiler.graph import Graph
 from kernelwire_server.devices.device import stopped_error
 from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.limits import Limits
@@ -76,6 +77,12 @@ class LiveSession:
         self.followers = Followers()
         self.waiters = Waiters(self.state, self.followers)
         self.durable_writers: Batcher[Call] | None = None
+        self.served: dict[str, Graph] = {}
+        """The version of each served function that it has begun with."""
+        self.has_run: set[str] = set()
+        """Those of them that have answered a call."""
+        self.sequences: set[str] | None = None
+        """If one of Triton's sequences made it, the models whose sequences are open in it."""
         self.closed = False
         self.calls = 0
         """Those in progress, which keep it from expiring. `Sessions` counts them."""
@@ -197,6 +204,7 @@ class LiveSession:
         """Free the memory. Call it in a writer's turn, or with no call in progress."""
         names = [spec.name for spec in self.listing()] if self.store else []
         self.closed, self.durable_writers = True, None
+        self.served = {}
         self.state.close()
         self.note_use(names)
         self.results.close()

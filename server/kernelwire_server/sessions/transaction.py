@@ -356,6 +356,8 @@ def _run_code(transaction: Transaction, call: Call, executable: Executable) -> l
         raise labelled(label, refusal) from None
     except Error as error:
         raise labelled(_culprit(transaction, executable), error) from None
+    if call.graph.batches:
+        call.batch_size = transaction.batch_size()
     if seconds and call.profile is not None:
         for label, spent in zip(executable.legend.labels, seconds, strict=True):
             step = label or "inputs"

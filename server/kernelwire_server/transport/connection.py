@@ -28,6 +28,8 @@ class Connection(Caller):
         self.waiting_since: float | None = time.monotonic()
         """Set while the client is the one to act."""
         self.in_call = self._uploading = False
+        self.idle_seconds: float | None = None
+        """How long it may wait between calls, if not just as long as a transfer may stall."""
         self.calls_begun = 0
         self.shortcuts = Shortcuts()
         self.pause: Pause | None = None
@@ -35,7 +37,7 @@ class Connection(Caller):
 
     @property
     def long_lived(self) -> bool:
-        return self.method.endswith(("Exchange", "Reflection"))
+        return self.method.endswith(("Exchange", "Reflection", "StreamInfer"))
 
     @property
     def reading(self) -> bool:

@@ -96,6 +96,8 @@ class Gateway:
         for connection in [*self._open.copy(), *self._parked.copy()]:
             connection.shortcuts.sweep(now)
             allowed = self.limits.stall_seconds
+            if connection.idle_seconds and not connection.in_call:
+                allowed = connection.idle_seconds
             if self.admission.draining and not connection.in_call and connection.long_lived:
                 allowed = _IDLE_WHILE_DRAINING_SECONDS
             since = connection.waiting_since

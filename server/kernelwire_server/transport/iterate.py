@@ -35,8 +35,8 @@ def serve(
     key = connection.session_key(request.session, request.incarnation)
     # Or a turn could run in a later session that has the same id.
     key = key._replace(incarnation=service.sessions.find(key).spec.incarnation)
-    graph = service.functions.find(connection.owner, request.function)
     run, envelope = Run(service, connection, request.raw), Envelope(key.id, key.incarnation)
+    graph = service.graph_of(connection.owner, b"", request.function, envelope)
     inputs = run.read(envelope, "inputs", request.inputs)
     run.raw |= envelope.saw_raw
     charges_for_request = len(connection.held)

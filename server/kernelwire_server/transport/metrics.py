@@ -1,18 +1,28 @@
-"""Prometheus metrics. Labels come from fixed sets and from the owners' names, never from a call."""
+"""Prometheus metrics. Labels come from fixed sets, owners' names and files' names, not calls."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from typing import Any
 
 import prometheus_client as prometheus
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
 from kernelwire.errors import FailedPrecondition, InvalidArgument
 from kernelwire_server.service.census import census
+from kernelwire_server.service.served.catalog import Catalog
+from kernelwire_server.service.served.usage import SECONDS_BUCKETS
+from kernelwire_server.service.served.watcher import Watcher
 from kernelwire_server.transport.addresses import Address
 from kernelwire_server.transport.backend import Backend
 
-_LATENCY_BUCKETS = [float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 3)]
+_BATCH_BUCKETS = [2**power for power in range(9)]
 
 
 class Metrics:
@@ -28,7 +38,7 @@ class Metrics:
             "kernelwire_call_seconds",
             "Time from a call's first message to its last.",
             ["method"],
-            buckets=_LATENCY_BUCKETS,
+            buckets=SECONDS_BUCKETS,
             registry=registry,
         )
         traffic = prometheus.Counter(
@@ -43,8 +53,10 @@ class Metrics:
             ) from None
         self.address = address._replace(port=self._http.server_port)
 
-    def watch(self, backend: Backend, sockets: Sized) -> None:
+    def watch(self, backend: Backend, sockets: Sized, watcher: Watcher | None) -> None:
         self._registry.register(_OnScrape(lambda: _state(backend, sockets)))
+        if watcher:
+            self._registry.register(_OnScrape(lambda: _functions(backend.service.served, watcher)))
 
     def record(self, method: str, code: str, seconds: float, received: int, sent: int) -> None:
         self._calls.labels(method, code).inc()
@@ -82,6 +94,41 @@ def _holdings(backend: Backend) -> Iterator[Metric]:
     yield from (use, held, counts)
     if limit := service.limits.owner_memory_bytes:
         yield GaugeMetricFamily("kernelwire_owner_limit_bytes", "--owner-memory-limit.", limit)
+
+
+def _functions(served: Catalog, watcher: Watcher) -> Iterator[Metric]:
+    changes = CounterMetricFamily(
+        "kernelwire_function_files", "Changes to the --functions folder.", labels=["outcome"]
+    )
+    for outcome, count in watcher.changes.items():
+        changes.add_metric([outcome], count)
+    calls = CounterMetricFamily(
+        "kernelwire_function_calls", "Runs of a served function.", labels=["function", "code"]
+    )
+    seconds = HistogramMetricFamily(
+        "kernelwire_function_seconds", "Time of its successful runs.", labels=["function"]
+    )
+    batches = HistogramMetricFamily(
+        "kernelwire_function_batch_size", "For each, the calls in its batch.", labels=["function"]
+    )
+    for name, usage in served.usage.copy().items():
+        for code, count in usage.calls.copy().items():
+            calls.add_metric([name, code], count)
+        times, sizes = usage.by_seconds.copy(), usage.by_batch_size.copy()
+        seconds.add_metric([name], _cumulative(SECONDS_BUCKETS, times), usage.seconds)
+        total = sum(size * count for size, count in sizes.items())
+        batches.add_metric([name], _cumulative(_BATCH_BUCKETS, sizes), total)
+    yield from (changes, calls, seconds, batches)
+
+
+def _cumulative(bounds: Sequence[float], counts: Mapping[Any, int]) -> list[tuple[str, int]]:
+    return [
+        (
+            str(float(bound)).replace("inf", "+Inf"),
+            sum(count for value, count in counts.items() if value <= bound),
+        )
+        for bound in (*bounds, math.inf)
+    ]
 
 
 def _state(backend: Backend, sockets: Sized) -> Iterator[Metric]:

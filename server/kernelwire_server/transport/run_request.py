@@ -36,8 +36,8 @@ class Run:
         envelope, program = Envelope(request.session, request.incarnation), request.program
         functions = self._define(request) if request.functions else ()
         encoded = program.SerializeToString()
+        inputs = self.read(envelope, "inputs", request.inputs)  # They may name the session.
         graph = service.graph_of(connection.owner, encoded, request.function, envelope)
-        inputs = self.read(envelope, "inputs", request.inputs)
         self.raw |= envelope.saw_raw
         key = connection.session_in(envelope)
         call = call_of(graph, inputs, connection.cancel, bool(key), keep=request.keep[:])
@@ -96,7 +96,7 @@ class Run:
                 data = iter(upload.receive())
                 del claim
                 carried = [(program, filled(inputs, data)) for program, inputs in carried]
-            return service.define(connection.owner, carried)
+            return service.define(connection.owner, request.session, carried)
         finally:
             service.uploads.end(connection)
 

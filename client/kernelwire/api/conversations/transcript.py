@@ -4,6 +4,7 @@ Each has a row for a token. The caches may lack the last, which the model takes 
 So a token is among `tokens` as soon as it is drawn.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -34,14 +35,15 @@ class Transcript:
         """Make `tokens`, if the session lacks it. The caches then follow it to its device."""
         if any(each.shape[0] for each in self.link.describe(only=self.tokens)):
             return
-        if isinstance(self._given, str):  # A new version's tensors would have other names.
+        self.run(self._make_tokens)
+        # A session keeps a served model's version once it has a tensor of it. Until then a new one
+        # may come, whose tensors have other names.
+        while isinstance(self._given, str):
+            made = self.tokens
             self._look_up()
-
-        def steps(p: Program) -> None:
-            initial = p._one("put", {"value": NO_IDS}, device=self._device)
-            p._write("state", self.tokens, {"initial": initial}, 1)
-
-        self.run(steps)
+            if self.tokens == made:
+                return
+            self.run(functools.partial(self._make_tokens, instead_of=made))
 
     def move_to(self, device: str) -> None:
         """Only an empty conversation can."""
@@ -86,12 +88,16 @@ class Transcript:
         logits: Traced = p.run(self.model, ids)
         return logits
 
+    def _make_tokens(self, p: Program, instead_of: str = "") -> None:
+        if instead_of:
+            p._write("drop", instead_of, {}, 0)
+        initial = p._one("put", {"value": NO_IDS}, device=self._device)
+        p._write("state", self.tokens, {"initial": initial}, 1)
+
     def _look_up(self) -> None:
-        endpoint, given = self.link.endpoint, self._given
-        if isinstance(given, str):
-            endpoint.served.clear()
-        found = endpoint.function_named(given) if isinstance(given, str) else function(given)
-        self.model = found._whole(endpoint.function_named)
+        served, given = self.link.served, self._given
+        found = served.look_up(given) if isinstance(given, str) else function(given)
+        self.model = found._whole(served.find)
         info = self.model.info
         names = {name.partition("/")[2]: name for name in info.state}
         if not {TOKENS, WRITER} <= names.keys() or [each.name for each in info.inputs] != [IDS]:

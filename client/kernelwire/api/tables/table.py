@@ -151,7 +151,7 @@ class Table:
                 fields = {"where": body, "where_columns": read, **options}
                 return _step(p, "search", self.name, self._names, results, operands, fields)
 
-            served = self._link.endpoint.function_named
+            served = self._link.served.find
             found, *padded = self._call(Program.trace(filtered, (), served, copies=True))
         if found < padded[0].shape[-1]:
             hits = (*[slice(None)] * (padded[0].ndim - 1), slice(int(found)))

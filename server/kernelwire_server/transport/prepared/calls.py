@@ -25,8 +25,7 @@ def _answer(backend: Backend, caller: Connection, brief: Brief) -> Steps[bytes]:
     caller.set_deadline(brief.timeout - spent if brief.HasField("timeout") else None)
     service, data = backend.service, brief.data[:]
     try:
-        form = find_form(service, caller, brief.form)
-        graph = service.graph_of(caller.owner, form.program, form.function, form.envelope)
+        form, graph = find_form(service, caller, brief.form)
     except wire.FunctionMissing:
         return _MISSING
     form.check_fit(data, ranges := brief.shared[:])

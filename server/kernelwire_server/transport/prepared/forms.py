@@ -9,7 +9,7 @@ from kernelwire.errors import InvalidArgument, show_bytes
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire.v1.tensor_pb2 import SharedRange
 from kernelwire_server.compiler.cache import ENTRY_BYTES, STEP_BYTES
-from kernelwire_server.compiler.graph import Input
+from kernelwire_server.compiler.graph import FunctionVersion, Graph, Input
 from kernelwire_server.compiler.prepared_call import PreparedCall
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.service import codec
@@ -44,6 +44,8 @@ class Form(NamedTuple):
     gaps: Sequence[bytes]
     """What follows each input's elements in that fingerprint."""
     prepared: PreparedCall
+    versions: Sequence[FunctionVersion]
+    """Of the served functions that it was prepared for."""
 
     def check_fit(self, data: Sequence[bytes], ranges: Sequence[SharedRange]) -> None:
         for field, sizes, places in (
@@ -67,12 +69,16 @@ class Form(NamedTuple):
         return fingerprint
 
 
-def find_form(service: Service, caller: Caller, encoded: bytes) -> Form:
+def find_form(service: Service, caller: Caller, encoded: bytes) -> tuple[Form, Graph]:
     key = caller.owner, Form, encoded
-    return service.compiler.programs.get(key) or _decode(service, caller, key)
+    if form := service.compiler.programs.get(key):
+        graph = service.graph_of(caller.owner, form.program, form.function, form.envelope)
+        if graph.versions == form.versions:
+            return form, graph
+    return _decode(service, caller, key)
 
 
-def _decode(service: Service, caller: Caller, key: tuple[str, type, bytes]) -> Form:
+def _decode(service: Service, caller: Caller, key: tuple[str, type, bytes]) -> tuple[Form, Graph]:
     encoded = key[2]
     if len(encoded) > wire.FORM_BYTES:
         raise InvalidArgument(f"form is past the limit of {show_bytes(wire.FORM_BYTES)}; use `run`")
@@ -124,8 +130,9 @@ def _decode(service: Service, caller: Caller, key: tuple[str, type, bytes]) -> F
         fingerprint,
         gaps[1:],
         prepared,
+        graph.versions,
     )
     parts = len(inputs) + len(graph.literals) + len(graph.names) // 16
     nbytes = ENTRY_BYTES + 2 * len(encoded) + parts * STEP_BYTES
-    service.compiler.programs.put(key, form, nbytes, caller.owner)
-    return form
+    service.compiler.programs.put(key, form, nbytes, caller.owner, graph.versions)
+    return form, graph

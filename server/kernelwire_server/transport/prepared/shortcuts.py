@@ -110,6 +110,7 @@ def _needs_driver(session: LiveSession, call: Call, executable: Executable) -> b
         or session.account.limit
         or (ttl is not None and ttl < _LEAST_TTL_SECONDS)
         or call.graph.batches
+        or call.graph.versions  # It counts their calls, and a new file may come at any time.
         or executable.accelerator
         or executable.checks
         or executable.seeds

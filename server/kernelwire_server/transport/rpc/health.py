@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from kernelwire_server.transport.rpc.placement import PLACE_HEADER, Placement
@@ -50,6 +50,16 @@ class Health:
             "Watch": grpc.stream_stream_rpc_method_handler(watch),
         }
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
+
+    def probe(self, reply: Callable[[bool], Message]) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        """For another protocol's check. `reply` is told whether the server takes calls."""
+
+        def check(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+            with self._waiting_for(context):
+                next(requests, None)
+            return reply(self._reply == _SERVING).SerializeToString()
+
+        return grpc.stream_unary_rpc_method_handler(check)
 
     def stop_serving(self) -> None:
         with self._lock:

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.v1.program_pb2 import RunRequest, RunResponse
-from kernelwire.v1.signature_pb2 import ListFunctionsResponse
+from kernelwire.v1.signature_pb2 import ListFunctionsRequest, ListFunctionsResponse
 from kernelwire_server.devices.cpu import array_of
 from kernelwire_server.service import codec
 from kernelwire_server.service.service import call_of
@@ -34,8 +34,13 @@ def run(backend: Backend, rpc: Rpc, request: RunRequest) -> Steps[RunResponse]:
     return response
 
 
-def list_functions(backend: Backend, rpc: Rpc, request: Message) -> ListFunctionsResponse:
-    return ListFunctionsResponse(functions=backend.service.functions.served.listing)
+def list_functions(
+    backend: Backend, rpc: Rpc, request: ListFunctionsRequest
+) -> ListFunctionsResponse:
+    service, session = backend.service, None
+    if request.session:
+        session = service.sessions.find(rpc.session_key(request.session, request.incarnation))
+    return ListFunctionsResponse(functions=service.served.listing(session))
 
 
 def run_step(

@@ -13,6 +13,7 @@ from kernelwire.v1 import kernels_pb2, program_pb2, server_pb2, sessions_pb2, ta
 from kernelwire.v1.program_pb2 import RunRequest
 from kernelwire_server.sessions.pauses import Steps
 from kernelwire_server.transport.backend import Backend
+from kernelwire_server.transport.inference import service as inference
 from kernelwire_server.transport.rpc import (
     follow_method,
     health,
@@ -35,6 +36,7 @@ _UNARY: dict[str, Callable[..., Message]] = {
     "Kernels/ListFunctions": kernel_methods.list_functions,
     "Sessions/Create": session_methods.create,
     "Sessions/Fork": snapshots.fork,
+    "Sessions/Reset": session_methods.reset,
     "Sessions/Delete": session_methods.delete,
     "Sessions/List": session_methods.list_sessions,
     "Sessions/Describe": session_methods.describe,
@@ -62,14 +64,15 @@ _STEP_OF_METHOD = {
 
 
 def add_services(server: grpc.Server, rpcs: Rpcs, backend: Backend) -> health.Health:
-    checks = health.Health([service.full_name for service in _SERVICES], rpcs.placement)
+    services = [*_SERVICES, inference.SERVICE]
+    checks = health.Health([service.full_name for service in services], rpcs.placement)
     for service in _SERVICES:
         handlers = {method.name: _handler(method, rpcs, backend) for method in service.methods}
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]
         )
-    server.add_generic_rpc_handlers([checks.handler()])
-    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(Reflection(rpcs, _SERVICES), server)
+    server.add_generic_rpc_handlers([checks.handler(), inference.handler(rpcs, backend, checks)])
+    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(Reflection(rpcs, services), server)
     return checks
 
 

@@ -9,7 +9,7 @@ from kernelwire.v1 import sessions_pb2 as pb
 from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.limits import check_name
 from kernelwire_server.service.codec import encode_spec
-from kernelwire_server.service.model_state import state_of
+from kernelwire_server.service.envelope import limited
 from kernelwire_server.sessions.pauses import Steps
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.sessions.session import LiveSession
@@ -48,6 +48,14 @@ def delete(backend: Backend, rpc: Rpc, request: pb.DeleteRequest) -> pb.DeleteRe
     return pb.DeleteResponse()
 
 
+def reset(backend: Backend, rpc: Rpc, request: pb.ResetRequest) -> pb.WriteResponse:
+    if not request.functions:
+        raise InvalidArgument("functions is empty; name the served functions to start afresh")
+    key = rpc.session_key(request.session, request.incarnation)
+    backend.service.reset(key, limited("functions", request.functions), rpc.cancel)
+    return pb.WriteResponse()
+
+
 def list_sessions(backend: Backend, rpc: Rpc, request: pb.ListRequest) -> pb.ListResponse:
     rpc.check_listing()
     everyone = request.all_owners and rpc.is_admin and not request.HasField("owner")
@@ -64,7 +72,7 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
     # To inspect a session doesn't keep it from expiring.
     with nullcontext(sessions.find(key)) if inspects else sessions.using(key) as session:
         session.check_open()
-        tensors, results = _described(backend, session, request)
+        tensors, results = _described(session, request)
         info = _inspected(session) if inspects else None
     page, token = _page(request, {spec.name: spec for spec in tensors + results})
     response, kept = pb.DescribeResponse(next_page_token=token, info=info), set(results)
@@ -75,15 +83,13 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
 
 
 def _described(
-    backend: Backend, session: LiveSession, request: pb.DescribeRequest
+    session: LiveSession, request: pb.DescribeRequest
 ) -> tuple[list[TensorSpec], list[TensorSpec]]:
     """What may be on the page, for the reply's `tensors` and for its `results`."""
     if request.HasField("name"):
         return [session.describe(request.name)], []
     if request.HasField("only"):
         return [tensor.spec] if (tensor := session.state.find(request.only)) else [], []
-    if request.state_of:
-        return state_of(backend.service.functions.served, session, request.state_of), []
     # One more shows whether another page follows.
     after, count = request.page_token, request.page_size + 1 if request.page_size else None
     return session.listing(after, count), session.results.unheld(after, count)

@@ -1,0 +1,1 @@
+"""The Open Inference Protocol, for Triton's and KServe's clients."""
