@@ -23,6 +23,7 @@ def folder(tmp_path_factory):
             scorer, torch.ones(2, 4), torch.ones(1), dynamic_shapes=sizes, batch=True
         ),
         "total": exported(total, torch.ones(1)),
+        "twin": exported(total, torch.ones(1)),
         "count": exported(count, torch.ones(1)),
         "flip": kw.function(lambda p, x: p.flip(x, [-1])),
         "halve": kw.function(lambda p, x: (x.to("float16"), (x * 2).to("int8"))),

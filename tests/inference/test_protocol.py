@@ -72,7 +72,7 @@ def test_the_server_and_its_models_are_described(client):
     assert client.is_model_ready("score") and client.is_model_ready("score", "1")
     assert not client.is_model_ready("score", "2") and not client.is_model_ready("nothing")
     index = client.get_model_repository_index().models
-    assert [each.name for each in index] == ["count", "flip", "halve", "score", "total"]
+    assert [each.name for each in index] == ["count", "flip", "halve", "score", "total", "twin"]
     assert {each.state for each in index} == {"READY"}
 
     metadata, config = client.get_model_metadata("score"), client.get_model_config("score").config

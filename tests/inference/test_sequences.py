@@ -42,6 +42,8 @@ def test_two_models_may_have_one_id(k, step):
     with refused("INVALID_ARGUMENT", "of model 'count' has not begun"):
         step(1, 0, model="count")
     assert [step(1, 0, True, model="count"), step(1, 0, end=True, model="count")] == [1, 2]
+    with refused("INVALID_ARGUMENT", "open for 'total', which shares its state with 'twin'"):
+        step(1, 0, start=True, model="twin")
     assert step(1, 5, end=True) == 10
 
 

@@ -15,6 +15,7 @@ import torch
 
 import kernelwire as kw
 from kernelwire_server import serve
+from kernelwire_server.service.service import Service
 from support.language_models import greedy, language_model
 from support.metrics import scrape
 from support.models import Module, exported
@@ -120,6 +121,10 @@ def test_the_symlink_swap_of_a_kubernetes_volume(live, k):
     ("spoil", "cause"),
     [
         (lambda data: data[: len(data) // 2], "header says otherwise"),
+        (
+            lambda data: data.replace(b'ets":[0,', b'ets":[-9999999999999999999,'),
+            "header can't be read",
+        ),
         (lambda data: b"", "header can't be read"),
         (lambda data: data[:-MIB] + bytes(MIB), "doesn't match its checksum"),
         (lambda data: data.replace(b"data_offsets", b"data_offsetz"), "header can't be read"),
@@ -211,7 +216,8 @@ def test_a_session_keeps_its_version_until_it_is_reset(live, k, model):
 def test_state_from_a_restore_keeps_its_version_too(live, k):
     live.swap(f=total(1))
     k.restore("s", {total(1).state[0]: X * 5})
-    live.swap(f=total(100))
+    for scale in 10, 100:
+        live.swap(f=total(scale))
     assert k.attach("s").run("f", X) == 6
     grpcurl(live.server.address, "Sessions/Reset", {"session": "s", "functions": ["f"]})
     assert k.attach("s").run("f", X) == 100
@@ -239,6 +245,53 @@ def test_an_old_version_is_freed_when_nothing_uses_it(live, k):
     live.swap(f=None)
     s.delete()
     holds(0)
+
+
+def test_a_file_s_own_functions_and_a_client_s_copy_give_their_weights_back(live, k):
+    def holder(factor):
+        weight = np.full(3 * MIB, factor, np.float32)
+        inner = kw.function(lambda p, x: p.run("f", x) * p.amax(weight))
+        k.run(inner, X)
+        return kw.function(lambda p, x: p.run(inner, x))
+
+    live.swap(f=times(1))
+    for factor in range(2, 9):
+        live.swap(outer=holder(factor))
+        eventually(lambda factor=factor: k.run("outer", X) == factor)
+    live.swap(outer=None, f=(large := times(2, 24)))
+    eventually(lambda: k.run("f", X) == 2)
+    assert k.run(large, X) == 2
+    live.swap(f=None)
+    live.swap(f=times(3, 44))
+    eventually(lambda: k.functions() == ["f"])
+
+
+@pytest.mark.parametrize(("others", "expected"), [(0, [1, 2]), (1, [200, 300])])
+def test_a_swap_between_finding_a_function_and_running_it(live, k, monkeypatch, others, expected):
+    def swap_first(*arguments):
+        monkeypatch.undo()
+        live.swap(f=total(100))
+        for _ in range(others):
+            s.run("f", X)
+        return Service.drive(*arguments)
+
+    live.swap(f=total(1))
+    s = k.session()
+    monkeypatch.setattr(Service, "drive", swap_first)
+    assert [s.run("f", X).item() for _ in range(2)] == expected
+
+
+def test_a_reset_moves_on_the_functions_that_a_file_runs(live, k):
+    live.swap(f=times(2))
+    s = k.session()
+    s.run("f", X)
+    live.swap(f=kw.function(lambda p, x, y: x + y))
+    k.run(outer := kw.function(lambda p, x: p.run("f", x, x * 4)), X)
+    live.swap(outer=outer)
+    with pytest.raises(kw.NotFound, match=r"keeps a version of 'f'.*reset\('f'\)"):
+        s.run("outer", X)
+    s.reset("outer")
+    assert s.run("outer", X) == 5
 
 
 def test_other_inputs_and_outputs_fail_no_call_by_name(live, k):

@@ -224,7 +224,7 @@ class Recorded(Function):
         """Of the server's functions that it is, or runs outside a `map`."""
         callees = (step.run.function for each in self.definitions for step in each.program.steps)
         pinned = {self.info.pinned_name, *callees}
-        return [name.partition(wire.PIN)[0] for name in pinned if wire.PIN in name]
+        return [wire.file_of(name) for name in pinned if wire.PIN in name]
 
     def _whole(self, served: Served) -> "Recorded":
         return self

@@ -54,9 +54,10 @@ class Reader:
             header = json.loads(file.read(length if length < min(size, _MOST_HEADER_BYTES) else 0))
             metadata = {key: str(text) for key, text in header.pop("__metadata__", {}).items()}
             spans = {name: range(*each["data_offsets"]) for name, each in header.items()}
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            data_bytes = sum(map(len, spans.values()))
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
             raise files.unreadable(path, "its header can't be read") from None
-        if 8 + length + sum(map(len, spans.values())) != size:
+        if 8 + length + data_bytes != size:
             raise files.unreadable(path, f"it has {size} bytes, and its header says otherwise")
         self.saved = _message_in(path, metadata)
         digests = {c.digest: 0 for each in self.saved.functions for c in each.constants}

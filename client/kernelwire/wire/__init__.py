@@ -1,7 +1,7 @@
 """What the SDK and the server agree on beyond the protos."""
 
 from kernelwire.wire.chunks import frame_chunk, unframe_chunk
-from kernelwire.wire.functions import PIN, digest, function_name
+from kernelwire.wire.functions import PIN, digest, file_of, function_name
 from kernelwire.wire.headers import (
     PROXY_HEADER,
     REFUSAL_DETAILS_HEADER,
@@ -68,6 +68,7 @@ __all__ = [
     "dtype_number",
     "dtype_numbered",
     "dtypes_by_number",
+    "file_of",
     "frame_chunk",
     "function_name",
     "maps_too_deep",

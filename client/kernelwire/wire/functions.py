@@ -14,6 +14,11 @@ IDS, TOKENS, WRITER = "ids", "tokens", "writer"
 """A language model's one input, and the tensors in its state that a conversation reads."""
 
 
+def file_of(name: str) -> str:
+    """A served function's plain name, from that or its pinned one."""
+    return name.partition(PIN)[0]
+
+
 def digest(array: Array) -> bytes:
     """Of a contiguous array's bytes."""
     return hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()

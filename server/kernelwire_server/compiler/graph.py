@@ -93,6 +93,8 @@ class FunctionVersion:
     """Its `state` lacks that of the served functions which it runs."""
     names: Sequence[str]
     """Those that calls may give it."""
+    digests: Sequence[bytes]
+    """Of its constants."""
     nbytes: int
     """Of its steps."""
     charge: object

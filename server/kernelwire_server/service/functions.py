@@ -67,6 +67,7 @@ class Functions:
         constants = (each.view.storage for function in running for each in function.constants)
         busy = {each for each in constants if isinstance(each, Constant)}
         held = [reference() for reference in self.constants.valuerefs()]
+        held += self.served.loader.left_over()
         return sum(each.buffer.nbytes for each in held if each and each not in busy)
 
     def get(self, owner: str, name: str) -> Graph | None:

@@ -19,7 +19,7 @@ _NO_STEPS = Block((), (), ())
 
 
 def unlinked(decode: Callable[[Find], Graph], find: Find) -> Graph:
-    """A graph to keep. `find` gives linked ones."""
+    """A graph to keep, which holds on to no served function. `find` gives linked ones."""
     graph, runs = _decoded(decode, find)
     if not graph.versions:
         return graph
@@ -34,25 +34,53 @@ def for_one_call(decode: Callable[[Find], Graph], find: Find) -> Graph:
     return _decoded(decode, find)[0]
 
 
-def linked(cache: Cache, graph: Graph, served: Find, depth: int = 0) -> Graph:
-    """`served` gives the version to run, unlinked."""
+def linked(cache: Cache, graph: Graph, served: Find) -> Graph:
+    """As `link`, through the cache."""
     if graph.source is None:
         return graph
+    found = {name: served(name) for name in served_names(graph, served)}
+    key = graph, *(each.version for each in found.values())
+    if known := cache.get(key):
+        return cast(Graph, known)
+    result = link(graph, found.__getitem__)
+    # It keeps the functions that were sent alive, even once they have left their own cache.
+    callees = (each for each in result.callees if each.unlinked or not each.is_served)
+    nbytes = result.nbytes + sum(each.nbytes for each in callees)
+    cache.put(key, result, nbytes, graph.owner, result.versions)
+    return result
+
+
+def link(graph: Graph, served: Find) -> Graph:
+    """`served` gives the version to run of each served function, unlinked."""
+    return _link(graph, served, {}, 0)
+
+
+def served_names(graph: Graph, served: Callable[[str], Graph | None]) -> list[str]:
+    """Of the served functions that an unlinked graph runs, at any depth."""
+    names: dict[str, None] = {}
+    pending, seen = [graph], {graph}
+    for caller in pending:
+        for name, own in caller.source.callees.items() if caller.source else ():
+            if own is None:
+                names[name] = None
+            if (callee := own or served(name)) and callee not in seen:
+                seen.add(callee)
+                pending.append(callee)
+    return list(names)
+
+
+def _link(graph: Graph, served: Find, done: dict[Graph, Graph], depth: int) -> Graph:
+    if graph.source is None or graph in done:
+        return done.get(graph, graph)
     if depth > wire.FUNCTION_DEPTH:  # A session's versions and the present ones may form a ring.
         raise InvalidArgument(f"functions nest past the limit of {wire.FUNCTION_DEPTH}")
     callees = {
-        name: linked(cache, own or served(name), served, depth + 1)
+        name: _link(own or served(name), served, done, depth + 1)
         for name, own in graph.source.callees.items()
     }
-    key = graph, *(version for each in callees.values() for version in each.versions)
-    if known := cache.get(key):
-        return cast(Graph, known)
-    result = for_one_call(graph.source.decode, callees.__getitem__)
+    result = done[graph] = for_one_call(graph.source.decode, callees.__getitem__)
     result.unlinked, result.version = graph, graph.version
     result.versions = *graph.versions, *result.versions
-    # It keeps the functions that were sent alive, even once they have left their own cache.
-    nbytes = result.nbytes + sum(each.nbytes for each in graph.callees)
-    cache.put(key, result, nbytes, graph.owner, result.versions)
     return result
 
 

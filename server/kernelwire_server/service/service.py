@@ -24,7 +24,7 @@ from kernelwire_server.service.envelope import Envelope
 from kernelwire_server.service.functions import Functions
 from kernelwire_server.service.served.catalog import Catalog
 from kernelwire_server.service.served.loader import Loader
-from kernelwire_server.service.served.state import check_no_earlier_state, state_of
+from kernelwire_server.service.served.state import check_no_earlier_state, models_of, state_of
 from kernelwire_server.service.uploads import Uploads
 from kernelwire_server.sessions import transaction
 from kernelwire_server.sessions.accounts import Accounts
@@ -54,7 +54,7 @@ class Service:
         self.compiler = Compiler(devices)
         self.sessions = Sessions(self.compiler, limits, store, self.accounts)
         programs = self.compiler.programs
-        self.served = Catalog(Loader(devices.cpu, programs), programs, self.sessions)
+        self.served = Catalog(Loader(devices.cpu), programs, self.sessions)
         self.functions = Functions(devices.cpu, programs, self.served, self.accounts)
         self.uploads = Uploads()
         self._caches = self.functions.cache, programs
@@ -116,8 +116,8 @@ class Service:
     def reset(self, key: SessionKey, functions: Sequence[str], cancel: Cancel) -> None:
         """Start these served functions afresh, and those that they run."""
         with self.sessions.using(key) as session:
-            models, names = state_of(self.served, session, functions)
-            if names:
+            models = models_of(self.served, session, functions)
+            if names := state_of(self.served, session, models):
                 steps = [Step("drop", {}, {"name": name}) for name in names]
                 graph = built_graph(key.owner, names, Block((), steps, ()), Effect.FREES, {})
                 self.run(key, call_of(graph, (), cancel, True))
@@ -132,10 +132,13 @@ class Service:
         """The driver: every call of every transport ends up here, and leaves with its outputs."""
         graph, succeeded, status = call.graph, False, "CANCELLED"
         session = self.sessions.enter(key) if key else self.sessions.stateless
-        began = time.monotonic()
+        began, calls_begun = time.monotonic(), session.calls_begun
+        begun: Sequence[str] = ()
         if graph.callees or graph.name:
             self.functions.enter(graph)
         try:
+            if key and graph.versions:
+                begun = self.served.begin_with(session, graph)
             # First, since the call may need the memory.
             if call.release:
                 session.results.release(call.release)
@@ -160,8 +163,8 @@ class Service:
             for version in graph.versions:
                 name, seconds = version.info.name, time.monotonic() - began
                 self.served.usage[name].add("OK" if succeeded else status, seconds, call.batch_size)
-                if key and succeeded:
-                    session.has_run.add(name)
+            if begun and not succeeded and (session.calls, session.calls_begun) == (1, calls_begun):
+                self.served.release(session, begun)  # No other call can have relied on them.
             if graph.callees or graph.name:
                 self.functions.leave(graph)
             if key:

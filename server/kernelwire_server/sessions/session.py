@@ -79,8 +79,6 @@ class LiveSession:
         self.durable_writers: Batcher[Call] | None = None
         self.served: dict[str, Graph] = {}
         """The version of each served function that it has begun with."""
-        self.has_run: set[str] = set()
-        """Those of them that have answered a call."""
         self.sequences: set[str] | None = None
         """If one of Triton's sequences made it, the models whose sequences are open in it."""
         self.closed = False

@@ -3,7 +3,7 @@
 import collections
 import functools
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from weakref import WeakSet
 
 from kernelwire import wire
@@ -19,7 +19,10 @@ from kernelwire_server.sessions.session import LiveSession
 
 
 class Catalog:
-    """Its graphs are unlinked."""
+    """It holds and gives unlinked graphs, as `service/linker.py` has them.
+
+    A session keeps a version once it has run it, or if it holds its state when a new file comes.
+    """
 
     def __init__(self, loader: Loader, programs: Cache, sessions: Sessions) -> None:
         self.loader = loader
@@ -40,31 +43,49 @@ class Catalog:
         return name in self.present or (session is not None and name in session.served)
 
     def find(self, session: LiveSession | None, name: str) -> Graph:
-        """By its name or its pinned name, for a call. The session keeps this version."""
+        """By its name or its pinned name."""
         if session is None:
             return named(self.present, name)
-        file = name.partition(wire.PIN)[0]
         with self._lock:
-            if graph := self.present.get(file):
-                session.served.setdefault(file, graph)
-            return named(session.served, name)
+            if (file := wire.file_of(name)) not in session.served:
+                return named(self.present, name)
+            try:
+                return named(session.served, name)
+            except NotFound as error:
+                raise error.reworded(
+                    f"the session keeps a version of {show_name(file)} with other inputs or "
+                    f"outputs than the call expects; reset({show_name(file)}) moves it on"
+                ) from None
+
+    def begin_with(self, session: LiveSession, graph: Graph) -> list[str]:
+        """The session keeps the versions that this call runs. Gives those that are new to it."""
+        served = [each.unlinked or each for each in (graph, *graph.callees) if each.version]
+        graphs = {version_of(each).info.name: each for each in served}
+        with self._lock:
+            for name, each in graphs.items():
+                if session.served.get(name, each) is not each:  # Another first call was quicker.
+                    raise _changed(name)
+            new = [name for name in graphs if name not in session.served]
+            session.served |= graphs
+        return new
 
     def link(self, graph: Graph, session: LiveSession | None) -> Graph:
         return linker.linked(self._programs, graph, functools.partial(self.find, session))
 
-    def inspect(self, graphs: Mapping[str, Graph], name: str) -> Graph:
-        """One of these, linked to the others. If it can't be, with no more than its own state."""
+    def fault_of(self, name: str) -> str:
+        """Why a present function can't be called, as when one that it runs is gone."""
         try:
-            return linker.linked(self._programs, graphs[name], finder(graphs))
-        except Error:
-            return graphs[name]
+            self.link(self.find(None, name), None)
+        except Error as error:
+            return str(error)
+        return ""
 
     def listing(self, session: LiveSession | None) -> list[FunctionInfo]:
         graphs, listing = self.as_run_by(session), []
         for name in sorted(graphs):
             listing.append(info := FunctionInfo())
             info.CopyFrom(version_of(graphs[name]).info)
-            info.state[:] = self.inspect(graphs, name).state
+            info.state.extend(state_in(graphs, run_by(graphs, [name]) - {name}))
         return listing
 
     def publish(self, graphs: Mapping[str, Graph]) -> None:
@@ -78,17 +99,14 @@ class Catalog:
                 for name, graph in old.items():
                     if _holds_state(session, graph):  # Even from a restore, or before a restart.
                         session.served.setdefault(name, graph)
-                    elif not (name in session.has_run or session.calls):  # Its calls were refused.
-                        session.served.pop(name, None)
             self._retired.update(map(version_of, old.values()))
 
     def release(self, session: LiveSession, names: Iterable[str]) -> None:
-        """The session goes on to their present versions, unless a call has made state again."""
+        """The session goes on to their present versions, unless it holds their state."""
         with self._lock:
             for name in names:
                 if (graph := session.served.get(name)) and not _holds_state(session, graph):
                     del session.served[name]
-                    session.has_run.discard(name)
 
     def free_unused(self) -> None:
         """A retired version goes with the last of the cache's entries that use it."""
@@ -105,15 +123,34 @@ def version_of(graph: Graph) -> FunctionVersion:
     return graph.version
 
 
+def run_by(graphs: Mapping[str, Graph], names: Collection[str]) -> set[str]:
+    """These names, and those of the served functions that they run."""
+    callees = (
+        callee
+        for name in graphs.keys() & names
+        for callee in linker.served_names(graphs[name], lambda each: graphs.get(wire.file_of(each)))
+    )
+    return {*names, *map(wire.file_of, callees)}
+
+
+def state_in(graphs: Mapping[str, Graph], names: Collection[str]) -> list[str]:
+    """The buffers of those of these functions that are there."""
+    infos = (version_of(graphs[name]).info for name in sorted(graphs.keys() & names))
+    return [*{buffer: None for info in infos for buffer in info.state}]
+
+
 def _holds_state(session: LiveSession, graph: Graph) -> bool:
     return any(map(session.state.find, version_of(graph).info.state))
 
 
 def named(graphs: Mapping[str, Graph], name: str) -> Graph:
-    file = name.partition(wire.PIN)[0]
-    if (graph := graphs.get(file)) and name in version_of(graph).names:
+    if (graph := graphs.get(file := wire.file_of(name))) and name in version_of(graph).names:
         return graph
-    raise NotFound(
+    raise _changed(file)
+
+
+def _changed(file: str) -> NotFound:
+    return NotFound(
         f"function {show_name(file)} is gone, or its inputs or outputs have changed since it was "
         "looked up",
         Reason.FUNCTION_CHANGED,

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from pathlib import Path
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from kernelwire import wire
@@ -14,7 +15,6 @@ from kernelwire.v1.program_pb2 import Program
 from kernelwire.v1.signature_pb2 import FunctionInfo
 from kernelwire.v1.tensor_pb2 import Tensor
 from kernelwire_server._native import Cancel
-from kernelwire_server.compiler.cache import Cache
 from kernelwire_server.compiler.graph import (
     SENT_MODEL,
     SERVER,
@@ -29,27 +29,33 @@ from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.service import codec, linker
 from kernelwire_server.service.decoder import decode_function
 
+T = TypeVar("T")
+
 
 class Loader:
-    def __init__(self, cpu: Cpu, programs: Cache) -> None:
+    def __init__(self, cpu: Cpu) -> None:
         self.constants: WeakValueDictionary[bytes, Constant] = WeakValueDictionary()
         """By digest, so that files and versions share the weights that they have in common."""
         self._versions: WeakValueDictionary[int, FunctionVersion] = WeakValueDictionary()
         self._cpu = cpu
-        self._programs = programs
 
     @property
     def step_bytes(self) -> int:
-        return sum(each.nbytes for ref in self._versions.valuerefs() if (each := ref()))
+        return sum(each.nbytes for each in _alive(self._versions))
+
+    def left_over(self) -> list[Constant]:
+        """Those whose versions are gone, and which a client's copy of the function still has."""
+        own = {digest for each in _alive(self._versions) for digest in each.digests}
+        return [each for each in _alive(self.constants) if each.digest not in own]
 
     def load(self, name: str, path: Path, served: Find) -> Graph:
-        """Unlinked. `served` gives the other files that it runs."""
+        """The file's function, unlinked. `served` gives the other files that it runs."""
         with function_file.opened(path) as file:
             held = self._read_constants(file)
         own: dict[str, Graph] = {}
 
         def find(callee: str) -> Graph:
-            return linker.linked(self._programs, own.get(callee) or served(callee), served)
+            return linker.link(own.get(callee) or served(callee), served)
 
         for position, function in enumerate(file.saved.functions, 1):
             digests = [tensor.digest for tensor in function.constants]
@@ -60,7 +66,8 @@ class Loader:
             graph = linker.unlinked(decode, find)
             own[graph.name] = graph
         charge = self._cpu.reserve(nbytes := sum(each.nbytes for each in own.values()))
-        version = _version(name, file.saved.info, graph, nbytes, charge)
+        info, names = _described(name, file.saved.info, graph)
+        version = FunctionVersion(info, names, list(held), nbytes, charge)
         self._versions[id(version)] = version
         return dataclasses.replace(graph, version=version, versions=(version,))
 
@@ -76,6 +83,11 @@ class Loader:
         return held
 
 
+def _alive(values: WeakValueDictionary[Any, T]) -> list[T]:
+    """Unlike `values()`, it lets other threads add some meanwhile."""
+    return [each for reference in values.valuerefs() if (each := reference())]
+
+
 def _constant(tensor: Tensor, held: Constant) -> Inline:
     return codec.inline("a constant", tensor, codec.decode_raw("a constant", tensor, held))
 
@@ -89,9 +101,10 @@ def _decode(
     return graph
 
 
-def _version(
-    name: str, saved: FunctionInfo, graph: Graph, nbytes: int, charge: object
-) -> FunctionVersion:
+def _described(
+    name: str, saved: FunctionInfo, graph: Graph
+) -> tuple[FunctionInfo, tuple[str, ...]]:
+    """With the names that calls may give it."""
     info = FunctionInfo.FromString(saved.SerializeToString())
     del info.output_tensors[:]
     # A file of an earlier release may run this one by a name that covers its state too.
@@ -100,7 +113,7 @@ def _version(
     info.name, info.pinned_name = name, _pinned(name, info)
     info.output_tensors.extend(outputs_of(saved))
     info.state.extend(buffer for buffer, model in graph.state.items() if model == name)
-    return FunctionVersion(info, (name, info.pinned_name, with_state), nbytes, charge)
+    return info, (name, info.pinned_name, with_state)
 
 
 def _pinned(name: str, info: FunctionInfo) -> str:

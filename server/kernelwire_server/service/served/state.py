@@ -5,11 +5,11 @@ session keeps its version while the server runs, but not over a restart or in a 
 """
 
 import collections
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from kernelwire.errors import FailedPrecondition, NotFound, show_name
 from kernelwire_server.compiler.graph import SENT_MODEL, Graph, models_in
-from kernelwire_server.service.served.catalog import Catalog, version_of
+from kernelwire_server.service.served.catalog import Catalog, run_by, state_in
 from kernelwire_server.sessions.session import LiveSession
 
 
@@ -20,29 +20,34 @@ def check_no_earlier_state(served: Catalog, session: LiveSession, graph: Graph) 
     starting = {model for name, model in graph.state.items() if not session.state.find(name)}
     for model in sorted(starting - {SENT_MODEL}):
         where = f"session {show_name(session.spec.id)}"
-        for name in state_of(served, session, [model])[1]:
-            if name not in graph.state:
-                raise FailedPrecondition(
-                    f"{where} holds the state of an earlier version of {show_name(model)}, such as "
-                    f"{show_name(name)}; start afresh with reset({show_name(model)}) or in a "
-                    "new session, or serve that version again"
-                )
-        for folder in _unmarked_like(served, session, model):
+        if earlier := [
+            each for each in state_of(served, session, {model}) if each not in graph.state
+        ]:
             raise FailedPrecondition(
-                f"{where} holds tensors in {show_name(folder + '/')}, which may be the state of an "
-                f"earlier version of {show_name(model)}; drop them or, if they are another "
+                f"{where} holds the state of an earlier version of {show_name(model)}, such as "
+                f"{show_name(earlier[0])}; start afresh with reset({show_name(model)}) or in a "
+                "new session, or serve that version again"
+            )
+        if folders := _unmarked_like(served, session, model):
+            raise FailedPrecondition(
+                f"{where} holds tensors in {show_name(min(folders) + '/')}, which may be the state "
+                f"of an earlier version of {show_name(model)}; drop them or, if they are another "
                 "model's, run that one first"
             )
 
 
-def state_of(
-    served: Catalog, session: LiveSession, functions: Collection[str]
-) -> tuple[set[str], list[str]]:
-    """These served functions and those that they run, and the tensors of any version of them."""
+def models_of(served: Catalog, session: LiveSession, functions: Collection[str]) -> set[str]:
+    """These served functions, and those that the session's or the present versions of them run."""
     known = served.as_run_by(session)
-    graphs = [served.inspect(known, name) for name in functions if name in known]
-    current = {name for graph in graphs for name in graph.state}
-    models = {*functions, *(version.info.name for graph in graphs for version in graph.versions)}
+    marks = {model for spec in session.listing() for model in models_in(spec.model)}
+    if unknown := set(functions) - known.keys() - marks:
+        raise NotFound(f"the server has no function named {show_name(min(unknown))}")
+    return run_by(known, functions) | run_by(served.present, functions)
+
+
+def state_of(served: Catalog, session: LiveSession, models: set[str]) -> list[str]:
+    """The session's tensors that any version of these served functions has left."""
+    current = set(state_in(served.as_run_by(session), models))
     folders = {
         folder
         for model in models
@@ -51,16 +56,13 @@ def state_of(
     }
     listing = session.listing()
     marked = {spec.name for spec in listing if models.intersection(models_in(spec.model))}
-    for name in (
-        set(functions) - known.keys() - {m for each in listing for m in models_in(each.model)}
-    ):
-        raise NotFound(f"the server has no function named {show_name(name)}")
     # A model marks only what it writes, and a conversation keeps more beside that.
     folders.update(name.partition("/")[0] for name in marked if name.startswith("model-"))
-    return models, [
-        spec.name
-        for spec in listing
-        if spec.name in current or spec.name in marked or spec.name.partition("/")[0] in folders
+    names = (spec.name for spec in listing)
+    return [
+        name
+        for name in names
+        if name in current or name in marked or name.partition("/")[0] in folders
     ]
 
 
@@ -72,8 +74,7 @@ def _unmarked_like(served: Catalog, session: LiveSession, model: str) -> dict[st
     """
     if any(map(session.state.find, _own_state(served, session, model))):
         return {}
-    graphs = served.as_run_by(session).values()
-    known = {name for graph in graphs for name in version_of(graph).info.state}
+    known = set(state_in(graphs := served.as_run_by(session), graphs.keys()))
     found = collections.defaultdict[str, set[str]](set)
     for spec in session.listing():
         if spec.name.startswith("model-") and not spec.model and spec.name not in known:
@@ -83,9 +84,8 @@ def _unmarked_like(served: Catalog, session: LiveSession, model: str) -> dict[st
     return {folder: buffers for folder, buffers in found.items() if buffers & own}
 
 
-def _own_state(served: Catalog, session: LiveSession, model: str) -> Sequence[str]:
-    graph = session.served.get(model) or served.present.get(model)
-    return version_of(graph).info.state if graph else ()
+def _own_state(served: Catalog, session: LiveSession, model: str) -> list[str]:
+    return state_in(served.as_run_by(session), [model])
 
 
 def _buffers_of(served: Catalog, session: LiveSession, model: str) -> set[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelwire import wire
 from kernelwire.errors import (
+    DataLoss,
     Error,
     FailedPrecondition,
     NotFound,
@@ -59,16 +60,17 @@ class Watcher:
     def _take_in(self, files: dict[str, File], everything: bool) -> None:
         changed = {name for name in files if not _is_same(files[name], self._files.get(name))}
         has_changed = bool(changed) or files.keys() != self._files.keys()
-        # A file may fit, or find one that it runs, later on.
-        kinds = (
-            Error
-            if everything
-            else ResourceExhausted | NotFound
-            if has_changed
-            else ResourceExhausted
-        )
+
+        def is_worth_retrying(error: Error) -> bool:
+            """There may be room by now, or the file that it runs."""
+            is_full, lacks_callee = (
+                isinstance(error, ResourceExhausted),
+                isinstance(error, NotFound),
+            )
+            return everything or is_full or (lacks_callee and has_changed)
+
         refused = {name: error for name, error in self._refused.items() if name in files}
-        unread = changed | {name for name, error in refused.items() if isinstance(error, kinds)}
+        unread = changed | {name for name, error in refused.items() if is_worth_retrying(error)}
         if not (unread or has_changed):
             return
         scan = _Scan(self._catalog, files, unread.copy())
@@ -92,6 +94,9 @@ class Watcher:
         if scan.graphs != old:
             warm_up(self._compiler, old, scan.graphs)
             catalog.publish(scan.graphs)
+            for name in filter(catalog.fault_of, scan.graphs):
+                path, fault = scan.files[name].path, catalog.fault_of(name)
+                self._report(logging.WARNING, "function broken", path, fault)
         for name in old.keys() - scan.graphs.keys():
             self.changes["removed"] += 1
             self._report(logging.INFO, "function removed", self._files[name].path)
@@ -140,10 +145,12 @@ class _Scan:
             self._errors[name] = error.reworded(str(error).removeprefix(f"{path}: "))
         except OSError as error:
             self._errors[name] = FailedPrecondition(f"it can't be read: {error.strerror}")
+        except Exception as error:  # Whatever a file holds, the others must go on.
+            self._errors[name] = DataLoss(f"it is damaged ({type(error).__name__}: {error})")
         self._loading.pop()
 
     def _callee(self, name: str) -> Graph:
-        if (file := name.partition(wire.PIN)[0]) in self._unread:
+        if (file := wire.file_of(name)) in self._unread:
             self._load(file)
         try:
             return named({} if file in self._loading else self.graphs, name)
@@ -154,4 +161,4 @@ class _Scan:
 
 
 def _is_same(file: File, earlier: File | None) -> bool:
-    return earlier is not None and file[:2] == earlier[:2]
+    return earlier is not None and (file.path, file.stamp) == (earlier.path, earlier.stamp)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kernelwire import __version__, wire
-from kernelwire.errors import Error, NotFound, show_name
+from kernelwire.errors import NotFound, show_name
 from kernelwire.v1.signature_pb2 import InputInfo, OutputInfo
 from kernelwire_server.compiler.graph import Graph
 from kernelwire_server.service.served.catalog import Catalog, version_of
@@ -20,7 +20,7 @@ _EXTENSIONS = ["model_configuration", "model_repository", "sequence", "statistic
 
 
 def find_model(served: Catalog, session: LiveSession | None, name: str, version: str) -> Graph:
-    """Unlinked."""
+    """The version that the session runs, yet to be linked."""
     if version not in ("", VERSION):
         raise NotFound(f"version is {show_name(version)}; a model has only version {VERSION}")
     if not served.has(session, name):
@@ -39,8 +39,9 @@ def server_metadata(
 
 
 def model_ready(backend: Backend, rpc: Rpc, request: pb.ModelReadyRequest) -> pb.ModelReadyResponse:
-    is_ours = request.version in ("", VERSION)
-    return pb.ModelReadyResponse(ready=is_ours and not _fault(backend.service.served, request.name))
+    served = backend.service.served
+    is_there = request.version in ("", VERSION) and request.name in served.present
+    return pb.ModelReadyResponse(ready=is_there and not served.fault_of(request.name))
 
 
 def model_metadata(
@@ -106,20 +107,11 @@ def repository_index(
         raise NotFound("the server has one repository, its --functions folder, which has no name")
     served, response = backend.service.served, pb.RepositoryIndexResponse()
     for name in sorted(served.present.keys() | (refused := served.refused).keys()):
-        fault = _fault(served, name)
+        fault = served.fault_of(name)
         if name.isprintable() and not (fault and request.ready):
             state, reason = "UNAVAILABLE" if fault else "READY", refused.get(name, fault)
             response.models.add(name=name, version=VERSION, state=state, reason=reason)
     return response
-
-
-def _fault(served: Catalog, name: str) -> str:
-    """Why it can't be called, if it can't."""
-    try:
-        served.link(find_model(served, None, name, ""), None)
-    except Error as error:
-        return str(error)
-    return ""
 
 
 def _described(tensors: Sequence[InputInfo | OutputInfo]) -> list[tuple[str, str, list[int]]]:

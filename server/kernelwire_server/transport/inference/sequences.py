@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from kernelwire.errors import InvalidArgument, NotFound, show_name
 from kernelwire_server._native import Cancel
+from kernelwire_server.service.served.catalog import run_by, state_in
 from kernelwire_server.service.service import Service
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport.inference import inference_pb2 as pb
@@ -26,6 +27,7 @@ def in_sequence(
     with service.sessions.sequence_turn(key, rpc.cancel):
         if sequence.starts:
             find_model(service.served, None, model, request.model_version)
+            _check_apart(service, key, model)
             _end(service, key, model)
             _start(service, key, model, rpc.cancel)
         elif not _is_open(service, key, model):
@@ -48,6 +50,19 @@ def _is_open(service: Service, key: SessionKey, model: str) -> bool:
     except NotFound:
         return False
     return sequences is None or model in sequences
+
+
+def _check_apart(service: Service, key: SessionKey, model: str) -> None:
+    """Copies of one file have the same buffers, and so have a model and one that runs it."""
+    if session := service.sessions.get(key.owner, key.id):
+        graphs = service.served.as_run_by(session)
+        own = set(state_in(graphs, run_by(graphs, [model])))
+        for other in sorted((session.sequences or set()) - {model}):
+            if own.intersection(state_in(graphs, run_by(graphs, [other]))):
+                raise InvalidArgument(
+                    f"sequence {show_name(key.id)} is open for {show_name(other)}, which shares "
+                    f"its state with {show_name(model)}; use another sequence_id"
+                )
 
 
 def _start(service: Service, key: SessionKey, model: str, cancel: Cancel) -> None:

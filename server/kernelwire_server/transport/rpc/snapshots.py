@@ -91,7 +91,7 @@ def fork(backend: Backend, rpc: Rpc, request: pb.ForkRequest) -> pb.SessionInfo:
                     call = call_of(graph, inputs, rpc.cancel, True, request_id=wanted.request_id)
                     call.upload = _Copy(service.devices.cpu, specs, chunks)
                     service.run(key, call)
-                target.served, target.has_run = source.served.copy(), source.has_run.copy()
+                target.served = source.served.copy()
             return info_of(target.spec)
 
 
