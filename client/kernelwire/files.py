@@ -11,6 +11,8 @@ from typing import Any
 from kernelwire.dtypes import Array, named
 from kernelwire.errors import DataLoss, Error, InvalidArgument
 
+TORCH_FILE = "a PyTorch file from torch.save"
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -66,12 +68,12 @@ def open_tensors(path: Path) -> Iterator[Any]:
 
 
 def unreadable(path: Path, cause: str) -> Error:
-    if kind := _other_format(path):
+    if kind := other_format(path):
         return InvalidArgument(f"{path}: it is no safetensors file, but {kind}")
     return DataLoss(f"{path}: it is damaged, or is no safetensors file: {cause}")
 
 
-def _other_format(path: Path) -> str | None:
+def other_format(path: Path) -> str | None:
     """What the file is, if it is one that people keep tensors in."""
     with path.open("rb") as file:
         start = file.read(8)
@@ -85,4 +87,4 @@ def _other_format(path: Path) -> str | None:
             is_torch = any(name.endswith("/data.pkl") for name in archive.namelist())
         if not is_torch:
             return "a zip archive"
-    return "a PyTorch file from torch.save" if is_torch else None
+    return TORCH_FILE if is_torch else None

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 import numpy as np
+from click.core import ParameterSource
 
 import kernelwire as kw
 from kernelwire import dtypes, files
@@ -35,6 +36,18 @@ def run(command: str, connection: dict[str, Any], options: dict[str, Any]) -> No
         elif isinstance(error, kw.Unauthenticated) and not connection["token"]:
             message = "this server needs a token; pass --token"
         raise click.ClickException(message) from None
+
+
+def export(k: kw.Client, model: str, file: Path, weights: str | None, force: bool) -> None:
+    from kernelwire_command.export import command
+
+    context = click.get_current_context()
+    sources = (each.get_parameter_source("address") for each in (context, context.find_root()))
+    try:
+        command.export(k, ParameterSource.COMMANDLINE in sources, model, file, weights, force)
+    except KeyboardInterrupt:
+        click.echo("kernelwire: the export was interrupted", err=True)
+        raise
 
 
 def info(k: kw.Client, as_json: bool) -> None:

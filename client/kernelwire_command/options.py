@@ -38,6 +38,9 @@ _CONNECTION = [
 
 session = click.argument("session")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+force = click.option(
+    "-f", "--force", "--overwrite", is_flag=True, help="Replace the file if it exists."
+)
 owner = click.option("--owner", help="Another owner, whose sessions only an admin can reach.")
 
 
@@ -62,7 +65,7 @@ def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> N
 )
 @click.pass_context
 def kernelwire(context: click.Context, /, **connection: Any) -> None:
-    """See and manage what a Kernelwire server holds."""
+    """Export models for a Kernelwire server, and see and manage what it holds."""
     if not context.invoked_subcommand:
         click.echo(context.get_help())
 
@@ -85,6 +88,20 @@ def _command(name: str, summary: str, *parameters: Callable[[Any], Any]) -> None
     kernelwire.command(name, help=summary)(run).params += _CONNECTION
 
 
+_command(
+    "export",
+    "Convert a model to a file for a server's --functions folder.\n\nMODEL is a Hugging Face name "
+    "or folder, or a .pt2 file. FILE is NAME.safetensors. The result is checked against PyTorch "
+    "first: in this process if the server is installed, and otherwise or with --address on a server.",
+    click.argument("model"),
+    click.argument("file", type=_FILE),
+    click.option(
+        "--weights",
+        type=click.Choice(["int8", "int4"], case_sensitive=False),
+        help="Quantize the model's matrices.",
+    ),
+    force,
+)
 _command("info", "Show the server, and where its memory is.", as_json)
 _command(
     "ls",
@@ -137,9 +154,7 @@ _command(
     "Save a snapshot of a session as a safetensors file.",
     session,
     click.argument("file", type=_FILE),
-    click.option(
-        "-f", "--force", "--overwrite", is_flag=True, help="Replace the file if it exists."
-    ),
+    force,
 )
 _command(
     "restore",

@@ -23,7 +23,7 @@ def from_torch(exported: Any, batch: bool = False, weights: str | None = None) -
             f"exported is of type {type(exported).__name__}; it must be what torch.export.export "
             "or torch.export.load returns"
         )
-    with _converting("the export", weights):
+    with converting("the export", weights):
         from kernelwire.exported.model import translate
 
         return function(translate(exported, weights), batch=batch)
@@ -40,14 +40,15 @@ def from_transformers(model: Any, weights: str | None = None, batch: bool = True
             f"model is of type {type(model).__name__}; it must be what "
             "transformers.AutoModelForCausalLM.from_pretrained returns"
         )
-    with _converting(type(model).__name__, weights):
+    with converting(type(model).__name__, weights):
         from kernelwire.exported.causal_lm import translate
 
         return function(translate(model, weights), batch=batch)
 
 
 @contextlib.contextmanager
-def _converting(what: str, weights: str | None) -> Iterator[None]:
+def converting(what: str, weights: str | None) -> Iterator[None]:
+    """Checks what a conversion needs, and makes one line of whatever PyTorch raises in it."""
     if weights is not None:
         bits_of("weights", weights)
     _check_version()

@@ -29,16 +29,13 @@ _PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer
 # Of the examples. An export would take a size of 0 or 1 for a constant.
 _PAST, _NEW = 2, 3
 _ROUNDING = 1e-4
+_LIBRARY = torch.library.Library("kernelwire", "FRAGMENT")
+_LIBRARY.define("append(str name, Tensor rows, SymInt past) -> Tensor")
 
 
-@torch.library.custom_op("kernelwire::append", mutates_args=())  # type: ignore[untyped-decorator]
-def _append(name: str, rows: torch.Tensor, past: int) -> torch.Tensor:
-    """The accumulator's `past` rows, and then these."""
-    raise NotImplementedError("only a server has the accumulator")
-
-
-@_append.register_fake  # type: ignore[untyped-decorator]
+@torch.library.register_fake("kernelwire::append", lib=_LIBRARY)  # type: ignore[untyped-decorator]
 def _(name: str, rows: torch.Tensor, past: int) -> torch.Tensor:
+    """The accumulator's `past` rows, and then these."""
     return rows.new_empty((past + rows.shape[0], *rows.shape[1:]))
 
 
@@ -60,7 +57,7 @@ class _Layer(cache_utils.DynamicLayer):  # type: ignore[misc]
 
     def update(self, keys: Any, values: Any, *rest: Any, **named: Any) -> tuple[Any, Any]:
         self.keys, self.values = (
-            _append(name, rows.movedim(-2, 0), self._length).movedim(0, -2)
+            torch.ops.kernelwire.append(name, rows.movedim(-2, 0), self._length).movedim(0, -2)
             for name, rows in zip(_cache_names(self._number), (keys, values), strict=True)
         )
         self._length, self.is_initialized = self._length + keys.shape[-2], True
