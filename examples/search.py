@@ -1,5 +1,7 @@
 """Semantic search of Python's language reference. The model and the passages stay on the server."""
 
+import subprocess
+import sys
 import textwrap
 from pydoc_data.topics import topics
 
@@ -10,23 +12,11 @@ from tqdm import trange
 from transformers import AutoModel, AutoTokenizer
 
 import kernelwire as kw
-from common import address_option, check, connect, device_option
+from common import OUT, address_option, check, connect, device_option
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH, TOP, WIDTH = 32, 10, 400
 TEXT = np.dtype(f"U{WIDTH}")  # As a row, a passage is its int32 code points.
-
-
-class Embedder(torch.nn.Module):
-    """The mean over each text's tokens, with a length of 1."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.model = AutoModel.from_pretrained(MODEL)
-
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        tokens = self.model(ids, mask).last_hidden_state
-        return torch.nn.functional.normalize((tokens * mask[..., None]).sum(1))
 
 
 def read_passages() -> list[str]:
@@ -35,10 +25,12 @@ def read_passages() -> list[str]:
     return list(dict.fromkeys(prose))
 
 
-def export(model: Embedder) -> kw.Function:
-    sizes = {0: torch.export.Dim("texts"), 1: torch.export.Dim("tokens", max=512)}
-    example = tuple(torch.ones(2, 8, dtype=torch.int64) for _ in range(2))
-    return kw.from_torch(torch.export.export(model, example, dynamic_shapes=[sizes, sizes]))
+def export(address: str) -> kw.Function:
+    file = OUT / "embed.safetensors"
+    words = "export", MODEL, file, "--force", "--address", address
+    if status := subprocess.call([sys.executable, "-m", "kernelwire_command", *words]):
+        sys.exit(status)
+    return kw.load(file)
 
 
 @click.command(help=__doc__)
@@ -48,20 +40,21 @@ def export(model: Embedder) -> kw.Function:
 @address_option
 @torch.no_grad()
 def main(question: str, limit: int | None, device: str, address: str | None) -> None:
-    with connect(address, device) as (k, _), k.session() as s:
+    with connect(address, device) as (k, address), k.session() as s:
         passages, tokenizer = read_passages()[:limit], AutoTokenizer.from_pretrained(MODEL)
-        embed = export(model := Embedder())
+        embed, model = export(address), AutoModel.from_pretrained(MODEL)
 
         @kw.function
         def add(p: kw.Program, keys: kw.Traced, texts: kw.Traced, *tokens: kw.Traced) -> None:
-            docs.upsert(keys, {"vector": embed(p, *tokens), "text": texts})
+            docs.upsert(keys, {"vector": embed(p, *tokens)["embeddings"], "text": texts})
 
         def tokens(texts: list[str]) -> tuple[list[object], torch.Tensor]:
             """As the server's model takes them, and what PyTorch makes of them."""
             batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-            pair = [batch.input_ids, batch.attention_mask]
-            placed = pair if device == "cpu" else [s.put(each, device=device) for each in pair]
-            return placed, model(*pair)
+            inputs = [batch[each.name] for each in embed.inputs]
+            placed = inputs if device == "cpu" else [s.put(each, device=device) for each in inputs]
+            states = model(**batch).last_hidden_state * batch.attention_mask[..., None]
+            return placed, torch.nn.functional.normalize(states.sum(1))
 
         query, torch_query = tokens([question])
         columns = {"vector": (torch_query.shape[1], "float32"), "text": (WIDTH, "int32")}
@@ -74,7 +67,9 @@ def main(question: str, limit: int | None, device: str, address: str | None) -> 
             torch_scores.update(zip(texts, (vectors @ torch_query[0]).tolist(), strict=True))
 
         def ask(heading: str) -> kw.Hits:
-            _, scores, rows = hits = docs.search("vector", s.run(embed, *query)[0], TOP)
+            _, scores, rows = hits = docs.search(
+                "vector", s.run(embed, *query)["embeddings"][0], TOP
+            )
             found = rows["text"].view(TEXT)[:, 0].tolist()
             print(f"\n{heading}")
             for score, text in zip(scores, found, strict=True):

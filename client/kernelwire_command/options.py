@@ -90,9 +90,9 @@ def _command(name: str, summary: str, *parameters: Callable[[Any], Any]) -> None
 
 _command(
     "export",
-    "Convert a model to a file for a server's --functions folder.\n\nMODEL is a Hugging Face name "
-    "or folder, or a .pt2 file. FILE is NAME.safetensors. The result is checked against PyTorch "
-    "first: in this process if the server is installed, and otherwise or with --address on a server.",
+    "Convert a model to a file that a server loads.\n\nMODEL is a Hugging Face name or folder, or "
+    "a .pt2 file. FILE is NAME.safetensors. The result is checked against PyTorch first, on the "
+    "server at --address if you pass that or have only the SDK, and otherwise in this process.",
     click.argument("model"),
     click.argument("file", type=_FILE),
     click.option(

@@ -59,6 +59,11 @@ def test_every_pooling_with_padding_on_either_side(export, serve):
     list_modules(
         ("Pooling", {"pooling_mode": modes}), package="sentence_transformers.base.modules."
     )
+    write(
+        "model/config.json",
+        _attn_implementation_internal="own/kernel",
+        attn_implementation="own/kernel",
+    )
     printed = export("model/")
     assert f"takes  token_type_ids  int64    [batch, tokens <= {POSITIONS}]" in printed
     assert "gives  embeddings      float32  [*, 192]" in printed and "refused" not in printed

@@ -53,7 +53,7 @@ def test_it_is_checked_at_several_sizes(export, serve):
 
 def test_sizes_that_the_export_refuses_are_named(export):
     save(
-        lambda x: x * 2 if x.shape[0] < 8 else x,
+        lambda x: x * 2 if x.shape[0] % 8 else x,
         torch.ones(4),
         dynamic_shapes=[{0: Dim.AUTO}],
     )
@@ -85,6 +85,7 @@ def test_outputs_of_a_class_that_is_not_here(export, serve):
         ("data/aotinductor/model/model.so", lambda _: b"\x7fELF"),
         ("data/constants/model_constants_config.json", (b"tensor_0", b"opaque_obj_0")),
         ("models/model.json", (b"Symbol(", f"{RUN} or Symbol(".encode())),
+        ("models/model.json", (rb"\"[]", rb"\"[':exit()]")),
         ("models/model.json", (b'names": ["', f'names": ["x={RUN}, '.encode())),
     ],
 )

@@ -1,1 +1,1 @@
-"""`kernelwire export`. All but `command`, `progress` and `source` need what its extra installs."""
+"""`kernelwire export`. Only `command`, `progress` and `source` import without its extra."""

@@ -1,6 +1,6 @@
 """Compares a function's results with PyTorch's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,14 @@ from kernelwire.dtypes import Array, as_dtype
 from kernelwire.errors import show_shape
 from kernelwire.tracing import nesting
 from kernelwire_command.export.source import Source
-from kernelwire_command.text import table
+from kernelwire_command.text import printable, table
 
-# The largest relative difference, by the coarsest format in the model. Published models stay under
-# a third of each, and an unrelated result gives 1.4.
-_BOUNDS = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1, "int8": 0.15, "int4": 0.75}
+# The relative difference that each format may cause. An unrelated result has 1.4. The most that
+# published models showed is 0.11 for int8 (distilgpt2) and 0.44 for int4 (SmolLM2-135M).
+_BOUNDS = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1, "int8": 0.25, "int4": 0.75}
+_ADVICE = {"int8": "; try it without --weights", "int4": "; try --weights int8"}
+_Pair = tuple[Array, Array]
+"""Our output, and PyTorch's in float64."""
 
 
 class Verdict(NamedTuple):
@@ -28,16 +31,17 @@ class Verdict(NamedTuple):
 
     def require(self) -> None:
         if not self.difference <= (bound := _BOUNDS[self.format]):
-            advice = {"int4": "; try --weights int8", "int8": "; try it without --weights"}
             raise kw.FailedPrecondition(
                 f"the result differs from PyTorch's by {self.difference:.2g} of its size, and "
                 f"{self.format} may differ by {bound}, so nothing was written"
-                + advice.get(self.format, "")
+                + _ADVICE.get(self.format, "")
             )
 
 
 def compare(k: kw.Client, function: kw.Function, source: Source, weights: str | None) -> Verdict:
-    results, remarks = {}, {}
+    results: dict[str, list[_Pair]] = {}
+    remarks: dict[str, str] = {}
+    """For the cases whose values can't be compared."""
     for case in source.cases:
         try:
             with k.session() as s:
@@ -49,37 +53,29 @@ def compare(k: kw.Client, function: kw.Function, source: Source, weights: str | 
                 ) from None
             remarks[case.label] = f"refused: {error.problem}"
             continue
-        seed = torch.get_rng_state()
+        generator = torch.get_rng_state()
         with torch.no_grad():
             theirs = [each for each in tree_leaves(case.theirs()) if each is not None]
         pairs = zip(nesting.leaves(ours), theirs, strict=True)
         results[case.label] = [(each, _like(each, other)) for each, other in pairs]
-        if not torch.equal(seed, torch.get_rng_state()):
+        if not torch.equal(generator, torch.get_rng_state()):
             remarks[case.label] = "it draws random numbers, so only dtypes and shapes are compared"
 
     by_output = list(zip(*results.values(), strict=True))
     # Over all the cases, since one score may lie near 0.
     scales = [_size(np.concatenate([each.ravel() for _, each in pairs])) for pairs in by_output]
-    rows, worst = [("INPUT", "LARGEST DIFFERENCE", "RELATIVE")], 0.0
-    for label in (case.label for case in source.cases if case.label not in remarks):
-        found = [
-            _differences(*pair, scale) for pair, scale in zip(results[label], scales, strict=True)
-        ]
-        largest, relative = np.max([(0, 0), *found], 0)
-        rows.append((label, f"{largest:.1e}", f"{relative:.1e}"))
-        worst = max(worst, relative)
-    lines = [table(rows)] * (len(rows) > 1) + [f"{a}: {b}" for a, b in remarks.items()]
-
-    outputs = [
-        (name, pairs[0][0].dtype, _common_shape([each.shape for each, _ in pairs]))
-        for name, pairs in zip(_names(ours), by_output, strict=True)
-    ]
-    tensors = [*source.model.parameters(), *(each for pairs in by_output for each, _ in pairs)]
-    formats = {"float32", weights, *(str(each.dtype).removeprefix("torch.") for each in tensors)}
-    coarsest = [
-        each for each in _BOUNDS if each in formats and (each == weights or "int" not in each)
-    ]
-    return Verdict("\n".join(lines), worst, coarsest[-1], outputs)
+    found = {
+        label: np.max([(0, 0), *map(_differences, pairs, scales)], 0)
+        for label, pairs in results.items()
+        if label not in remarks
+    }
+    rows = [(label, *(f"{each:.1e}" for each in pair)) for label, pair in found.items()]
+    lines = [table([("INPUT", "LARGEST DIFFERENCE", "RELATIVE"), *rows])] if rows else []
+    lines += [printable(f"{label}: {remark}") for label, remark in remarks.items()]
+    worst = max((relative for _, relative in found.values()), default=0)
+    outputs = list(map(_described, _names(ours), by_output))
+    format = _coarsest([*source.model.parameters(), *nesting.leaves(ours)], weights)
+    return Verdict("\n".join(lines), worst, format, outputs)
 
 
 def _like(ours: Array, theirs: Any) -> Array:
@@ -93,8 +89,9 @@ def _like(ours: Array, theirs: Any) -> Array:
     return np.asarray(theirs.detach().cpu().double())
 
 
-def _differences(ours: Array, theirs: Array, scale: float) -> tuple[float, float]:
+def _differences(pair: _Pair, scale: float) -> tuple[float, float]:
     """The largest, and the relative one. For integers, that is the share of them that differ."""
+    ours, theirs = pair
     values = ours.astype(np.float64)
     same = (values == theirs) | (np.isnan(values) & np.isnan(theirs))
     if same.all():
@@ -113,15 +110,19 @@ def _size(values: Array) -> float:
     return float(np.sqrt(np.square(finite).mean())) if finite.size else 0
 
 
-def _names(outputs: Any) -> Iterator[str]:
+def _coarsest(tensors: Sequence[Any], weights: str | None) -> str:
+    dtypes = {str(each.dtype).removeprefix("torch.") for each in tensors}
+    return weights or next((each for each in ("bfloat16", "float16") if each in dtypes), "float32")
+
+
+def _names(outputs: Any) -> list[str]:
     fields = outputs._asdict() if hasattr(outputs, "_asdict") else outputs
-    count = len(nesting.leaves(outputs))
-    names = (
-        [str(key) for key in fields if fields[key] is not None] if isinstance(fields, dict) else []
-    )
-    yield from names if len(names) == count else (f"output_{at}" for at in range(count))
+    if isinstance(fields, dict):
+        return [str(key) for key, field in fields.items() for _ in nesting.leaves(field)]
+    return [f"output_{at}" for at in range(len(nesting.leaves(outputs)))]
 
 
-def _common_shape(shapes: Sequence[Sequence[int]]) -> str:
-    sizes = (str(each[0]) if len(set(each)) == 1 else "*" for each in zip(*shapes, strict=False))
-    return f"[{', '.join(sizes)}]"
+def _described(name: str, pairs: Sequence[_Pair]) -> tuple[str, Any, str]:
+    axes = zip(*(ours.shape for ours, _ in pairs), strict=False)
+    sizes = (str(each[0]) if len(set(each)) == 1 else "*" for each in axes)
+    return name, pairs[0][0].dtype, f"[{', '.join(sizes)}]"

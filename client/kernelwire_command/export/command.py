@@ -9,7 +9,6 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import kernelwire as kw
 from kernelwire import files
@@ -20,11 +19,6 @@ from kernelwire_command.export.source import Source, first_line
 from kernelwire_command.text import printable, table
 
 _MODEL_SUFFIXES = (".pt2", ".pt", ".pth", ".bin", ".onnx", SUFFIX)
-# PyTorch then unpickles only tensors and plain data, even where its own code asks for more.
-_NO_PICKLED_CODE = {
-    "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1",
-    "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "0",
-}
 
 
 def export(
@@ -39,7 +33,7 @@ def export(
             _check_server(k)
         else:
             k = stack.enter_context(_own_server())
-        with progress.stage(f"Loading {model}"), mock.patch.dict(os.environ, _NO_PICKLED_CODE):
+        with progress.stage(f"Loading {model}"):
             source = _load(model, path, progress)
         with progress.stage("Converting"):
             function = source.convert(weights)
@@ -88,16 +82,14 @@ def _local_path(model: str) -> Path | None:
         )
     if path.suffix.lower() in (SUFFIX, ".json"):
         raise kw.InvalidArgument(f"{model} is only a part of a model; name the model's folder")
-    if zipfile.is_zipfile(path):
-        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            if any(name.endswith("/archive_format") for name in archive.namelist()):
-                return path
-    if kind := files.other_format(path):
-        if kind == files.TORCH_FILE:
-            raise kw.InvalidArgument(f"{model} is {kind}, such as a state dict; {advice}")
-        if zipfile.is_zipfile(path):
-            raise kw.InvalidArgument(f"{model} is {kind}, and no .pt2 file of today; {advice}")
-    raise kw.DataLoss(f"{model} is damaged, or is no .pt2 file")
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if any(name.endswith("/archive_format") for name in archive.namelist()):
+            return path
+    if files.other_format(path) == files.TORCH_FILE:
+        raise kw.InvalidArgument(f"{model} is {files.TORCH_FILE}, such as a state dict; {advice}")
+    raise kw.DataLoss(
+        f"{model} is damaged, or is no .pt2 file that today's torch.export.save wrote"
+    )
 
 
 def _check_server(k: kw.Client) -> None:
@@ -105,8 +97,9 @@ def _check_server(k: kw.Client) -> None:
         k.functions()
     except kw.Unavailable as error:
         raise error.reworded(
-            f"the check against PyTorch needs a server, and {error}; start one, as with `docker run "
-            "--rm -p 127.0.0.1:50051:50051 kernelwire --allow-anonymous`, or name one with --address"
+            "the check against PyTorch needs a server; start one, as with `docker run --rm -p "
+            "127.0.0.1:50051:50051 kernelwire --allow-anonymous`, or name one with --address "
+            f"({error})"
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""Finds out what kind of model a Hugging Face repository has, and loads it with none of its code."""
+"""Finds what kind of model a Hugging Face repository has, and loads it with none of its code."""
 
 import pickle
 from pathlib import Path

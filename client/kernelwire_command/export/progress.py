@@ -26,8 +26,8 @@ class Progress:
 
             def __init__(self, *arguments: Any, **options: Any) -> None:
                 options.pop("name", None)  # The hub's own bars take one.
-                own = {"file": stream, "leave": False, "disable": not stream.isatty()}
-                super().__init__(*arguments, **options | own)
+                options.update(file=stream, leave=False, disable=not stream.isatty())
+                super().__init__(*arguments, **options)
 
         self.bar = Bar
 

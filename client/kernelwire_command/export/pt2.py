@@ -6,6 +6,7 @@ text as Python. So the file is read first, and refused if it has more than tenso
 
 import ast
 import json
+import os
 import pickle
 import re
 import zipfile
@@ -13,10 +14,12 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
-from torch.export.pt2_archive import PT2ArchiveReader
+import torch.ao.quantization.fx._decomposed  # The operators of PT2E's models.
+from torch.export.pt2_archive._package import PT2ArchiveReader, load_pt2
 from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions as size_functions
 
@@ -27,7 +30,11 @@ from kernelwire_command.export.source import Case, Source
 _GRAPH, _CONSTANTS = "models/model.json", "data/constants/model_constants_config.json"
 # PyTorch writes the strings under these keys into the Python code of the graph.
 _NAME_KEYS = re.compile(r"(.*_)?names?|target|fqn")
-_NAME = re.compile(r"[\w.-]*")
+_NAME = re.compile(r"[\w./: +-]*")
+# In the nesting of inputs and outputs, these make it import a module, or end a quoted key.
+_IN_SPECS = re.compile(r"__enum__|default_factory|['(]|\\u00[0-7]")
+# PyTorch then unpickles only tensors and plain data, even where its own code asks for more.
+_ONLY_TENSORS = {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "0"}
 
 
 def load(path: Path) -> Source:
@@ -37,7 +44,8 @@ def load(path: Path) -> Source:
         _stand_in_for_classes(graph)
         file.seek(0)
         try:
-            exported = torch.export.load(file)
+            with mock.patch.dict(os.environ, _ONLY_TENSORS):
+                exported = load_pt2(file).exported_programs["model"]
         except pickle.UnpicklingError as error:
             name = re.search(r"GLOBAL (\S+)", str(error))
             raise _unsafe(path, f"a pickled {name[1] if name else 'object'}") from None
@@ -73,11 +81,8 @@ def _checked_graph(path: Path, archive: Any) -> Any:
     for key, text in _strings(graph):
         if key == "expr_str":
             is_plain = _is_arithmetic(ast.parse(text, mode="eval").body)
-        elif key in ("in_spec", "out_spec"):  # These two make PyTorch import a module.
-            is_plain = not any(
-                "__enum__" in each or inner == "default_factory_module"
-                for inner, each in _strings(json.loads(text))
-            )
+        elif key in ("in_spec", "out_spec"):
+            is_plain = not _IN_SPECS.search(text)
         else:
             is_plain = not _NAME_KEYS.fullmatch(key) or bool(_NAME.fullmatch(text))
         if not is_plain:

@@ -26,8 +26,8 @@ _ACTIVATIONS = {
 _SETTINGS = "config_sentence_transformers.json"
 
 
-def _mean(tokens: Any, weights: Any, power: float = 1) -> Any:
-    return (tokens * weights).sum(1) / weights.sum(1).clamp(min=1e-9) ** power
+def _mean(tokens: Any, weights: Any) -> Any:
+    return (tokens * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
 
 
 # Tokens are [batch, length, width]. The mask is [batch, length, 1], with zeros on either side.
@@ -35,7 +35,7 @@ _POOLINGS: dict[str, Callable[[Any, Any], Any]] = {
     "cls": lambda tokens, mask: _mean(tokens, mask * (mask.cumsum(1) == 1)),
     "max": lambda tokens, mask: tokens.masked_fill(mask == 0, -torch.inf).amax(1),
     "mean": _mean,
-    "mean_sqrt_len_tokens": lambda tokens, mask: _mean(tokens, mask, 0.5),
+    "mean_sqrt_len_tokens": lambda tokens, mask: _mean(tokens, mask) * mask.sum(1).sqrt(),
     "weightedmean": lambda tokens, mask: _mean(tokens, mask * mask.cumsum(1)),
     "lasttoken": lambda tokens, mask: _mean(tokens, mask * (mask.cumsum(1) == mask.sum(1, True))),
 }

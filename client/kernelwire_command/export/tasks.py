@@ -19,6 +19,8 @@ from kernelwire_command.export.source import Case, Source
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 # PyTorch's attention takes long, and much memory, beyond this.
 _LONGEST_CHECK = 2048
+# Heights and widths. They stay dynamic unless the processor or the config gives images one size.
+_PHOTOS = (240, 320), (384, 256)
 # Quantized weights are judged on what a model was trained for, and not on random tokens.
 _PROSE = (
     "The harbour was quiet when the first boats came back. Maria had waited on the pier since "
@@ -137,13 +139,17 @@ def _text(module: Any, folder: Path) -> Source:
 
 def _images(module: Any, folder: Path) -> Source:
     config, rng = module.model.config, np.random.default_rng(0)
-    side = getattr(config, "image_size", None) or 224
-    shapes = [(getattr(config, "num_channels", 3), *np.broadcast_to(side, 2).tolist())]
-    if has_processor := (folder / "preprocessor_config.json").exists():
+    sizes = (
+        [np.broadcast_to(side, 2).tolist()]
+        if (side := getattr(config, "image_size", 0))
+        else _PHOTOS
+    )
+    shapes = [(channels := getattr(config, "num_channels", 3), *size) for size in sizes]
+    if (folder / "preprocessor_config.json").exists():
         if not transformers.utils.is_vision_available():
             raise kw.FailedPrecondition("an image model needs Pillow; run: pip install pillow")
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        photos = (np.zeros((*size, shapes[0][0]), np.uint8) for size in ((240, 320), (384, 256)))
+        photos = (np.zeros((*size, channels), np.uint8) for size in _PHOTOS)
         shapes = [processor(each, return_tensors="pt").pixel_values.shape[1:] for each in photos]
 
     def batch(count: int, shape: Sequence[int]) -> dict[str, Any]:
@@ -155,10 +161,8 @@ def _images(module: Any, folder: Path) -> Source:
         _case(" x ".join(map(str, (count, *shape))), module, batch(count, shape))
         for count, shape in ((1, shapes[0]), (3, shapes[-1]))
     ]
-    sizes = {0: Dim.DYNAMIC}
-    if not has_processor or shapes[0] != shapes[1]:  # Nothing says that images have one size.
-        sizes |= {2: Dim.AUTO, 3: Dim.AUTO}
-    convert = _converter(module, batch(2, shapes[0]), sizes)
+    sides = {2: Dim.AUTO, 3: Dim.AUTO} if shapes[0] != shapes[-1] else {}
+    convert = _converter(module, batch(2, shapes[0]), {0: Dim.DYNAMIC} | sides)
     return Source(module, convert, cases, ["batch", "height", "width"])
 
 
@@ -191,7 +195,7 @@ def _tokenizer(folder: Path) -> Any:
 def _tokens(model: Any, tokenizer: Any) -> list[int]:
     """Of some prose, or random ones if the tokenizer can't spell it."""
     vocabulary = model.config.get_text_config().vocab_size
-    ids: list[int] = [] if tokenizer is None else tokenizer(_PROSE)["input_ids"]
+    ids: list[int] = [] if tokenizer is None else tokenizer(_PROSE, verbose=False)["input_ids"]
     if len(set(ids)) < 16 or max(ids) >= vocabulary:
         ids = np.random.default_rng(0).integers(vocabulary, size=80).tolist()
     return ids
