@@ -70,7 +70,7 @@ def test_mistakes_are_named_before_the_slow_work(export, model, given, to, cause
     ("wrong", "flags", "cause"),
     [
         (lambda y: y * 1.01, [], "differs from PyTorch's by 0.01 "),
-        (lambda y: y * 1.3, ["--weights", "int8"], "int8 may differ"),
+        (lambda y: y * 1.4, ["--weights", "int8"], "int8 may differ"),
         (lambda y: y.flip(0), ["--weights", "int4"], "int4 may differ"),
         (lambda y: (y - 1).sqrt(), [], "by inf"),
         (lambda y: y[:1], [], "gives float32 [1, 16] where PyTorch gives float32 [4, 16]"),

@@ -238,3 +238,12 @@ def test_a_name_that_the_hub_does_not_give(export, monkeypatch, status, cause):
             assert cause in export("nobody/nothing", status=1)
         finally:
             hub.shutdown()
+
+
+def test_half_a_cached_embedder_is_not_taken_for_a_bare_encoder(export, monkeypatch):
+    text_model("BertModel", f"models--some--model/snapshots/{(commit := 'a' * 40)}")
+    os.mkdir("models--some--model/refs")
+    Path("models--some--model/refs/main").write_text(commit)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", os.getcwd())
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert "can't be reached" in export("some/model", status=1)

@@ -15,8 +15,8 @@ from kernelwire_command.export.source import Source
 from kernelwire_command.text import printable, table
 
 # The relative difference that each format may cause. An unrelated result has 1.4. The most that
-# published models showed is 0.11 for int8 (distilgpt2) and 0.44 for int4 (SmolLM2-135M).
-_BOUNDS = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1, "int8": 0.25, "int4": 0.75}
+# published models showed is 0.18 for int8 (GPT-2) and 0.44 for int4 (SmolLM2-135M).
+_BOUNDS = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1, "int8": 0.3, "int4": 0.75}
 _ADVICE = {"int8": "; try it without --weights", "int4": "; try --weights int8"}
 _Pair = tuple[Array, Array]
 """Our output, and PyTorch's in float64."""

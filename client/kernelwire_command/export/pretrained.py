@@ -44,10 +44,12 @@ def load(model: Path | str, bar: Any = None) -> Source:
     name = next(iter(config.architectures or []), "model of no named architecture")
     if name in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values():
         return tasks.conversation(_model(repository, part, config, "AutoModelForCausalLM"), folder)
+    bare = modeling_auto.MODEL_MAPPING_NAMES.get(config.model_type)
+    if name == bare or "ForMaskedLM" in name:  # With a modules.json, it would be an embedder.
+        repository.require_whole()
     if head := next((each for each in _HEADS if each in name), None):
         loaded = _model(repository, part, config, f"AutoModel{head}")
         return tasks.encoder(loaded, folder, _HEADS[head])
-    bare = modeling_auto.MODEL_MAPPING_NAMES.get(config.model_type)
     if name == bare and not (config.is_encoder_decoder or hasattr(config, "vision_config")):
         loaded = _model(repository, part, config, "AutoModel")
         note = "The model has no head, and no modules.json that says how to pool."

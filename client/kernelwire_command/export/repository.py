@@ -17,7 +17,7 @@ _WEIGHTS = ["model.safetensors", "pytorch_model.bin"]
 
 class Repository:
     def __init__(self, model: Path | str, bar: Any = None) -> None:
-        """A `str` is a name on the hub. `bar` is the tqdm class for its downloads."""
+        """A `str` is a name on the hub. `bar` is the tqdm class for downloads of weights."""
         self._name, self._bar = "", bar
         if isinstance(model, Path):
             self.folder = model
@@ -25,9 +25,7 @@ class Repository:
         self._name = model.strip().removeprefix(huggingface_hub.constants.ENDPOINT).strip("/")
         try:
             self.folder = Path(
-                huggingface_hub.snapshot_download(
-                    self._name, allow_patterns=_SMALL_FILES, tqdm_class=bar
-                )
+                huggingface_hub.snapshot_download(self._name, allow_patterns=_SMALL_FILES)
             )
         except (OSError, errors.HFValidationError) as error:
             raise self._explained(error) from None
@@ -43,6 +41,14 @@ class Repository:
             return json.loads(file.read_bytes())
         except ValueError as error:
             raise kw.DataLoss(f"{file} is damaged: {error}") from None
+
+    def require_whole(self) -> None:
+        """With no network the folder is what others have cached, and may lack some files."""
+        try:
+            if self._name:
+                huggingface_hub.model_info(self._name)
+        except Exception as error:  # Each release has its own HTTP library.
+            raise self._explained(error) from None
 
     def fetch_weights(self, part: str) -> None:
         """Downloads those of that subfolder, as safetensors if it has them."""
