@@ -67,9 +67,8 @@ def main(question: str, limit: int | None, device: str, address: str | None) -> 
             torch_scores.update(zip(texts, (vectors @ torch_query[0]).tolist(), strict=True))
 
         def ask(heading: str) -> kw.Hits:
-            _, scores, rows = hits = docs.search(
-                "vector", s.run(embed, *query)["embeddings"][0], TOP
-            )
+            vector = s.run(embed, *query)["embeddings"][0]
+            _, scores, rows = hits = docs.search("vector", vector, TOP)
             found = rows["text"].view(TEXT)[:, 0].tolist()
             print(f"\n{heading}")
             for score, text in zip(scores, found, strict=True):

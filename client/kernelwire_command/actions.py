@@ -45,9 +45,11 @@ def export(k: kw.Client, model: str, file: Path, weights: str | None, force: boo
     sources = (each.get_parameter_source("address") for each in (context, context.find_root()))
     try:
         command.export(k, ParameterSource.COMMANDLINE in sources, model, file, weights, force)
-    except KeyboardInterrupt:
+    except BaseException as error:
+        if not _is_interrupt(error):
+            raise
         click.echo("kernelwire: the export was interrupted", err=True)
-        raise
+        raise KeyboardInterrupt from None
 
 
 def info(k: kw.Client, as_json: bool) -> None:
@@ -149,6 +151,13 @@ def restore(
             raise
         k.restore(session, file, force, False, device, sys.stderr.isatty())
         click.echo("kernelwire: the server has no --state-dir, so it is not durable", err=True)
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """An extension module that Ctrl-C stops as it loads raises an ImportError from it."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__
+    return error is not None
 
 
 def _reader_left() -> bool:

@@ -103,15 +103,27 @@ def test_it_says_what_to_install(export, monkeypatch):
     assert export("m.pt2", status=1).endswith("run: pip install torch")
 
 
+def test_ctrl_c_while_pytorch_loads_is_not_taken_for_its_absence(export, monkeypatch):
+    Path("torch.py").write_text("raise ImportError from KeyboardInterrupt()")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "torch")
+    assert "interrupted" in export("m.pt2", status=130)
+
+
 @pytest.mark.slow
 def test_a_terminal_shows_a_clock_and_takes_ctrl_c():
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
-    command = [sys.executable, "-m", "kernelwire_command", "export", "m.pt2", FILE]
+    script = """if True:
+        import time, kernelwire, kernelwire_command.options
+        kernelwire.from_torch = lambda *_, **__: time.sleep(200)
+        kernelwire_command.options.main()
+    """
+    command = [sys.executable, "-c", script, "export", "m.pt2", FILE]
     with subprocess.Popen(command, stderr=terminal) as process:
         os.close(terminal)
         shown = b""
-        while shown.count(b"Loading m.pt2... 00:0") < 2:
+        while shown.count(b"Converting... 00:") < 3:
             shown += os.read(screen, 1 << 16)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130

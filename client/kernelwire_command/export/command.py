@@ -67,7 +67,7 @@ def _check_destination(file: Path, force: bool) -> None:
 
 
 def _local_path(model: str) -> Path | None:
-    """A folder or a zip archive, or None for a name on the hub."""
+    """A folder or a .pt2 file, or None for a name on the hub."""
     path = Path(os.path.expanduser(model))
     if path.is_dir():
         return path
@@ -87,9 +87,7 @@ def _local_path(model: str) -> Path | None:
             return path
     if files.other_format(path) == files.TORCH_FILE:
         raise kw.InvalidArgument(f"{model} is {files.TORCH_FILE}, such as a state dict; {advice}")
-    raise kw.DataLoss(
-        f"{model} is damaged, or is no .pt2 file that today's torch.export.save wrote"
-    )
+    raise kw.DataLoss(f"{model} is damaged, or is no .pt2 file of a recent PyTorch")
 
 
 def _check_server(k: kw.Client) -> None:
@@ -135,16 +133,16 @@ def _load(model: str, path: Path | None, progress: Progress) -> Source:
 
 
 def _require(packages: Sequence[str]) -> None:
-    missing = []
+    missing = {}
     for package in packages:
         try:
             importlib.import_module(package)
-        except ImportError:
-            missing.append(package)
+        except ImportError as error:
+            missing[package] = error
     if missing:
         raise kw.FailedPrecondition(
             f"exporting this needs {' and '.join(missing)}; run: pip install {' '.join(missing)}"
-        )
+        ) from next(iter(missing.values()))
 
 
 def _inputs(function: kw.Function, size_names: Sequence[str]) -> Iterator[tuple[str, Any, str]]:

@@ -139,12 +139,9 @@ def _text(module: Any, folder: Path) -> Source:
 
 def _images(module: Any, folder: Path) -> Source:
     config, rng = module.model.config, np.random.default_rng(0)
-    sizes = (
-        [np.broadcast_to(side, 2).tolist()]
-        if (side := getattr(config, "image_size", 0))
-        else _PHOTOS
-    )
-    shapes = [(channels := getattr(config, "num_channels", 3), *size) for size in sizes]
+    side, channels = getattr(config, "image_size", None), getattr(config, "num_channels", 3)
+    sizes = [np.broadcast_to(side, 2).tolist()] if side else _PHOTOS
+    shapes = [(channels, *size) for size in sizes]
     if (folder / "preprocessor_config.json").exists():
         if not transformers.utils.is_vision_available():
             raise kw.FailedPrecondition("an image model needs Pillow; run: pip install pillow")
