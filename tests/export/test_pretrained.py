@@ -66,7 +66,7 @@ def test_every_pooling_with_padding_on_either_side(export, serve):
     )
     printed = export("model/")
     assert f"takes  token_type_ids  int64    [batch, tokens <= {POSITIONS}]" in printed
-    assert "gives  embeddings      float32  [*, 192]" in printed and "refused" not in printed
+    assert "gives  embeddings      float32  [batch, 192]" in printed and "refused" not in printed
     k = serve()
     for texts, side in (TEXTS, "right"), (TEXTS, "left"), (["z" * (POSITIONS - 2)], "right"):
         batch = tokenizer(padding_side=side)(texts, padding=True, return_tensors="pt")
@@ -157,7 +157,7 @@ def test_an_image_classifier(export, serve, has_processor):
 @pytest.mark.slow
 def test_a_language_model_is_ready_for_a_conversation(export, serve):
     (model := language_model("llama", num_hidden_layers=1)).save_pretrained("model")
-    export("model")
+    assert "float32  [211]" in export("model")
     with serve().session() as s:
         assert list(s.conversation("f").generate([5, 6, 7], 8)) == greedy(model, [5, 6, 7], 8)
 

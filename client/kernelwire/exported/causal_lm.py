@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import cache_utils
 
 from kernelwire import wire
-from kernelwire.dtypes import INT64
+from kernelwire.dtypes import FLOAT32, INT64
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import entry_for
 from kernelwire.exported.model import Model, recorded
@@ -126,6 +126,9 @@ def translate(model: Any, weights: str | None) -> Recorded:
 
     size = Dimension(min=0, max=context or None, symbol="count")
     info = FunctionInfo(inputs=[{"name": IDS, "dtype": wire.dtype_number(INT64), "shape": [size]}])
+    info.output_tensors.add(
+        dtype=wire.dtype_number(FLOAT32), shape=[Dimension(min=vocabulary, max=vocabulary)]
+    )
     return recorded(steps, info)
 
 

@@ -26,8 +26,6 @@ class Verdict(NamedTuple):
     table: str
     difference: float
     format: str
-    outputs: Sequence[tuple[str, Any, str]]
-    """Each one's name, dtype and shape. A size that varied among the cases is a star."""
 
     def require(self) -> None:
         if not self.difference <= (bound := _BOUNDS[self.format]):
@@ -61,7 +59,7 @@ def compare(k: kw.Client, function: kw.Function, source: Source, weights: str | 
         if not torch.equal(generator, torch.get_rng_state()):
             remarks[case.label] = "it draws random numbers, so only dtypes and shapes are compared"
 
-    by_output = list(zip(*results.values(), strict=True))
+    by_output = zip(*results.values(), strict=True)
     # Over all the cases, since one score may lie near 0.
     scales = [_size(np.concatenate([each.ravel() for _, each in pairs])) for pairs in by_output]
     found = {
@@ -73,9 +71,8 @@ def compare(k: kw.Client, function: kw.Function, source: Source, weights: str | 
     lines = [table([("INPUT", "LARGEST DIFFERENCE", "RELATIVE"), *rows])] if rows else []
     lines += [printable(f"{label}: {remark}") for label, remark in remarks.items()]
     worst = max((relative for _, relative in found.values()), default=0)
-    outputs = list(map(_described, _names(ours), by_output))
     format = _coarsest([*source.model.parameters(), *nesting.leaves(ours)], weights)
-    return Verdict("\n".join(lines), worst, format, outputs)
+    return Verdict("\n".join(lines), worst, format)
 
 
 def _like(ours: Array, theirs: Any) -> Array:
@@ -113,16 +110,3 @@ def _size(values: Array) -> float:
 def _coarsest(tensors: Sequence[Any], weights: str | None) -> str:
     dtypes = {str(each.dtype).removeprefix("torch.") for each in tensors}
     return weights or next((each for each in ("bfloat16", "float16") if each in dtypes), "float32")
-
-
-def _names(outputs: Any) -> list[str]:
-    fields = outputs._asdict() if hasattr(outputs, "_asdict") else outputs
-    if isinstance(fields, dict):
-        return [str(key) for key, field in fields.items() for _ in nesting.leaves(field)]
-    return [f"output_{at}" for at in range(len(nesting.leaves(outputs)))]
-
-
-def _described(name: str, pairs: Sequence[_Pair]) -> tuple[str, Any, str]:
-    axes = zip(*(ours.shape for ours, _ in pairs), strict=False)
-    sizes = (str(each[0]) if len(set(each)) == 1 else "*" for each in axes)
-    return name, pairs[0][0].dtype, f"[{', '.join(sizes)}]"

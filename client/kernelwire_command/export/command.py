@@ -8,7 +8,6 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import kernelwire as kw
 from kernelwire import files
@@ -46,8 +45,7 @@ def export(
     _check_destination(file, force)  # It may have come meanwhile.
     function.save(file)
     print(printable(f"Wrote {file} ({show_bytes(file.stat().st_size)})."))
-    rows = [("takes", *each) for each in _inputs(function, source.size_names)]
-    print(table(rows + [("gives", *each) for each in verdict.outputs]))
+    print(table(list(_signature(function, source.size_names))))
     for note in source.notes:
         print(printable(note))
 
@@ -145,16 +143,17 @@ def _require(packages: Sequence[str]) -> None:
         ) from next(iter(missing.values()))
 
 
-def _inputs(function: kw.Function, size_names: Sequence[str]) -> Iterator[tuple[str, Any, str]]:
-    """Each one's name, dtype and shape."""
-    names, unused = dict[str, str](), iter(size_names)
+def _signature(function: kw.Function, size_names: Sequence[str]) -> Iterator[Sequence[object]]:
+    """A row for each input and output."""
+    names, unused = {"": "any"}, iter(size_names)
 
     def show(size: int | kw.Dimension) -> str:
         if isinstance(size, int):
             return str(size)
         if size.name not in names:
-            names[size.name] = next(unused, size.name or "any")
+            names[size.name] = next(unused, size.name)
         return names[size.name] + (f" <= {size.max}" if size.max else "")
 
-    for each in function.inputs:
-        yield each.name, each.dtype, f"[{', '.join(map(show, each.shape or ()))}]"
+    for verb, tensors in ("takes", function.inputs), ("gives", function.outputs):
+        for each in tensors:
+            yield verb, each.name, each.dtype, f"[{', '.join(map(show, each.shape or ()))}]"

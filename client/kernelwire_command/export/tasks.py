@@ -88,7 +88,7 @@ def conversation(model: Any, folder: Path) -> Source:
         def ours(s: kw.Session, function: kw.Function) -> Any:
             talk = s.conversation(function)
             *_, logits = map(talk.logits, np.split(ids, np.cumsum(pieces)[:-1]))
-            return {"logits": logits - logits.mean()}
+            return logits - logits.mean()
 
         def theirs() -> Any:
             logits = model(torch.from_numpy(ids)[None], return_dict=True).logits[0, -1]
