@@ -57,7 +57,10 @@ void check_wild_values(Engine& engine, DType dtype) {
   const Tensor src(dtype, shape), dst(dtype, shape), indices(kInt64, shape);
   for (int64_t i = 0; i < src.size() * src.item_size(); ++i)
     src.data[i] = std::byte(random_below(256));
-  for (int to = 0; to < kDTypeCount; ++to) engine.scan(src, Tensor(DType(to), shape), -1, kNever);
+  for (int to = 0; to < kDTypeCount; ++to) {
+    engine.scan(src, Tensor(DType(to), shape), -1, kNever);
+    for (int axis : {-1, -2}) engine.scan(src, Tensor(DType(to), shape), axis, kNever, true);
+  }
   if (!is_number(dtype)) return;
   engine.gemm(src, src, dst, kNever);
   if (is_float(dtype)) engine.softmax(src, dst, -1, kNever);

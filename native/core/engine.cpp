@@ -132,12 +132,13 @@ void Engine::copy(const View& src, const View& dst, const Cancel& cancel) {
   if (dst.size() > 0) kernels_.copy(Call(*this, cancel), src, dst);
 }
 
-void Engine::scan(const View& src, const View& dst, int axis, const Cancel& cancel) {
+void Engine::scan(const View& src, const View& dst, int axis, const Cancel& cancel,
+                  bool multiplies) {
   expect(same_shape(src, dst), "scan: src and dst must have one shape");
   expect(dst.is_contiguous(), "scan: dst must be contiguous");
   axis = from_the_front(axis, src);
   if (dst.size() > 0)
-    kernels_.scan(Call(*this, cancel), with_an_axis(src), with_an_axis(dst), axis);
+    kernels_.scan(Call(*this, cancel), with_an_axis(src), with_an_axis(dst), axis, multiplies);
 }
 
 void Engine::elementwise(const Expression& expression, const View& dst, const Cancel& cancel) {

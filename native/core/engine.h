@@ -29,7 +29,8 @@ class Engine {
   void elementwise(const Expression& expression, const View& dst, const Cancel& cancel);
   void reduce(const Expression& expression, const View& dst, Reduction op, int count,
               const Cancel& cancel);
-  void scan(const View& src, const View& dst, int axis, const Cancel& cancel);
+  void scan(const View& src, const View& dst, int axis, const Cancel& cancel,
+            bool multiplies = false);
   void softmax(const View& src, const View& dst, int axis, const Cancel& cancel);
   void normalize(const View& src, const View& weight, const View& bias, const View& eps,
                  const View& dst, int count, bool centred, const Cancel& cancel);

@@ -59,7 +59,7 @@ struct Kernels {
   // A line is not empty either.
   void (*reduce)(const Context&, const Expression& expression, const View& dst, Reduction op,
                  int count);
-  void (*scan)(const Context&, const View& src, const View& dst, int axis);
+  void (*scan)(const Context&, const View& src, const View& dst, int axis, bool multiplies);
   void (*softmax)(const Context&, const View& src, const View& dst, int axis);
   void (*normalize)(const Context&, const View& src, const View& weight, const View& bias,
                     const View& eps, const View& dst, int count, bool centred);

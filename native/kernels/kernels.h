@@ -12,7 +12,7 @@ void copy(const Context& context, const View& src, const View& dst);
 void elementwise(const Context& context, const Expression& expression, const View& dst);
 void reduce(const Context& context, const Expression& expression, const View& dst, Reduction op,
             int count);
-void scan(const Context& context, const View& src, const View& dst, int axis);
+void scan(const Context& context, const View& src, const View& dst, int axis, bool multiplies);
 void softmax(const Context& context, const View& src, const View& dst, int axis);
 void normalize(const Context& context, const View& src, const View& weight, const View& bias,
                const View& eps, const View& dst, int count, bool centred);

@@ -119,6 +119,8 @@ class Engine:
 
         float32 sums in float64 and 16-bit floats in float32; integers wrap; bool is a running OR.
         """
+    def product_scan(self, src: HostView, dst: HostView, axis: int, cancel: Cancel) -> None:
+        """As `scan`, but it multiplies, and strictly in order. bool is a running AND."""
     def elementwise(self, *arguments: HostView | Expression | Cancel) -> None:
         """`(*sources, dst, expression, cancel)`: 1 to 12 sources of `dst`'s shape, and 32 nodes.
 

@@ -1,4 +1,4 @@
-"""Engine.scan against NumPy's sums in higher precision."""
+"""Engine.scan and Engine.product_scan against NumPy in higher precision."""
 
 import ml_dtypes
 import numpy as np
@@ -131,3 +131,37 @@ def test_zero_terms_leave_a_sum_as_it_is(dtype):
 def test_terms_that_cancel_leave_no_trace():
     src = np.float32([1e20, -1e20, *[1] * 998])
     assert scan(src, -1)[2:].tolist() == list(range(1, 999))
+
+
+def check_products(src, axis, dtype):
+    """They are taken in order, so they have NumPy's bits."""
+    working = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32, FLOAT32: FLOAT64}.get(dtype, dtype)
+    with np.errstate(all="ignore"):
+        expected = np.cumprod(torch_cast(src, dtype), axis, working).astype(dtype)
+    assert_same_values(run("product_scan", [src], [(src.shape, dtype)], axis), expected)
+
+
+@each("shape", SHAPES)
+def test_products_in_every_division_of_the_work(shape):
+    rng = seeded("products", shape)
+    for dtype in FLOAT32, BFLOAT16:
+        factors = np.exp(rng.normal(0, 0.01, shape)) * rng.choice([-1, 1], shape)
+        check_products(factors.astype(dtype), -2, dtype)
+    check_products(random_values(rng, shape, INT8) | 1, -2, INT64)
+    check_products(rng.random(shape) > 2 / shape[1], -2, BOOL)
+
+
+@each("dtype", dtypes.ALL)
+def test_products_of_any_shape_and_layout(dtype):
+    rng = seeded("products", dtype)
+    for _ in range(20):
+        shape = random_shape(rng) or (1,)
+        src = broadcast_operand(rng, shape, lambda s: random_values(rng, s, dtype))
+        check_products(src, -1 - int(rng.integers(len(shape))), dtype)
+
+
+@each("shape", [(40, 1), (2000, 3), (40, 19), (150_000, 1)])
+def test_a_zero_hides_factors_whose_own_product_overflows(shape):
+    src = np.full(shape, 1e300)
+    src[0] = 0
+    assert not run("product_scan", [src], [(shape, FLOAT64)], -2).any()

@@ -31,6 +31,7 @@ TENSORS = [
     "u * n",
     "u - v.shape[0]",
     "u.cumsum(0)",
+    "u.sign().cumprod(-1)",
     "u @ v.T @ v",
     "u.T.reshape(-1, WIDTH)",
     "u.reshape(u.shape[0] * WIDTH)[m * WIDTH :].reshape(-1, WIDTH)",

@@ -56,7 +56,7 @@ CALLS = [
     *calls("sum mean prod amax amin max min argmax argmin var std", X),
     *calls("sum mean prod amax amin max min argmax argmin logsumexp", X, 1, True),
     *calls("sum mean amax amin var std logsumexp", HEADS, dim=(1, -1)),
-    *calls("sum mean prod cumsum softmax log_softmax", X, 0, dtype=torch.float64),
+    *calls("sum mean prod cumsum cumprod softmax log_softmax", X, 0, dtype=torch.float64),
     *calls("sum mean prod amax max argmax var logsumexp", X, axis=1, keepdims=True),
     *calls("cumsum argsort squeeze unsqueeze", X, axis=1),
     *calls("cat stack", [X, Y], axis=1),

@@ -144,6 +144,7 @@ class TensorSyntax(abc.ABC, Generic[One, Two]):
     var = _method(Operators.var)
     std = _method(Operators.std)
     cumsum = _method(Operators.cumsum)
+    cumprod = _method(Operators.cumprod)
     softmax = _method(Operators.softmax)
     log_softmax = _method(Operators.log_softmax)
 

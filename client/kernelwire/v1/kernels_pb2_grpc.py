@@ -432,6 +432,11 @@ class KernelsStub(object):
                 request_serializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
                 )
+        self.Cumprod = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Cumprod',
+                request_serializer=kernelwire_dot_v1_dot_operators__pb2.CumsumRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+                )
         self.LogSoftmax = channel.unary_unary(
                 '/kernelwire.v1.Kernels/LogSoftmax',
                 request_serializer=kernelwire_dot_v1_dot_operators__pb2.SoftmaxRequest.SerializeToString,
@@ -1137,6 +1142,12 @@ class KernelsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Cumprod(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def LogSoftmax(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1802,6 +1813,11 @@ def add_KernelsServicer_to_server(servicer, server):
             'Logsumexp': grpc.unary_unary_rpc_method_handler(
                     servicer.Logsumexp,
                     request_deserializer=kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
+            ),
+            'Cumprod': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cumprod,
+                    request_deserializer=kernelwire_dot_v1_dot_operators__pb2.CumsumRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.SerializeToString,
             ),
             'LogSoftmax': grpc.unary_unary_rpc_method_handler(
@@ -3388,6 +3404,23 @@ class Kernels(object):
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Logsumexp',
             kernelwire_dot_v1_dot_reductions__pb2.ReduceRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cumprod(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Cumprod',
+            kernelwire_dot_v1_dot_operators__pb2.CumsumRequest.SerializeToString,
             kernelwire_dot_v1_dot_tensor__pb2.TensorResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -50,7 +50,7 @@ struct Bands {
   void find_starts(int64_t slice, Columns columns) const {
     const int64_t bytes = kernels.state_bytes(columns.count);
     State<kWidestTile> state;
-    std::memset(state.sums, 0, bytes);
+    kernels.clear(state.sums, bytes);
     for (int64_t band = slice * per_slice;; ++band) {
       std::memcpy(start_of(band, columns), state.sums, bytes);
       if ((band + 1) % per_slice == 0) return;

@@ -47,29 +47,40 @@ KW_INLINE Prefix<V> prefix(V sums, V total = V{}) {
 //
 // The state of a scan is a vector of sums for each group of columns. The last group overlaps the
 // one before it, unless it is the only one. With one column, every lane holds its sum.
-template <class T>
+//
+// With `kMultiplies` the sums are products. Those are never regrouped, since a group could overflow
+// where the running product does not, and turn an earlier 0 into NaN.
+template <class T, bool kMultiplies = false>
 class BlockScan {
  public:
   static int64_t state_bytes(int64_t width) { return ceil_div(width, kGroup) * kVectorBytes; }
 
-  // Scans `slices` blocks that follow each other, each from zero.
+  static void clear(std::byte* state, int64_t bytes) {
+    for (int64_t slot = 0; slot < bytes; slot += kVectorBytes) store(state + slot, empty());
+  }
+
+  // Scans `slices` blocks that follow each other, each from a cleared state.
   static void scan_slices(ScanBlock block, int64_t slices) {
     const int64_t bytes = block.rows * block.width * sizeof(T);
     const auto each_slice = [&](auto scan_one) {
       for (; slices > 0; --slices, block = skip(block, bytes)) scan_one();
     };
-    if (block.width == 1) return each_slice([&] { scan_line(block, Sums{}); });
+    if (block.width == 1) return each_slice([&] { scan_line(block, empty()); });
     if (block.width < kGroup)
-      return each_slice([&] { scan_narrow(block, slices * bytes, Sums{}); });
+      return each_slice([&] { scan_narrow(block, slices * bytes, empty()); });
     each_slice([&] {
       for_each_group(block.width,
-                     [&](int64_t at, int64_t) { scan_group(skip(block, at), Sums{}); });
+                     [&](int64_t at, int64_t) { scan_group(skip(block, at), empty()); });
     });
   }
 
   // Scans a block from `state`, and leaves there what the next block starts from.
   static void scan(const ScanBlock& block, std::byte* state) {
     if (block.width == 1) return store(state, scan_line(block, load<Sums>(state)));
+    if (block.width < kGroup && kMultiplies) {
+      const int64_t bytes = block.rows * block.width * sizeof(T);
+      return store(state, scan_narrow(block, bytes, load<Sums>(state)));
+    }
     if (block.width < kGroup) return store(state, scan_narrow_in_pairs(block, load<Sums>(state)));
     if (block.width < 8 * kGroup) return scan_groups(block, state);
     for (int64_t row = 0; row < block.rows; ++row) {
@@ -136,11 +147,15 @@ class BlockScan {
 
   static constexpr auto add = []<class V>(V a, V b) -> V {
     if constexpr (kIsBool) {
-      return a | b;
+      return kMultiplies ? a & b : a | b;
+    } else if constexpr (kMultiplies && std::is_integral_v<V>) {
+      return uint64_t{a} * b;  // Narrow ones would be promoted to int, which may not overflow.
     } else {
-      return a + b;
+      return kMultiplies ? a * b : a + b;
     }
   };
+
+  KW_INLINE static Sums empty() { return splat<Sums>(kMultiplies); }
 
   KW_INLINE static ScanBlock skip(const ScanBlock& block, int64_t bytes) {
     return {block.in + bytes, block.out + bytes, block.rows, block.width, block.upcoming + bytes};
@@ -204,15 +219,15 @@ class BlockScan {
     const auto [in, out, count, width, upcoming] = block;
     const int64_t bytes = count * sizeof(T);
     int64_t at = 0;
-    if (bytes >= 4 * kRunBytes) {
+    if (!kMultiplies && bytes >= 4 * kRunBytes) {
       at = bytes - bytes % kRunBytes;
       carry = scan_runs(block, at, carry);
     }
-    for (; at + 4 * kGroupBytes <= bytes; at += 4 * kGroupBytes) {
+    for (; !kMultiplies && at + 4 * kGroupBytes <= bytes; at += 4 * kGroupBytes) {
       prefetch(upcoming, at, 4 * kGroupBytes);
       carry = scan_vectors<4>(in + at, out + at, carry);
     }
-    for (; at + kGroupBytes <= bytes; at += kGroupBytes) {
+    for (; !kMultiplies && at + kGroupBytes <= bytes; at += kGroupBytes) {
       carry = scan_vectors<1>(in + at, out + at, carry);
     }
     if (at == bytes) return carry;
@@ -220,7 +235,7 @@ class BlockScan {
     for (; at < bytes; at += sizeof(T)) {
       const Plain value = load<Plain>(in + at);
       if constexpr (Half<T>) {
-        store(out + at, from_float<T>(sum += to_float(value)));
+        store(out + at, from_float<T>(sum = add(sum, to_float(value))));
       } else {
         sum = add(sum, static_cast<Sum>(kIsBool ? value != 0 : value));
         store(out + at, static_cast<Plain>(sum));

@@ -1,4 +1,4 @@
-// Running sums of a tensor seen as slices × rows × width, down the rows.
+// Running sums or products of a tensor seen as slices × rows × width, down the rows.
 //
 // The order of the additions depends on `rows` and `width` alone. So a slice gives the same bits
 // whatever its neighbours, its layout and the thread count.
@@ -27,13 +27,26 @@ constexpr int64_t kNarrowestSharedRow = 16 << 10;
 constexpr int64_t kLowestBand = 8;
 
 template <class Blocks, class States = Blocks>
-BlockKernels kernels_of(DType input) {
-  return {input,         States::state_bytes, Blocks::scan_slices, Blocks::scan,
-          Blocks::total, States::add_rows,    States::add_totals};
+BlockKernels kernels_in_order(DType input) {
+  return {input,        States::state_bytes, States::clear, Blocks::scan_slices,
+          Blocks::scan, States::add_rows};
 }
 
-BlockKernels choose_kernels(DType src, DType dst, int64_t width) {
-  if (dst == DType::kInt64 && width == 1) {
+template <class Blocks, class States = Blocks>
+BlockKernels kernels_of(DType input) {
+  BlockKernels kernels = kernels_in_order<Blocks, States>(input);
+  kernels.total = Blocks::total;
+  kernels.add_totals = States::add_totals;
+  return kernels;
+}
+
+template <class T>
+BlockKernels kernels_for(DType input, bool multiplies) {
+  return multiplies ? kernels_in_order<BlockScan<T, true>>(input) : kernels_of<BlockScan<T>>(input);
+}
+
+BlockKernels choose_kernels(DType src, DType dst, int64_t width, bool multiplies) {
+  if (!multiplies && dst == DType::kInt64 && width == 1) {
     using States = BlockScan<uint64_t>;
     if (src == DType::kBool) return kernels_of<ByteScan<Bool>, States>(src);
     if (src == DType::kUInt8) return kernels_of<ByteScan<uint8_t>, States>(src);
@@ -41,18 +54,18 @@ BlockKernels choose_kernels(DType src, DType dst, int64_t width) {
   }
   return visit(dst, [&]<class T>() {
     if constexpr (std::is_integral_v<T>) {
-      return kernels_of<BlockScan<std::make_unsigned_t<T>>>(dst);
+      return kernels_for<std::make_unsigned_t<T>>(dst, multiplies);
     } else {
-      return kernels_of<BlockScan<T>>(dst);
+      return kernels_for<T>(dst, multiplies);
     }
   });
 }
 
 class Scan {
  public:
-  Scan(const Context& context, const View& src, const View& dst, int axis)
+  Scan(const Context& context, const View& src, const View& dst, int axis, bool multiplies)
       : context_(context),
-        kernels_(choose_kernels(src.dtype, dst.dtype, dst.size(axis + 1, dst.rank))),
+        kernels_(choose_kernels(src.dtype, dst.dtype, dst.size(axis + 1, dst.rank), multiplies)),
         source_(context, src, kernels_.input),
         out_(dst.data),
         item_size_(dst.item_size()),
@@ -69,7 +82,7 @@ class Scan {
   void run() const {
     if (slice_size_ <= kBlock) return scan_short_slices();
     if (width_ > kBlock) return scan_wide_slices();
-    if (slice_size_ <= kLongestUndivided) return scan_whole_slices();
+    if (slice_size_ <= kLongestUndivided || !kernels_.total) return scan_whole_slices();
     if (stream_ || workers_ == 1) return scan_chunks_in_one_pass();
     scan_chunks_in_two_passes();
   }
@@ -109,7 +122,7 @@ class Scan {
       Writer writer(out_ + begin * slice_size_ * item_size_, stream_);
       for (int64_t slice = begin; slice < end; ++slice) {
         State<kBlock> state;
-        std::memset(state.sums, 0, state_bytes_);
+        kernels_.clear(state.sums, state_bytes_);
         scan_rows(reader, writer, slice * slice_size_, rows_, state.sums, next_but_one());
       }
     });
@@ -118,6 +131,7 @@ class Scan {
   void scan_rows(Reader& reader, Writer& writer, int64_t first, int64_t rows, std::byte* state,
                  int64_t prefetch_distance) const {
     for (int64_t row = 0; row < rows; row += block_rows_) {
+      if (!kernels_.total) context_.throw_if_stopped();  // Its slice may be of any length.
       const int64_t height = std::min(block_rows_, rows - row), count = height * width_;
       kernels_.scan(block(reader, writer, first, height, width_, first + prefetch_distance), state);
       writer.commit(count * item_size_);
@@ -155,7 +169,7 @@ class Scan {
 
   void scan_tile(int64_t first, int64_t width) const {
     State<kWidestTile> state;
-    std::memset(state.sums, 0, kernels_.state_bytes(width));
+    kernels_.clear(state.sums, kernels_.state_bytes(width));
     Reader reader(source_);
     Writer writer(out_, stream_);
     const int64_t block_state_bytes = kernels_.state_bytes(kBlock);
@@ -189,7 +203,7 @@ class Scan {
     });
     for (int64_t task = 0; task < tasks; ++task) {
       if (task % chunks == 0) {
-        std::memset(starts.sums(task), 0, state_bytes_);
+        kernels_.clear(starts.sums(task), state_bytes_);
       } else {
         kernels_.add_totals(starts.sums(task - 1), state_bytes_, starts.sums(task));
       }
@@ -214,7 +228,7 @@ class Scan {
       const int64_t first_task = task - task % chunks;
       std::byte* carry = carries.sums(worker);
       int64_t added = carries.mark(worker).load(std::memory_order_relaxed);
-      if (added <= first_task) std::memset(carry, 0, state_bytes_);
+      if (added <= first_task) kernels_.clear(carry, state_bytes_);
       for (added = std::max(added, first_task); added < task; ++added) {
         State<kBlock> own;
         const bool published = totals.await(added);
@@ -242,7 +256,7 @@ class Scan {
     const int64_t first = chunk_start(chunk), count = block_rows_ * width_;
     Reader reader(source_);
     State<kBlock> state;  // Other workers' totals lie close enough to be prefetched with these.
-    std::memset(state.sums, 0, state_bytes_);
+    kernels_.clear(state.sums, state_bytes_);
     for (int64_t i = 0; i < kBlocksPerChunk; ++i) {
       const std::byte* in = reader.read(first + i * count, count);
       kernels_.total(in, block_rows_, width_, state.sums);
@@ -265,8 +279,8 @@ class Scan {
 
 }  // namespace
 
-void scan(const Context& context, const View& src, const View& dst, int axis) {
-  Scan(context, src, dst, axis).run();
+void scan(const Context& context, const View& src, const View& dst, int axis, bool multiplies) {
+  Scan(context, src, dst, axis, multiplies).run();
 }
 
 }  // namespace kw::KW_ISA

@@ -14,12 +14,14 @@ inline constexpr int64_t kWidestTile = 4096;
 struct BlockKernels {
   DType input;
   int64_t (*state_bytes)(int64_t width);
+  void (*clear)(std::byte* state, int64_t bytes);
   void (*scan_slices)(ScanBlock block, int64_t slices);
   void (*scan)(const ScanBlock& block, std::byte* state);
-  void (*total)(const std::byte* in, int64_t rows, int64_t width, std::byte* state);
   void (*add_rows)(const std::byte* in, std::byte* out, int64_t rows, int64_t width, int64_t step,
                    std::byte* state);
-  void (*add_totals)(const std::byte* totals, int64_t bytes, std::byte* state);
+  // Null for products, which can't be cut into chunks.
+  void (*total)(const std::byte* in, int64_t rows, int64_t width, std::byte* state) = nullptr;
+  void (*add_totals)(const std::byte* totals, int64_t bytes, std::byte* state) = nullptr;
 };
 
 // The sums so far of up to `kColumns` columns.

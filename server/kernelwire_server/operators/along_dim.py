@@ -12,11 +12,20 @@ from kernelwire_server.operators.registry import operator
 
 @operator(literals=("input",))
 def cumsum(plan: Plan, input: Planned, dim: int, dtype: DType | None = None) -> Planned:
+    return _scan(plan, "scan", input, dim, dtype)
+
+
+@operator(literals=("input",))
+def cumprod(plan: Plan, input: Planned, dim: int, dtype: DType | None = None) -> Planned:
+    return _scan(plan, "product_scan", input, dim, dtype)
+
+
+def _scan(plan: Plan, primitive: str, input: Planned, dim: int, dtype: DType | None) -> Planned:
     axis = axis_from_end(input, dim)
     if dtype is None:
         dtype = dtype_of(input) if input.dtype in FLOATS else INT64
     out = plan.empty(dtype, input.shape)
-    plan.emit("scan", ranked(input), ranked(out), options=(axis,))
+    plan.emit(primitive, ranked(input), ranked(out), options=(axis,))
     return out
 
 

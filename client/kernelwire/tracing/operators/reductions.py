@@ -112,6 +112,10 @@ class Reductions(Family[One, Two]):
         """Running sums. Integers and bools give int64. `dtype` casts the input first."""
         return self._scan("cumsum", input, dim, dtype)
 
+    def cumprod(self, input: TensorLike, dim: int, dtype: DTypeLike = None) -> One:
+        """Running products, with the dtypes of `cumsum`."""
+        return self._scan("cumprod", input, dim, dtype)
+
     def softmax(self, input: TensorLike, dim: int, dtype: DTypeLike = None) -> One:
         return self._scan("softmax", input, dim, dtype)
 

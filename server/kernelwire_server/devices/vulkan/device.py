@@ -59,6 +59,7 @@ PRIMITIVES = {
     "elementwise": Primitive(elementwise.elementwise),
     "gather": Primitive(indexing.gather),
     "gemm": Primitive(products.gemm),
+    "product_scan": Primitive(_no_shaders),
     "quantized_gemm": Primitive(products.quantized_gemm),
     "reduce": Primitive(reduce.reduce),
     "scan": Primitive(lines.scan),
