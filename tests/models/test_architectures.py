@@ -142,6 +142,14 @@ def mobilenet():
     return model, [{"pixel_values": torch.randn(1, 3, 32, 32)}], None
 
 
+def swin():
+    """Its export has pages of guards on its padded sizes."""
+    config = hf.SwinConfig(embed_dim=8, depths=[2], num_heads=[2], window_size=4)
+    images = [torch.randn(shape) for shape in ((2, 3, 32, 48), (3, 3, 64, 32))]
+    sizes = [{0: AUTO, 2: AUTO, 3: AUTO}]
+    return hf.SwinModel(config), [{"pixel_values": each} for each in images], sizes
+
+
 def wav2vec2():
     convolutions = {"conv_dim": (8, 8), "conv_stride": (5, 2), "conv_kernel": (10, 3)}
     convolutions |= {"num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}
@@ -175,7 +183,7 @@ def t5():
     return model, calls, [{1: AUTO}, {1: AUTO}, None]
 
 
-@pytest.mark.parametrize("make", [resnet, dinov2, mobilenet, wav2vec2, whisper, t5])
+@pytest.mark.parametrize("make", [resnet, dinov2, mobilenet, swin, wav2vec2, whisper, t5])
 def test_other_models(k, make):
     model, calls, dynamic_shapes = make()
     function = exported(model, kwargs=calls[0], dynamic_shapes=dynamic_shapes)

@@ -1,6 +1,8 @@
 """Arithmetic on sizes, on integer inputs and on `item()` is Python's."""
 
 import math
+import operator
+import random
 
 import pytest
 import torch
@@ -49,15 +51,66 @@ def test_numbers(k, number, make, sizes):
 def test_sizes_that_come_through_floats(k):
     def model(x):
         n = x.shape[0]
-        counts = round(n / 2), math.trunc((n - 8) / 3) + 5, math.ceil(n * 0.8), math.trunc(n * 0.7)
+        counts = [round(n / 2), math.trunc((n - 8) / 3) + 5, math.trunc((n - 700) * 0.7) + 500]
+        for factor in 0.7, 0.8, 1.1, 0.35, 2.3, 0.58:
+            counts += [each(n * factor) for each in (math.trunc, math.ceil, round)]
+            counts.append(math.floor(n / factor))
         return [x.new_ones(each) for each in counts]
 
     function = exported(model, torch.ones(20), dynamic_shapes=[{0: Dim.AUTO}])
-    for x in map(torch.ones, (4, 5, 7, 33)):
-        assert_agrees(k.run(function, x), model(x))
     assert math.trunc(90 * 0.7) == 62
+    for x in map(torch.ones, [*range(6, 200), *range(200, 3000, 10)]):
+        assert [*map(len, k.run(function, x))] == [*map(len, model(x))]
+
+
+def test_a_size_that_hangs_on_two_roundings_is_refused(k):
+    def model(x):
+        return x.new_ones(math.trunc(x.shape[0] * 0.7 + 1))
+
+    function = exported(model, torch.ones(20), dynamic_shapes=[{0: Dim.AUTO}])
+    assert len(k.run(function, torch.ones(33))) == 24
     with pytest.raises(kw.InvalidArgument, match="hangs on their rounding"):
         k.run(function, torch.ones(90))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_simplified_sizes_keep_their_values(k, seed):
+    def model(x):
+        choose, sizes = random.Random(seed).choice, list(x.shape)
+        for _ in range(60):
+            a, b, constant = choose(sizes), choose(sizes[:6]), choose([-4, -1, 2, 3, 4, 8])
+            op = choose([operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod])
+            divides = op in (operator.floordiv, operator.mod)
+            sizes.append(op(a, choose([constant, choose(sizes[:2]) if divides else b])))
+        return sizes
+
+    function = exported(model, torch.ones(5, 7), dynamic_shapes=[{0: Dim.AUTO, 1: Dim.AUTO}])
+    for x in map(torch.ones, [(5, 7), (2, 9), (8, 4), (13, 3), (6, 6)]):
+        assert [each.item() for each in k.run(function, x)] == model(x)
+
+
+def test_a_division_that_is_simplified_away_still_refuses_zero(k):
+    def model(x):
+        padded = x.shape[0] + -x.shape[0] % 4
+        return padded // (padded // 4)
+
+    function = exported(model, torch.ones(5), dynamic_shapes=[{0: Dim("rows")}])
+    assert k.run(function, torch.ones(9)) == 4
+    with pytest.raises(kw.InvalidArgument, match="divided by zero"):
+        k.run(function, torch.ones(0))
+
+
+def test_a_size_that_passes_through_a_tensor_may_bound_a_slice(k):
+    """As in DeBERTa's relative attention."""
+
+    def model(x, table):
+        span = torch.tensor(min(x.shape[0], 8))
+        return table[8 - span : 8 + span] * 2
+
+    table = torch.randn(16, 3)
+    function = exported(model, torch.ones(5), table, dynamic_shapes=[{0: Dim.AUTO}, None])
+    for x in map(torch.ones, (2, 5, 11)):
+        assert_agrees(k.run(function, x, table), model(x, table))
 
 
 def test_where_python_or_pytorch_would_raise_the_call_is_refused(k):

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, TypeAlias
 
-from kernelwire_server.operators.polynomials import (
+from kernelwire.polynomials import (
     Monomial,
     Polynomial,
     Term,

@@ -13,17 +13,15 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any, cast
 
-from kernelwire_server.operators import polynomials
+from kernelwire import polynomials
+from kernelwire.polynomials import Polynomial
 from kernelwire_server.operators.guards import AT_MOST, EQUAL, LESS, UNEQUAL, Bounds, Guards, Step
-from kernelwire_server.operators.polynomials import Polynomial
 
 # The first of `SizeOp` in `native/runtime/sizes.h`.
 ARGUMENT, ADD, SUBTRACT, MULTIPLY, DIVIDE, MIN, MAX = range(7)
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
-# A polynomial with more terms or a higher degree becomes a variable, so that each step is cheap.
-_MOST_TERMS = _HIGHEST_DEGREE = 8
 _TYPICAL_DIMENSION = 512
 
 _ON_INTEGERS: dict[int, Callable[[int, int], int]] = {
@@ -84,7 +82,7 @@ class Tape:
             bool(b)  # The step would fail on a 0, but may be simplified away.
         operands = self._polynomial(a), self._polynomial(b)
         result = _ON_POLYNOMIALS[op](*operands) if op in _ON_POLYNOMIALS else None
-        if result is None or _is_long(result):
+        if result is None or polynomials.is_long(result):
             known = self._sizes.get((op, *operands))
             return self._opaque(op, a, b, value, operands) if known is None else known
         if not (result and result[0][0]):
@@ -136,10 +134,6 @@ class Tape:
 
     def _difference(self, a: Any, b: Any) -> Polynomial:
         return polynomials.subtract(self._polynomial(a), self._polynomial(b))
-
-
-def _is_long(polynomial: Polynomial) -> bool:
-    return len(polynomial) > _MOST_TERMS or any(len(m) > _HIGHEST_DEGREE for m, _ in polynomial)
 
 
 def _arithmetic(

@@ -1,6 +1,7 @@
-"""Finds what models spell out in several steps, and what one step of ours does faster."""
+"""Finds what models spell out in several steps, and what one step of ours does better."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,9 @@ from kernelwire.tracing.traced import Traced
 aten = torch.ops.aten
 _LIBRARY = torch.library.Library("kernelwire", "FRAGMENT")
 _LIBRARY.define("rotate_half(Tensor x) -> Tensor")
+_ON_NUMBERS = {
+    getattr(aten, name).Tensor: getattr(operator, name) for name in ("add", "sub", "mul")
+}
 
 
 def simplify(graph: Any) -> None:
@@ -27,6 +31,40 @@ def simplify(graph: Any) -> None:
             _weighted_norm(node)
         elif node.target is aten.cat.default:
             _rotation(node)
+        elif node.target is aten._local_scalar_dense.default:
+            _item_of_sizes(node)
+        elif node.target is aten._assert_scalar.default and _checks_an_offset(node.args[0]):
+            graph.erase_node(node)
+
+
+def _item_of_sizes(item: Any) -> None:
+    """`(torch.tensor(size) * 2).item()` is a size too, and so may bound a slice."""
+
+    def number(node: Any) -> Any:
+        example = node.meta.get("val") if isinstance(node, torch.fx.Node) else node
+        if type(example) in (int, torch.SymInt):
+            return node
+        if not _is_tensor(node, torch.int64, ()):
+            return None
+        if node.target is aten.scalar_tensor.default:
+            return number(node.args[0])
+        if node.target not in _ON_NUMBERS or node.kwargs:
+            return None
+        if None in (operands := tuple(map(number, node.args))):
+            return None
+        result = item.graph.call_function(_ON_NUMBERS[node.target], operands)
+        result.meta["val"] = item.meta["val"]  # Only its type is read.
+        return result
+
+    with item.graph.inserting_before(item):
+        if (size := number(item.args[0])) is not None:
+            item.target, item.args = operator.pos, (size,)
+
+
+def _checks_an_offset(condition: Any) -> bool:
+    """That a slice's place in memory isn't negative. The server has its own places."""
+    offset, bound = _arguments(condition, operator.ge) or (None, None)
+    return bound == 0 and bool(_arguments(offset, aten.sym_storage_offset.default))
 
 
 @entry_for("kernelwire.rotate_half")

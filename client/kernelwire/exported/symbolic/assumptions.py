@@ -4,8 +4,10 @@ An export takes it for granted that no size is 0 or 1, and has no guards for tha
 decomposed with new symbols, which may be 0 or 1, and each question about them is noted.
 """
 
+import operator
 import sys
 import traceback
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -100,12 +102,29 @@ class Assumptions(ShapeEnv):  # type: ignore[misc]
         return self._symbols[term]
 
 
+def rule_for_remainder(node: Any) -> Callable[..., Any] | None:
+    """Spells `size % constant` with a quotient, which PyTorch can simplify.
+
+    Otherwise the sizes that follow from one padded to a multiple grow to pages, and take minutes.
+    """
+
+    def remainder(a: Any, b: int) -> Any:
+        return a - a // b * b if isinstance(a, torch.SymInt) and a.node.has_hint() else a % b
+
+    divisor = node.args[1] if node.target is operator.mod else None
+    return remainder if type(divisor) is int and divisor > 0 else None
+
+
 def dim_order(example: Any) -> list[int]:
     """From the longest stride to the shortest. Unlike the tensor's own method, it adds no guard."""
     strides, sizes = (list(map(_example_of, each)) for each in (example.stride(), example.shape))
     moving = [axis for axis in range(example.ndim) if strides[axis] and sizes[axis] > 1]
     by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
     return [next(by_stride) if axis in moving else axis for axis in range(example.ndim)]
+
+
+def inverse(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
 
 
 def is_dense(example: Any) -> bool:

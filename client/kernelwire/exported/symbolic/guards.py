@@ -110,7 +110,8 @@ def require(arithmetic: Arithmetic, guard: Guard, value_of: Callable[[Size], Any
 
     class Named(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> Any:
-            term = guard.sizes.get(ast.unparse(node))
+            may_be_a_term = isinstance(node, ast.Name | ast.Subscript | ast.Attribute)
+            term = guard.sizes.get(ast.unparse(node)) if may_be_a_term else None
             if isinstance(term, str):
                 return self.visit(_parsed(term))
             if term is None:

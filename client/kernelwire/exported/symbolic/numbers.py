@@ -11,6 +11,10 @@ from typing import Any, Self
 
 import torch
 
+from kernelwire import polynomials
+from kernelwire.exported.symbolic import fractions
+from kernelwire.exported.symbolic.algebra import Algebra, value_of
+from kernelwire.polynomials import Polynomial
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
 
@@ -20,8 +24,6 @@ _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
 _REAL_FUNCTIONS = ("sqrt", "exp", "log", "log2", "sin", "cos", "tanh")
 _KEEP_SIZES = ("add", "sub", "mul", "floordiv", "mod", "neg", "abs", "max", "min")
-# Sizes times fractions that are no finer than this stay within an int64.
-_FINEST = 1 << 20
 
 
 class Unsupported(Exception):
@@ -50,10 +52,18 @@ class Number(Traced):
             and op in ("", *_KEEP_SIZES)
             and all(each.is_size for each in operands if isinstance(each, Number))
         )
+        self.polynomial: Polynomial | None = None
+        """Of a size that `Arithmetic` has made from shapes alone."""
 
 
 def kind_of(number: Any) -> type:
     return number.kind if isinstance(number, Number) else type(number)
+
+
+def _is_of_shapes(number: Any) -> bool:
+    if isinstance(number, Number):
+        return number.is_size and number.origin is Origin.SHAPES
+    return type(number) is int
 
 
 class Arithmetic:
@@ -62,6 +72,7 @@ class Arithmetic:
     def __init__(self, p: Program) -> None:
         self._p = p
         self._done: dict[object, Any] = {}
+        self._algebra = Algebra()
 
     def nested(self) -> Self:
         """For a `map` body, whose steps those after it can't use."""
@@ -122,6 +133,38 @@ class Arithmetic:
             return functools.reduce(functools.partial(self.apply, operator.mul), [first] * last)
         if op == "pos" or (op in _ROUNDINGS and kinds == {int} and len(operands) == 1):
             return first
+        if op in ("and", "or") and kinds == {bool} and bool in (type(first), type(last)):
+            known, other = (first, last) if type(first) is bool else (last, first)
+            return known if known == (op == "or") else other
+        if op in (*_KEEP_SIZES, *_COMPARISONS) and all(map(_is_of_shapes, operands)):
+            return self._simplified(op, *operands)
+        return self._recorded(op, *operands)
+
+    def _simplified(self, op: str, *sizes: Any) -> Any:
+        """It adds a step only for what is neither a constant nor equal to an earlier result."""
+        forms = list(map(self._polynomial, sizes))
+        if op in _COMPARISONS:
+            difference = polynomials.subtract(*forms)
+            if (value := value_of(difference)) is not None:
+                return getattr(operator, op)(value, 0)
+            return self._once((op, difference), lambda: self._recorded(op, *sizes))
+        if op in ("floordiv", "mod"):  # The step that would fail may be simplified away.
+            self.require(self.apply(operator.ne, sizes[1], 0), "a size is divided by zero")
+        form = self._algebra.result(op, *forms)
+        if (value := value_of(form)) is not None:
+            return value
+        size = self._once(form, lambda: self._recorded(op, *sizes))
+        size.polynomial = form
+        return size
+
+    def _polynomial(self, size: Any) -> Polynomial:
+        if not isinstance(size, Number):
+            return polynomials.constant(size)
+        form = size.polynomial or self._algebra.variable(size._variable)
+        self._done.setdefault(form, size)
+        return form
+
+    def _recorded(self, op: str, *operands: Any) -> Number:
         origin = max(each.origin for each in operands if isinstance(each, Number))
         traced, kind = self._computed(op, *operands)
         return Number(traced, kind, origin, op, *operands)
@@ -176,64 +219,36 @@ class Arithmetic:
 
     def _check_integer(self, op: str, values: list[Any]) -> None:
         """The server itself sees to it that arithmetic on shapes doesn't wrap."""
-        numbers = [each for each in values if isinstance(each, Number)]
-        of_shapes = all(each.is_size and each.origin is Origin.SHAPES for each in numbers)
+        of_shapes = all(map(_is_of_shapes, values))
         if op == "pow":
             self.require(self.apply(operator.ge, values[1], 0), "an integer's exponent is negative")
         if op == "pow" or (op in ("add", "sub", "mul") and not of_shapes):
             rough = getattr(operator, op)(*(self._as(float, each) for each in values))
             self.require(abs(rough) < 2.0**63, f"{op} of Python's integers overflows an int64")
 
-    def _fraction(self, number: Any) -> tuple[Any, Any]:
-        """Two sizes, of which the second is positive."""
+    def _fraction(self, number: Any) -> fractions.Pair:
         if not isinstance(number, Number):
-            return Fraction(number).limit_denominator(_FINEST).as_integer_ratio()
+            return fractions.nearest(number).as_integer_ratio()
         if number.is_size:
             return number, 1
-        pair: tuple[Any, Any] = self._once(
-            ("fraction", number._variable),
-            lambda: _in_fractions(self.apply, number.op, *map(self._fraction, number.operands)),
-        )
+
+        def compute() -> fractions.Pair:
+            pairs = list(map(self._fraction, number.operands))
+            if number.op in _ROUNDINGS and (error := _error_of_factor(number.operands[0])):
+                pairs[0] = fractions.as_rounded(self.apply, pairs[0], error)
+            if pair := fractions.computed(self.apply, number.op, *pairs):
+                return pair
+            raise Unsupported(f"with a size that comes from {number.op}")
+
+        pair: fractions.Pair = self._once(("fraction", number._variable), compute)
         return pair
 
 
-def _in_fractions(apply: Callable[..., Any], op: str, *pairs: Any) -> tuple[Any, Any]:
-    def times(x: Any, y: Any) -> Any:
-        return y if _is_one(x) else x if _is_one(y) else apply(operator.mul, x, y)
-
-    def floor(x: Any, y: Any) -> Any:
-        return x if _is_one(y) else apply(operator.floordiv, x, y)
-
-    def sign(x: Any) -> Any:
-        return apply(max, apply(min, x, 1), -1)
-
-    add, sub, neg = (functools.partial(apply, getattr(operator, n)) for n in ("add", "sub", "neg"))
-    (a, b), (c, d) = pairs[0], pairs[-1]
-    match op:
-        case "float":
-            return a, b
-        case "neg" | "abs":
-            return apply(getattr(operator, op), a), b
-        case "floor":
-            return floor(a, b), 1
-        case "ceil":
-            return neg(floor(neg(a), b)), 1
-        case "trunc":
-            return times(sign(a), floor(apply(abs, a), b)), 1
-        case "round":  # A tie goes up only from an odd number.
-            odd = apply(operator.mod, floor(a, b), 2)
-            return floor(add(add(times(a, 2), sub(b, 1)), odd), times(b, 2)), 1
-        case "mul":
-            return times(a, c), times(b, d)
-        case "truediv":
-            return times(times(a, d), sign(c)), times(b, apply(abs, c))
-        case "floordiv":
-            return floor(times(a, d), times(b, c)), 1
-        case "add" | "sub" | "mod" | "max" | "min":
-            function = {"max": max, "min": min}.get(op) or getattr(operator, op)
-            return apply(function, times(a, d), times(c, b)), times(b, d)
-    raise Unsupported(f"with a size that comes from {op}")
-
-
-def _is_one(number: Any) -> bool:
-    return type(number) is int and number == 1
+def _error_of_factor(number: Number) -> Fraction:
+    """If it is a number times or over a constant, how far that factor is from its fraction."""
+    constants = [each for each in number.operands if type(each) is float and each]
+    if number.op not in ("mul", "truediv") or not constants:
+        return Fraction()
+    ratio = Fraction(constants[0]) / (fractions.nearest(constants[0]) or 1)
+    is_divisor = number.op == "truediv" and constants[0] is number.operands[1]
+    return (1 / ratio if is_divisor else ratio) - 1

@@ -12,6 +12,8 @@ Term: TypeAlias = tuple[Monomial, int]
 Polynomial: TypeAlias = tuple[Term, ...]
 """From the highest monomial down, so a constant comes last. No coefficient is 0."""
 
+_MOST_TERMS = _HIGHEST_DEGREE = 8
+
 
 def constant(value: int) -> Polynomial:
     return (((), value),) if value else ()
@@ -19,6 +21,11 @@ def constant(value: int) -> Polynomial:
 
 def variable(number: int) -> Polynomial:
     return (((number,), 1),)
+
+
+def is_long(a: Polynomial) -> bool:
+    """Such a one should become a variable, so that each step stays cheap."""
+    return len(a) > _MOST_TERMS or any(len(monomial) > _HIGHEST_DEGREE for monomial, _ in a)
 
 
 def collected(terms: Iterable[Term]) -> Polynomial:
