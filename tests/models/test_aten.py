@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch._higher_order_ops.map import map as torch_map
 from torch.export import Dim
-from torch.nn import functional as f
+from torch.nn import functional
 
 import kernelwire as kw
 from kernelwire.exported.aten import TABLE, name_of
@@ -59,7 +59,7 @@ GROUPS = {
         x.std((2, 3), keepdim=True), torch.var_mean(x, 1), x.logsumexp(2), x.softmax(2)
         x.log_softmax(-1), x.norm(dim=1), x.norm(1), f.normalize(x), f.cosine_similarity(x, x + 1)
         x.topk(2, 1), x.sort(2, descending=True), torch.sort(i, stable=True), x.argsort(1)
-        torch.aminmax(x)
+        torch.aminmax(x), x.cumprod(2), i.cumprod(1), i.cumprod(0, dtype=torch.float64)
     """,
     "layout": """
         x.permute(3, 1, 0, 2), x.mT.reshape(-1), x.flatten(1), x.unflatten(1, (2, 2))
@@ -91,6 +91,7 @@ GROUPS = {
         torch.addmm(x[0, :, 0, 0], x[0, :, 0], x[0, :, 1].T, beta=2, alpha=3)
         torch.baddbmm(x[0, :, :1, :1], x[0], x[0].mT), f.linear(x, x[0, :, 0], x[0, :, 0, 0])
         torch.cdist(x[0], x[0] + 1, 1), f.pdist(x[0, :, 0])
+        f.bilinear(x, x[..., :3], x[0, :, :3].mT, x[0, :, 0, 0])
         f.scaled_dot_product_attention(x, x, x, is_causal=True)
         f.scaled_dot_product_attention(x, x, x, x @ x.mT)
         f.scaled_dot_product_attention(x, *[x[:, :2].repeat_interleave(2, 1)] * 2)
@@ -128,7 +129,7 @@ def test_operators(k, group):
     lines = GROUPS[group].strip().splitlines()
 
     def model(x, i):
-        return [eval(line.strip(), globals() | {"x": x, "i": i}) for line in lines]
+        return [eval(line.strip(), globals() | {"f": functional, "x": x, "i": i}) for line in lines]
 
     sizes = [{0: Dim.DYNAMIC, 2: Dim.DYNAMIC}, {0: Dim.DYNAMIC}]
     function = exported(model, *inputs(3, 7), dynamic_shapes=sizes)
@@ -177,6 +178,14 @@ def test_layers(k, layers):
     assert_agrees(k.run(exported(model, x), x), model(x))
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_a_linear_cross_entropy_in_chunks(k, reduction):
+    options = {"options": nn.LinearCrossEntropyOptions(batch_chunk_size=2), "ignore_index": 1}
+    model = nn.LinearCrossEntropyLoss(4, 3, weight=torch.rand(3), reduction=reduction, **options)
+    given = torch.randn(5, 4), torch.tensor([0, 1, 2, 2, 0])
+    assert_agrees(k.run(exported(model, *given), *given), model(*given))
+
+
 def test_map_reads_what_is_around_it(k):
     def forward(module, xs, y):
         def body(row, y, weight):
@@ -211,25 +220,22 @@ def test_what_depends_on_weights_alone_is_computed_once(k):
 def test_one_error_lists_all_that_is_unsupported():
     def model(x):
         spectrum = torch.fft.rfft(x).abs()
-        places = f.max_pool2d(x[None], 2, return_indices=True)[1]
         return (
             x.lgamma().cummax(0)[0],
             x.nonzero().sum(0),
             spectrum,
-            places,
             x[x > 0].sum(),
-            x.cumprod(0),
+            torch.poisson(x),
         )
 
     with pytest.raises(kw.InvalidArgument) as caught:
         exported(model, torch.randn(4, 4))
     for name in (
         "lgamma",
-        "cumprod",
+        "poisson",
         "cummax",
         "nonzero",
         "fft_r2c",
-        "max_pool2d_with_indices",
         "index (with a",
     ):
         assert name in str(caught.value)

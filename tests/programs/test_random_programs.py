@@ -68,7 +68,7 @@ TENSORS = [
     "v[u[:, 0] % 3 - 1]",
     "u.index_select(0, p.arange(m % 4))",
     "u.scatter_add(1, u % WIDTH, u)",
-    "u.index_add(0, v[:, 1] % 2, v)",
+    "p.cat([v[:1], u])[:8].index_add(0, v[:, 1] % 2, v)",  # PyTorch checks no index into nothing.
     "p.searchsorted(v.flatten().sort()[0], u.flatten()).reshape(-1, WIDTH)",
     "p.linear(u, v[:WIDTH].tril(), v[0]).reshape(u.shape[0], WIDTH)",
     "p.conv1d(u.T, v[:1, :, None].expand([WIDTH, WIDTH, 2]), None, 2, 1).T",

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from kernelwire.exported.symbolic.assumptions import dim_order, is_dense
+from kernelwire.exported.symbolic.assumptions import dim_order, inverse, is_dense
 from kernelwire.exported.symbolic.numbers import Number, Unsupported
 from kernelwire.exported.symbolic.sizes import Known
 from kernelwire.tracing.program import Program
@@ -17,10 +17,10 @@ from kernelwire.tracing.traced import Traced
 
 ALIKE = """
     abs all amax amin any argmax argmin avg_pool2d avg_pool3d bitwise_and bitwise_not bitwise_or
-    bitwise_xor bmm cat ceil clamp cos cumsum eq erf exp expm1 flip floor floor_divide full ge gelu
-    gt index_add index_select isinf isnan le linear log log1p log2 logical_and logical_not
-    logical_or logsumexp lt masked_fill matmul max maximum mean min minimum mul ne neg permute pow
-    prod rand randint randn reciprocal relu remainder rms_norm round rsqrt
+    bitwise_xor bmm cat ceil clamp cos cumprod cumsum eq erf exp expm1 flip floor floor_divide full
+    ge gelu gt index_add index_select isinf isnan le linear log log1p log2 logical_and logical_not
+    logical_or logsumexp lt masked_fill matmul max maximum mean min minimum mul multinomial ne neg
+    permute pow prod rand randint randn reciprocal relu remainder rms_norm round rsqrt
     scaled_dot_product_attention scatter_add searchsorted sigmoid sign silu sin slice_scatter
     sort sqrt squeeze stack std sum tanh topk tril triu trunc unsqueeze var where
 """
@@ -102,17 +102,50 @@ def _split(p: Program, x: Known, sizes: Sequence[int], dim: int = 0) -> list[Tra
     return [p.slice_copy(x, dim, start, end) for start, end in edges]
 
 
-@entry_for("as_strided")
-def _as_strided(
+@entry_for("unfold")
+def _unfold(p: Program, x: Known, dim: int, size: int, step: int) -> Traced:
+    if not x.ndim:
+        return x.reshape(1)[:size]
+    axis = dim % x.ndim
+    places = p.arange(0, x.sizes[axis] - size + 1, step).unsqueeze(1) + p.arange(size)
+    windows = x[(*[slice(None)] * axis, places)]
+    return windows.permute([*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1])
+
+
+@entry_for("diagonal")
+def _diagonal(p: Program, x: Known, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Traced:
+    axes = dim1 % x.ndim, dim2 % x.ndim
+    planes = x.permute([*(axis for axis in range(x.ndim) if axis not in axes), *axes])
+    planes = planes[..., max(-offset, 0) :, max(offset, 0) :]
+    length: Any = p.minimum(planes.shape[-2], planes.shape[-1])
+    places = p.arange(length)
+    return planes[..., places, places]
+
+
+def _in_memory(
     p: Program, x: Known, size: Sequence[int], stride: Sequence[int], offset: int | None = None
-) -> Traced:
-    order = dim_order(x.example)
+) -> tuple[Traced, Traced]:
+    """`x` with its dimensions in memory's order, and the places there of a strided view."""
     if not is_dense(x.example):
         raise Unsupported("of a slice")
-    places = p.full((), offset or 0)
+    places = p.full((), 0 if offset is None else offset)
     for count, step in zip(size, stride, strict=True):
         places = places.unsqueeze(-1) + p.arange(count) * step
-    return x.permute(order).flatten()[places]
+    return x.permute(dim_order(x.example)), places
+
+
+@entry_for("as_strided")
+def _as_strided(p: Program, x: Known, *view: Any) -> Traced:
+    memory, places = _in_memory(p, x, *view)
+    return memory.flatten()[places]
+
+
+@entry_for("as_strided_scatter")
+def _as_strided_scatter(p: Program, x: Known, src: Known, *view: Any) -> Traced:
+    (memory, places), order = _in_memory(p, x, *view), dim_order(x.example)
+    written = p.scatter(memory.flatten(), 0, places.flatten(), _to(p, src, x.dtype).flatten())
+    written = written.reshape([x.sizes[axis] for axis in order])
+    return written.permute(inverse(order))
 
 
 @entry_for("constant_pad_nd")

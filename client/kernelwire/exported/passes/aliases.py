@@ -8,6 +8,7 @@ from torch.export.graph_signature import InputKind
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import name_of
+from kernelwire.exported.passes.views import owner_of
 from kernelwire.exported.symbolic.assumptions import is_dense
 
 
@@ -19,7 +20,7 @@ def check_reads_are_owned(exported: Any) -> None:
             raise InvalidArgument(f"the model uses {name}; make a new tensor instead")
         if (
             "as_strided" in name
-            and (x := node.args[0]).op == "placeholder"
+            and (x := owner_of(node.args[0])[0]).op == "placeholder"
             and not is_dense(x.meta["val"])
         ):
             raise InvalidArgument(f"the model uses {name} of a slice, {x}; make that contiguous")

@@ -6,11 +6,15 @@ These are in PyTorch, so that their parts that depend on weights alone get folde
 import functools
 import math
 from collections.abc import Callable
+from string import ascii_letters
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch.nn import functional
+from torch.nn.modules import linear_cross_entropy
+
+from kernelwire.exported.symbolic.assumptions import dim_order, inverse
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -30,8 +34,18 @@ def wide(x: Any) -> Any:
     return x if x is None or x.dtype == torch.float64 else x.float()
 
 
-def _require(condition: Any, message: str) -> None:
+def require(condition: Any, message: str) -> None:
     aten._assert_async.msg(condition.all(), message)
+
+
+def along(x: Any, axis: int, values: Any) -> Any:
+    """`values`, to broadcast over the dimensions of `x` after `axis`."""
+    return values[(..., *[None] * (x.ndim - 1 - axis))]
+
+
+def windows_at(x: Any, axis: int, places: Any) -> Any:
+    """Replaces an axis with the two of `places`."""
+    return aten.index(x, [*[None] * axis, places])
 
 
 def _in_floats(formula: Rule, *operands: Any) -> Any:
@@ -109,7 +123,11 @@ for _name, _formula in _FORMULAS.items():
 @decomposes(aten.copy.default)
 def _copy(x: Any, src: Any, non_blocking: bool = False) -> Any:
     """PyTorch drops one that gives a buffer its new value, even if it casts or broadcasts."""
-    return src.to(x.dtype).expand(x.shape).clone(memory_format=torch.contiguous_format)
+    spread, order = src.to(x.dtype).expand(x.shape), dim_order(x)
+    if order == sorted(order):
+        return spread.clone(memory_format=torch.contiguous_format)
+    memory = spread.permute(order).clone(memory_format=torch.contiguous_format)
+    return memory.permute(inverse(order))  # A later `as_strided` relies on the layout.
 
 
 @decomposes(aten.rrelu_with_noise_functional.default)
@@ -132,11 +150,6 @@ def _shift_right(x: Any, bits: Any) -> Any:
 def _fmod(x: Any, y: Any) -> Any:
     rest = x.abs() % abs(y)
     return torch.where(x < 0, -rest, rest)
-
-
-@decomposes(aten.randperm.default)
-def _randperm(count: int, dtype: Any = torch.int64, **place: Any) -> Any:
-    return torch.rand(count, dtype=torch.float64).argsort().to(dtype)
 
 
 @decomposes(aten._native_batch_norm_legit_no_training.default)
@@ -175,7 +188,7 @@ def _transposed_convolution(x: Any, weight: Any, bias: Any, *options: Any) -> An
     if not transposed:
         return NotImplemented
     # An infinite one would meet the zeros in the gaps too.
-    _require(weight.isfinite(), "a transposed convolution's weight must be finite")
+    require(weight.isfinite(), "a transposed convolution's weight must be finite")
     rank, widths = weight.ndim - 2, []
     stride, padding, dilation, extra = (n * (rank // len(n)) for n in (*lists, output_padding))
     for at in reversed(range(rank)):
@@ -193,6 +206,17 @@ def _transposed_convolution(x: Any, weight: Any, bias: Any, *options: Any) -> An
 @decomposes(aten.addmv.default)
 def _addmv(bias: Any, matrix: Any, vector: Any, **factors: Any) -> Any:
     return torch.addmm(bias[..., None], matrix, vector[:, None], **factors)[:, 0]
+
+
+@decomposes(aten._trilinear.default)
+def _trilinear(a: Any, b: Any, c: Any, *dims: Any) -> Any:
+    """`dims` has those that each operand lacks, and then those that the result does."""
+    rank = a.ndim + len(dims[0])
+    *given, result = (
+        "".join(ascii_letters[at] for at in range(rank) if at not in [n % rank for n in lacking])
+        for lacking in dims[:4]
+    )
+    return aten.einsum(f"{','.join(given)}->{result}", [a, b, c])
 
 
 @decomposes(aten._cdist_forward.default)
@@ -229,12 +253,31 @@ def _bucketize(x: Any, boundaries: Any, **options: bool) -> Any:
 @decomposes(aten.binary_cross_entropy.default)
 def _binary_cross_entropy(x: Any, target: Any, *options: Any) -> Any:
     for each in x, target:
-        _require((each >= 0) & (each <= 1), "binary_cross_entropy takes values from 0 to 1")
+        require((each >= 0) & (each <= 1), "binary_cross_entropy takes values from 0 to 1")
     return decomposition_table[aten.binary_cross_entropy.default](x, target, *options)
 
 
+@decomposes(linear_cross_entropy._linear_cross_entropy_batch_chunked._opoverload)
+def _linear_cross_entropy(x: Any, weight: Any, target: Any, bias: Any, *options: Any) -> Any:
+    """The other results are gradients, which only its backward pass reads."""
+    class_weights, reduction, ignored = options[:3]
+    logits, class_weights = (
+        functional.linear(wide(x), wide(weight), wide(bias)),
+        wide(class_weights),
+    )
+    loss = functional.cross_entropy(
+        logits, target, class_weights, ignore_index=ignored, reduction=reduction
+    )
+    return loss.to(x.dtype), *(x.new_empty(0) for _ in range(3))
+
+
+@decomposes(linear_cross_entropy._linear_cross_entropy_batch_chunked_no_reduction._opoverload)
+def _linear_cross_entropies(*arguments: Any) -> Any:
+    return _linear_cross_entropy(*arguments[:5], "none", arguments[5])[0]
+
+
 def _quantile(overload: Any, x: Any, q: Any, *options: Any, **named: Any) -> Any:
-    _require((q >= 0) & (q <= 1), "quantile's q must be from 0 to 1")
+    require((q >= 0) & (q <= 1), "quantile's q must be from 0 to 1")
     return overload._op_dk(_COMPOSITE, x, q, *options, **named)
 
 
@@ -251,7 +294,7 @@ def _pad(x: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
 
 def _margin_loss(overload: Any, x: Any, *options: Any) -> Any:
     """PyTorch's rule spreads NaN where its kernel skips it."""
-    _require(x.isfinite(), "a margin loss's input must be finite")
+    require(x.isfinite(), "a margin loss's input must be finite")
     return decomposition_table[overload](x, *options)
 
 
@@ -295,7 +338,7 @@ def _embedding_bag(
 ) -> Any:
     count, rows = offsets.shape[0] - include_last_offset, wide(weight.index_select(0, indices))
     edges = torch.cat([offsets, offsets.new_full([1], indices.shape[0])])
-    _require((edges[0] == 0) & (edges[:-1] <= edges[1:]), "offsets must rise from 0, within input")
+    require((edges[0] == 0) & (edges[:-1] <= edges[1:]), "offsets must rise from 0, within input")
     if per_sample_weights is not None:
         rows = rows * per_sample_weights[:, None]
     places = torch.arange(indices.shape[0])

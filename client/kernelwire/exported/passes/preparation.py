@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 
 from kernelwire.exported import aten_quantized  # noqa: F401
 from kernelwire.exported.aten import TABLE, name_of
-from kernelwire.exported.passes import resampling  # noqa: F401
+from kernelwire.exported.passes import draws, resampling  # noqa: F401
 from kernelwire.exported.passes.aliases import (
     check_reads_are_owned,
     check_writes_are_private,
@@ -18,7 +18,9 @@ from kernelwire.exported.passes.aliases import (
 )
 from kernelwire.exported.passes.decompositions import DECOMPOSITIONS
 from kernelwire.exported.passes.idioms import simplify
-from kernelwire.exported.symbolic.assumptions import Assumptions
+from kernelwire.exported.passes.pooling import rule_for_indices
+from kernelwire.exported.passes.views import rebase_strided_views, scatter_writes
+from kernelwire.exported.symbolic.assumptions import Assumptions, rule_for_remainder
 
 aten = torch.ops.aten
 _AUTOGRAD = torch._C.DispatchKey.Autograd
@@ -42,6 +44,7 @@ def prepared(exported: Any) -> tuple[Any, list[Any]]:
         own = _copy_of(exported, assumptions)
         decomposed = own.run_decompositions(_decompositions())
     check_writes_are_private(exported, own, decomposed)
+    rebase_strided_views(decomposed.graph)
     simplify(decomposed.graph)
     return decomposed, [*assumptions.noted, *(each.expr for each in assumptions.guards)]
 
@@ -69,12 +72,15 @@ def _copy_of(exported: Any, assumptions: Assumptions) -> Any:
     own = exported._update(module, signature, state_dict=state, constants=constants)
     own._example_inputs, own._range_constraints = None, {}
     for each in own.graph_module.modules():
+        scatter_writes(each.graph)
         for node in each.graph.nodes:
             example = node.meta.pop("val", None)
             node.meta.pop("unbacked_bindings", None)
             node.meta.pop("example_value", None)
             if node.target in DECOMPOSITIONS and _AUTOGRAD in node.target.py_kernels:
                 node.target = _as_function(DECOMPOSITIONS[node.target])  # Or theirs comes first.
+            if rule := rule_for_indices(node) or rule_for_remainder(node):
+                node.target = _as_function(rule)
             if node.op == "placeholder" and each is own.graph_module:
                 node.meta["val"] = assumptions.renewed(example)
     # PyTorch looks for the symbols on a tensor, and the inputs may all be integers.

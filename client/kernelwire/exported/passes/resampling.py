@@ -1,78 +1,41 @@
-"""Resizing, warping and adaptive pooling, which read only the elements that PyTorch's kernels do.
+"""Resizing and warping, which read only the elements that PyTorch's kernels do.
 
 So NaN and infinity reach the same outputs. None of this branches on a size.
 """
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._decomp.decompositions import _compute_weight_precision, upsample_compute_output_size
 
-from kernelwire.exported.passes.decompositions import aten, decomposes, wide
+from kernelwire.exported.passes.decompositions import along, aten, decomposes, wide, windows_at
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
-_A = -0.75  # Of Keys' cubic convolution.
+_A, _ANTIALIASED_A = -0.75, -0.5  # Of Keys' cubic convolution.
 
 
-def _windows(x: Any, axis: int, count: Any) -> tuple[Any, Any]:
-    """Splits an axis into windows and their elements, and tells which of those are no padding."""
-    size = x.shape[axis]
-    if type(count) is int and (count == 1 or (type(size) is int and size % count == 0)):
-        return x.unflatten(axis, (count, size // count)), None
-    numbers, width = torch.arange(count)[:, None], (size + count - 1) // count + 1
-    places = numbers * size // count + torch.arange(width)
-    last = ((numbers + 1) * size - 1) // count
-    windows = x.index_select(axis, torch.minimum(places, last).flatten())
-    return windows.unflatten(axis, (count, width)), _along(x, axis, places <= last)
+def _near(x: Any, a: float) -> Any:
+    """Keys' cubic convolution, at distances up to 1."""
+    return ((a + 2) * x - (a + 3)) * x * x + 1
 
 
-def _along(x: Any, axis: int, values: Any) -> Any:
-    return values[(..., *[None] * (x.ndim - 1 - axis))]
-
-
-@decomposes(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
-def _adaptive_avg_pool(x: Any, counts: Sequence[int]) -> Any:
-    out = wide(x)
-    for axis, count in enumerate(counts, x.ndim - len(counts)):
-        out, inside = _windows(out, axis, count)
-        if inside is None:
-            out = out.mean(axis + 1)
-        else:
-            out = torch.where(inside, out, 0).sum(axis + 1) / inside.sum(1)
-    return out.to(x.dtype).contiguous()
-
-
-@decomposes(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
-def _adaptive_max_pool(x: Any, counts: Sequence[int]) -> Any:
-    first = x.ndim - len(counts)
-    area = math.prod(x.shape[first:])
-    places = torch.arange(area).view(x.shape[first:]).expand(x.shape)
-    for axis, count in reversed(list(enumerate(counts, first))):
-        (windows, _), (places, _) = _windows(x, axis, count), _windows(places, axis, count)
-        x = windows.amax(axis + 1)
-        # The index is that of the last NaN, or else of the first maximum.
-        ranks = torch.where(windows == x.unsqueeze(axis + 1), ~places, -area - 1)
-        ranks = torch.where(windows.isnan(), places, ranks).amax(axis + 1)
-        places = torch.where(ranks < 0, ~ranks, ranks)
-    return x.contiguous(), places.contiguous()
+def _far(x: Any, a: float) -> Any:
+    return ((a * x - 5 * a) * x + 8 * a) * x - 4 * a
 
 
 def _weights(fraction: Any, cubic: bool) -> dict[int, Any]:
     """By the distance of each element from the one just before the point."""
     if not cubic:
         return {0: 1 - fraction, 1: fraction}
-
-    def near(x: Any) -> Any:
-        return ((_A + 2) * x - (_A + 3)) * x * x + 1
-
-    def far(x: Any) -> Any:
-        return ((_A * x - 5 * _A) * x + 8 * _A) * x - 4 * _A
-
-    return {-1: far(fraction + 1), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
+    return {
+        -1: _far(fraction + 1, _A),
+        0: _near(fraction, _A),
+        1: _near(1 - fraction, _A),
+        2: _far(2 - fraction, _A),
+    }
 
 
 def _total(terms: Any) -> Any:
@@ -84,9 +47,22 @@ def _check_filled(x: Any, counts: Any) -> None:
         torch._check(size > 0, lambda: "interpolate takes and gives no empty image")
 
 
-def _resize(packet: Any, x: Any, counts: Any, align_corners: bool, *factors: Any) -> Any:
+def _as_applied(x: Any, weights: list[Any]) -> list[Any]:
+    """The kernel for uint8 has weights of 16 bits."""
+    if x.dtype != torch.uint8:
+        return weights
+    unit = 2 ** _compute_weight_precision(weights)
+    return [(each * unit + 0.5).floor() / unit for each in weights]
+
+
+def _as_stored(x: Any, out: Any) -> Any:
+    """The kernel for uint8 rounds at each axis."""
+    return (out + 0.5).floor().clamp(0, 255) if x.dtype == torch.uint8 else out
+
+
+def _resize(cubic: bool, x: Any, counts: Any, align_corners: bool, *factors: Any) -> Any:
     _check_filled(x, counts)
-    out, cubic = wide(x), packet is aten.upsample_bicubic2d
+    out = wide(x)
     for axis in reversed(range(2, x.ndim)):
         size, count, factor = x.shape[axis], counts[axis - 2], [*factors, *[None] * 3][axis - 2]
         numbers = torch.arange(count).to(out.dtype)
@@ -100,27 +76,79 @@ def _resize(packet: Any, x: Any, counts: Any, align_corners: bool, *factors: Any
             points = torch.where(resized, points.clamp(min=0), numbers)
         before = points.floor().clamp(max=size - 1)
         weights = _weights((points - before).clamp(0, 1), cubic)
-        if x.dtype == torch.uint8:  # Its kernel has weights of 16 bits, and rounds at each axis.
-            unit = 2 ** _compute_weight_precision(list(weights.values()))
-            weights = {step: (each * unit + 0.5).floor() / unit for step, each in weights.items()}
+        weights = dict(zip(weights, _as_applied(x, [*weights.values()]), strict=True))
         out = _total(
             out.index_select(axis, (before.long() + step * resized).clamp(0, size - 1))
-            * _along(out, axis, weight)
+            * along(out, axis, weight)
             for step, weight in weights.items()
         )
-        out = (out + 0.5).floor().clamp(0, 255) if x.dtype == torch.uint8 else out
+        out = _as_stored(x, out)
     return out.to(x.dtype).contiguous()
 
 
-def _resize_by(packet: Any, x: Any, counts: Any, align_corners: bool, factors: Any) -> Any:
+def _triangle(distance: Any) -> Any:
+    return 1 - distance
+
+
+def _cubic(distance: Any) -> Any:
+    near, far = _near(distance, _ANTIALIASED_A), _far(distance, _ANTIALIASED_A)
+    return torch.where(distance < 1, near, far)
+
+
+def _lanczos(distance: Any) -> Any:
+    return distance.sinc() * (distance / 3).sinc()
+
+
+def _antialias(
+    shape: Any, radius: int, x: Any, counts: Any, align_corners: bool, *factors: Any
+) -> Any:
+    """To shrink, it stretches a filter of that shape and radius over the pixels that merge."""
+    _check_filled(x, counts)
+    out = wide(x)
+    dtype = torch.float64 if x.dtype == torch.uint8 else out.dtype
+    for axis in 3, 2:
+        size, count, factor = x.shape[axis], counts[axis - 2], [*factors, None, None][axis - 2]
+        if align_corners:
+            span, steps = (size - 1) * torch.sym_min(count - 1, 1), torch.sym_max(count - 1, 1)
+        else:
+            span, steps = (1, factor) if factor else (size, count)
+        scale = (torch.full((), span, dtype=torch.float64) / steps).to(dtype)
+        stretch, numbers = scale.clamp(min=1), torch.arange(count)[:, None]
+        centres = scale * (numbers.to(dtype) + 0.5)
+        first = ((centres - radius * stretch).double() + 0.5).long().clamp(min=0)
+        end = ((centres + radius * stretch).double() + 0.5).long().clamp(max=size)
+        most = math.ceil(1 / steps) if type(steps) is float else (span + steps - 1) // steps
+        taps = torch.arange(torch.sym_min(2 * radius * torch.sym_max(most, 1) + 1, size))
+        resized = torch.full((), size - count) != 0
+        places = torch.where(resized, first, numbers) + taps
+        inside = places < torch.where(resized, end, numbers + 1)
+        distances = ((places - centres + 0.5) / stretch).abs() * resized
+        weights = torch.where(inside & (distances < radius), shape(distances), 0)
+        total = weights.sum(1, keepdim=True)
+        weights = weights / torch.where(total != 0, total, 1)
+        (weights,) = _as_applied(x, [weights])
+        windows = windows_at(out, axis, places.clamp(max=size - 1))
+        terms = torch.where(along(out, axis, inside), windows, 0) * along(out, axis, weights)
+        out = _as_stored(x, terms.sum(axis + 1))
+    return out.to(x.dtype).contiguous()
+
+
+def _resize_by(resize: Any, x: Any, counts: Any, align_corners: bool, factors: Any) -> Any:
     counts = upsample_compute_output_size(x.shape, counts, factors)
-    return _resize(packet, x, counts, align_corners, *factors or ())
+    return resize(x, counts, align_corners, *factors or ())
 
 
-for _name in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d"):
-    _packet = getattr(aten, f"upsample_{_name}")
-    decomposes(_packet.default)(functools.partial(_resize, _packet))
-    decomposes(_packet.vec)(functools.partial(_resize_by, _packet))
+for _packet, _rule in {
+    aten.upsample_linear1d: functools.partial(_resize, False),
+    aten.upsample_bilinear2d: functools.partial(_resize, False),
+    aten.upsample_trilinear3d: functools.partial(_resize, False),
+    aten.upsample_bicubic2d: functools.partial(_resize, True),
+    aten._upsample_bilinear2d_aa: functools.partial(_antialias, _triangle, 1),
+    aten._upsample_bicubic2d_aa: functools.partial(_antialias, _cubic, 2),
+    aten._upsample_lanczos2d_aa: functools.partial(_antialias, _lanczos, 3),
+}.items():
+    decomposes(_packet.default)(_rule)
+    decomposes(_packet.vec)(functools.partial(_resize_by, _rule))
 
 
 @decomposes(aten.upsample_nearest2d.vec)
