@@ -81,12 +81,19 @@ py::tuple next_step(Cursor& cursor) {
   const Instruction& step = cursor.instruction();
   py::dict born;
   for (const uint32_t slot : step.born) born[py::int_(slot)] = cursor.bytes(slot);
-  const py::list views = step.primitive ? views_of(cursor, step.places) : py::list();
+  const bool is_branch = step.kind == Instruction::Kind::kBranch;
+  const py::list views = step.primitive || is_branch ? views_of(cursor, step.places) : py::list();
   Sizes options;
   for (const Register option : step.options) options.push_back(cursor.size(option));
   const py::tuple next = py::make_tuple(cursor.position(), born, views, options, step.dead);
-  cursor.advance();
+  if (!is_branch) cursor.advance();
   return next;
+}
+
+void decide(Cursor& cursor, bool predicate) {
+  require(!cursor.done() && cursor.instruction().kind == Instruction::Kind::kBranch,
+          "the cursor is at no branch");
+  cursor.advance(predicate);
 }
 
 }  // namespace
@@ -109,7 +116,10 @@ void bind_runtime(py::module_& module) {
           "__iter__",
           [](const Job& job) { return Cursor(job.program->executable->code, job.sizes); },
           py::keep_alive<0, 1>());
-  py::class_<Cursor>(module, "Cursor").def("__next__", next_step);
+  py::class_<Cursor>(module, "Cursor")
+      .def("__iter__", [](py::object self) { return self; })
+      .def("__next__", next_step)
+      .def("decide", decide);
 }
 
 }  // namespace kw

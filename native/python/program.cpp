@@ -63,10 +63,11 @@ class Reader {
   Instruction instruction(py::handle parts) {
     using enum Instruction::Kind;
     const auto name = item(parts, 0).cast<std::string_view>();
-    const auto kind = name == "loop"    ? kLoop
-                      : name == "group" ? kGroup
-                      : name == "end"   ? kEnd
-                                        : kPrimitive;
+    const auto kind = name == "loop"     ? kLoop
+                      : name == "branch" ? kBranch
+                      : name == "group"  ? kGroup
+                      : name == "end"    ? kEnd
+                                         : kPrimitive;
     std::vector<Register> options;
     for_each_option(item(parts, 2), [&](py::handle option) { options.push_back(size(option)); });
     return {kind, kind == kPrimitive ? &primitive_named(name) : nullptr,

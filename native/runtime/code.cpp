@@ -48,8 +48,8 @@ void Code::check(const Place& place, size_t depth) const {
 }
 
 void Code::check_instructions() {
-  std::vector<size_t> loops;
-  size_t group = kNever;
+  std::vector<size_t> open;  // The loops and branches around an instruction.
+  size_t depth = 0, group = kNever;
   for (size_t position = 0; position < instructions_.size(); ++position) {
     auto& [kind, primitive, places, options, partner, next_weight, born, dead] =
         instructions_[position];
@@ -57,7 +57,7 @@ void Code::check_instructions() {
     if (kind == kPrimitive) {
       require(primitive->takes(places.size(), options.size()),
               "a primitive has the wrong views or options");
-      for (const Place& place : places) check(place, loops.size());
+      for (const Place& place : places) check(place, depth);
     } else if (group != kNever) {
       require(kind == kEnd && places.empty() && options.empty() && group + 1 < position,
               "a group needs primitives, and only those");
@@ -70,36 +70,45 @@ void Code::check_instructions() {
       require(!places.empty() && places.size() % 2 == 0 && options.size() == 1,
               "a loop has the wrong views or options");
       for (size_t i = 0; i < places.size(); i += 2) {
-        check(places[i], loops.size());
-        check(places[i + 1], loops.size() + 1);
+        check(places[i], depth);
+        check(places[i + 1], depth + 1);
         require(!places[i].dimensions.empty() && slots_[places[i + 1].slot].source == kRow,
                 "a loop needs tensors with rows, and slots for them");
       }
-      loops.push_back(position);
-      require(loops.size() <= kMostLoops, "loops nest too deep");
+      open.push_back(position);
+      require(++depth <= kMostLoops, "loops nest too deep");
+    } else if (kind == kBranch) {
+      require(places.size() == 1 && options.size() == 1 && places[0].dtype == DType::kBool &&
+                  places[0].dimensions.empty(),
+              "a branch needs one bool, and one option");
+      check(places[0], depth);
+      open.push_back(position);
     } else {
-      require(!loops.empty() && loops.back() + 1 < position && places.empty() && options.empty(),
-              "an end needs a loop with a body");
-      partner = loops.back();
+      require(!open.empty() && open.back() + 1 < position && places.empty() && options.empty(),
+              "an end needs a loop or a branch with a body");
+      partner = open.back();
       instructions_[partner].partner = position;
-      loops.pop_back();
+      depth -= instructions_[partner].kind == kLoop;
+      open.pop_back();
     }
   }
-  require(loops.empty() && group == kNever, "a loop or a group has no end");
+  require(open.empty() && group == kNever, "a loop, a branch or a group has no end");
 }
 
 void Code::find_lifetimes() {
-  std::vector<size_t> last_use(slots_.size(), kNever), ends;
+  std::vector<size_t> first_use(slots_.size(), kNever), last_use = first_use, open, around;
   for (size_t position = 0; position < instructions_.size(); ++position) {
-    Instruction& instruction = instructions_[position];
-    if (instruction.kind == kLoop) ends.push_back(instruction.partner);
-    if (!ends.empty() && ends.back() == position) ends.pop_back();
+    const Instruction& instruction = instructions_[position];
+    around.push_back(open.empty() ? kNever : open.back());
+    if (instruction.kind == kLoop || instruction.kind == kBranch) open.push_back(position);
+    if (!open.empty() && instructions_[open.back()].partner == position) open.pop_back();
     for (const Place& place : instruction.places) {
       const Slot& slot = slots_[place.slot];
       if (slot.source != kHost && slot.source != kDevice) continue;
-      if (last_use[place.slot] == kNever) instruction.born.push_back(place.slot);
-      // A loop needs what it takes from outside until its last block is done.
-      last_use[place.slot] = slot.depth < ends.size() ? ends[slot.depth] : position;
+      first_use[place.slot] = std::min(first_use[place.slot], position);
+      // A body may repeat or be skipped, so what it takes from outside is freed at its end.
+      const auto outermost = std::ranges::lower_bound(open, first_use[place.slot]);
+      last_use[place.slot] = outermost == open.end() ? position : instructions_[*outermost].partner;
     }
   }
   for (const Place& result : results_) {
@@ -107,6 +116,14 @@ void Code::find_lifetimes() {
     slots_[result.slot].is_result = true;
   }
   for (uint32_t slot = 0; slot < slots_.size(); ++slot) {
+    size_t first = first_use[slot];
+    if (first == kNever) continue;
+    // What outlasts a branch is allocated whether or not that runs.
+    for (; around[first] != kNever; first = around[first]) {
+      const Instruction& outer = instructions_[around[first]];
+      if (outer.kind != kBranch || last_use[slot] < outer.partner) break;
+    }
+    instructions_[first].born.push_back(slot);
     if (last_use[slot] != kNever) instructions_[last_use[slot]].dead.push_back(slot);
   }
 }

@@ -42,10 +42,12 @@ struct Place {
 // memory that one row takes. Its body runs on a block of rows at a time, which is one more leading
 // dimension on every view.
 //
+// A branch's place is one bool for all the current rows. Its body runs if that equals its option.
+//
 // The primitives between kGroup and its end may run on some rows at a time (rows.h). Its option is
 // how many of their dimensions, after those of the loops, count rows.
 struct Instruction {
-  enum class Kind : uint8_t { kPrimitive, kLoop, kGroup, kEnd };
+  enum class Kind : uint8_t { kPrimitive, kLoop, kBranch, kGroup, kEnd };
 
   Kind kind;
   const Primitive* primitive;
@@ -78,7 +80,8 @@ class Code {
     int64_t bytes = 0;
     size_t position = 0;
   };
-  // The most host memory that a run allocates at one time, with one row of each loop.
+  // The most host memory that a run allocates at one time, with one row of each loop, and
+  // whichever branches it takes.
   Peak peak(const Sizes& sizes, const std::vector<bool>& given) const;
 
  private:

@@ -10,9 +10,11 @@ constexpr int64_t kBlockBytes = 8 << 20;
 
 }  // namespace
 
-void Cursor::advance() {
-  if (const Instruction& last = instruction(); last.kind == Instruction::Kind::kLoop) {
-    position_ = enter(last) ? position_ + 1 : last.partner;
+void Cursor::advance(bool predicate) {
+  using enum Instruction::Kind;
+  if (const Instruction& last = instruction(); last.kind == kLoop || last.kind == kBranch) {
+    const bool enters = last.kind == kLoop ? enter(last) : predicate == size(last.options[0]);
+    position_ = enters ? position_ + 1 : last.partner;
     return;
   }
   ++position_;

@@ -1,4 +1,4 @@
-// Walks a program's instructions, loops included. It touches no tensor, so every device can use it.
+// Walks a program's loops and branches. It touches no tensor, so every device can use it.
 #pragma once
 
 #include "runtime/code.h"
@@ -20,7 +20,8 @@ class Cursor {
   bool done() const { return position_ == code_.instructions().size(); }
   size_t position() const { return position_; }
   const Instruction& instruction() const { return code_.instructions()[position_]; }
-  void advance();
+  // At a branch, `predicate` is the value of its place.
+  void advance(bool predicate = false);
   // The loops that it is in.
   size_t depth() const { return loops_.size(); }
 

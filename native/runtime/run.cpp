@@ -53,7 +53,7 @@ bool Run::go_on(const Cancel& cancel, double most_elements, bool stops_at_produc
 }
 
 bool Run::run_steps(const Cancel& cancel, double& most_elements, bool stops_at_products) {
-  for (; !cursor_.done(); cursor_.advance()) {
+  for (; !cursor_.done(); cursor_.advance(predicate())) {
     const Instruction& step = cursor_.instruction();
     const double start = seconds_.empty() ? 0 : now();
     for (const uint32_t slot : step.born) allocate(slot);
@@ -94,6 +94,16 @@ bool Run::run_steps(const Cancel& cancel, double& most_elements, bool stops_at_p
 void Run::place(const Instruction& step, size_t number, View& view) const {
   const auto [slot, offset] = cursor_.resolve(step.places[number], view);
   memory_[slot].region.place(view, offset, step.primitive->access(number, step.places.size()));
+}
+
+// False unless this is a branch.
+bool Run::predicate() const {
+  const Instruction& step = cursor_.instruction();
+  if (step.kind != Instruction::Kind::kBranch) return false;
+  View view;
+  const auto [slot, offset] = cursor_.resolve(step.places[0], view);
+  memory_[slot].region.place(view, offset, Access::kRead);
+  return *view.data != std::byte{0};
 }
 
 // Of the group that starts here.

@@ -49,6 +49,7 @@ class Run {
   bool go_on(const Cancel& cancel, double most_elements, bool stops_at_products);
   bool run_steps(const Cancel& cancel, double& most_elements, bool stops_at_products);
   void place(const Instruction& step, size_t number, View& view) const;
+  bool predicate() const;
   std::span<const Instruction> members() const;
   RowGroup group_here(const Cancel& cancel) const;
   bool has_room_for_group() const;

@@ -296,8 +296,16 @@ class Job:
 
     def call(self, engine: Engine, inputs: tuple[object, ...]) -> Array | tuple[Array, ...] | None:
         """Run it from arrays to arrays. None unless they are laid out as the code's inputs."""
-    def __iter__(self) -> Iterator[tuple[int, dict[int, int], list[_Layout], list[int], list[int]]]:
-        """Each instruction: the slots to allocate, its views, its options and the slots to free."""
+    def __iter__(self) -> Cursor: ...
+
+class Cursor:
+    """Walks a job's instructions, through its loops and branches."""
+
+    def __iter__(self) -> Cursor: ...
+    def __next__(self) -> tuple[int, dict[int, int], list[_Layout], list[int], list[int]]:
+        """A position, the slots to allocate, the views, the options and the slots to free."""
+    def decide(self, predicate: bool) -> None:
+        """It stays at a branch until it is told the value of that instruction's view."""
 
 class CpuDevice:
     """The CPU as a transaction sees it. When the pool refuses, it calls `policy.reclaim`."""

@@ -111,7 +111,7 @@ def leak_a_row(p, x):
         (lambda p, x: p.map(lambda row: row, x[0, 0]), "rank 0"),
         (lambda p, x: p.map(lambda row: None, x), "no outputs"),
         (lambda p, x: p.map(lambda row: p.copy_index("t", row), x), "can't write"),
-        (leak_a_row, "outside its program or map body"),
+        (leak_a_row, "outside its program, loop body or branch"),
     ],
 )
 def test_refused(s, program, message):

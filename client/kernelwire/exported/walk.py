@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._ops import HigherOrderOperator
 from torch.fx.graph import magic_methods
 
 from kernelwire.errors import InvalidArgument
@@ -107,14 +108,14 @@ class Walk:
             return torch.fx.node.map_aggregate(self._folded[node], self._constant)
         if node in self._skipped:
             return self._value(node.args[0])
+        if isinstance(target, HigherOrderOperator):
+            return self._control_flow(node)
         given = self._reweighted.get(node, node.args)
         arguments, keywords = torch.fx.map_arg((given, node.kwargs), self._value)
         if target is operator.getitem:
             if arguments[1] >= len(arguments[0]):
                 raise Unsupported("beyond its first result")
             return arguments[0][arguments[1]]
-        if target is torch.ops.higher_order.map_impl:
-            return self._map(*arguments)
         if target is torch.ops.aten._assert_scalar.default:
             return arithmetic.require(arguments[0], f"the export assumes {_stated(node.args[0])}")
         if type(example) in SYMBOLIC:
@@ -151,14 +152,45 @@ class Walk:
             raise Unsupported
         return arithmetic.apply(node.target, *arguments)
 
-    def _map(self, body: Any, xs: Sequence[Traced], captured: Sequence[Any]) -> Any:
-        def step(*rows: Traced) -> list[Any]:
-            graph = body.graph
-            given = dict(zip(graph.find_nodes(op="placeholder"), [*rows, *captured], strict=True))
-            inner = Walk(self._p, self._sizes.nested(), self.unsupported, {})
-            return inner.run(graph, given, {}, graph.output_node().args[0])
+    def _control_flow(self, node: Any) -> Any:
+        p, (*arguments, captured) = self._p, node.args
+        values = torch.fx.map_arg(arguments, self._value)
+        match node.target.name():
+            case "map_impl":
+                return p._map(self._body(values[0], captured), tuple(values[1]))
+            case "scan":
+                body, init, xs = self._body(values[0], captured), *map(tuple, values[1:])
 
-        return self._p._map(step, tuple(xs))
+                def combine(state: Sequence[Traced], rows: Sequence[Traced]) -> Any:
+                    results = body(*state, *rows)
+                    return results[: len(state)], results[len(state) :]
+
+                state, stacks = p._scan(combine, init, xs, reverse=False)
+                return [*state, *stacks]
+            case "cond" if isinstance(values[0], bool):
+                return self._body(values[1 if values[0] else 2], captured)()
+            case "cond":
+                _check_alike(*values[1:])
+                return p._cond(values[0], *(self._body(each, captured) for each in values[1:]), ())
+        raise Unsupported
+
+    def _body(self, module: Any, captured: Sequence[Any]) -> Callable[..., list[Any]]:
+        """A function that records the module. Its last placeholders are the captured nodes."""
+        graph, given, weights = module.graph, {}, {}
+        placeholders = graph.find_nodes(op="placeholder")
+        own = len(placeholders) - len(captured)
+        for inner, outer in zip(placeholders[own:], captured, strict=True):
+            if outer in self._folded and not is_view(outer):  # The body may fold or quantize it.
+                weights[inner] = self._folded[outer]
+            else:
+                given[inner] = torch.fx.map_arg(outer, self._value)
+
+        def record(*parameters: Traced) -> list[Any]:
+            inputs = dict(zip(placeholders[:own], parameters, strict=True)) | given
+            walk = Walk(self._p, self._sizes.nested(), self.unsupported, {}, self._quantizer)
+            return walk.run(graph, inputs, weights, graph.output_node().args[0])
+
+        return record
 
     def _constant(self, tensor: Any) -> Traced:
         return self._p._traced(self._p._input("a weight", tensor))
@@ -173,6 +205,15 @@ class Walk:
         if type(example) in SYMBOLIC:
             return Number(nothing, SYMBOLIC[type(example)], Origin.SHAPES)
         return [nothing] * len(example) if isinstance(example, list | tuple) else nothing
+
+
+def _check_alike(*branches: Any) -> None:
+    """The server compares the sizes that only a call knows."""
+    outputs = (branch.graph.output_node().args[0] for branch in branches)
+    for pair in zip(*outputs, strict=True):
+        a, b = (list(getattr(getattr(x, "meta", {}).get("val"), "shape", ())) for x in pair)
+        if any(type(m) is type(n) is int and m != n for m, n in zip(a, b, strict=True)):
+            raise Unsupported(f"with branches of different shapes, {a} and {b}")
 
 
 def _stated(node: Any) -> str:

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kernelwire.errors import InvalidArgument
@@ -38,13 +38,28 @@ def leaves(nest: Any) -> list[Any]:
 
 def refilled(nest: Any, values: Iterator[Any]) -> Any:
     """`nest` with each of its leaves replaced by the next value."""
+    if isinstance(nest, tuple | list | dict):
+        return map_items(lambda item: refilled(item, values), nest)
+    return None if nest is None else next(values)
+
+
+def map_items(change: Callable[[Any], Any], nest: Any) -> Any:
+    """`nest` with each of its own items changed. A leaf stays as it is."""
     if isinstance(nest, dict):
-        fields = {key: refilled(item, values) for key, item in nest.items()}
+        fields = {key: change(item) for key, item in nest.items()}
         return Record(fields) if type(nest) is Record else fields
     if isinstance(nest, tuple | list):
-        items = [refilled(item, values) for item in nest]
+        items = [change(item) for item in nest]
         return getattr(nest, "_make", type(nest))(items)  # A named tuple keeps its names.
-    return None if nest is None else next(values)
+    return nest
+
+
+def arranged_as(form: Any, nest: Any, both: str) -> Any:
+    """The leaves of `nest`, in the containers and the order of `form`. `both` names the two."""
+    try:
+        return refilled(form, iter(leaves_as(encode(form), nest)))
+    except InvalidArgument:
+        raise InvalidArgument(f"{both} must be nested alike") from None
 
 
 def encode(nest: Any, key: object = None) -> Nest:

@@ -15,7 +15,7 @@ from kernelwire.inputs.arguments import integer, integers, optional_integer, tex
 from kernelwire.inputs.arrays import as_array
 from kernelwire.inputs.subscripts import TensorAt
 from kernelwire.process import threads
-from kernelwire.tracing.nesting import leaves, refilled
+from kernelwire.tracing.nesting import arranged_as, leaves, map_items, refilled
 from kernelwire.tracing.operators import DTypeLike, Indexed, Operators, TensorLike
 from kernelwire.tracing.parameters import Parameters
 from kernelwire.tracing.signature import bound_by_name
@@ -72,7 +72,7 @@ class Program(Operators[Traced, Indexed[Traced]]):
 
     def __init__(self, served: Served = serves_none) -> None:
         self._blocks = [program_pb2.Program()]
-        """The top level, then each open `map` body. Empty once the trace is over."""
+        """The top level, then each open body. Empty once the trace is over."""
         self._parameters = Parameters()
         self._residents: list[Resident] = []
         self._functions: dict[str, Definition] = {}
@@ -262,11 +262,68 @@ class Program(Operators[Traced, Indexed[Traced]]):
         return steps(self)
 
     def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
-        operands = [self._operand(f"map: xs[{i}]", x) for i, x in enumerate(xs)]
-        block = program_pb2.Program(parameters=[next(self._names) for _ in xs])
-        returned = self._record_body(block, lambda: body(*map(self._traced, block.parameters)))
+        operands = self._operands("map: xs", xs)
+        block, returned = self._body(body, len(xs))
         stacks = self._add_step("map", {"body": block, "xs": operands}, len(block.outputs))
         return refilled(returned, iter(stacks))
+
+    def _scan(self, combine: Callable[[Any, Any], Any], init: Any, xs: Any, reverse: bool) -> Any:
+        init, xs = self._nest("scan: init", init), self._nest("scan: xs", xs)
+
+        def body(*parameters: Traced) -> Any:
+            returned = combine(*refilled((init, xs), iter(parameters)))
+            if not isinstance(returned, tuple | list) or len(returned) != 2:
+                raise InvalidArgument("scan: combine_fn must return a pair: the state, and y")
+            return arranged_as(init, returned[0], "scan: init and the next state"), returned[1]
+
+        def in_order(tensors: Sequence[Any]) -> Sequence[Any]:
+            return [self.flip(each, 0) for each in tensors] if reverse else tensors
+
+        state, rows = leaves(init), in_order(leaves(xs))
+        fields = {"init": self._operands("scan: init", state), "xs": self._operands("scan: xs", rows)}
+        block, returned = self._body(body, len(state) + len(rows))
+        results = self._add_step("scan", {"body": block, **fields}, len(block.outputs))
+        return refilled(returned, iter([*results[: len(state)], *in_order(results[len(state) :])]))
+
+    def _cond(
+        self,
+        pred: TensorLike,
+        true_fn: Callable[..., Any],
+        false_fn: Callable[..., Any],
+        operands: Sequence[TensorLike],
+    ) -> Any:
+        if not isinstance(operands, tuple | list):
+            raise InvalidArgument(
+                f"cond: operands is of type {type(operands).__name__}; it must be a tuple of tensors"
+            )
+        operands = self._nest("cond: operands", tuple(operands))
+        tensors = leaves(operands)
+        fields = {
+            "pred": self._operand("cond: pred", pred),
+            "operands": self._operands("cond: operands", tensors),
+        }
+
+        def if_true(*parameters: Traced) -> Any:
+            return true_fn(*refilled(operands, iter(parameters)))
+
+        def if_false(*parameters: Traced) -> Any:
+            other = false_fn(*refilled(operands, iter(parameters)))
+            return arranged_as(returned, other, "cond: the results of true_fn and false_fn")
+
+        fields["true_branch"], returned = self._body(if_true, len(tensors))
+        fields["false_branch"], _ = self._body(if_false, len(tensors))
+        return refilled(returned, iter(self._add_step("cond", fields, len(leaves(returned)))))
+
+    def _nest(self, argument: str, nest: Any) -> Any:
+        """A list of numbers is one tensor. Other lists, and tuples and dicts, hold several."""
+        if isinstance(nest, list) and nest and all(map(np.isscalar, leaves(nest))):
+            return self._traced(self._variable(argument, nest))
+        return map_items(functools.partial(self._nest, argument), nest)
+
+    def _body(self, body: Callable[..., Any], parameters: int) -> tuple[program_pb2.Program, Any]:
+        """With the arrangement of what it returned."""
+        block = program_pb2.Program(parameters=itertools.islice(self._names, parameters))
+        return block, self._record_body(block, lambda: body(*map(self._traced, block.parameters)))
 
     def _row_function(
         self, body: Callable[[Mapping[str, Traced]], Any], columns: Sequence[str]
@@ -317,6 +374,9 @@ class Program(Operators[Traced, Indexed[Traced]]):
         names = [self._variable("an output", value) for value in leaves(returned)]
         self._blocks[-1].outputs.extend(names)
         return refilled(returned, iter(names))
+
+    def _operands(self, argument: str, values: Sequence[TensorLike]) -> list[Any]:
+        return [self._operand(f"{argument}[{at}]", value) for at, value in enumerate(values)]
 
     def _operand(self, argument: str, value: TensorLike, operator: str = "") -> Any:
         if type(value) is Traced and self._blocks and value._block is self._blocks[-1]:

@@ -123,6 +123,6 @@ class TracedRow(Mapping[str, Traced]):
 
 def outside(argument: str) -> InvalidArgument:
     return InvalidArgument(
-        f"{argument} is a traced tensor used outside its program or map body; "
+        f"{argument} is a traced tensor used outside its program, loop body or branch; "
         "return it from there, and use the result"
     )

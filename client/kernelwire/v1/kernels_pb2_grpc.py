@@ -167,6 +167,16 @@ class KernelsStub(object):
                 request_serializer=kernelwire_dot_v1_dot_program__pb2.MapRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_program__pb2.RunResponse.FromString,
                 )
+        self.Scan = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Scan',
+                request_serializer=kernelwire_dot_v1_dot_program__pb2.ScanRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_program__pb2.RunResponse.FromString,
+                )
+        self.Cond = channel.unary_unary(
+                '/kernelwire.v1.Kernels/Cond',
+                request_serializer=kernelwire_dot_v1_dot_program__pb2.CondRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_program__pb2.RunResponse.FromString,
+                )
         self.Abs = channel.unary_unary(
                 '/kernelwire.v1.Kernels/Abs',
                 request_serializer=kernelwire_dot_v1_dot_operators__pb2.UnaryRequest.SerializeToString,
@@ -819,6 +829,18 @@ class KernelsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Map(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Scan(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cond(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1548,6 +1570,16 @@ def add_KernelsServicer_to_server(servicer, server):
             'Map': grpc.unary_unary_rpc_method_handler(
                     servicer.Map,
                     request_deserializer=kernelwire_dot_v1_dot_program__pb2.MapRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_program__pb2.RunResponse.SerializeToString,
+            ),
+            'Scan': grpc.unary_unary_rpc_method_handler(
+                    servicer.Scan,
+                    request_deserializer=kernelwire_dot_v1_dot_program__pb2.ScanRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_program__pb2.RunResponse.SerializeToString,
+            ),
+            'Cond': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cond,
+                    request_deserializer=kernelwire_dot_v1_dot_program__pb2.CondRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_program__pb2.RunResponse.SerializeToString,
             ),
             'Abs': grpc.unary_unary_rpc_method_handler(
@@ -2503,6 +2535,40 @@ class Kernels(object):
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Map',
             kernelwire_dot_v1_dot_program__pb2.MapRequest.SerializeToString,
+            kernelwire_dot_v1_dot_program__pb2.RunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Scan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Scan',
+            kernelwire_dot_v1_dot_program__pb2.ScanRequest.SerializeToString,
+            kernelwire_dot_v1_dot_program__pb2.RunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cond(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Kernels/Cond',
+            kernelwire_dot_v1_dot_program__pb2.CondRequest.SerializeToString,
             kernelwire_dot_v1_dot_program__pb2.RunResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -41,4 +41,6 @@ def program_too_long() -> InvalidArgument:
 
 
 def maps_too_deep() -> InvalidArgument:
-    return InvalidArgument(f"maps nest past the limit of {MAP_DEPTH}; reshape to merge some loops")
+    return InvalidArgument(
+        f"maps, scans and conds nest past the limit of {MAP_DEPTH}; merge some of them"
+    )

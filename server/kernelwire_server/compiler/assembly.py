@@ -25,6 +25,7 @@ from kernelwire_server.devices.catalog import Devices
 from kernelwire_server.devices.device import Accelerator, Legend
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.plan import (
+    CONTROL,
     Formula,
     Instruction,
     Origin,
@@ -98,7 +99,7 @@ class Assembly:
         finally:
             # Cycles would hold the call's tensors until the next garbage collection.
             plan.tape.clear()
-            plan.row_numbers.clear()
+            plan.loops.clear()
             for view in self._inputs.values():
                 view.storage.formula = None
             if session:
@@ -194,7 +195,7 @@ class Assembly:
 
     def _call(self, instruction: Instruction) -> tuple[Callable[..., None] | None, tuple[Any, ...]]:
         primitive, views, options, _ = instruction
-        if primitive in ("loop", "end"):
+        if primitive in CONTROL:
             return None, ()
         cpu, source, target = self._plan.cpu, views[0].storage.device, views[-1].storage.device
         if source is not target:

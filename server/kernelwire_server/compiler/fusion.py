@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from kernelwire_server.compiler.pacing import paced
 from kernelwire_server.devices.device import MOST_NODES, Device, Expression, Node
 from kernelwire_server.devices.view import View
-from kernelwire_server.operators.plan import Instruction, Origin, Plan, Planned, Slot, Source
+from kernelwire_server.operators.plan import CONTROL, Instruction, Origin, Plan, Planned, Slot, Source
 from kernelwire_server.operators.sizes import known_equal, typical
 
 _ALLOCATED = (Source.HOST, Source.DEVICE)
@@ -166,7 +166,7 @@ class _Pass:
         self._writes: dict[Slot, list[int]] = defaultdict(list)
         self._after_convolution = _steps_after_convolutions(instructions)
         for position, (primitive, views, _, _) in enumerate(instructions):
-            if primitive not in ("require", "loop", "end"):
+            if primitive != "require" and primitive not in CONTROL:
                 self._writes[views[-1].storage].append(position)
         self._readers: dict[Slot, dict[_Reader, None]] = defaultdict(dict)
         self._block_end = len(instructions)
@@ -183,7 +183,7 @@ class _Pass:
             step = _step_of(instruction, plan.cpu)
             if step and primitive != "reduce" and self._moves(step, views[-1], position):
                 continue
-            if primitive in ("loop", "end"):
+            if primitive in CONTROL:
                 self._block_end = position
             elif self._writes[views[-1].storage][:1] == [position]:
                 self._allocated += _bytes_of(views[-1].storage)

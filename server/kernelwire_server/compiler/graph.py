@@ -19,6 +19,10 @@ SERVER = "\0"
 _MOST_MARKED = 8
 
 
+class Malformed(InvalidArgument):
+    """A fault in the program itself, whatever its inputs. No branch hides one."""
+
+
 class Inline(NamedTuple):
     """A tensor that came with the call or the function, in CPU memory."""
 
@@ -77,7 +81,7 @@ class Parameter(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A program's top level, or the body of a `map`."""
+    """A program's top level, a loop's body, or a branch."""
 
     parameters: Sequence[str]
     steps: Sequence[Step]
@@ -183,7 +187,7 @@ def built_graph(
 
 
 def variables_read(step: Step) -> Iterator[str]:
-    """The names that a step reads, in a `map` body too."""
+    """The names that a step reads, in its bodies too."""
     yield from (operand for operand in step.operands.values() if type(operand) is str)
     for option in step.options.values():
         if isinstance(option, list):

@@ -1,25 +1,26 @@
-"""`map`. The body is lowered once, for one row, and runs on a block of rows at a time.
+"""`map` and `scan`. The body is lowered once, for one row.
 
-A block is one more leading dimension on every view. Kernels give a row the same result whatever
-the leading dimensions are, so this equals the loop over single rows.
+A `map` runs it on a block of rows at a time. A block is one more leading dimension on every view.
+Kernels give a row the same result whatever the leading dimensions are, so this equals the loop over
+single rows. A `scan` has blocks of one row, and its state is a tensor whose rows all lie in one
+place.
 """
 
 import functools
 from collections.abc import Sequence
 
-from kernelwire import wire
 from kernelwire.errors import InvalidArgument, show_shape
+from kernelwire_server.compiler.graph import Malformed
 from kernelwire_server.devices.view import View
 from kernelwire_server.operators.expression import positions
-from kernelwire_server.operators.plan import Origin, Plan, Planned, Source
+from kernelwire_server.operators.plan import OpenLoop, Origin, Plan, Planned, Source
+from kernelwire_server.operators.sizes import INT64_MAX
 
 
 class LoopBuilder:
-    """Opens a scope on the plan. Lower the body on `rows`, then call `finish`."""
+    """Opens a scope on the plan. Lower the body on `arguments`, then call `finish`."""
 
-    def __init__(self, plan: Plan, xs: Sequence[Planned]) -> None:
-        if len(plan.scopes) > wire.MAP_DEPTH:
-            raise wire.maps_too_deep()
+    def __init__(self, plan: Plan, xs: Sequence[Planned], init: Sequence[Planned] = ()) -> None:
         if not xs:
             raise InvalidArgument("xs is empty; it needs at least one tensor")
         for position, x in enumerate(xs):
@@ -31,32 +32,68 @@ class LoopBuilder:
                     f"{show_shape(x.shape)}; their first sizes must be equal"
                 )
         self._plan = plan
-        self._depth = len(plan.scopes) - 1
+        self._depth, self._floor = len(plan.loops), plan.floor
         self._first_slot = len(plan.slots)
+        self._count = xs[0].shape[0]
         self._pairs: list[Planned] = []
+        self._state = [self._state_from(each, [*init, *xs]) for each in init]
         plan.scopes.append([])
-        self.rows = [self._row_of(x) for x in xs]
-        count = xs[0].shape[0]
-        plan.row_numbers.append(functools.cache(lambda: self._row_of(positions(plan, count))))
+        plan.loops.append(OpenLoop(functools.cache(self._row_number), bool(init)))
+        self._carried = [
+            self._row_of(each.broadcast((self._count, *each.shape))) for each in self._state
+        ]
+        self.arguments = [*self._carried, *map(self._row_of, xs)]
 
     def finish(self, results: Sequence[Planned]) -> tuple[Planned, ...]:
-        """The body's results, stacked."""
-        plan, depth = self._plan, self._depth
+        """The last state, and then the body's other results, stacked."""
+        plan, depth, count = self._plan, self._depth, len(self._state)
         if not results:
-            raise InvalidArgument("body has no outputs")
+            raise Malformed("body has no outputs")
+        if len(results) < count:
+            raise Malformed(f"body has {len(results)} outputs; it needs one for each of {count} init")
         stacks = []
-        for result in results:
-            slot, shape = result.storage, self._pairs[0].shape[:1] + result.shape
+        for result in results[count:]:
+            slot, shape = result.storage, (self._count, *result.shape)
             stacks.append(plan.allocate(slot.device, result.dtype, shape, depth, slot.anchored))
             plan.emit("copy", result, self._row_of(stacks[-1]))
+        self._carry(results[:count])
         row_bytes = sum(
             slot.nbytes for slot in plan.slots[self._first_slot :] if slot.depth > depth
         )
+        if plan.loops.pop().takes_single_rows:
+            row_bytes = INT64_MAX
         body = plan.scopes.pop()
-        plan.row_numbers.pop()
         loop = ("loop", tuple(self._pairs), (row_bytes,), plan.label)
         plan.scopes[depth] += [loop, *body, ("end", (), (), plan.label)]
-        return tuple(stacks)
+        return (*self._state, *stacks)
+
+    def _state_from(self, first: Planned, operands: Sequence[Planned]) -> Planned:
+        """It lies with the resident operands, where the body's steps will run."""
+        home = next((v.storage for v in (first, *operands) if v.storage.anchored), first.storage)
+        state = self._plan.allocate(home.device, first.dtype, first.shape, self._depth, home.anchored)
+        self._plan.emit("copy", first, state)
+        return state
+
+    def _carry(self, results: Sequence[Planned]) -> None:
+        for at, (new, old) in enumerate(zip(results, self._carried, strict=True)):
+            if (new.dtype, new.shape) != (old.dtype, old.shape):
+                raise InvalidArgument(
+                    f"init[{at}] is {old.dtype} {show_shape(old.shape)} and the body's output {at} "
+                    f"is {new.dtype} {show_shape(new.shape)}; they must have one dtype and shape"
+                )
+        # A new state may be a view of the old one, as in a swap.
+        overwritten = {each.storage for each in self._carried}
+        results = [self._plan.copy(new) if new.storage in overwritten else new for new in results]
+        for new, old in zip(results, self._carried, strict=True):
+            self._plan.emit("copy", new, old)
+
+    def _row_number(self) -> Planned:
+        """The numbers are made before the loop, even if a branch inside it asks for them."""
+        plan = self._plan
+        inner, plan.floor = plan.floor, self._floor
+        numbers = positions(plan, self._count)
+        plan.floor = inner
+        return self._row_of(numbers)
 
     def _row_of(self, view: Planned) -> Planned:
         whole, shape = view.storage, view.shape[1:]

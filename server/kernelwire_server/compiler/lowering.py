@@ -7,11 +7,13 @@ from typing import Any
 from kernelwire import wire
 from kernelwire.dtypes import FLOAT32, MAX_RANK
 from kernelwire.errors import Error, InvalidArgument, show_name
+from kernelwire_server.compiler.branches import lower_cond
 from kernelwire_server.compiler.graph import (
     BOUNDS,
     Block,
     Graph,
     Inline,
+    Malformed,
     Operand,
     SizeArgument,
     Step,
@@ -43,6 +45,8 @@ class Lowering:
         self._positions = positions
         self._scopes: list[Scope] = []
         """The program's, then that of each function that is being inlined."""
+        self._bodies: list[str] = []
+        """What errors call each open body."""
         self._constants: dict[int, Planned] = {}
         self._memory = WorkingMemory(plan)
 
@@ -78,14 +82,30 @@ class Lowering:
             scope.protect(self._plan, rows)
 
     def map(self, body: Block, xs: Sequence[Planned]) -> tuple[Planned, ...]:
-        variables, loop = self._scopes[-1].variables, LoopBuilder(self._plan, xs)
-        if len(body.parameters) != len(xs):
-            raise InvalidArgument(f"body has {len(body.parameters)} parameters for {len(xs)} xs")
-        defined_outside = len(variables)
-        results = self._block(body, loop.rows, self._plan.label, False)
-        while len(variables) > defined_outside:
-            variables.popitem()
-        return loop.finish(results)
+        return self._loop("map body", body, xs, ())
+
+    def _loop(
+        self, kind: str, body: Block, xs: Sequence[Planned], init: Sequence[Planned]
+    ) -> tuple[Planned, ...]:
+        loop = LoopBuilder(self._plan, xs, init)
+        if len(body.parameters) != len(loop.arguments):
+            given = f"{len(init)} init and {len(xs)} xs" if init else f"{len(xs)} xs"
+            raise Malformed(f"body has {len(body.parameters)} parameters for {given}")
+        return loop.finish(self._body(kind, body, loop.arguments))
+
+    def _body(self, kind: str, body: Block, arguments: Sequence[Planned]) -> list[Planned]:
+        if len(self._bodies) >= wire.MAP_DEPTH:
+            raise Malformed(str(wire.maps_too_deep()))
+        variables = self._scopes[-1].variables
+        defined_outside, functions = len(variables), len(self._scopes)
+        self._bodies.append(kind)
+        try:
+            return self._block(body, arguments, self._plan.label, False)
+        finally:  # Lowering goes on after an error in a branch.
+            self._bodies.pop()
+            del self._scopes[functions:]
+            while len(variables) > defined_outside:
+                variables.popitem()
 
     def _constant(self, operand: Inline) -> Planned:
         view: View[Any] = operand.view
@@ -128,8 +148,10 @@ class Lowering:
         elif operator.effect:
             if (context := self._session) is None:
                 raise InvalidArgument("this needs a session, and the call names none")
-            if len(self._plan.scopes) > 1 and operator.effect is not Effect.READS:
-                raise InvalidArgument("a map body can't write; write the map's result instead")
+            if self._bodies and "table" in step.options:
+                raise Malformed(f"a {self._bodies[-1]} can't use a table; read its columns instead")
+            if self._bodies and operator.effect is not Effect.READS:
+                raise Malformed(f"a {self._bodies[-1]} can't write; write its result instead")
 
         options = step.options
         for where in step.sizes:
@@ -140,7 +162,7 @@ class Lowering:
                 options = _with_size(options, where, size_of(where.field, scope.get(source)))
         for name in operator.required:
             if name not in step.operands and name not in options:
-                raise InvalidArgument(f"{name} is required")
+                raise Malformed(f"{name} is required")
 
         known = scope.variables
         operands = {
@@ -168,7 +190,7 @@ class Lowering:
     def _place(self, operands: dict[str, Planned], operator: Operator) -> None:
         """A step runs on its resident operands' device, outside the loops it doesn't vary with."""
         plan = self._plan
-        plan.device, plan.depth, plan.anchored = plan.cpu, 0, False
+        plan.device, plan.depth, plan.anchored = plan.cpu, plan.floor, False
         anchor = ""
         for name, view in operands.items():
             slot = view.storage
@@ -187,7 +209,36 @@ class Lowering:
                 operands[name] = plan.cast(view, dtype_of(view))
 
     def _map(self, body: Block, xs: Sequence[Operand]) -> tuple[Planned, ...]:
-        return self.map(body, [self._settled(self.view(operand)) for operand in xs])
+        return self.map(body, self._tensors(xs))
+
+    def _scan(
+        self, body: Block, init: Sequence[Operand], xs: Sequence[Operand]
+    ) -> tuple[Planned, ...]:
+        return self._loop("scan body", body, self._tensors(xs), self._tensors(init))
+
+    def _cond(
+        self, pred: Planned, true_branch: Block, false_branch: Block, operands: Sequence[Operand]
+    ) -> tuple[Planned, ...]:
+        views, branches = list(map(self.view, operands)), []
+        for name, block in ("true_branch", true_branch), ("false_branch", false_branch):
+            if len(block.parameters) != len(views):
+                raise Malformed(
+                    f"{name} has {len(block.parameters)} parameters for {len(views)} operands"
+                )
+            if not block.outputs:
+                raise Malformed(f"{name} has no outputs")
+            branches.append(partial(self._branch, name, block, views))
+        return lower_cond(self._plan, pred, *branches)
+
+    def _branch(self, name: str, block: Block, operands: Sequence[Planned]) -> list[Planned]:
+        label = self._plan.label
+        self._plan.label = f"{label}: {name}"
+        try:
+            return self._body("branch", block, operands)
+        except Error as error:
+            raise labelled(name, error) from None
+        finally:
+            self._plan.label = label
 
     def _run(self, function: Graph, inputs: Sequence[Operand]) -> tuple[Planned, ...]:
         if len(self._scopes) > wire.FUNCTION_DEPTH:
@@ -195,13 +246,16 @@ class Lowering:
         views = [self.view(operand) for operand in inputs]
         return tuple(self.lower(function, views, (), self._plan.label))
 
+    def _tensors(self, operands: Sequence[Operand]) -> list[Planned]:
+        return [self._settled(self.view(operand)) for operand in operands]
+
     def _settled(self, view: Planned) -> Planned:
         return self._plan.copy(view, dtype_of(view)) if view.storage.weak else view
 
 
 _NESTING = {
-    name: Operator(lower, required_by(lower))
-    for name, lower in (("map", Lowering._map), ("run", Lowering._run))
+    lower.__name__.removeprefix("_"): Operator(lower, required_by(lower))
+    for lower in (Lowering._map, Lowering._scan, Lowering._cond, Lowering._run)
 }
 
 

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelwire.errors import InvalidArgument, show_name
-from kernelwire_server.compiler.graph import Block, Variable, variables_read
+from kernelwire.errors import show_name
+from kernelwire_server.compiler.graph import Block, Malformed, Variable, variables_read
 from kernelwire_server.operators.plan import Origin, Plan, Planned, Slot
 from kernelwire_server.operators.sizes import current, larger
 
@@ -41,17 +41,17 @@ class Scope:
         try:
             return self.variables[name]
         except KeyError:
-            raise InvalidArgument(
+            raise Malformed(
                 f"variable {show_name(str(name))} is neither a parameter nor the result of an "
                 "earlier step"
             ) from None
 
     def define(self, names: Sequence[str], views: Sequence[Planned]) -> None:
         if len(names) != len(views):
-            raise InvalidArgument(f"results has {len(names)} names for {len(views)} tensors")
+            raise Malformed(f"results has {len(names)} names for {len(views)} tensors")
         for name, view in zip(names, views, strict=True):
             if name in self.variables:
-                raise InvalidArgument(f"variable {show_name(name)} is defined twice")
+                raise Malformed(f"variable {show_name(name)} is defined twice")
             self.variables[name] = view
             if view.storage.origin is Origin.RESIDENT:
                 self._names_on.setdefault(view.storage, []).append(name)

@@ -15,7 +15,7 @@ def compute(plan: Plan, op: str, dtype: DType, *operands: Planned) -> Planned:
 
     It runs on the CPU if they are all there, and outside the loops that none of them varies with.
     """
-    shape, depth = operands[0].shape, 0
+    shape, depth = operands[0].shape, plan.floor
     device: Device = plan.cpu
     for view in operands:
         slot = view.storage

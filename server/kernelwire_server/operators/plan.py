@@ -64,7 +64,7 @@ class Slot:
     source: Source
     origin: Origin
     depth: int = 0
-    """How many `map` loops it varies with."""
+    """How many loops it varies with."""
     anchored: bool = False
     """It derives from a resident tensor, so it never changes device by itself."""
     texture: bool = False
@@ -101,8 +101,20 @@ Planned: TypeAlias = View[Slot]
 Instruction: TypeAlias = tuple[str, tuple[Planned, ...], tuple[Any, ...], str]
 """A primitive, its views, its options, and the label of its step."""
 
+CONTROL = frozenset({"loop", "branch", "end"})
+"""The instructions that open or close a body. They write to none of their views."""
+
 Refusal: TypeAlias = Callable[..., Error]
 """Makes the error for an `OutOfRange`, from its `value`, `low` and `high`."""
+
+
+@dataclass(slots=True)
+class OpenLoop:
+    """A `map` or a `scan` whose body is being lowered."""
+
+    row_number: Callable[[], Planned]
+    takes_single_rows: bool = False
+    """Otherwise its body runs on a block of rows at a time."""
 
 
 class Plan:
@@ -111,7 +123,7 @@ class Plan:
         self.tape = Tape()
         self.slots: list[Slot] = []
         self.scopes: list[list[Instruction]] = [[]]
-        """The top level's instructions, then those of each open `map` body."""
+        """The top level's instructions, then those of each open loop's body."""
         self.constants: dict[Slot, HostView] = {}
         self.function_constants: dict[Slot, Constant] = {}
         """A weight among them is in `constants` only once a step is known to read it plain."""
@@ -127,8 +139,9 @@ class Plan:
         """The slots of rank 0 that each run fills at random."""
         self.refusals: list[tuple[str, Refusal]] = []
         """With its step, each error that only the run can find."""
-        self.row_numbers: list[Callable[[], Planned]] = []
-        """For each open `map` body, a way to the number of its row."""
+        self.loops: list[OpenLoop] = []
+        self.floor = 0
+        """The loops around the innermost open branch. What can fail must not move out of them."""
         self.label = ""
         """The current step, as errors name it."""
         # Where the current step's results go.
@@ -197,15 +210,15 @@ class Plan:
         return View(slot, INT64, (), ())
 
     def entropy(self) -> Planned:
-        """An int64 of rank 0 on the CPU that is new in each run, and in each row of a `map`."""
+        """An int64 of rank 0 on the CPU that is new in each run, and in each row of a loop."""
         slot = self.slot(self.cpu, INT64, (), Source.GIVEN, Origin.BORROWED)
         self.seeds.append(slot)
         key: Planned = View(slot, INT64, (), ())
-        for depth, row_number in enumerate(self.row_numbers, 1):
+        for depth, loop in enumerate(self.loops, 1):
             outer, key = key, self.allocate(self.cpu, INT64, (), depth)
             mix = (Node("random", INT64, 0, 1),)
-            self.emit("elementwise", outer, row_number(), key, options=(mix,))
-        self.depth = len(self.row_numbers)
+            self.emit("elementwise", outer, loop.row_number(), key, options=(mix,))
+        self.depth = len(self.loops)
         return key
 
     def emit(self, primitive: str, *views: Planned, options: tuple[Any, ...] = ()) -> None:
@@ -229,7 +242,8 @@ class Plan:
             views = [self._extreme(view, op) for op in ("max", "min") if 0 not in view.shape]
         tag = self.tag(refusing(refusal) if isinstance(refusal, str) else refusal)
         for each in views:
-            self.emit("require", each, options=(low, high, tag))
+            scope = self.scopes[max(slot.depth, self.floor)]
+            scope.append(("require", (each,), (low, high, tag), self.label))
 
     def tag(self, refusal: Refusal) -> int:
         """The number by which a primitive asks for it."""

@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 
 from kernelwire.exported import aten_quantized  # noqa: F401
 from kernelwire.exported.aten import TABLE, name_of
-from kernelwire.exported.passes import draws, resampling  # noqa: F401
+from kernelwire.exported.passes import draws, recurrences, resampling  # noqa: F401
 from kernelwire.exported.passes.aliases import (
     check_reads_are_owned,
     check_writes_are_private,
@@ -44,8 +44,9 @@ def prepared(exported: Any) -> tuple[Any, list[Any]]:
         own = _copy_of(exported, assumptions)
         decomposed = own.run_decompositions(_decompositions())
     check_writes_are_private(exported, own, decomposed)
-    rebase_strided_views(decomposed.graph)
-    simplify(decomposed.graph)
+    for module in decomposed.graph_module.modules():
+        rebase_strided_views(module.graph)
+        simplify(module.graph)
     return decomposed, [*assumptions.noted, *(each.expr for each in assumptions.guards)]
 
 

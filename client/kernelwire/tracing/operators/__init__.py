@@ -1,7 +1,7 @@
 """The stateless operators, defined once for clients, sessions, programs and `local`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,30 @@ class Operators(
         """
         tensors = tuple(xs) if not more and _holds_several(xs, body) else (xs, *more)
         return self._record(lambda p: p._map(body, tensors))
+
+    def scan(
+        self, combine_fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, reverse: bool = False
+    ) -> Any:
+        """Runs `state, y = combine_fn(state, row)` on the rows of `xs` in order, from `init`.
+
+        Gives the last state and the stacked `y`. Each of `init`, `xs` and `y` is a tensor, or a
+        tuple, list or dict of them. With `reverse` it starts at the last row.
+        """
+        return self._record(lambda p: p._scan(combine_fn, init, xs, reverse))
+
+    def cond(
+        self,
+        pred: TensorLike,
+        true_fn: Callable[..., Any],
+        false_fn: Callable[..., Any],
+        operands: Sequence[TensorLike] = (),
+    ) -> Any:
+        """`true_fn(*operands)` if `pred`, which has one element, and else `false_fn(*operands)`.
+
+        Both are traced, and only one runs. They may use tensors from around them, and must return
+        tensors of the same dtypes and shapes.
+        """
+        return self._record(lambda p: p._cond(pred, true_fn, false_fn, operands))
 
 
 def _holds_several(xs: TensorLike, body: Callable[..., Any]) -> bool:

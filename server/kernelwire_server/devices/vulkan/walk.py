@@ -6,7 +6,7 @@ from typing import Any
 from kernelwire.dtypes import UINT8
 from kernelwire.errors import ResourceExhausted
 from kernelwire_server._native import Cancel, Job, OverBudget
-from kernelwire_server.devices.cpu import Cpu
+from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.device import Legend, Storages, labelled, raise_if_stopped
 from kernelwire_server.devices.view import View
 from kernelwire_server.devices.vulkan.memory import Uploaded
@@ -23,7 +23,7 @@ def walk(
 ) -> Iterator[int]:
     """Yields each instruction's position once it is queued."""
     storages.update(legend.constants)
-    for position, born, views, numbers, dead in job:
+    for position, born, views, numbers, dead in (cursor := iter(job)):
         raise_if_stopped(cancel)
         method, options = legend.calls[position]
         if None in options:
@@ -38,18 +38,20 @@ def walk(
                 if slot not in storages:
                     device, texture = legend.homes[slot]
                     storages[slot] = device.allocate(*texture or (UINT8, (nbytes,)), bool(texture))
+            bound = [
+                View(
+                    storages[slot],
+                    dtype,
+                    shape,
+                    strides,
+                    offset + origins.get(slot, 0) // dtype.itemsize,
+                )
+                for slot, dtype, shape, strides, offset in views
+            ]
             if method:
-                bound = [
-                    View(
-                        storages[slot],
-                        dtype,
-                        shape,
-                        strides,
-                        offset + origins.get(slot, 0) // dtype.itemsize,
-                    )
-                    for slot, dtype, shape, strides, offset in views
-                ]
                 _call(cpu, method, bound, options, cancel)
+            elif len(bound) == 1:  # Only a branch has one view and no method.
+                cursor.decide(bool(array_of(bound[0]).flat[0]))
         except ResourceExhausted as error:
             raise labelled(legend.labels[position], error) from None
         if position in legend.lasting_uploads:

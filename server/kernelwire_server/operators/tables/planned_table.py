@@ -33,8 +33,6 @@ class PlannedTable:
     def __init__(self, session: PlannedState, name: str, columns: Sequence[str] = ()) -> None:
         """`columns` are those that the step has bound."""
         self.session, self.plan, self.name = session, session.plan, name
-        if len(self.plan.scopes) > 1:
-            raise InvalidArgument("a map body can't use a table; read its columns instead")
         if (definition := Definition.of_mark(session.table_of(f"{name}/{HEAD}"))) is None:
             raise missing_table(session.session_id, name)
         self.definition, self.kind, self.capacity = definition, definition.kind, definition.capacity
