@@ -131,6 +131,8 @@ void Code::find_lifetimes() {
 void Code::find_next_weights() {
   Instruction* last = nullptr;
   for (Instruction& each : instructions_) {
+    // A loop is likelier to repeat than to end, and its own weights should stay in the cache.
+    if (each.kind == kEnd && instructions_[each.partner].kind == kLoop) last = nullptr;
     if (!each.primitive || !each.primitive->is_product()) continue;
     const uint32_t slot = each.places[1].slot;
     if (last && slots_[slot].source == kGiven) last->next_weight = slot;

@@ -3,6 +3,9 @@
 //
 // The order of a sum follows from the weight's shape alone. So a result depends neither on the
 // other pixels nor on the threads.
+#include <optional>
+#include <utility>
+
 #include "kernels/convolution/layer.h"
 
 namespace kw::KW_ISA {
@@ -18,9 +21,11 @@ constexpr int64_t kTaskInputBytes = 256 << 10, kTaskOutputBytes = 256 << 10;
 // With fewer rows a task waits for the weight to arrive.
 constexpr int64_t kFewestRows = 48, kMostRows = 1024;
 constexpr int64_t kMostTableEntries = 8 << 10, kMostTaskWeights = 1 << 20;
+// A table of this many entries lies on the stack, since scratch would cost a small product dearly.
+constexpr int64_t kShortTable = 64;
 constexpr int64_t kTasksPerWorker = 4;
 // In multiply-adds: of a vector of the weight that has to be read, and of one that is stored.
-constexpr double kReadingCost = 8, kWritingCost = 8;
+constexpr double kReadingCost = 8, kWarmReadingCost = 1, kWritingCost = 8;
 
 // Tap after tap, where each of these pixels finds its input.
 void fill_table(const Layer& layer, int64_t first, int64_t count, const std::byte** table) {
@@ -76,9 +81,16 @@ struct Tiles {
   const int64_t width, in_group, count;
 };
 
+// How many of this thread's products in a row have had this weight before, as in a recurrence.
+int64_t repeats_of(const std::byte* weight) {
+  thread_local const std::byte* last = nullptr;
+  thread_local int64_t repeats = 0;
+  return repeats = std::exchange(last, weight) == weight ? repeats + 1 : 0;
+}
+
 // A task is one band of pixels times one part of the tiles.
 struct Tasks {
-  Tasks(const Layer& layer, const Tiles& tiles, int64_t pixels, int workers) {
+  Tasks(const Layer& layer, const Tiles& tiles, int64_t pixels, int workers, bool is_warm) {
     const int64_t cached =
         std::clamp(kTaskInputBytes / (layer.channels * kItem), kFewestRows, kMostRows);
     const int64_t tabled = std::max<int64_t>(kMostTableEntries / layer.taps(), kMostStripRows);
@@ -89,7 +101,9 @@ struct Tasks {
     const int64_t columns = std::min(kTaskOutputBytes / (rows * kItem),
                                      kMostTaskWeights / (layer.taps() * layer.channels));
     const int64_t needed = ceil_div(tiles.count, std::max<int64_t>(columns / tiles.width, 1));
-    const int64_t wanted = workers == 1 ? 1 : ceil_div(kTasksPerWorker * workers, bands);
+    // A thread that took over part of a warm weight would find it in another's cache.
+    const int64_t each = workers == 1 || is_warm ? 1 : kTasksPerWorker;
+    const int64_t wanted = ceil_div(each * workers, bands);
     parts = std::min(std::max(needed, wanted), tiles.count);
   }
 
@@ -102,12 +116,22 @@ struct Tasks {
 void convolve_directly(const Layer& layer, int64_t first, int64_t count) {
   const Matrix out = layer.result().row_range(first, count);
   const int64_t depth = layer.taps() * layer.channels;
-  const double per_vector = depth * (count + kReadingCost) + count * kWritingCost;
+  const int64_t weight_bytes = depth * out.columns * kItem;
+  // A weight that was just used is read from alternate ends, where the nearest cache still has it.
+  const int64_t repeats = repeats_of(layer.weight);
+  const bool is_warm =
+      repeats && count < kFewestRows && !layer.context.worth_streaming(weight_bytes);
+  const bool is_backwards = is_warm && repeats % 2;
+  const double reading = is_warm ? kWarmReadingCost : kReadingCost;
+  const double per_vector = depth * (count + reading) + count * kWritingCost;
   const int workers = workers_for(layer, per_vector * out.columns / kLanes<float>);
   const Tiles tiles(layer);
-  const Tasks tasks(layer, tiles, count, workers);
-  const WorkerScratch tables(layer.context, workers, tasks.rows * layer.taps() * sizeof(void*));
-  const bool fetches = depth * out.columns * kItem > kCachedWeightBytes;
+  const Tasks tasks(layer, tiles, count, workers, is_warm);
+  std::optional<WorkerScratch> tables;
+  if (const int64_t entries = tasks.rows * layer.taps(); entries > kShortTable) {
+    tables.emplace(layer.context, workers, entries * sizeof(void*));
+  }
+  const bool fetches = !is_warm && weight_bytes > kCachedWeightBytes;
 
   layer.context.parallel_for(tasks.bands * tasks.parts, workers, [&](int64_t task, int worker) {
     const int64_t band = task / tasks.parts, part = task % tasks.parts;
@@ -118,9 +142,11 @@ void convolve_directly(const Layer& layer, int64_t first, int64_t count) {
     const auto columns_of = [&](int64_t from, int64_t to) {
       return pixels.column_range(tiles.column(from), tiles.column(to) - tiles.column(from));
     };
-    const std::byte** table = tables.as<const std::byte*>(worker);
+    const std::byte* short_table[kShortTable];
+    const std::byte** table = tables ? tables->as<const std::byte*>(worker) : short_table;
     fill_table(layer, first + top, pixels.rows, table);
-    for (int64_t tile = begin; tile < end; ++tile) {
+    for (int64_t done = 0; done < end - begin; ++done) {
+      const int64_t tile = is_backwards ? end - 1 - done : begin + done;
       multiply_in_blocks(
           layer, {.inputs = table,
                   .tap_step = pixels.rows,

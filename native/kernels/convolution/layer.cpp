@@ -17,9 +17,12 @@ Layer::Layer(const Context& context, const Convolution& convolution, const View&
       src_(src),
       height_(src.shape[src.rank - 3]),
       width_(src.shape[src.rank - 2]),
-      y_step_(src.strides[src.rank - 3] * sizeof(float)),
-      zeros_(context.scratch(src.shape[src.rank - 1] * sizeof(float))) {
-  std::memset(zeros_.data(), 0, zeros_.size());
+      y_step_(src.strides[src.rank - 3] * sizeof(float)) {
+  const bool is_product = !is_depthwise && is_square(1, 1) && !padding[0] && !padding[1];
+  if (is_product && out_height <= height_ && out_width <= width_) return;
+  const int64_t bytes = src.shape[src.rank - 1] * sizeof(float);
+  zeros_.emplace(context.memory(), bytes, Use::kBrief);
+  std::memset(zeros_->data(), 0, bytes);
 }
 
 bool Layer::is_square(int64_t size, int64_t step) const {

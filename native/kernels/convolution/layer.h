@@ -1,6 +1,8 @@
 // What the ways to convolve share: the geometry of one call, and its output.
 #pragma once
 
+#include <optional>
+
 #include "kernels/convolution/tile.h"
 #include "kernels/split.h"
 
@@ -33,7 +35,7 @@ class Layer : public Convolution {
     // Places outside are worked out too, so the arithmetic must be allowed to wrap.
     uintptr_t address =
         reinterpret_cast<uintptr_t>(image) + uintptr_t(y) * y_step_ + uintptr_t(x) * x_step;
-    const std::byte* const zeros = zeros_.data();
+    const std::byte* const zeros = zeros_ ? zeros_->data() : nullptr;
     for (int64_t i = 0; i < count; ++i, x += step, address += bytes) {
       found[i] =
           uint64_t(x) < uint64_t(width) ? reinterpret_cast<const std::byte*>(address) : zeros;
@@ -59,7 +61,7 @@ class Layer : public Convolution {
  private:
   const View& src_;
   const int64_t height_, width_, y_step_;
-  const Buffer zeros_;
+  std::optional<Buffer> zeros_;  // A plain product reads nothing outside its image.
 };
 
 // For pixels `first` to `first + count - 1` of the output.
