@@ -32,7 +32,7 @@ _RESULTS |= {
     "table_search": 5,
 }
 _MASKS = ("condition", "mask")
-_SCALARS = ("fill_value", "alpha", "seed")
+_SCALARS = ("fill_value", "alpha", "seed", "pred")
 _OPTIONAL = ("bias", "min", "max", "attn_mask", "alpha", "seed", "dtype", "keep_last")
 _OPTIONAL_IN_TABLES = ("priorities", "after", "episode_starts", "length", "where")
 _SMALL = ("dim", "dim0", "dim1", "start_dim", "end_dim", "index", "start", "length", "k")
@@ -139,13 +139,16 @@ class Messages:
         outside = len(self._variables)
         program.parameters.extend(self._define(parameters))
         for _ in range(self._random.choice([0, 1, 1, 1, 2, 2, 4])):
-            operators = STEPS[: STEPS.index("get")] + ["size", "size", "map", "run"] * 4
+            operators = (
+                STEPS[: STEPS.index("get")] + ["size", "size", "map", "scan", "cond", "run"] * 4
+            )
             if self._in_session and not outside:
                 operators += STEPS[STEPS.index("get") :] * 4
             operator, step = self._random.choice(operators), program.steps.add()
             arguments = getattr(step, operator)
             self._fill_arguments(arguments)
-            count = len(arguments.body.outputs) if operator == "map" else _RESULTS.get(operator, 1)
+            body = getattr(arguments, "body", getattr(arguments, "true_branch", None))
+            count = len(body.outputs) if body else _RESULTS.get(operator, 1)
             count += operator in ("max", "min") and arguments.HasField("dim")
             if self._random.random() < 0.2:
                 self._add_size(step, arguments)
@@ -154,6 +157,12 @@ class Messages:
                 self._sizes.update(step.results)
         program.outputs.extend(self._variables[-self._random.randint(1, 2) :])
         del self._variables[outside:]
+
+    def _fill_body(self, body: Program, has_state: bool) -> None:
+        """It often starts with its first parameter, so that states and branches agree in shape."""
+        self._fill_program(body, 1 + has_state)
+        if self._random.random() < 0.5:
+            body.outputs[:] = [body.parameters[0], *body.outputs[-1:] * has_state]
 
     def _add_size(self, step: Step, arguments: Message) -> None:
         """A variable in place of an integer."""
@@ -198,10 +207,10 @@ class Messages:
                     self._fill_tensor(value.add())
             elif name == "function":
                 message.function = pick(self.functions[-20:])
-            elif name in ("xs", "inputs"):
+            elif name in ("xs", "init", "inputs", "operands"):
                 self._fill_tensor(value.add())
-            elif name == "body":
-                self._fill_program(value, 1)
+            elif name in ("body", "true_branch", "false_branch"):
+                self._fill_body(value, has_state=hasattr(message, "init"))
             elif name == "subscripts":
                 items = [{"index": 0}, {"slice": {"step": 2}}, {"new_axis": True}]
                 for item in self._random.sample([*items, {"ellipsis": True}], pick([1, 2, 3])):

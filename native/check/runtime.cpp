@@ -136,6 +136,12 @@ void scramble(Parts& parts) {
       [&] { any(parts.slots).source = static_cast<Slot::Source>(random_below(4)); },
       [&] { std::swap(instruction, any(parts.instructions)); },
       [&] { instruction.options.assign(instruction.options.size(), where); },
+      [&] {
+        const Place predicate = {place.slot, DType::kBool, where, {}};
+        auto& all = parts.instructions;
+        const auto end = all.insert(all.begin() + 1 + random_below(5), {kEnd, nullptr, {}, {}});
+        all.insert(end - 1, {kBranch, nullptr, {predicate}, {kZero}});
+      },
       [&] { place.slot = random_below(9); },
       [&] { place.offset = where; },
       [&] { place.dtype = static_cast<DType>(random_below(kDTypeCount)); },

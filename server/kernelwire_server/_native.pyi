@@ -1,6 +1,6 @@
 """The C++ state, runtime, kernels, thread pool and buffer pool. `native/` is the source."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from kernelwire.dtypes import Array, DType, Shape

@@ -22,7 +22,9 @@ from support.tensors import COMMON, to_numpy, to_torch
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 OPERATORS = [
-    name for name in dir(Operators) if not name.startswith("_") and name not in ("map", "nonzero")
+    name
+    for name in dir(Operators)
+    if not name.startswith("_") and name not in ("map", "scan", "cond", "nonzero")
 ]
 RANDOM = ["rand", "randn", "randint", "multinomial"]
 DTYPES = [getattr(torch, name) for name in COMMON]

@@ -62,6 +62,26 @@ def layers(weight):
     return forward
 
 
+@pytest.mark.parametrize("format", ["float32", "int8"])
+def test_scans_share_their_products_whichever_branches_they_take(k, crowd, format):
+    weight = WIDE[:256] / 16 if format == "float32" else kw.quantize(WIDE[:256] / 16, format)
+
+    @kw.function(batch=True)
+    def recurrence(p, xs):
+        def step(h, x):
+            return p.cond(x[0, 0] > 0, lambda: (p.linear(h, weight) + x).tanh(), lambda: h + x), h
+
+        return p.scan(step, xs[0], xs)[1]
+
+    inputs = [RNG.standard_normal((50 * n, n % 3 + 1, 256), np.float32) for n in range(1, 7)]
+    alone = [k.run(recurrence, xs) for xs in inputs]
+
+    def caller(number, rng):
+        np.testing.assert_array_equal(k.run(recurrence, inputs[number]), alone[number])
+
+    crowd(caller, shared=20)
+
+
 @pytest.mark.parametrize("format", ["float32", "int8", "int4"])
 def test_calls_of_any_length_get_the_bits_that_they_would_alone(k, crowd, compilations, format):
     weight = WIDE if format == "float32" else kw.quantize(WIDE, format)

@@ -24,6 +24,7 @@ from support.tensors import to_numpy, to_torch
 pytestmark = pytest.mark.slow
 
 NAMES = {name for name in dir(Operators) if not name.startswith("_")} - {"nonzero"}
+WITH_BODIES = {"map", "scan", "cond"}
 
 X = np.array([[0.5, 2.25, 1.5], [3.75, 0.25, 1.5]], np.float32)
 Y, ROW = X[::-1] - 1, np.array([0.5, 1.5, 3], np.float32)
@@ -181,10 +182,10 @@ def test_the_lists_of_operators_agree():
     """test_manual.py adds the manual's."""
     steps = {step.name: step for step in program_pb2.Step.DESCRIPTOR.oneofs[0].fields}
     own = {"restore", "table_create", "table_drop", "table_migrate", "table_restore"}
-    assert steps.keys() == {*OPERATORS, "map", "run", "sized"} - own
+    assert steps.keys() == {*OPERATORS, *WITH_BODIES, "run", "sized"} - own
     stateful = {name for name, operator in OPERATORS.items() if operator.effect} - own
     assert steps.keys() - stateful - {"run", "sized", "size", "require"} == NAMES
-    assert {name for name, _, _ in CALLS} | {"map"} == NAMES
+    assert {name for name, _, _ in CALLS} | WITH_BODIES == NAMES
 
     kernels = kernels_pb2.DESCRIPTOR.services_by_name["Kernels"].methods_by_name
     assert set(kernels) == {*map(method_name, NAMES), "Run", "Exchange", "ListFunctions"}
@@ -196,7 +197,7 @@ def test_the_lists_of_operators_agree():
 
 
 def test_each_field_of_a_message_is_a_parameter_of_its_operator():
-    for name in NAMES - {"map"}:
+    for name in NAMES - WITH_BODIES:
         fields = program_pb2.Step.DESCRIPTOR.fields_by_name[name].message_type.fields_by_name
         _, *parameters = inspect.signature(OPERATORS[name].lower).parameters
         assert set(parameters) == set(fields) - {"raw"}, name
@@ -266,7 +267,7 @@ def test_as_typed_methods(server):
             reply = getattr(stub, method_name(operator))(request)
             check(call, trace.restructure(array_of(tensor) for _, tensor in reply.ListFields()))
             called.add(operator)
-    assert called == NAMES - {"map"}
+    assert called == NAMES - WITH_BODIES
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._ops import HigherOrderOperator
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import name_of
@@ -36,7 +37,12 @@ class Quantizer:
 
     def arguments(self, nodes: Sequence[Any], constants: Mapping[Any, Any]) -> dict[Any, list[Any]]:
         """For each node whose weight it has quantized, the arguments with that in its place."""
-        nodes = [node for node in nodes if node not in constants]
+        # A branch or a loop's body makes its own choice for the weights that it takes.
+        nodes = [
+            node
+            for node in nodes
+            if node not in constants and not isinstance(node.target, HigherOrderOperator)
+        ]
         needed_as_floats = {
             memory_of(operand, constants)
             for node in nodes

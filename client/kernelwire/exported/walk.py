@@ -157,7 +157,7 @@ class Walk:
         values = torch.fx.map_arg(arguments, self._value)
         match node.target.name():
             case "map_impl":
-                return p._map(self._body(values[0], captured), tuple(values[1]))
+                return p._record_map(self._body(values[0], captured), tuple(values[1]))
             case "scan":
                 body, init, xs = self._body(values[0], captured), *map(tuple, values[1:])
 
@@ -165,13 +165,14 @@ class Walk:
                     results = body(*state, *rows)
                     return results[: len(state)], results[len(state) :]
 
-                state, stacks = p._scan(combine, init, xs, reverse=False)
+                state, stacks = p._record_scan(combine, init, xs, reverse=False)
                 return [*state, *stacks]
             case "cond" if isinstance(values[0], bool):
                 return self._body(values[1 if values[0] else 2], captured)()
             case "cond":
                 _check_alike(*values[1:])
-                return p._cond(values[0], *(self._body(each, captured) for each in values[1:]), ())
+                if_true, if_false = (self._body(each, captured) for each in values[1:])
+                return p._record_cond(values[0], if_true, if_false, ())
         raise Unsupported
 
     def _body(self, module: Any, captured: Sequence[Any]) -> Callable[..., list[Any]]:

@@ -1,6 +1,7 @@
 """Takes the tensors out of what a traced function returns, and puts results in their places."""
 
 import collections
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -56,10 +57,11 @@ def map_items(change: Callable[[Any], Any], nest: Any) -> Any:
 
 def arranged_as(form: Any, nest: Any, both: str) -> Any:
     """The leaves of `nest`, in the containers and the order of `form`. `both` names the two."""
-    try:
-        return refilled(form, iter(leaves_as(encode(form), nest)))
-    except InvalidArgument:
-        raise InvalidArgument(f"{both} must be nested alike") from None
+    with contextlib.suppress(InvalidArgument):
+        found = leaves_as(encode(form), nest)
+        if not any(isinstance(each, tuple | list | dict | None) for each in found):
+            return refilled(form, iter(found))
+    raise InvalidArgument(f"{both} must be nested alike")
 
 
 def encode(nest: Any, key: object = None) -> Nest:

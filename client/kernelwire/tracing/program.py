@@ -261,13 +261,15 @@ class Program(Operators[Traced, Indexed[Traced]]):
     def _record(self, steps: Callable[["Program"], Any]) -> Any:
         return steps(self)
 
-    def _map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
+    def _record_map(self, body: Callable[..., Any], xs: tuple[TensorLike, ...]) -> Any:
         operands = self._operands("map: xs", xs)
         block, returned = self._body(body, len(xs))
         stacks = self._add_step("map", {"body": block, "xs": operands}, len(block.outputs))
         return refilled(returned, iter(stacks))
 
-    def _scan(self, combine: Callable[[Any, Any], Any], init: Any, xs: Any, reverse: bool) -> Any:
+    def _record_scan(
+        self, combine: Callable[[Any, Any], Any], init: Any, xs: Any, reverse: bool
+    ) -> Any:
         init, xs = self._nest("scan: init", init), self._nest("scan: xs", xs)
 
         def body(*parameters: Traced) -> Any:
@@ -280,12 +282,15 @@ class Program(Operators[Traced, Indexed[Traced]]):
             return [self.flip(each, 0) for each in tensors] if reverse else tensors
 
         state, rows = leaves(init), in_order(leaves(xs))
-        fields = {"init": self._operands("scan: init", state), "xs": self._operands("scan: xs", rows)}
+        fields = {
+            "init": self._operands("scan: init", state),
+            "xs": self._operands("scan: xs", rows),
+        }
         block, returned = self._body(body, len(state) + len(rows))
         results = self._add_step("scan", {"body": block, **fields}, len(block.outputs))
         return refilled(returned, iter([*results[: len(state)], *in_order(results[len(state) :])]))
 
-    def _cond(
+    def _record_cond(
         self,
         pred: TensorLike,
         true_fn: Callable[..., Any],
@@ -294,7 +299,7 @@ class Program(Operators[Traced, Indexed[Traced]]):
     ) -> Any:
         if not isinstance(operands, tuple | list):
             raise InvalidArgument(
-                f"cond: operands is of type {type(operands).__name__}; it must be a tuple of tensors"
+                f"cond: operands is of type {type(operands).__name__}; it must be a tuple"
             )
         operands = self._nest("cond: operands", tuple(operands))
         tensors = leaves(operands)

@@ -37,12 +37,16 @@ def lower_cond(plan: Plan, pred: Planned, if_true: Lower, if_false: Lower) -> tu
     if not (first.error or second.error):
         _check_alike(first.results, second.results)
     joined = tuple(
-        _joined(plan, *each) for each in zip(first.results or second.results, second.results or first.results, strict=True)
+        _joined(plan, *each)
+        for each in zip(
+            first.results or second.results, second.results or first.results, strict=True
+        )
     )
     # Only now is it known where the results lie. The later copies go in first.
     for branch, end in (second, len(scope)), (first, middle):
         pairs = zip(branch.results, joined, strict=False)
-        scope[end:end] = [("copy", pair, (), plan.label) for pair in pairs]
+        *_, label = scope[end - 1]  # A profile then names the step that is fused with its copy.
+        scope[end:end] = [("copy", pair, (), label) for pair in pairs]
     scope.append(("end", (), (), plan.label))
     return joined
 

@@ -17,7 +17,15 @@ from typing import Any, NamedTuple
 from kernelwire_server.compiler.pacing import paced
 from kernelwire_server.devices.device import MOST_NODES, Device, Expression, Node
 from kernelwire_server.devices.view import View
-from kernelwire_server.operators.plan import CONTROL, Instruction, Origin, Plan, Planned, Slot, Source
+from kernelwire_server.operators.plan import (
+    CONTROL,
+    Instruction,
+    Origin,
+    Plan,
+    Planned,
+    Slot,
+    Source,
+)
 from kernelwire_server.operators.sizes import known_equal, typical
 
 _ALLOCATED = (Source.HOST, Source.DEVICE)

@@ -50,7 +50,9 @@ class LoopBuilder:
         if not results:
             raise Malformed("body has no outputs")
         if len(results) < count:
-            raise Malformed(f"body has {len(results)} outputs; it needs one for each of {count} init")
+            raise Malformed(
+                f"body has {len(results)} outputs; it needs one for each of {count} init"
+            )
         stacks = []
         for result in results[count:]:
             slot, shape = result.storage, (self._count, *result.shape)
@@ -70,7 +72,9 @@ class LoopBuilder:
     def _state_from(self, first: Planned, operands: Sequence[Planned]) -> Planned:
         """It lies with the resident operands, where the body's steps will run."""
         home = next((v.storage for v in (first, *operands) if v.storage.anchored), first.storage)
-        state = self._plan.allocate(home.device, first.dtype, first.shape, self._depth, home.anchored)
+        state = self._plan.allocate(
+            home.device, first.dtype, first.shape, self._depth, home.anchored
+        )
         self._plan.emit("copy", first, state)
         return state
 

@@ -18,6 +18,7 @@ from kernelwire.exported.passes.aliases import (
 )
 from kernelwire.exported.passes.decompositions import DECOMPOSITIONS
 from kernelwire.exported.passes.idioms import simplify
+from kernelwire.exported.passes.literals import inline_literals
 from kernelwire.exported.passes.pooling import rule_for_indices
 from kernelwire.exported.passes.views import rebase_strided_views, scatter_writes
 from kernelwire.exported.symbolic.assumptions import Assumptions, rule_for_remainder
@@ -103,5 +104,6 @@ def _copied(module: Any) -> Any:
     for copied, original in zip(twin.graph.nodes, module.graph.nodes, strict=True):
         copied.name = original.name  # Copying renames one that is called like a builtin.
     for name, body in list(twin.named_children()):
-        setattr(twin, name, _copied(body))
+        setattr(twin, name, body := _copied(body))
+        inline_literals(body)
     return twin

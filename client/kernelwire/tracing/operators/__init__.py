@@ -36,7 +36,7 @@ class Operators(
         traced once, may use tensors from around it, and returns one tensor or several.
         """
         tensors = tuple(xs) if not more and _holds_several(xs, body) else (xs, *more)
-        return self._record(lambda p: p._map(body, tensors))
+        return self._record(lambda p: p._record_map(body, tensors))
 
     def scan(
         self, combine_fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, reverse: bool = False
@@ -46,7 +46,7 @@ class Operators(
         Gives the last state and the stacked `y`. Each of `init`, `xs` and `y` is a tensor, or a
         tuple, list or dict of them. With `reverse` it starts at the last row.
         """
-        return self._record(lambda p: p._scan(combine_fn, init, xs, reverse))
+        return self._record(lambda p: p._record_scan(combine_fn, init, xs, reverse))
 
     def cond(
         self,
@@ -60,7 +60,7 @@ class Operators(
         Both are traced, and only one runs. They may use tensors from around them, and must return
         tensors of the same dtypes and shapes.
         """
-        return self._record(lambda p: p._cond(pred, true_fn, false_fn, operands))
+        return self._record(lambda p: p._record_cond(pred, true_fn, false_fn, operands))
 
 
 def _holds_several(xs: TensorLike, body: Callable[..., Any]) -> bool:
