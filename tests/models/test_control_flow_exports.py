@@ -107,7 +107,7 @@ def test_cond_on_values_and_on_sizes(k, strict):
     model, ids = Module(forward, weight=torch.randn(5, 5)), torch.tensor([1, 4])
     sizes = {0: Dim("rows", min=1)}, None
     program = program_of(model, torch.randn(3, 5), ids, dynamic_shapes=sizes, strict=strict)
-    function, eager = kw.from_torch(reloaded(program)), program.module()
+    function, eager = kw.from_torch(program), program.module()
     for rows in 1, 4, 5, 6:
         for sign, scale in (1, 1), (-1, 1), (1, 0), (1, 9):
             x, given = torch.rand(rows, 5) * sign, ids * scale

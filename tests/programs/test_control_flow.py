@@ -101,8 +101,7 @@ FAILURES = {
     "an assertion": (lambda p, x: p._require(x > 0, "no") or x[0], kw.InvalidArgument, "no$"),
     "in a loop": (lambda p, x: p.map(lambda r: r[5], x[:3]), kw.InvalidArgument, "map"),
     "in a function": (kw.function(lambda p, x: x[9]), kw.InvalidArgument, "run"),
-    "a missing name": (lambda p, x: p["absent"], kw.NotFound, "absent"),
-    "memory": (lambda p, x: p.zeros(2**50, dtype="int64")[:3], kw.ResourceExhausted, "limit"),
+    "a missing name": (lambda p, x: p["absent"], kw.NotFound, "no tensor"),
 }
 
 
@@ -121,12 +120,12 @@ def test_only_the_branch_taken_can_fail(s, fails, kind, message):
             s.run(program, flags, X)
 
 
-def test_a_branch_s_error_says_when_its_sizes_are_not_this_call_s(k):
+def test_a_branch_s_error_never_has_another_call_s_sizes(k):
     ninth = kw.function(lambda p, flag, x: p.cond(flag, lambda: x[9], lambda: x[0]))
     for rows in 3, 4:
         with pytest.raises(kw.InvalidArgument, match=f"size {rows}$"):
             k.run(ninth, True, np.ones(rows))
-    with pytest.raises(kw.InvalidArgument, match=r"size 4 .*an earlier call's"):
+    with pytest.raises(kw.InvalidArgument, match="size N$"):
         k.run(ninth, True, np.ones(5))
     assert k.run(ninth, True, np.arange(10.0)) == 9
 

@@ -4,11 +4,12 @@ A branch that can't be lowered, such as one that takes `x[5]` of three rows, bec
 that fails. So its error reaches only the calls that take it.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kernelwire.dtypes import BOOL, INT64
-from kernelwire.errors import Error, InvalidArgument, NotFound, ResourceExhausted, show_shape
+from kernelwire.errors import Error, InvalidArgument, NotFound, show_shape
 from kernelwire_server.compiler.graph import Malformed
 from kernelwire_server.operators.expression import scalar
 from kernelwire_server.operators.plan import Plan, Planned
@@ -34,14 +35,7 @@ def lower_cond(plan: Plan, pred: Planned, if_true: Lower, if_false: Lower) -> tu
 
     if first.error and second.error:
         raise InvalidArgument(f"both branches fail: {first.error}; and {second.error}")
-    if not (first.error or second.error):
-        _check_alike(first.results, second.results)
-    joined = tuple(
-        _joined(plan, *each)
-        for each in zip(
-            first.results or second.results, second.results or first.results, strict=True
-        )
-    )
+    joined = _joined(plan, first.results or second.results, second.results or first.results)
     # Only now is it known where the results lie. The later copies go in first.
     for branch, end in (second, len(scope)), (first, middle):
         pairs = zip(branch.results, joined, strict=False)
@@ -69,7 +63,7 @@ def _lowered(plan: Plan, lower: Lower) -> _Branch:
         return _Branch(lower())
     except Malformed:
         raise
-    except (InvalidArgument, NotFound, ResourceExhausted) as caught:
+    except (InvalidArgument, NotFound) as caught:
         error = caught.in_step("")  # A copy has no traceback, which would hold the plan.
     del plan.loops[depth:], plan.scopes[depth + 1 :], plan.scopes[depth][start:]
     plan.floor, plan.label = depth, label
@@ -78,8 +72,10 @@ def _lowered(plan: Plan, lower: Lower) -> _Branch:
 
 
 def _refuse(plan: Plan, error: Error) -> None:
-    """The message has this call's sizes, and later calls may bring others."""
-    similar = error.reworded(f"{error.problem} (these numbers are an earlier call's)", error.step)
+    """Other calls share this code, and must not be told this one's names or sizes."""
+    if isinstance(error, NotFound):
+        error = error.reworded("the session has no tensor of that name", error.step)
+    similar = error.reworded(re.sub(r"\b\d+\b", "N", error.problem), error.step)
     for op, position, _ in plan.tape.steps:
         if op == ARGUMENT:
             size = plan.tape.argument(position, 0)
@@ -87,12 +83,14 @@ def _refuse(plan: Plan, error: Error) -> None:
     plan.require(scalar(plan, 0, INT64), 1, 1, lambda **_: error)
 
 
-def _check_alike(first: Sequence[Planned], second: Sequence[Planned]) -> None:
+def _joined(plan: Plan, first: Sequence[Planned], second: Sequence[Planned]) -> tuple[Planned, ...]:
+    """Where either branch's results go. Each lies with the one that derives from a resident."""
     if len(first) != len(second):
         raise Malformed(
             f"the true branch has {len(first)} outputs and the false branch has {len(second)}; "
             "they must have as many"
         )
+    joined = []
     for at, (a, b) in enumerate(zip(first, second, strict=True)):
         if (a.dtype, a.shape) != (b.dtype, b.shape):
             raise InvalidArgument(
@@ -100,9 +98,6 @@ def _check_alike(first: Sequence[Planned], second: Sequence[Planned]) -> None:
                 f"{b.dtype} {show_shape(b.shape)} in the false branch; they must have one dtype "
                 "and shape"
             )
-
-
-def _joined(plan: Plan, a: Planned, b: Planned) -> Planned:
-    """Where either is copied to. It lies with the one that derives from a resident tensor."""
-    home = a.storage if a.storage.anchored else b.storage
-    return plan.allocate(home.device, a.dtype, a.shape, len(plan.loops), home.anchored)
+        home = a.storage if a.storage.anchored else b.storage
+        joined.append(plan.allocate(home.device, a.dtype, a.shape, len(plan.loops), home.anchored))
+    return tuple(joined)

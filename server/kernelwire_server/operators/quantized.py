@@ -37,7 +37,7 @@ class QuantizedWeight:
                 f"{' or '.join(map(show_shape, layouts))}, and {show_shape((*outer, PANEL))}"
             )
         if codes.storage.depth or scales.storage.depth:
-            raise InvalidArgument("a quantized weight can't vary with a map's rows")
+            raise InvalidArgument("a quantized weight can't vary with a loop's rows")
         self._plan, self._codes, self._scales = plan, codes, scales
 
     def times(self, input: Planned) -> Planned:
