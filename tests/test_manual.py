@@ -149,7 +149,7 @@ def operator_table():
     """Operators of a family share a row if they have the same parameters and docstring."""
     lines = ["| Family | Operators | Arguments | Notes |", "|---|---|---|---|"]
     for family in (*Operators.__bases__, Operators):
-        rows, title = {}, "loops" if family is Operators else family.__name__.lower()
+        rows, title = {}, "control flow" if family is Operators else family.__name__.lower()
         for name, method in vars(family).items():
             if not name.startswith("_"):
                 summary = (method.__doc__ or "").partition("\n")[0]

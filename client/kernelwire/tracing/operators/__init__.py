@@ -41,10 +41,10 @@ class Operators(
     def scan(
         self, combine_fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, reverse: bool = False
     ) -> Any:
-        """Runs `state, y = combine_fn(state, row)` on the rows of `xs` in order, from `init`.
+        """A loop over the rows of `xs` that carries a state, which starts as `init`.
 
-        Gives the last state and the stacked `y`. Each of `init`, `xs` and `y` is a tensor, or a
-        tuple, list or dict of them. With `reverse` it starts at the last row.
+        Each turn is `state, y = combine_fn(state, row)`. Gives the last state and the stacked `y`.
+        Each of `init`, `xs` and `y` is a tensor, or a tuple, list or dict of them.
         """
         return self._record(lambda p: p._record_scan(combine_fn, init, xs, reverse))
 
