@@ -276,6 +276,7 @@ def test_as_typed_methods(server):
         (lambda p, x: p.scan(lambda s, row: s + row, x[0], x), "must return a pair"),
         (lambda p, x: p.scan(lambda s, row: ((s, s), s), x[0], x), "nested alike"),
         (lambda p, x: p.scan(lambda s, row: (s, s), x[0], (x, x.T)), "first sizes must be equal"),
+        (lambda p, x: p.scan(lambda s, row: (s + 1, None), 0, p.zeros(2**40, 0)), "empty rows"),
     ],
 )
 def test_refused(s, program, message):

@@ -9,6 +9,7 @@ place.
 import functools
 from collections.abc import Sequence
 
+from kernelwire import wire
 from kernelwire.errors import InvalidArgument, show_shape
 from kernelwire_server.compiler.graph import Malformed
 from kernelwire_server.devices.view import View
@@ -34,7 +35,7 @@ class LoopBuilder:
         self._plan = plan
         self._depth, self._floor = len(plan.loops), plan.floor
         self._first_slot = len(plan.slots)
-        self._count = xs[0].shape[0]
+        self._xs, self._count = xs, xs[0].shape[0]
         self._pairs: list[Planned] = []
         self._state = [self._state_from(each, [*init, *xs]) for each in init]
         plan.scopes.append([])
@@ -63,11 +64,20 @@ class LoopBuilder:
             slot.nbytes for slot in plan.slots[self._first_slot :] if slot.depth > depth
         )
         if plan.loops.pop().takes_single_rows:
+            self._check_turns()
             row_bytes = INT64_MAX
         body = plan.scopes.pop()
         loop = ("loop", tuple(self._pairs), (row_bytes,), plan.label)
         plan.scopes[depth] += [loop, *body, ("end", (), (), plan.label)]
         return (*self._state, *stacks)
+
+    def _check_turns(self) -> None:
+        """The memory limit bounds the rows of any tensor but an empty one."""
+        if self._count > wire.LOOP_TURNS and all(0 in x.shape for x in self._xs):
+            raise InvalidArgument(
+                f"xs[0] is {show_shape(self._xs[0].shape)}; a loop that takes one row at a time "
+                f"can have at most {wire.LOOP_TURNS} empty rows"
+            )
 
     def _state_from(self, first: Planned, operands: Sequence[Planned]) -> Planned:
         """It lies with the resident operands, where the body's steps will run."""
