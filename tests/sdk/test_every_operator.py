@@ -226,6 +226,21 @@ def test_in_a_function_and_a_map(call):
 
 
 @every_call
+def test_in_a_branch_in_a_scan(call):
+    """Its operands vary with no loop, but its steps must stay in the branch."""
+
+    @kw.function
+    def rows(p, flags):
+        def step(state, flag):
+            return state, p.cond(flag, lambda: apply(call, p), lambda: apply(call, p))
+
+        return p.scan(step, 0, flags)[1]
+
+    stacks = local.run(rows, [True, False])
+    check(call, refilled(stacks, (stack[1] for stack in leaves(stacks))))
+
+
+@every_call
 def test_on_handles(s, call):
     name, put = call[0], s.put
     check(call, apply(call, s, put))
