@@ -10,7 +10,7 @@ namespace kw::KW_ISA {
 namespace {
 
 // For so few elements, planning would cost more than the work.
-constexpr int64_t kFew = 8 * kPiece;
+constexpr int64_t kFew = 64 * kPiece;
 
 // Reorders and reverses the dimensions of both views so that `dst` is written in address order.
 void follow_destination(View& src, View& dst) {
