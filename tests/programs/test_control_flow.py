@@ -125,7 +125,7 @@ def test_a_branch_s_error_never_has_another_call_s_sizes(k):
     for rows in 3, 4:
         with pytest.raises(kw.InvalidArgument, match=f"size {rows}$"):
             k.run(ninth, True, np.ones(rows))
-    with pytest.raises(kw.InvalidArgument, match="size N$"):
+    with pytest.raises(kw.InvalidArgument, match=r"size N$"):
         k.run(ninth, True, np.ones(5))
     assert k.run(ninth, True, np.arange(10.0)) == 9
 
