@@ -52,6 +52,7 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/bench ## Run th
 	$(BIN)/python benchmarks/weights.py
 	$(BIN)/python benchmarks/conversations.py
 	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/recurrences.py
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
 	$(BIN)/python benchmarks/tables.py

@@ -77,6 +77,7 @@ def swap(folder: Path) -> list[Figure]:
         (served / ".next").hardlink_to(versions[version % 2])
         (served / ".next").replace(served / "large.safetensors")
 
+    (served / "large.safetensors").unlink(missing_ok=True)
     put_in_place(0)
     with kernelwire_server("--functions", str(served)) as server, kw.connect(server.address) as k:
 
