@@ -134,7 +134,8 @@ class Service:
         session = self.sessions.enter(key) if key else self.sessions.stateless
         began, calls_begun = time.monotonic(), session.calls_begun
         begun: Sequence[str] = ()
-        if graph.callees or graph.name:
+        has_sent_functions = not graph.version and (graph.callees or graph.name)
+        if has_sent_functions:
             self.functions.enter(graph)
         try:
             if key and graph.versions:
@@ -165,7 +166,7 @@ class Service:
                 self.served.usage[name].add("OK" if succeeded else status, seconds, call.batch_size)
             if begun and not succeeded and (session.calls, session.calls_begun) == (1, calls_begun):
                 self.served.release(session, begun)  # No other call can have relied on them.
-            if graph.callees or graph.name:
+            if has_sent_functions:
                 self.functions.leave(graph)
             if key:
                 self.sessions.leave(session)

@@ -1,38 +1,43 @@
 """`ModelInfer` and `ModelStreamInfer`: a request becomes a call of the driver."""
 
-import contextlib
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from kernelwire.dtypes import Array
-from kernelwire.errors import FailedPrecondition, InvalidArgument, show_name
-from kernelwire.v1.signature_pb2 import FunctionInfo
-from kernelwire_server.compiler.graph import Inline, Input
-from kernelwire_server.devices.view import HostView, View
+from kernelwire.dtypes import Array, DType, Shape
+from kernelwire.errors import FailedPrecondition, show_name
+from kernelwire_server.devices.cpu import bytes_of
+from kernelwire_server.devices.view import View
 from kernelwire_server.service.envelope import limited
-from kernelwire_server.service.served.catalog import version_of
-from kernelwire_server.service.service import Service, call_of
+from kernelwire_server.service.service import Service
+from kernelwire_server.sessions.call import Call
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.inference import inference_pb2 as pb
 from kernelwire_server.transport.inference import tensors
+from kernelwire_server.transport.inference.forms import find_form
 from kernelwire_server.transport.inference.models import VERSION, find_model
-from kernelwire_server.transport.inference.parameters import check_parameters, read_parameters
+from kernelwire_server.transport.inference.parameters import read_parameters
 from kernelwire_server.transport.inference.sequences import in_sequence
 from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs
 from kernelwire_server.transport.run_request import Run
 
+# A reply so small is within every limit, and is not charged.
+_SMALL_OUTPUT_BYTES = 1024
+_MOST_CACHED_OUTPUTS = 64
+
 
 def infer(backend: Backend, rpc: Rpc, request: pb.ModelInferRequest) -> pb.ModelInferResponse:
-    service, given = backend.service, _inputs(request)
+    """It takes the request apart."""
     if request.parameters:
         timeout, sequence = read_parameters(request.parameters)
+        request.ClearField("parameters")
         rpc.set_deadline(timeout)
         if sequence:
-            with in_sequence(service, rpc, request, sequence) as key:
-                return _run(service, rpc, request, given, key)
-    return _run(service, rpc, request, given, None)
+            with in_sequence(backend.service, rpc, request, sequence) as key:
+                return _run(backend.service, rpc, request, key)
+    return _run(backend.service, rpc, request, None)
 
 
 def serve_stream(backend: Backend, rpcs: Rpcs, rpc: Rpc) -> None:
@@ -62,81 +67,51 @@ def _answer(backend: Backend, rpc: Rpc, message: bytes, reply: pb.ModelStreamInf
     rpc.send(pb.ModelStreamInferResponse(infer_response=response).SerializeToString())
 
 
-def _inputs(request: pb.ModelInferRequest) -> dict[str, HostView]:
-    listed, raw = limited("inputs", request.inputs), request.raw_input_contents
-    if raw and len(raw) != len(listed):
-        raise InvalidArgument(
-            f"raw_input_contents has {len(raw)} items for {len(listed)} inputs; give one for each"
-        )
-    views = {}
-    for position, tensor in enumerate(listed):
-        if (name := tensor.name) in views:
-            raise InvalidArgument(f"input {show_name(name)} is given twice")
-        check_parameters(tensor)
-        views[name] = tensors.decode(tensor, raw[position] if raw else None)
-    return views
-
-
 def _run(
-    service: Service,
-    rpc: Rpc,
-    request: pb.ModelInferRequest,
-    given: dict[str, HostView],
-    key: SessionKey | None,
+    service: Service, rpc: Rpc, request: pb.ModelInferRequest, key: SessionKey | None
 ) -> pb.ModelInferResponse:
+    name, request_id, data = request.model_name, request.id, request.raw_input_contents[:]
+    if is_typed := not data and len(request.inputs) > 0:
+        data = list(map(tensors.take_contents, limited("inputs", request.inputs)))
+    request.ClearField("raw_input_contents")
+    request.id = ""
     session = service.sessions.find(key) if key else None
-    name = request.model_name
-    graph = service.served.link(
-        find_model(service.served, session, name, request.model_version), session
-    )
-    info = version_of(graph).info
-    if graph.effect and not key:
-        raise InvalidArgument(
-            f"model {show_name(name)} uses a session's tensors, so the request needs a sequence_id"
-        )
-    wanted, raw = _wanted(info, request), bool(request.raw_input_contents or not given)
+    graph = find_model(service.served, session, name, request.model_version)
+    if graph.source:
+        graph = service.served.link(graph, session)
+    form = find_form(service.compiler.programs, rpc.owner, graph, bool(key), request)
 
     def destination(outputs: Sequence[View[Any]]) -> Sequence[Array | None]:
-        nonlocal raw
-        sent = [outputs[at] for at in wanted.values()]
-        raw = raw or not tensors.have_contents(sent)
-        return Run(service, rpc, raw).destination(sent)
+        sent = [outputs[at] for at in form.output_positions]
+        return Run(service, rpc, not (is_typed and tensors.can_be_typed(sent))).destination(sent)
 
-    call = call_of(graph, _in_order(info, given), rpc.cancel, bool(key), destination=destination)
-    with contextlib.closing(service.drive(key, call)) as steps:
-        for _ in steps:
-            raise FailedPrecondition(
-                f"model {show_name(name)} would wait for a table, as only Kernels/Run can"
-            )
-    response = pb.ModelInferResponse(model_name=name, model_version=VERSION, id=request.id)
-    for output, at in wanted.items():
-        tensors.encode(output, call.outputs[at], response, raw)
+    data = form.in_order(request, data)
+    call = Call(
+        graph, form.prepared, form.inputs, data, rpc.cancel, destination, _SMALL_OUTPUT_BYTES
+    )
+    if next(steps := service.drive(key, call), None):
+        steps.close()
+        raise FailedPrecondition(
+            f"model {show_name(name)} would wait for a table, as only Kernels/Run can"
+        )
+    outputs = [call.outputs[at] for at in form.output_positions]
+    encode = (
+        _without_elements if len(outputs) <= _MOST_CACHED_OUTPUTS else _without_elements.__wrapped__
+    )
+    layouts = [(view.dtype, view.shape) for view in outputs]
+    response = pb.ModelInferResponse.FromString(encode(name, form.output_names, *layouts))
+    response.id = request_id
+    if is_typed and tensors.can_be_typed(outputs):
+        for view, tensor in zip(outputs, response.outputs, strict=True):
+            tensors.put_contents(view, tensor)
+    else:
+        response.raw_output_contents.extend(list(map(bytes_of, outputs)))
     return response
 
 
-def _in_order(info: FunctionInfo, given: dict[str, HostView]) -> list[Input]:
-    names = [each.name for each in info.inputs[:]]
-    if given.keys() != set(names):
-        raise InvalidArgument(
-            f"model {show_name(info.name)} takes the inputs {_listed(names)}, and got "
-            f"{_listed([*given])}"
-        )
-    return [Inline(given[name]) for name in names]
-
-
-def _wanted(info: FunctionInfo, request: pb.ModelInferRequest) -> dict[str, int]:
-    """The outputs to send, each with its position among the function's."""
-    places = {each.name: at for at, each in enumerate(info.output_tensors[:])}
-    asked = limited("outputs", request.outputs)
-    for output in asked:
-        check_parameters(output)
-        if output.name not in places:
-            raise InvalidArgument(
-                f"model {show_name(info.name)} has no output {show_name(output.name)}; it has "
-                f"{_listed([*places])}"
-            )
-    return {each.name: places[each.name] for each in asked} or places
-
-
-def _listed(names: Sequence[str]) -> str:
-    return f"({', '.join(map(show_name, names))})"
+@functools.lru_cache(256)
+def _without_elements(model: str, names: Sequence[str], *layouts: tuple[DType, Shape]) -> bytes:
+    response = pb.ModelInferResponse(model_name=model, model_version=VERSION)
+    for name, (dtype, shape) in zip(names, layouts, strict=True):
+        response.outputs.add(name=name, datatype=tensors.DATATYPES[dtype], shape=shape)
+    return response.SerializeToString()

@@ -1,19 +1,18 @@
 """The protocol's tensors to CPU views, and back."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from kernelwire.dtypes import ALL, UINT8, Shape
+from kernelwire.dtypes import ALL
 from kernelwire.errors import InvalidArgument, show_name
-from kernelwire_server.devices.cpu import bytes_of
 from kernelwire_server.devices.view import HostView, View, contiguous
 from kernelwire_server.operators.checks import check_rank, check_size
 from kernelwire_server.operators.promotion import check_holds
 from kernelwire_server.service import codec
 from kernelwire_server.transport.inference import inference_pb2 as pb
+from kernelwire_server.transport.inference.parameters import check_parameters
 
 DATATYPES = {
     dtype: dtype.name.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for dtype in ALL
@@ -33,18 +32,29 @@ _CONTENTS = {
 _FIELDS = {_DTYPES[name]: field for field, names in _CONTENTS.items() for name in names}
 
 
-def decode(tensor: pb.ModelInferRequest.InferInputTensor, raw: bytes | None) -> HostView:
-    """`raw` is its part of `raw_input_contents`, if the request has that."""
-    name, sizes = tensor.name, tensor.shape
-    check_rank("an input", len(sizes))
-    argument, layout = _layout(name, tensor.datatype, tuple(sizes[:]))
-    _, dtype, shape, _, _ = layout
+def layout_of(tensor: pb.ModelInferRequest.InferInputTensor) -> tuple[str, View[Any]]:
+    """With how errors name it."""
+    check_parameters(tensor)
+    argument, datatype = f"input {show_name(tensor.name)}", tensor.datatype.upper()
+    if datatype == "BYTES":
+        raise InvalidArgument(
+            f"{argument} is BYTES, and Kernelwire has only tensors of numbers; tokenize text, and "
+            "decode images, in the client"
+        )
+    if datatype not in _DTYPES:
+        raise InvalidArgument(
+            f"{argument}'s datatype is {show_name(tensor.datatype)}; use one of "
+            f"{', '.join(_DTYPES)}"
+        )
+    check_rank(argument, len(tensor.shape))
+    check_size(argument, _DTYPES[datatype], shape := tuple(tensor.shape))
+    return argument, contiguous(b"", _DTYPES[datatype], shape)
+
+
+def take_contents(tensor: pb.ModelInferRequest.InferInputTensor) -> bytes:
+    """Its typed elements, as the raw bytes that it could have had instead."""
+    argument, (_, dtype, shape, _, _) = layout_of(tensor)
     given = [field.name for field, _ in tensor.contents.ListFields()]
-    if raw is not None:
-        if given:
-            raise InvalidArgument(f"{argument} has both contents and raw_input_contents; give one")
-        codec.check_bytes(argument, dtype, shape, len(raw))
-        return layout.on(np.frombuffer(raw, UINT8))
     if (field := _FIELDS.get(dtype)) is None or given not in ([], [field]):
         place = f"contents.{field} alone" if field else "raw_input_contents"
         raise InvalidArgument(f"{argument} is {DATATYPES[dtype]}, so its elements go in {place}")
@@ -53,33 +63,14 @@ def decode(tensor: pb.ModelInferRequest.InferInputTensor, raw: bytes | None) -> 
     values = np.fromiter(items, _DTYPES[_CONTENTS[field][-1]], len(items))
     if values.dtype != dtype:
         check_holds(argument, values, dtype)
-    return layout.on(values.astype(dtype, copy=False))
+    tensor.ClearField("contents")
+    return values.astype(dtype, copy=False).tobytes()
 
 
-@functools.lru_cache(1024)
-def _layout(name: str, datatype: str, shape: Shape) -> tuple[str, View[Any]]:
-    argument = f"input {show_name(name)}"
-    if (dtype := _DTYPES.get(datatype.upper())) is None:
-        if datatype.upper() == "BYTES":
-            raise InvalidArgument(
-                f"{argument} is BYTES, and Kernelwire has only tensors of numbers; tokenize text, "
-                "and decode images, in the client"
-            )
-        raise InvalidArgument(
-            f"{argument}'s datatype is {show_name(datatype)}; use one of {', '.join(_DTYPES)}"
-        )
-    check_size(argument, dtype, shape)
-    return argument, contiguous(None, dtype, shape)
-
-
-def have_contents(views: Sequence[View[Any]]) -> bool:
+def can_be_typed(views: Sequence[View[Any]]) -> bool:
     return all(view.dtype in _FIELDS for view in views)
 
 
-def encode(name: str, view: HostView, response: pb.ModelInferResponse, raw: bool) -> None:
-    tensor = response.outputs.add(name=name, datatype=DATATYPES[view.dtype], shape=view.shape)
-    if raw:
-        response.raw_output_contents.append(bytes_of(view))
-    else:
-        tensor.contents.SetInParent()
-        codec.extend(getattr(tensor.contents, _FIELDS[view.dtype]), view, view.dtype)
+def put_contents(view: HostView, tensor: pb.ModelInferResponse.InferOutputTensor) -> None:
+    tensor.contents.SetInParent()
+    codec.extend(getattr(tensor.contents, _FIELDS[view.dtype]), view, view.dtype)

@@ -88,8 +88,10 @@ class Rpc(Connection):
         return owner
 
     def set_deadline(self, timeout: float | None = None) -> None:
-        remaining = min(self.context.time_remaining(), _NO_DEADLINE_SECONDS)
-        super().set_deadline(remaining if timeout is None or timeout > remaining else timeout)
+        remaining = self.context.time_remaining()
+        if remaining < _NO_DEADLINE_SECONDS and (timeout is None or timeout > remaining):
+            timeout = remaining
+        super().set_deadline(None if timeout and timeout > _NO_DEADLINE_SECONDS else timeout)
 
     def end(self) -> None:
         """Close a stream with its status, from any thread."""

@@ -66,12 +66,14 @@ _STEP_OF_METHOD = {
 def add_services(server: grpc.Server, rpcs: Rpcs, backend: Backend) -> health.Health:
     services = [*_SERVICES, inference.SERVICE]
     checks = health.Health([service.full_name for service in services], rpcs.placement)
+    # gRPC asks each in turn, and these calls are the ones that can't share a stream.
+    server.add_generic_rpc_handlers([inference.handler(rpcs, backend, checks)])
     for service in _SERVICES:
         handlers = {method.name: _handler(method, rpcs, backend) for method in service.methods}
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]
         )
-    server.add_generic_rpc_handlers([checks.handler(), inference.handler(rpcs, backend, checks)])
+    server.add_generic_rpc_handlers([checks.handler()])
     reflection_pb2_grpc.add_ServerReflectionServicer_to_server(Reflection(rpcs, services), server)
     return checks
 
