@@ -119,7 +119,7 @@ def test_callbacks_and_awaiting(server, client):
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)
-@pytest.mark.parametrize("shape", [(2, 3), (0, 2), (5000,)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 3), (0, 2), (20_000,)], ids=str)
 def test_every_dtype_raw_and_typed(infer, rng, dtype, shape):
     if dtype.kind in "iu":
         x = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)

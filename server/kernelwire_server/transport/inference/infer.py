@@ -1,13 +1,12 @@
 """`ModelInfer` and `ModelStreamInfer`: a request becomes a call of the driver."""
 
-import functools
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from kernelwire.dtypes import Array, DType, Shape
+from kernelwire.dtypes import Array
 from kernelwire.errors import FailedPrecondition, show_name
-from kernelwire_server.devices.cpu import bytes_of
+from kernelwire.wire.chunks import field_header
 from kernelwire_server.devices.view import View
 from kernelwire_server.service.envelope import limited
 from kernelwire_server.service.service import Service
@@ -15,9 +14,9 @@ from kernelwire_server.sessions.call import Call
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.inference import inference_pb2 as pb
-from kernelwire_server.transport.inference import tensors
+from kernelwire_server.transport.inference import responses, tensors
 from kernelwire_server.transport.inference.forms import find_form
-from kernelwire_server.transport.inference.models import VERSION, find_model
+from kernelwire_server.transport.inference.models import find_model
 from kernelwire_server.transport.inference.parameters import read_parameters
 from kernelwire_server.transport.inference.sequences import in_sequence
 from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs
@@ -25,11 +24,10 @@ from kernelwire_server.transport.run_request import Run
 
 # A reply so small is within every limit, and is not charged.
 _SMALL_OUTPUT_BYTES = 1024
-_MOST_CACHED_OUTPUTS = 64
 
 
-def infer(backend: Backend, rpc: Rpc, request: pb.ModelInferRequest) -> pb.ModelInferResponse:
-    """It takes the request apart."""
+def infer(backend: Backend, rpc: Rpc, request: pb.ModelInferRequest) -> bytes:
+    """The encoded response. It takes the request apart."""
     if request.parameters:
         timeout, sequence = read_parameters(request.parameters)
         request.ClearField("parameters")
@@ -64,12 +62,13 @@ def _answer(backend: Backend, rpc: Rpc, message: bytes, reply: pb.ModelStreamInf
     request = rpc.parse(pb.ModelInferRequest, message)
     reply.infer_response.model_name, reply.infer_response.id = request.model_name, request.id
     response = infer(backend, rpc, request)
-    rpc.send(pb.ModelStreamInferResponse(infer_response=response).SerializeToString())
+    field = pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER
+    rpc.send(field_header(field, len(response)) + response)
 
 
 def _run(
     service: Service, rpc: Rpc, request: pb.ModelInferRequest, key: SessionKey | None
-) -> pb.ModelInferResponse:
+) -> bytes:
     name, request_id, data = request.model_name, request.id, request.raw_input_contents[:]
     if is_typed := not data and len(request.inputs) > 0:
         data = list(map(tensors.take_contents, limited("inputs", request.inputs)))
@@ -95,23 +94,5 @@ def _run(
             f"model {show_name(name)} would wait for a table, as only Kernels/Run can"
         )
     outputs = [call.outputs[at] for at in form.output_positions]
-    encode = (
-        _without_elements if len(outputs) <= _MOST_CACHED_OUTPUTS else _without_elements.__wrapped__
-    )
-    layouts = [(view.dtype, view.shape) for view in outputs]
-    response = pb.ModelInferResponse.FromString(encode(name, form.output_names, *layouts))
-    response.id = request_id
-    if is_typed and tensors.can_be_typed(outputs):
-        for view, tensor in zip(outputs, response.outputs, strict=True):
-            tensors.put_contents(view, tensor)
-    else:
-        response.raw_output_contents.extend(list(map(bytes_of, outputs)))
-    return response
-
-
-@functools.lru_cache(256)
-def _without_elements(model: str, names: Sequence[str], *layouts: tuple[DType, Shape]) -> bytes:
-    response = pb.ModelInferResponse(model_name=model, model_version=VERSION)
-    for name, (dtype, shape) in zip(names, layouts, strict=True):
-        response.outputs.add(name=name, datatype=tensors.DATATYPES[dtype], shape=shape)
-    return response.SerializeToString()
+    is_typed = is_typed and tensors.can_be_typed(outputs)
+    return responses.encode(name, request_id, form.output_names, outputs, is_typed)

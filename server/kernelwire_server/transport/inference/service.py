@@ -16,7 +16,7 @@ from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs
 
 SERVICE = pb.DESCRIPTOR.services_by_name["GRPCInferenceService"]
 
-_UNARY: dict[str, Callable[..., Message]] = {
+_UNARY: dict[str, Callable[..., Message | bytes]] = {
     "ServerMetadata": models.server_metadata,
     "ModelReady": models.model_ready,
     "ModelMetadata": models.model_metadata,

@@ -123,7 +123,7 @@ class Rpcs:
         self._admission = gateway.admission
 
     def unary(
-        self, method: str, request_type: type[M], handle: Callable[[Rpc, M], Message]
+        self, method: str, request_type: type[M], handle: Callable[[Rpc, M], Message | bytes]
     ) -> "grpc.RpcMethodHandler[bytes, bytes]":
         def serve(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
             rpc = self.open(method, context)
@@ -221,8 +221,9 @@ def _request(rpc: Rpc, kind: type[M], message: bytes | None) -> M:
     return rpc.parse(kind, message)
 
 
-def _encoded(rpc: Rpc, response: Message) -> bytes:
-    rpc.sent += len(reply := response.SerializeToString())
+def _encoded(rpc: Rpc, response: Message | bytes) -> bytes:
+    reply = response if isinstance(response, bytes) else response.SerializeToString()
+    rpc.sent += len(reply)
     return reply
 
 
