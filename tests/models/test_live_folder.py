@@ -321,6 +321,8 @@ def test_the_new_version_is_compiled_before_it_serves(live, k):
     calls()
     live.swap(f=times(3), total=total(10))
     before = live.metric("kernelwire_compilations_total")
+    live.swap(f=times(3))  # The same again, which is no new version.
+    assert live.metric("kernelwire_function_files_total", "loaded") == 4
     assert calls() == [10, 20, 30] and k.run(wrapper, X) == 3
     assert live.metric("kernelwire_compilations_total") == before
 

@@ -42,12 +42,7 @@ _MOST_HEADER_BYTES = 400
 
 
 class Service:
-    def __init__(
-        self,
-        devices: Devices,
-        limits: Limits,
-        store: Store | None = None,
-    ) -> None:
+    def __init__(self, devices: Devices, limits: Limits, store: Store | None = None) -> None:
         self.devices = devices
         self.limits = limits
         self.accounts = Accounts(limits.owner_memory_bytes or None)
@@ -133,13 +128,13 @@ class Service:
         graph, succeeded, status = call.graph, False, "CANCELLED"
         session = self.sessions.enter(key) if key else self.sessions.stateless
         began, calls_begun = time.monotonic(), session.calls_begun
-        begun: Sequence[str] = ()
+        first_run: Sequence[str] = ()
         has_sent_functions = not graph.version and (graph.callees or graph.name)
         if has_sent_functions:
             self.functions.enter(graph)
         try:
             if key and graph.versions:
-                begun = self.served.begin_with(session, graph)
+                first_run = self.served.begin_with(session, graph)
             # First, since the call may need the memory.
             if call.release:
                 session.results.release(call.release)
@@ -156,16 +151,22 @@ class Service:
                 transaction.run(session, call)
                 if call.blocked_on:
                     yield from session.waiters.wait(call, lambda: transaction.run(session, call))
-                succeeded = True
+            succeeded, status = True, "OK"
         except Exception as error:
             status = error.code.name if isinstance(error, Error) else INTERNAL.name
             raise
         finally:
             for version in graph.versions:
-                name, seconds = version.info.name, time.monotonic() - began
-                self.served.usage[name].add("OK" if succeeded else status, seconds, call.batch_size)
-            if begun and not succeeded and (session.calls, session.calls_begun) == (1, calls_begun):
-                self.served.release(session, begun)  # No other call can have relied on them.
+                usage = self.served.usage[version.info.name]
+                usage.add(status, time.monotonic() - began, call.batch_size)
+            # A refused call keeps no version, unless another call may have relied on that.
+            if (
+                first_run
+                and not succeeded
+                and session.calls == 1
+                and session.calls_begun == calls_begun
+            ):
+                self.served.release(session, first_run)
             if has_sent_functions:
                 self.functions.leave(graph)
             if key:

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Mapping
 
-from kernelwire.errors import Error
 from kernelwire_server._native import Cancel
 from kernelwire_server.compiler.assembly import Residents
 from kernelwire_server.compiler.compilations import Request
@@ -21,7 +20,8 @@ def warm_up(compiler: Compiler, old: Mapping[str, Graph], new: Mapping[str, Grap
     for name in old.keys() & new.keys():
         if (version := old[name].version) and new[name] is not old[name]:
             for request in compiler.requests_using(version)[-_MOST_REQUESTS:]:
-                with contextlib.suppress(Error):  # The new version may not take such a call.
+                # The new version may not take such a call. One that comes will be told why.
+                with contextlib.suppress(Exception):
                     _compile(compiler, request, new)
     compiler.programs.settle(True)
 

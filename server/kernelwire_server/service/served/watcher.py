@@ -5,20 +5,16 @@ import threading
 from collections import Counter
 from pathlib import Path
 
-from kernelwire import wire
 from kernelwire.errors import (
-    DataLoss,
     Error,
-    FailedPrecondition,
     NotFound,
     ResourceExhausted,
-    show_name,
 )
 from kernelwire_server.compiler.compiler import Compiler
-from kernelwire_server.compiler.graph import Graph
 from kernelwire_server.compiler.pacing import no_full_collections
-from kernelwire_server.service.served.catalog import Catalog, named
+from kernelwire_server.service.served.catalog import Catalog
 from kernelwire_server.service.served.files import File, functions_in
+from kernelwire_server.service.served.scan import Scan
 from kernelwire_server.service.served.warm_up import warm_up
 
 _log = logging.getLogger(__name__)
@@ -39,9 +35,10 @@ class Watcher:
         self._refused: dict[str, Error] = {}
         self._is_unreadable = False
         files = self._list()
-        scan = _Scan(catalog, files, set(files))
-        for name, error in scan.load().items():
-            raise error.reworded(f"--functions: {scan.files[name].path}: {error}")
+        scan = Scan(catalog, files, set(files))
+        if errors := scan.load():
+            name, error = next(iter(errors.items()))
+            raise error.reworded(f"--functions: {files[name].path}: {error}")
         self._publish(scan, {})
 
     def scan(self, everything: bool = False) -> None:
@@ -63,17 +60,15 @@ class Watcher:
 
         def is_worth_retrying(error: Error) -> bool:
             """There may be room by now, or the file that it runs."""
-            is_full, lacks_callee = (
-                isinstance(error, ResourceExhausted),
-                isinstance(error, NotFound),
-            )
-            return everything or is_full or (lacks_callee and has_changed)
+            if isinstance(error, NotFound) and has_changed:
+                return True
+            return everything or isinstance(error, ResourceExhausted)
 
         refused = {name: error for name, error in self._refused.items() if name in files}
         unread = changed | {name for name, error in refused.items() if is_worth_retrying(error)}
         if not (unread or has_changed):
             return
-        scan = _Scan(self._catalog, files, unread.copy())
+        scan = Scan(self._catalog, files, unread)
         with no_full_collections():
             errors = scan.load()
         for name, error in errors.items():
@@ -89,7 +84,7 @@ class Watcher:
         self._others = others
         return files
 
-    def _publish(self, scan: "_Scan", refused: dict[str, Error]) -> None:
+    def _publish(self, scan: Scan, refused: dict[str, Error]) -> None:
         catalog, old = self._catalog, self._catalog.present
         if scan.graphs != old:
             warm_up(self._compiler, old, scan.graphs)
@@ -109,55 +104,6 @@ class Watcher:
 
     def _report(self, level: int, event: str, path: Path, details: str | None = "") -> None:
         _log.log(level, event, extra={"fields": {"file": str(path), "details": details}})
-
-
-class _Scan:
-    """Loads the files that have changed, each after those that it runs."""
-
-    def __init__(
-        self,
-        catalog: Catalog,
-        files: dict[str, File],
-        unread: set[str],
-    ) -> None:
-        self.files = files
-        self.graphs = {name: each for name, each in catalog.present.items() if name in files}
-        self._loader = catalog.loader
-        self._unread = unread
-        self._loading: list[str] = []
-        self._errors: dict[str, Error] = {}
-
-    def load(self) -> dict[str, Error]:
-        while self._unread:
-            self._load(min(self._unread))
-        return self._errors
-
-    def _load(self, name: str) -> None:
-        path, _, problem = self.files[name]
-        self._unread.remove(name)
-        self._loading.append(name)
-        try:
-            if problem:
-                raise problem
-            self.graphs[name] = self._loader.load(name, path, self._callee)
-        except Error as error:
-            # A copy has no traceback, which would hold the file's weights.
-            self._errors[name] = error.reworded(str(error).removeprefix(f"{path}: "))
-        except OSError as error:
-            self._errors[name] = FailedPrecondition(f"it can't be read: {error.strerror}")
-        except Exception as error:  # Whatever a file holds, the others must go on.
-            self._errors[name] = DataLoss(f"it is damaged ({type(error).__name__}: {error})")
-        self._loading.pop()
-
-    def _callee(self, name: str) -> Graph:
-        if (file := wire.file_of(name)) in self._unread:
-            self._load(file)
-        try:
-            return named({} if file in self._loading else self.graphs, name)
-        except NotFound:
-            raise NotFound(
-                f"it runs {show_name(file)}, which is missing or has changed since"
-            ) from None
 
 
 def _is_same(file: File, earlier: File | None) -> bool:
