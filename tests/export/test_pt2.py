@@ -13,6 +13,7 @@ import torch
 from torch.export import Dim
 from torch.utils import _pytree
 
+import kernelwire as kw
 from support.models import Module, assert_agrees, program_of
 from support.repositories import Payload
 
@@ -59,6 +60,24 @@ def test_sizes_that_the_export_refuses_are_named(export):
         dynamic_shapes=[{0: Dim.AUTO}],
     )
     assert "[8]: refused: the export assumes" in export("m.pt2")
+
+
+def test_ties_and_sizes_that_pytorch_refuses_fail_no_check(export):
+    def model(x):
+        return x.flatten().topk(5).indices, torch.nn.functional.avg_pool3d(x[None], 2, padding=1)
+
+    save(model, torch.randn(4, 4, 4), dynamic_shapes=[{0: Dim.DYNAMIC}])
+    assert "[1, 4, 4]: refused by PyTorch" in export("m.pt2")
+
+
+def test_a_mask_hides_no_difference(export, monkeypatch):
+    def masked(scale):
+        return program_of(lambda x: (x * scale).masked_fill(x < 2, -1e9), torch.arange(4.0))
+
+    torch.export.save(masked(2), "m.pt2")
+    other = kw.from_torch(masked(3))
+    monkeypatch.setattr(kw, "from_torch", lambda *arguments, **options: other)
+    assert "differs from PyTorch's by 0.5" in export("m.pt2", status=1)
 
 
 def test_a_model_with_state_starts_from_its_saved_buffers(export, serve):

@@ -22,7 +22,7 @@ READS = """
 WRITES = """
     x.diagonal().zero_(), x.diagonal(1, 2, 0).mul_(3), x[1:, ::2].diagonal(-1, 1, 2).add_(1)
     x[0, :, :6].mT.diagonal()[1:].fill_(7), x.permute(2, 0, 1)[1].neg_(), x.view(-1)[::5].zero_()
-    x.unfold(1, 2, 3).add_(5), x.unfold(1, 2, 2)[:, 1].zero_(), x.unbind(1)[2].exp_()
+    x.unfold(1, 2, 3).add_(5), x.unfold(1, 3, 1)[:, 1:3].zero_(), x.unbind(1)[2].exp_()
     x.as_strided((3, 2), (7, 2), 1).mul_(2), x.chunk(2, 1)[1].narrow(2, 1, 2).sub_(1)
     (x := x[0, :, [0, 1, 4]]).mT[1:].fill_diagonal_(9), x.fill_diagonal_(4)
     (x := x.mT * 2).as_strided((4,), (3,)).zero_(), x.copy_(x + 1).as_strided((4,), (2,))
@@ -49,6 +49,15 @@ def test_views(k, lines, dynamic):
         for line, ours, theirs in zip(lines, k.run(function, x), model(x), strict=True):
             print(line)
             assert_agrees(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "line", ["x.unfold(0, 3, 1).add_(1)", "x.as_strided((2, 3), (2, 1)).fill_diagonal_(-1)"]
+)
+def test_a_write_through_overlapping_windows_is_refused(k, line):
+    x = torch.zeros(6)
+    with pytest.raises(kw.InvalidArgument, match="a view whose elements overlap"):
+        k.run(exported(lambda x: evaluated(line, x), x), x)
 
 
 def test_memory_beside_an_input_is_not_made_up():

@@ -54,7 +54,10 @@ def converting(what: str, weights: str | None) -> Iterator[None]:
     _check_version()
     try:
         yield
-    except (Error, MemoryError):
+    except MemoryError:
+        raise
+    except Error as error:  # PyTorch adds its graph's node to one that a decomposition raised.
+        error.args = (str(error).partition("\n\nWhile executing")[0],)
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]

@@ -11,13 +11,15 @@ import kernelwire as kw
 from kernelwire.dtypes import Array, as_dtype
 from kernelwire.errors import show_shape
 from kernelwire.tracing import nesting
-from kernelwire_command.export.source import Source
+from kernelwire_command.export.source import Source, first_line
 from kernelwire_command.text import printable, table
 
 # The relative difference that each format may cause. An unrelated result has 1.4. The most that
 # published models showed is 0.18 for int8 (GPT-2) and 0.44 for int4 (SmolLM2-135M).
 _BOUNDS = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1, "int8": 0.3, "int4": 0.75}
 _ADVICE = {"int8": "; try it without --weights", "int4": "; try --weights int8"}
+# An output that is smaller still may be nothing but rounding.
+_LEAST_SCALE = 1e-3
 _Pair = tuple[Array, Array]
 """Our output, and PyTorch's in float64."""
 
@@ -52,8 +54,16 @@ def compare(k: kw.Client, function: kw.Function, source: Source, weights: str | 
             remarks[case.label] = f"refused: {error.problem}"
             continue
         generator = torch.get_rng_state()
-        with torch.no_grad():
-            theirs = [each for each in tree_leaves(case.theirs()) if each is not None]
+        try:
+            with torch.no_grad():
+                theirs = [each for each in tree_leaves(case.theirs()) if each is not None]
+        except Exception as error:
+            if case.required:
+                raise kw.InvalidArgument(
+                    f"PyTorch refuses {case.label}: {first_line(error)}"
+                ) from error
+            remarks[case.label] = f"refused by PyTorch: {first_line(error)}"
+            continue
         pairs = zip(nesting.leaves(ours), theirs, strict=True)
         results[case.label] = [(each, _like(each, other)) for each, other in pairs]
         if not torch.equal(generator, torch.get_rng_state()):
@@ -61,7 +71,7 @@ def compare(k: kw.Client, function: kw.Function, source: Source, weights: str | 
 
     by_output = zip(*results.values(), strict=True)
     # Over all the cases, since one score may lie near 0.
-    scales = [_size(np.concatenate([each.ravel() for _, each in pairs])) for pairs in by_output]
+    scales = list(map(_scale, by_output))
     found = {
         label: np.max([(0, 0), *map(_differences, pairs, scales)], 0)
         for label, pairs in results.items()
@@ -89,16 +99,24 @@ def _like(ours: Array, theirs: Any) -> Array:
 def _differences(pair: _Pair, scale: float) -> tuple[float, float]:
     """The largest, and the relative one. For integers, that is the share of them that differ."""
     ours, theirs = pair
-    values = ours.astype(np.float64)
-    same = (values == theirs) | (np.isnan(values) & np.isnan(theirs))
-    if same.all():
+    if not (differs := _differs(pair)).any():
         return 0, 0
-    gaps = np.where(same, 0, np.abs(values - theirs))
+    gaps = np.abs(ours[differs].astype(np.float64) - theirs[differs])
     if not np.isfinite(gaps).all():
         return np.inf, np.inf
     if ours.dtype.kind in "biu":
-        return gaps.max(), 1 - same.mean()
-    return gaps.max(), _size(gaps) / scale if scale else np.inf
+        return gaps.max(), differs.mean()
+    return gaps.max(), _size(gaps) / scale
+
+
+def _differs(pair: _Pair) -> Array:
+    ours, theirs = pair[0].astype(np.float64), pair[1]
+    return np.asarray((ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs)))
+
+
+def _scale(pairs: Sequence[_Pair]) -> float:
+    """Of PyTorch's values where ours differ, so that a mask's -1e9 hides no error."""
+    return max(_size(np.concatenate([pair[1][_differs(pair)] for pair in pairs])), _LEAST_SCALE)
 
 
 def _size(values: Array) -> float:

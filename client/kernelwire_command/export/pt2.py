@@ -181,5 +181,9 @@ def _resized(declared: Any, example: Any, sizes: Mapping[Any, Any]) -> Any:
     if example is None or not example.numel():
         example = torch.rand(shape).to(declared.dtype)
     for axis, size in enumerate(shape):
-        example = example.index_select(axis, torch.arange(size) % max(example.shape[axis], 1))
+        places, length = torch.arange(size), max(example.shape[axis], 1)
+        example = example.index_select(axis, places % length)
+        if example.is_floating_point():  # Exact repeats would tie, in an order that is unspecified.
+            factors = 1 - places // length * (axis + 1) / 37
+            example = (example.movedim(axis, -1) * factors).to(example.dtype).movedim(-1, axis)
     return example.detach()

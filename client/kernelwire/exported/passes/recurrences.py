@@ -41,12 +41,8 @@ def _gru_cell(h: Any, projected: Any, weight: Any, bias: Any = None) -> list[Any
     return [(h - candidate) * update + candidate]
 
 
-def _tanh_cell(h: Any, projected: Any, weight: Any) -> list[Any]:
-    return [(functional.linear(h, weight) + projected).tanh()]
-
-
-def _relu_cell(h: Any, projected: Any, weight: Any) -> list[Any]:
-    return [(functional.linear(h, weight) + projected).relu()]
+def _plain_cell(activation: Callable[[Any], Any], h: Any, projected: Any, weight: Any) -> list[Any]:
+    return [activation(functional.linear(h, weight) + projected)]
 
 
 def _network(
@@ -98,7 +94,7 @@ def _scanned(cell: Cell, x: Any, state: list[Any], layer: _Layer, reverse: bool)
 for _overload, _cell in (
     (aten.lstm.input, _lstm_cell),
     (aten.gru.input, _gru_cell),
-    (aten.rnn_tanh.input, _tanh_cell),
-    (aten.rnn_relu.input, _relu_cell),
+    (aten.rnn_tanh.input, functools.partial(_plain_cell, torch.tanh)),
+    (aten.rnn_relu.input, functools.partial(_plain_cell, torch.relu)),
 ):
     decomposes(_overload)(functools.partial(_network, _cell))

@@ -18,6 +18,8 @@ _VIEWS = """
 """
 # A write through these is refused, zeroes the elements between windows, or fixes the sizes.
 _HARD_TO_UNDO = {"aten.as_strided", "aten.fill_diagonal_", "aten.unfold", "aten.unbind"}
+_MAY_OVERLAP = {"aten.as_strided", "aten.unfold"}
+_FILLS = {"aten.fill_", "aten.zero_"}
 
 
 def owner_of(node: Any) -> tuple[Any, list[Any]]:
@@ -56,11 +58,15 @@ def scatter_writes(graph: Any) -> None:
         node.replace_all_uses_with(target)
         with graph.inserting_after(node):
             graph.call_function(_scatter, (owner, places, node))
+            if names & _MAY_OVERLAP and name_of(node.target) not in _FILLS:
+                graph.call_function(_require_distinct, (owner, places))
 
 
 @decomposes(aten.unfold_backward.default)
 def _unfold_backward(*arguments: Any) -> Any:
-    raise InvalidArgument("the model writes to a reshaped unfold; write to the unfold itself")
+    raise InvalidArgument(
+        "the model writes to a reshaped unfold; write to the unfold itself, in place"
+    )
 
 
 def _positions(x: Any, needs_strides: bool) -> Any:
@@ -72,6 +78,15 @@ def _positions(x: Any, needs_strides: bool) -> Any:
 def _scatter(x: Any, places: Any, values: Any) -> None:
     memory = x.permute(dim_order(x)).flatten()
     x.copy_(_laid_out_as(x, memory.scatter(0, places.flatten(), values.flatten())))
+
+
+def _require_distinct(x: Any, places: Any) -> None:
+    """Or the copies of one element would write over each other."""
+    places, numbers = places.flatten(), torch.arange(places.numel())
+    last = numbers.new_zeros(x.numel()).scatter(0, places, numbers)
+    torch._assert_async(
+        (last[places] == numbers).all(), "the model writes through a view whose elements overlap"
+    )
 
 
 def _laid_out_as(x: Any, memory: Any) -> Any:

@@ -75,7 +75,7 @@ class Arithmetic:
         self._algebra = Algebra()
 
     def nested(self) -> Self:
-        """For a `map` body, whose steps those after it can't use."""
+        """For a body or a branch, whose steps those after it can't use."""
         inner = copy.copy(self)
         inner._done = self._done.copy()
         return inner

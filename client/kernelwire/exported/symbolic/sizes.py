@@ -27,7 +27,7 @@ class Sizes:
         }
 
     def nested(self) -> Self:
-        """For a `map` body, whose steps those after it can't use."""
+        """For a body or a branch, whose steps those after it can't use."""
         inner = copy.copy(self)
         inner.arithmetic, inner._read = self.arithmetic.nested(), self._read.copy()
         return inner
