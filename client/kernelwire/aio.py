@@ -403,10 +403,8 @@ class Session(Runner[Later[RemoteTensor], Later[Indexed[RemoteTensor]]]):
         profile: bool = False,
         **named: TensorLike,
     ) -> Any:
-        served, run_trace = (
-            self._session._link.served,
-            functools.partial(self._run_trace, keep=keep),
-        )
+        served = self._session._link.served
+        run_trace = functools.partial(self._run_trace, keep=keep)
         return await self._run_served(served, run_trace, fn, tensors, named, profile)
 
     async def reset(self, model: Callable[..., Any] | str) -> None:

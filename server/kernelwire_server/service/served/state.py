@@ -20,12 +20,10 @@ def check_no_earlier_state(served: Catalog, session: LiveSession, graph: Graph) 
     starting = {model for name, model in graph.state.items() if not session.state.find(name)}
     for model in sorted(starting - {SENT_MODEL}):
         where = f"session {show_name(session.spec.id)}"
-        if earlier := [
-            each for each in state_of(served, session, {model}) if each not in graph.state
-        ]:
+        if earlier := set(state_of(served, session, {model})) - graph.state.keys():
             raise FailedPrecondition(
                 f"{where} holds the state of an earlier version of {show_name(model)}, such as "
-                f"{show_name(earlier[0])}; start afresh with reset({show_name(model)}) or in a "
+                f"{show_name(min(earlier))}; start afresh with reset({show_name(model)}) or in a "
                 "new session, or serve that version again"
             )
         if folders := _unmarked_like(served, session, model):
