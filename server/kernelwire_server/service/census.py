@@ -2,6 +2,7 @@
 
 from kernelwire_server._native import ENTRY_BYTES, Buffer
 from kernelwire_server.service.service import Service
+from kernelwire_server.service.weak import alive
 
 
 def census(service: Service, shared_bytes: int) -> dict[str, int]:
@@ -17,8 +18,7 @@ def census(service: Service, shared_bytes: int) -> dict[str, int]:
     tensors = [tensor for each in sessions for tensor in each.state.tensors()]
     results = [result.tensor for each in sessions for result in each.results.listing()]
     loader = service.served.loader
-    references = functions.constants.valuerefs() + loader.constants.valuerefs()
-    constants = [each for reference in references if (each := reference())]
+    constants = alive(functions.constants) + alive(loader.constants)
     use = {
         "tensors": charged(*(each.buffer for each in tensors))
         + ENTRY_BYTES * sum(each.is_charged for each in tensors),

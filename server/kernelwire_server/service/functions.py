@@ -22,6 +22,7 @@ from kernelwire_server.service import codec, linker
 from kernelwire_server.service.decoder import decode_function, name_of
 from kernelwire_server.service.envelope import Envelope, content_field
 from kernelwire_server.service.served.catalog import Catalog
+from kernelwire_server.service.weak import alive
 from kernelwire_server.sessions.accounts import Accounts
 from kernelwire_server.sessions.session import LiveSession
 
@@ -66,9 +67,8 @@ class Functions:
         running = [each for graph in self._running.copy() for each in (graph, *graph.callees)]
         constants = (each.view.storage for function in running for each in function.constants)
         busy = {each for each in constants if isinstance(each, Constant)}
-        held = [reference() for reference in self.constants.valuerefs()]
-        held += self.served.loader.left_over()
-        return sum(each.buffer.nbytes for each in held if each and each not in busy)
+        held = alive(self.constants) + self.served.loader.left_over()
+        return sum(each.buffer.nbytes for each in held if each not in busy)
 
     def get(self, owner: str, name: str) -> Graph | None:
         """One that was sent, unlinked."""

@@ -8,9 +8,7 @@ import torch
 from torch._higher_order_ops.scan import scan_op
 from torch.nn import functional
 
-from kernelwire.exported.passes.decompositions import decomposes
-
-aten = torch.ops.aten
+from kernelwire.exported.passes.decompositions import aten, decomposes
 
 Cell = Callable[..., list[Any]]
 """From the state, a frame's projected input and the recurrent weights, to the next state."""

@@ -7,7 +7,7 @@ import torch
 
 from kernelwire.errors import InvalidArgument
 from kernelwire.exported.aten import arguments_of, name_of
-from kernelwire.exported.passes.decompositions import aten, decomposes
+from kernelwire.exported.passes.decompositions import aten, decomposes, require
 from kernelwire.exported.symbolic.assumptions import dim_order, inverse, is_dense
 
 # Unlike `reshape` or `to`, these never copy.
@@ -84,9 +84,7 @@ def _require_distinct(x: Any, places: Any) -> None:
     """Or the copies of one element would write over each other."""
     places, numbers = places.flatten(), torch.arange(places.numel())
     last = numbers.new_zeros(x.numel()).scatter(0, places, numbers)
-    torch._assert_async(
-        (last[places] == numbers).all(), "the model writes through a view whose elements overlap"
-    )
+    require(last[places] == numbers, "the model writes through a view whose elements overlap")
 
 
 def _laid_out_as(x: Any, memory: Any) -> Any:

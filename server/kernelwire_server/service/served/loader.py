@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 from pathlib import Path
-from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from kernelwire import wire
@@ -28,8 +27,7 @@ from kernelwire_server.devices.constant import Constant
 from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.service import codec, linker
 from kernelwire_server.service.decoder import decode_function
-
-T = TypeVar("T")
+from kernelwire_server.service.weak import alive
 
 
 class Loader:
@@ -41,12 +39,12 @@ class Loader:
 
     @property
     def step_bytes(self) -> int:
-        return sum(each.nbytes for each in _alive(self._versions))
+        return sum(each.nbytes for each in alive(self._versions))
 
     def left_over(self) -> list[Constant]:
         """Those whose versions are gone, and which a client's copy of the function still has."""
-        own = {digest for each in _alive(self._versions) for digest in each.digests}
-        return [each for each in _alive(self.constants) if each.digest not in own]
+        own = {digest for each in alive(self._versions) for digest in each.digests}
+        return [each for each in alive(self.constants) if each.digest not in own]
 
     def load(self, name: str, path: Path, served: Find) -> Graph:
         """The file's function, unlinked. `served` gives the other files that it runs."""
@@ -81,11 +79,6 @@ class Loader:
                 file.read_into(digest, buffer.array())
                 held[digest] = self.constants[digest] = Constant(self._cpu, digest, buffer)
         return held
-
-
-def _alive(values: WeakValueDictionary[Any, T]) -> list[T]:
-    """Unlike `values()`, it lets other threads add some meanwhile."""
-    return [each for reference in values.valuerefs() if (each := reference())]
 
 
 def _constant(tensor: Tensor, held: Constant) -> Inline:
