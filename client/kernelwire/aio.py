@@ -66,6 +66,9 @@ class Client(Runner[Later[Array], Later[Indexed[Array]]]):
         self._threads = threads.Helpers()
         self._turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self._client,)
+
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 

@@ -129,12 +129,12 @@ def test_a_file_under_two_names_and_a_version_without_buffers(serving):
 
 def test_a_pinned_name_and_a_file_that_uses_it_take_new_weights(serving):
     wrapper = kw.function(lambda p, x: p.run("total", x) + 0)
-    with serving(total=total(1)) as k, grpc.insecure_channel(k._endpoint.address) as channel:
+    with serving(total=total(1)) as k, grpc.insecure_channel(k._target.address) as channel:
         (listed,) = KernelsStub(channel).ListFunctions(ListFunctionsRequest()).functions
         k.session("old", durable=True).run(wrapper, X)
     with (
         serving(total=total(10), outer=wrapper),
-        grpc.insecure_channel(k._endpoint.address) as channel,
+        grpc.insecure_channel(k._target.address) as channel,
     ):
         outer, inner = KernelsStub(channel).ListFunctions(ListFunctionsRequest()).functions
         assert (inner.pinned_name, outer.state) == (listed.pinned_name, total(10).state)

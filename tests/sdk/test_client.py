@@ -1,5 +1,4 @@
 import itertools
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -61,12 +60,6 @@ def test_an_http_proxy_does_not_capture_loopback(server, monkeypatch):
         monkeypatch.setenv("http_proxy", f"http://{not_a_proxy.address}")
         with kw.connect(server.address) as k:
             assert k.add(1, 1) == 2
-
-
-def test_handles_can_t_be_pickled(k, s):
-    for handle in (k, s, s.put([1])):
-        with pytest.raises(kw.FailedPrecondition, match="belong to the process"):
-            pickle.dumps(handle)
 
 
 @pytest.mark.parametrize(

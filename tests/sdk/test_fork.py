@@ -1,4 +1,4 @@
-"""A forked child can't use its parent's clients, and can make its own. Its arrays are its own."""
+"""A forked child connects afresh, with its parent's handles or its own. Its arrays are its own."""
 
 import pytest
 
@@ -12,9 +12,11 @@ import numpy as np, kernelwire as kw
 
 with kw.connect(sys.argv[1]) as k, k.session() as s:
     result, array = s.put([1, 2]), k.add(np.zeros(1 << 18), 7)
+    rows, follower = s.writer("rows"), s.follow(s.put([0], "rows").name)
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
-        for use in (lambda: k.add(1, 1), result.numpy, s.delete, k.info):
+        print(k.info().shared_memory and (result + 1).numpy().tolist() == [2, 3])
+        for use in (lambda: rows.append(1), lambda: next(follower)):
             try:
                 use()
             except kw.FailedPrecondition as error:
@@ -23,6 +25,7 @@ with kw.connect(sys.argv[1]) as k, k.session() as s:
         print((array == 7).all())
         del result, array, use
         gc.collect()
+        s.copy_index("rows", 1)  # It would take the result's name along, to be freed.
         sys.exit()  # Leaves both `with` blocks.
     del array
     for _ in range(5):
@@ -32,8 +35,27 @@ with kw.connect(sys.argv[1]) as k, k.session() as s:
 """
 
 
-def test_a_forked_child_is_refused_and_releases_nothing(server):
-    assert run_script(INHERITED, server.address) == ["True"] * 5 + ["0 [1, 2] True"]
+def test_a_forked_child_uses_its_parent_s_handles_and_releases_nothing(server):
+    assert run_script(INHERITED, server.address) == ["True"] * 4 + ["0 [1, 2] True"]
+
+
+def test_children_share_no_request_ids_and_free_their_own_results(server):
+    script = """
+        import os, sys, time, kernelwire as kw
+
+        with kw.connect(sys.argv[1]) as k, k.session() as s:
+            kept = s.put([1])
+            for _ in range(3):
+                if os.fork() == 0:
+                    s.copy_index("rows", 1)
+                    (kept + 1).numpy()
+                    while k.inspect(s.id)[0].results > 1:
+                        time.sleep(0.01)
+                    os._exit(0)
+                os.wait()
+            print(s.copy_index("rows", 1), kept.numpy())
+    """
+    assert run_script(script, server.address) == ["3 [1]"]
 
 
 CHILDREN = """

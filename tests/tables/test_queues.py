@@ -110,17 +110,17 @@ def test_an_attempt_that_arrives_after_its_retry_takes_nothing(s, queue, monkeyp
     queue.extend({"n": [0, 1, 2, 3]})
     attempt, late = Call._attempt, []
 
-    def delayed(call):
+    def delayed(call, peer):
         if late:
-            return attempt(call)
-        late.append(call)
+            return attempt(call, peer)
+        late.append((call, peer))
         raise kw.Unavailable("the connection broke")
 
     monkeypatch.setattr(Call, "begin", lambda call: None)
     monkeypatch.setattr(Call, "_attempt", delayed)
     assert [queue.pop(1).keys[0] for _ in range(2)] == [0, 1]
     with pytest.raises(kw.FailedPrecondition, match="applied already"):
-        attempt(late[0])
+        attempt(*late[0])
     assert queue.pop(2).keys.tolist() == [2, 3]
 
 

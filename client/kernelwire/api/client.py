@@ -19,13 +19,13 @@ from kernelwire.api.writer import drain_writers
 from kernelwire.dtypes import Array, as_dtype
 from kernelwire.errors import InvalidArgument, NotFound
 from kernelwire.inputs.arguments import integers, text, texts
-from kernelwire.process.remote_finalizers import RemoteFinalizers
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
 from kernelwire.tracing.runner import Runner
 from kernelwire.tracing.trace import Trace
 from kernelwire.transport import shortcut, snapshots
 from kernelwire.transport.call import Call
+from kernelwire.transport.directory import OneServer
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.rpc.channel import TlsOption
 from kernelwire.transport.served import again_if_changed
@@ -50,7 +50,7 @@ def connect(
     its retries. `shared_memory` may be the path of the server's `--shm-socket`, where this process
     sees it under another.
     """
-    return Client(Endpoint(address, token, tls, timeout, shared_memory))
+    return Client(Endpoint(OneServer(address), token, tls, timeout, shared_memory))
 
 
 class Client(Runner[Array, Indexed[Array]]):
@@ -59,7 +59,9 @@ class Client(Runner[Array, Indexed[Array]]):
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._target = Target(endpoint)
-        self._remote_finalizers = RemoteFinalizers()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self._endpoint,)
 
     def __enter__(self) -> Self:
         return self
@@ -68,14 +70,13 @@ class Client(Runner[Array, Indexed[Array]]):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Client of {self._endpoint.address}>"
+        return f"<Client of {self._target.address}>"
 
     def close(self) -> None:
         """Writers' rows land first. Arrays stay valid, and the server frees unnamed results."""
         try:
             drain_writers(self._endpoint)
         finally:
-            self._remote_finalizers.stop()
             self._endpoint.close()
 
     def run(
@@ -174,16 +175,18 @@ class Client(Runner[Array, Indexed[Array]]):
             snapshots.upload(self._endpoint, first, infos, arrays, progress)
 
     def info(self) -> Info:
-        reply = self._endpoint.call(self._endpoint.stubs.server.Info, InfoRequest())
+        reply = self._endpoint.call("Server/Info", InfoRequest())
         return Info.of(reply, shared_memory=self._endpoint.arena() is not None)
 
     def _open(self, request: CreateRequest, temporary: bool) -> Session:
-        if arena := self._endpoint.attachment.current:
+        self._endpoint.check_usable()
+        if arena := (peer := self._endpoint.peer(request.id)).attachment.current:
             request.arena = arena.key
-        info = self._endpoint.call(self._endpoint.stubs.sessions.Create, request, request.id)
-        if arena and info.arena_unknown:  # The address has come to mean another server.
+        info = self._endpoint.call("Sessions/Create", request, request.id)
+        # The address has come to mean another server.
+        if arena and info.arena_unknown and peer is self._endpoint.peer(request.id):
             arena.close()
-        return Session(Link(self._endpoint, self._remote_finalizers, info), temporary)
+        return Session(Link(self._endpoint, info), temporary)
 
     def _run_trace(self, trace: Trace) -> Any:
         return trace.restructure(self._call(trace).run())

@@ -3,16 +3,15 @@
 import contextlib
 import functools
 import secrets
-import threading
 from collections.abc import Sequence
 from typing import Any
 
-from grpc import StatusCode
-
+from kernelwire.api.results import Results
 from kernelwire.dtypes import Array
 from kernelwire.errors import (
     DeadlineExceeded,
     Error,
+    FailedPrecondition,
     InvalidArgument,
     NotFound,
     ResourceExhausted,
@@ -20,8 +19,7 @@ from kernelwire.errors import (
     show_name,
 )
 from kernelwire.inputs.arguments import optional_integer, text
-from kernelwire.process import finalizers, forking, threads
-from kernelwire.process.remote_finalizers import RemoteFinalizers
+from kernelwire.process import finalizers, threads
 from kernelwire.process.retry_policy import RetryPolicy, timeout
 from kernelwire.tracing.program import recording
 from kernelwire.tracing.trace import Trace
@@ -33,7 +31,6 @@ from kernelwire.transport.target import Target
 from kernelwire.v1.sessions_pb2 import (
     DescribeRequest,
     FollowRequest,
-    HoldRequest,
     ResetRequest,
     SessionInfo,
 )
@@ -52,7 +49,15 @@ class Resident:
         self.is_named = info is None
         self._info = info
         if info:
-            finalizers.when_dropped(self, functools.partial(link.release, name))
+            finalizers.when_dropped(self, functools.partial(link.release_result, name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.is_named:
+            raise FailedPrecondition(
+                "a result without a name goes with its handle, so it can't be pickled; "
+                "store it with s.put(result, name), and pass s[name]"
+            )
+        return Resident, (self.link, self.name)
 
     def describe(self) -> TensorInfo:
         """A named tensor can change, so it is looked up each time."""
@@ -69,35 +74,28 @@ class Resident:
 
 
 class Link(Target):
-    def __init__(
-        self, endpoint: Endpoint, remote_finalizers: RemoteFinalizers, info: SessionInfo
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, info: SessionInfo) -> None:
         super().__init__(endpoint, info.id, info.incarnation)
         self.info = info
-        self.address: dict[str, Any] = {"session": info.id, "incarnation": info.incarnation}
-        self._remote_finalizers = remote_finalizers
-        self._holder = secrets.token_hex(12)
-        self._hold: Any = None
-        self._holding = threading.Lock()
-        self._results: set[str] = set()
+        self.fields: dict[str, Any] = {"session": info.id, "incarnation": info.incarnation}
+        """Those by which a request names the session."""
+        self._results = Results(endpoint, self.session)
 
-    def beside(self, info: SessionInfo) -> "Link":
-        """The same client's tie to another session."""
-        return Link(self.endpoint, self._remote_finalizers, info)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Link, (self.endpoint, self.info)
 
     def describe(self, policy: RetryPolicy | None = None, **which: Any) -> list[TensorInfo]:
-        request, endpoint = DescribeRequest(**which, **self.address), self.endpoint
-        method = endpoint.stubs.sessions.Describe
-        return list(endpoint.call(method, request, self.info.id, policy).tensors)
+        request = DescribeRequest(**which, **self.fields)
+        return list(self.endpoint.call("Sessions/Describe", request, self.info.id, policy).tensors)
 
     def reset(self, functions: Sequence[str]) -> None:
-        request, endpoint = ResetRequest(functions=functions, **self.address), self.endpoint
-        endpoint.call(endpoint.stubs.sessions.Reset, request, self.info.id)
+        request = ResetRequest(functions=functions, **self.fields)
+        self.endpoint.call("Sessions/Reset", request, self.info.id)
 
     def follow_stream(self, name: str, start: int | None) -> FollowStream:
         name, start = text("name", name), optional_integer("start", start)
         return FollowStream(
-            self.endpoint, FollowRequest(name=name, start=start, raw=True, **self.address)
+            self.endpoint, FollowRequest(name=name, start=start, raw=True, **self.fields)
         )
 
     def call(
@@ -125,10 +123,12 @@ class Link(Target):
     def keep(self, trace: Trace, progress: bool = False) -> list[Resident]:
         """Run it, and leave its outputs on the server."""
         names = [f"~{secrets.token_hex(12)}" for _ in trace.program.outputs]
-        fields = {"keep": names, "holder": self._holder if names else ""}
+        if not self._results.origin.is_here:
+            self._results = Results(self.endpoint, self.session)
+        fields = {"keep": names, "holder": self._results.holder if names else ""}
         call = self.call(trace, (), progress, fields)
-        self._results.update(names)
-        self._remote_finalizers.start()
+        self._results.names.update(names)
+        self.endpoint.remote_finalizers.start()
         try:
             call.run()
         except BaseException:
@@ -137,19 +137,25 @@ class Link(Target):
             raise
         residents = [Resident(self, info.name, info) for info in call.result.kept]
         if threads.alone():
-            self._remote_finalizers.soon(self.flush)
+            self.endpoint.remote_finalizers.soon(self.flush)
         else:
-            self._tend_hold()
+            self._results.tend_hold(self.flush)
         return residents
 
+    def release_result(self, name: str) -> None:
+        """Only the process that made a result frees it."""
+        if self._results.origin.is_here and name in self._results.names:
+            self.release(name)
+
     def release(self, name: str) -> None:
-        self._results.discard(name)
+        self._results.names.discard(name)
         super().release(name)
-        self._remote_finalizers.soon(self.flush)
+        self.endpoint.remote_finalizers.soon(self.flush)
 
     def flush(self) -> None:
         """Release what no call has taken along."""
-        self._tend_hold()
+        if self._results.origin.is_here:
+            self._results.tend_hold(self.flush)
         try:
             while self.released:
                 Call(self, NO_STEPS).run()
@@ -157,29 +163,6 @@ class Link(Target):
             # The failed call has asked for another flush, which is no use if the session is gone.
             if not isinstance(error, _TEMPORARY):
                 self.released.clear()
-
-    def _tend_hold(self) -> None:
-        """Keep a stream open while there are results, so that the server notices if we die."""
-        hold = self._hold
-        if hold is not None and not hold.done() and self._results:
-            return
-        with forking.InFlight(), self._holding:
-            hold = self._hold
-            if hold is not None and not hold.done():
-                if not self._results:
-                    hold.cancel()
-            elif self._results and (hold is None or hold.code() != StatusCode.NOT_FOUND):
-                self._open_hold()
-
-    def _open_hold(self) -> None:
-        if threads.can_start() and not self.endpoint.closed:
-            request = HoldRequest(holder=self._holder, **self.address)
-            metadata = self.endpoint.metadata(self.info.id)
-            self._hold = hold = self.endpoint.stubs.sessions.Hold(
-                request, metadata=metadata, wait_for_ready=True
-            )
-            hold.add_done_callback(lambda _: self._remote_finalizers.soon(self.flush))
-            forking.note_stream(self.endpoint.stubs.channel, hold)
 
     def _check_same_session(self, other: "Link") -> None:
         if other.info.id != self.info.id:

@@ -47,10 +47,9 @@ def list_sessions(endpoint: Endpoint, owner: str | None, all_owners: bool) -> li
     request = sessions_pb2.ListRequest(
         owner=owner, all_owners=all_owners, page_size=wire.PAGE_ITEMS
     )
-    method = endpoint.stubs.sessions.List
     sessions = [
         _session(message)
-        for first, ask in endpoint.every_replica(method, request)
+        for first, ask in endpoint.every_replica("Sessions/List", request)
         for page in _pages(first, ask, request)
         for message in page.sessions
     ]
@@ -65,7 +64,7 @@ def describe(
     )
 
     def ask(request: sessions_pb2.DescribeRequest) -> Any:
-        return endpoint.call(endpoint.stubs.sessions.Describe, request, id)
+        return endpoint.call("Sessions/Describe", request, id)
 
     pages = list(_pages(ask(request), ask, request))
     tensors = [_tensor(each, False) for page in pages for each in page.tensors]

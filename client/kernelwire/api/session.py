@@ -19,6 +19,7 @@ from kernelwire.dtypes import Array, DType, Shape
 from kernelwire.errors import Error, InvalidArgument, NotFound
 from kernelwire.inputs import dlpack
 from kernelwire.inputs.arguments import text, texts
+from kernelwire.process.forking import Origin
 from kernelwire.process.threads import shielded
 from kernelwire.tracing.function import function
 from kernelwire.tracing.operators import DTypeLike, Indexed, TensorLike
@@ -126,10 +127,14 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
 
     def __init__(self, link: Link, temporary: bool) -> None:
         self._link = link
-        self._temporary = temporary
+        self._creator = Origin() if temporary else None
+        """The process that deletes it on leaving its block."""
         self.id = link.info.id
         self.durable = link.info.durable
         self.ttl = link.info.ttl if link.info.HasField("ttl") else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Session, (self._link, False)
 
     def __enter__(self) -> Self:
         return self
@@ -266,11 +271,11 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         The arguments are as in `Client.session`. The copy of a durable session is durable too,
         unless `durable` is false.
         """
-        request = ForkRequest(copy=create_request(id, ttl, durable), **self._link.address)
+        request = ForkRequest(copy=create_request(id, ttl, durable), **self._link.fields)
         request.copy.request_id = secrets.token_hex(12)
         drain_writers(endpoint := self._link.endpoint, self.id)
-        info = endpoint.call(endpoint.stubs.sessions.Fork, request, self.id)
-        return Session(self._link.beside(info), temporary=id is None and not durable)
+        info = endpoint.call("Sessions/Fork", request, self.id)
+        return Session(Link(endpoint, info), temporary=id is None and not durable)
 
     def drop(self, name: str) -> None:
         """Remove a named tensor, as `del session[name]` does."""
@@ -304,12 +309,11 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
     def delete(self) -> None:
         """Delete the session and its tensors, for every client."""
         drain_writers(self._link.endpoint, self.id)
-        delete(self._link.endpoint, **self._link.address)
+        delete(self._link.endpoint, **self._link.fields)
 
     @property
     def _deletes_on_exit(self) -> bool:
-        endpoint = self._link.endpoint
-        return self._temporary and not (endpoint.inherited or endpoint.closed)
+        return bool(self._creator and self._creator.is_here) and not self._link.endpoint.closed
 
     def _run(self, fn: Callable[[Program], Any], keep: bool = False, progress: bool = False) -> Any:
         return self._run_trace(Program.trace(fn, ()), keep, progress)
@@ -347,7 +351,7 @@ def delete(endpoint: Endpoint, session: str, **which: Any) -> None:
     request = DeleteRequest(session=session, request_id=secrets.token_hex(12), **which)
     policy = endpoint.retry_policy()
     try:
-        endpoint.call(endpoint.stubs.sessions.Delete, request, session, policy)
+        endpoint.call("Sessions/Delete", request, session, policy)
     except NotFound:
         if policy.attempts == 1:  # Otherwise an earlier attempt did it, before a restart.
             raise

@@ -15,13 +15,13 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from typing import NamedTuple, NoReturn, Self
 
 from kernelwire.api.link import Link
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error, FailedPrecondition, Unavailable
 from kernelwire.inputs.arrays import Input
 from kernelwire.inputs.rows import Cell, Kind, copy_row, row_bytes, stacked
-from kernelwire.process import exiting, finalizers, threads
+from kernelwire.process import exiting, finalizers, forking, threads
 from kernelwire.process.retry_policy import block_deadline, timeout
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.transport.endpoint import Endpoint
@@ -56,6 +56,7 @@ class Batching:
         self.landed = 0
         """How many rows the server has acknowledged."""
         self._endpoint, self._session_id = link.endpoint, link.info.id
+        self._origin = forking.Origin()
         self._extend = extend
         self._cells: list[Cell] = []
         """For each row that has yet to land, its cells and then its layout."""
@@ -74,6 +75,9 @@ class Batching:
         _writers.add(weakref.ref(self, _writers.discard))
         exiting.after_threads(_drain_at_exit, _check_at_exit)
         exiting.before_termination(_drain_briefly)
+
+    def __reduce__(self) -> NoReturn:
+        raise FailedPrecondition("a writer can't be pickled; pass its session or its table")
 
     def __enter__(self) -> Self:
         return self
@@ -113,8 +117,12 @@ class Batching:
                 self.flush()
         return True
 
-    def _start_flow(self) -> None:
+    def _check_usable(self) -> None:
+        self._origin.check("writer")
         self._endpoint.check_usable()
+
+    def _start_flow(self) -> None:
+        self._check_usable()
         self._raise_if_failed()
         if self._closed:
             raise FailedPrecondition("the writer is closed")
@@ -142,7 +150,7 @@ class Batching:
     def _wait_until(self, done: Callable[[], bool]) -> None:
         deadline, wake = block_deadline(), threads.new_queue()
         while not done():
-            self._endpoint.check_usable()
+            self._check_usable()
             if deadline and time.monotonic() > deadline:
                 raise DeadlineExceeded(
                     f"the deadline passed with {self.landed} rows landed; "

@@ -22,7 +22,7 @@ from kernelwire.process import threads
 _WAIT_SECONDS = 0.5
 _POLLING_FUNCTIONS = ("channel_spin", "_blocking")  # In `grpc._channel`.
 
-endpoints: "weakref.WeakSet[object]" = weakref.WeakSet()
+peers: "weakref.WeakSet[object]" = weakref.WeakSet()
 _inherited: list[object] = []
 """Freeing a channel or a stream in the child would act on the parent's connection."""
 _streams: dict[Any, grpc.Channel] = {}
@@ -45,6 +45,23 @@ class InFlight:
 
     def __exit__(self, *exception: object) -> None:
         _in_flight.discard(self)
+
+
+class Origin:
+    """The process that made something."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+
+    @property
+    def is_here(self) -> bool:
+        return os.getpid() == self._pid
+
+    def check(self, thing: str) -> None:
+        if not self.is_here:
+            raise FailedPrecondition(
+                f"a {thing} belongs to the process that made it; make another in the forked child"
+            )
 
 
 def note_stream(channel: grpc.Channel, call: Any) -> None:
@@ -112,7 +129,7 @@ def _polls(frame: FrameType | None) -> bool:
 def _in_child() -> None:
     global _refused
     _refused |= _disturbed
-    _inherited.extend([*endpoints, *_streams])
+    _inherited.extend([*peers, *_streams])
     for parents in (_in_flight, _streams, _parked):
         parents.clear()
 

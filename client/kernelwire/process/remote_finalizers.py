@@ -22,7 +22,6 @@ class RemoteFinalizers:
         self._actions: queue.SimpleQueue[Action | None] = threads.new_queue()
         self._unstarted = threading.Lock()
         self._stopped = False
-        when_dropped(self, functools.partial(self._actions.put, None))
 
     def stop(self) -> None:
         self._stopped = True
@@ -30,6 +29,7 @@ class RemoteFinalizers:
 
     def start(self) -> None:
         if self._unstarted.acquire(blocking=False):
+            when_dropped(self, functools.partial(self._actions.put, None))
             threads.start(functools.partial(_work, self._actions), "remote-finalizers")
 
     def soon(self, action: Action) -> None:

@@ -13,8 +13,6 @@ from kernelwire.process.interrupts import current_interrupt
 
 T = TypeVar("T")
 
-# Without a timeout, how long to wait for a server that has answered before to come back.
-_RESTART_SECONDS = 10
 # The server remembers a write for ten minutes, so a later retry could apply it again.
 _RETRY_SECONDS = 540
 _LONGEST_PAUSE_SECONDS = 0.25
@@ -73,8 +71,11 @@ class RetryPolicy:
         remaining = self.remaining()
         return -1 if remaining is None else min(remaining, threading.TIMEOUT_MAX)
 
-    def retry(self, attempt: Callable[[], T], expect_server: bool) -> T:
-        """Call `attempt` until the server is available. Writes carry ids that make this safe."""
+    def retry(self, attempt: Callable[[], T], restart_seconds: float) -> T:
+        """Call `attempt` until the server is available. Writes carry ids that make this safe.
+
+        Without a deadline, it waits `restart_seconds` for that.
+        """
         give_up_at, self.attempts = self._last_retry(), 0
         while True:
             self._raise_if_interrupted()
@@ -94,7 +95,7 @@ class RetryPolicy:
                 raise error
             self._raise_if_interrupted()
             now = time.monotonic()
-            give_up_at = give_up_at or now + (_RESTART_SECONDS if expect_server else 0)
+            give_up_at = give_up_at or now + restart_seconds
             # A last attempt with no time to connect would hide the outage behind a deadline.
             if now + 2 * self._pause() >= give_up_at:
                 raise error

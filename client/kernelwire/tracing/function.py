@@ -3,7 +3,9 @@
 import functools
 import inspect
 import os
+import sys
 import threading
+import types
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
@@ -106,9 +108,19 @@ class Function(Reusable):
     def __repr__(self) -> str:
         return f"<Function {getattr(self._fn, '__qualname__', self._fn)}>"
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """Pickled by its name, as the function that it decorates would be."""
-        return getattr(self._fn, "__qualname__", (Function, (self._fn, self._batch)))
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As the function that it decorates: by its name, or by value in cloudpickle."""
+        fn = self._fn
+        if inspect.ismethod(fn) and getattr(fn.__self__, fn.__name__, None) is self:
+            return getattr, (fn.__self__, fn.__name__)
+        if inspect.isfunction(fn) and _named(fn.__module__, fn.__qualname__) is self:
+            return _unpickled, (self._stand_in, self._batch)
+        return Function, (fn, self._batch)
+
+    @functools.cached_property
+    def _stand_in(self) -> Callable[..., Any]:
+        """A copy of `_fn` that pickle can find by name, since `_fn`'s own name leads here."""
+        return _renamed(self._fn, f"{self._fn.__qualname__}._stand_in")
 
     def __get__(self, instance: object, owner: type) -> "Function":
         """As a method, it is a function for each instance, with that instance's constants."""
@@ -241,6 +253,29 @@ class Recorded(Function):
 
     def _recorded(self, arguments: int, served: Served = serves_none) -> Trace:
         return self._trace
+
+
+def _named(module: str, name: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _renamed(fn: Any, name: str) -> Callable[..., Any]:
+    copy = types.FunctionType(fn.__code__, fn.__globals__, None, fn.__defaults__, fn.__closure__)
+    copy.__kwdefaults__, copy.__module__ = fn.__kwdefaults__, fn.__module__
+    copy.__name__, copy.__qualname__, copy.__doc__ = fn.__name__, name, fn.__doc__
+    vars(copy).update(vars(fn))
+    return copy
+
+
+def _unpickled(stand_in: Callable[..., Any], batch: bool) -> Function:
+    name = stand_in.__qualname__.removesuffix("._stand_in")
+    found = _named(stand_in.__module__, name)
+    if isinstance(found, Function) and vars(found).get("_stand_in") is stand_in:
+        return found
+    return Function(_renamed(stand_in, name), batch)
 
 
 def record(fn: Callable[..., Any], arguments: int, served: Served = serves_none) -> Trace:

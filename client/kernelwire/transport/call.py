@@ -12,8 +12,9 @@ from kernelwire.process.interrupts import current_interrupt, on_failure
 from kernelwire.process.retry_policy import RetryPolicy
 from kernelwire.tracing.profile import StepTime
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport import functions, prepared
+from kernelwire.transport import functions, prepared, request_ids
 from kernelwire.transport.connection import Connection, parse_reply
+from kernelwire.transport.peer import Peer
 from kernelwire.transport.prepared import Form, SharedForm
 from kernelwire.transport.same_host.arena import Arena
 from kernelwire.transport.same_host.socket_pool import DIRECT_BYTES, SocketConnection
@@ -71,7 +72,7 @@ class Call:
         if trace.profile:
             self._fields["profile"] = True
         if trace.writes:
-            self._ids = ids or [target.new_request_id(), *take_batch(target.settled)]
+            self._ids = ids or [request_ids.new(), *take_batch(target.settled)]
 
     def under(self, request_id: bytes) -> Self:
         """With an id of the caller's own, which the caller settles once it has the outputs."""
@@ -95,12 +96,11 @@ class Call:
     def begin(self) -> SocketConnection | None:
         """Send it, if that needs no wait. The reply comes on this socket."""
         trace, target = self._trace, self._target
-        endpoint = target.endpoint
-        if self._fields or self._progress or target.released or endpoint.closed:
+        if self._fields or self._progress or target.released or target.endpoint.closed:
             return None
-        if trace.functions and not functions.all_sent(trace, endpoint.address):
+        if trace.functions and not functions.all_sent(trace, target.address):
             return None
-        if finalizers.due() or threads.alone() or not (socket := endpoint.sockets.take()):
+        if finalizers.due() or threads.alone() or not (socket := target.sockets.take()):
             return None
         self._has_segments = bool(socket.arena.cache.leases)
         if not (encoded := self._prepared(socket.arena)) or len(encoded[1]) > DIRECT_BYTES:
@@ -164,9 +164,10 @@ class Call:
             raise
 
     def _retrying(self) -> list[Array]:
-        endpoint = self._target.endpoint
         try:
-            arrays = endpoint.retry(self.policy, self._attempt)
+            arrays = self._target.endpoint.retry(
+                self.policy, self._target.session_id, self._attempt
+            )
         except NotFound as error:
             if error.reason is Reason.FUNCTION_CHANGED:
                 self._target.served.forget()
@@ -178,9 +179,9 @@ class Call:
             self._target.settled.extend(self._ids[:1])
         return arrays
 
-    def _attempt(self) -> list[Array]:
+    def _attempt(self, peer: Peer) -> list[Array]:
         begun, self._begun = self._begun, None
-        connection, arena = (begun[0], begun[0].arena) if begun else self._connect()
+        connection, arena = (begun[0], begun[0].arena) if begun else self._connect(peer)
         self._has_segments |= bool(begun and begun[0].arena.cache.leases)
         try:
             with on_failure(connection.cancel):
@@ -201,16 +202,17 @@ class Call:
             connection.release()
             return arrays
         self._shares = False  # Segments count against the limit, so it may fit if it is streamed.
-        return self._attempt()
+        return self._attempt(peer)
 
-    def _connect(self) -> tuple[Connection, Arena | None]:
-        endpoint = self._target.endpoint
-        arena = endpoint.attachment.arena(self.policy) if self._shares else None
-        endpoint.free_dropped()
-        return endpoint.connect(self._target.session_id, arena, self.policy), arena
+    def _connect(self, peer: Peer) -> tuple[Connection, Arena | None]:
+        target, id = self._target, self._target.session_id
+        target.address, target.sockets = peer.address, peer.sockets
+        arena = peer.attachment.arena(self.policy) if self._shares else None
+        peer.free_dropped()
+        return peer.connect(id, target.endpoint.metadata(id), arena, self.policy), arena
 
     def _send(self, connection: Connection, arena: Arena | None) -> Encoding:
-        trace, address = self._trace, self._target.endpoint.address
+        trace, address = self._trace, self._target.address
         if self._constants is None and not functions.all_sent(trace, address):
             self._constants = functions.constants_to_send(trace, None, ())
         # Only a full result tells whether a proxy is in the way.
@@ -235,7 +237,7 @@ class Call:
             if trace.profile:
                 trace.profile.steps = [StepTime(s.step, s.seconds) for s in self.result.profile]
             for function in trace.functions:
-                function.sent_to.add(self._target.endpoint.address)
+                function.sent_to.add(self._target.address)
             return encoding.outputs(response)
 
     def _prepared(self, arena: Arena | None) -> tuple[Form | SharedForm, bytes] | None:

@@ -15,11 +15,12 @@ import numpy as np
 from kernelwire import wire
 from kernelwire.dtypes import Array
 from kernelwire.errors import Cancelled, DeadlineExceeded, Error
-from kernelwire.process import finalizers, threads
+from kernelwire.process import finalizers, forking, threads
 from kernelwire.process.interrupts import current_interrupt, on_failure
 from kernelwire.process.retry_policy import RetryPolicy
 from kernelwire.transport.endpoint import Endpoint
-from kernelwire.transport.rpc.calls import StreamingCall
+from kernelwire.transport.peer import Peer
+from kernelwire.transport.rpc.calls import Metadata, StreamingCall
 from kernelwire.transport.same_host.socket_pool import SocketConnection
 from kernelwire.transport.transfer import inline_array
 from kernelwire.v1.kernels_pb2 import ExchangeRequest, ExchangeResponse
@@ -36,12 +37,13 @@ _TOO_LATE = "the deadline passed before any rows came"
 class _Follow(StreamingCall):
     """`Sessions.Follow`, which is cancelled once it is dropped."""
 
-    def __init__(self, endpoint: Endpoint, request: FollowRequest, policy: RetryPolicy) -> None:
+    def __init__(
+        self, peer: Peer, metadata: Metadata, request: FollowRequest, policy: RetryPolicy
+    ) -> None:
         self.deadline = policy.deadline or math.inf
-        channel, metadata = endpoint.stubs.channel, endpoint.metadata(request.session)
-        requests = iter([request.SerializeToString()])
+        channel, requests = peer.stubs.channel, iter([request.SerializeToString()])
         super().__init__(channel, "Sessions/Follow", requests, metadata, policy.remaining())
-        finalizers.when_dropped(self, functools.partial(_cancel, endpoint, self.rpc))
+        finalizers.when_dropped(self, functools.partial(_cancel, forking.Origin(), self.rpc))
 
     def next_arrival(self) -> "Arrival":
         with on_failure(self.cancel):
@@ -58,8 +60,8 @@ class _Follow(StreamingCall):
         return Arrival(response, None, rows)
 
 
-def _cancel(endpoint: Endpoint, rpc: Any) -> None:
-    if not endpoint.inherited:
+def _cancel(origin: forking.Origin, rpc: Any) -> None:
+    if origin.is_here:
         rpc.cancel()
 
 
@@ -74,6 +76,8 @@ class FollowStream:
     def __init__(self, endpoint: Endpoint, request: FollowRequest) -> None:
         self.closed = False
         self._endpoint = endpoint
+        self._origin = forking.Origin()
+        self._peer = endpoint.peer(request.session)
         self._request = request
         self._early: Arrival | None = None
         self._call: _Follow | None = None
@@ -95,7 +99,7 @@ class FollowStream:
             # As in a direct call, this takes no lock. Only `receive` heeds an interrupt.
             direct = not (self._early or self._call or current_interrupt.get())
             may_ask = direct and not self._endpoint.closed and time.monotonic() >= self._ask_at
-            socket = self._endpoint.sockets.take() if may_ask else None
+            socket = self._peer.sockets.take() if may_ask else None
             if socket and socket.quiet:
                 arrival = self._ask(socket, deadline)
             else:
@@ -108,12 +112,13 @@ class FollowStream:
     def receive(self, deadline: float | None) -> Arrival | None:
         """The next message. None if its way broke: the next will tell what is still wrong."""
         early, call, self._early, self._call = self._early, self._call, None, None
-        endpoint = self._endpoint
+        endpoint, peer = self._endpoint, self._peer
+        self._origin.check("follower")
         endpoint.check_usable()
         if early:
             return early
-        if time.monotonic() >= self._ask_at and (arena := endpoint.attachment.current):
-            if socket := endpoint.sockets.connect(arena, endpoint.retry_policy().remaining()):
+        if time.monotonic() >= self._ask_at and (arena := peer.attachment.current):
+            if socket := peer.sockets.connect(arena, endpoint.retry_policy().remaining()):
                 del call  # That cancels it.
                 return self._ask(socket, deadline)
             self._ask_at = time.monotonic() + _GRPC_SECONDS
@@ -144,7 +149,7 @@ class FollowStream:
     def close(self) -> None:
         self.closed = True
         latest, self._latest, self._early, self._call = self._latest, None, None, None
-        if latest and not self._endpoint.inherited:
+        if latest and self._origin.is_here:
             latest.cancel()
 
     def _ask(self, socket: SocketConnection, deadline: float | None) -> Arrival | None:
@@ -169,12 +174,15 @@ class FollowStream:
     def _connect(self, deadline: float | None) -> Arrival:
         policy = self._endpoint.retry_policy()
         policy.deadline = deadline or policy.deadline
-        return self._endpoint.retry(policy, functools.partial(self._first, policy))
+        return self._endpoint.retry(
+            policy, self._request.session, functools.partial(self._first, policy)
+        )
 
-    def _first(self, policy: RetryPolicy) -> Arrival:
-        if self._endpoint.attachment.arena(policy) and self._ask_at == math.inf:
+    def _first(self, policy: RetryPolicy, peer: Peer) -> Arrival:
+        self._peer, metadata = peer, self._endpoint.metadata(self._request.session)
+        if peer.attachment.arena(policy) and self._ask_at == math.inf:
             self._ask_at = 0
-        self._latest = call = _Follow(self._endpoint, self._request, policy)
+        self._latest = call = _Follow(peer, metadata, self._request, policy)
         if self.closed:
             raise Cancelled("the follower is closed")
         return call.next_arrival()

@@ -20,7 +20,8 @@ from kernelwire.v1.sessions_pb2 import IterateRequest, IterateResponse
 
 class _ThroughGrpc(StreamingCall):
     def __init__(self, endpoint: Endpoint, request: IterateRequest) -> None:
-        channel, metadata = endpoint.stubs.channel, endpoint.metadata(request.session)
+        channel = endpoint.peer(request.session).stubs.channel
+        metadata = endpoint.metadata(request.session)
         requests = iter([request.SerializeToString()])
         super().__init__(channel, "Sessions/Iterate", requests, metadata, None)
 
@@ -77,7 +78,7 @@ class LoopStream:
             if error.reason is not Reason.FUNCTION_MISSING:
                 raise
         for each in self._function.functions:
-            each.sent_to.discard(self._target.endpoint.address)
+            each.sent_to.discard(self._target.address)
         Call(self._target, NO_STEPS._replace(functions=self._function.functions)).run()
         self._call = self._open(request)
         return self.next_turn()
@@ -95,8 +96,9 @@ class LoopStream:
 
     def _open(self, request: IterateRequest) -> _ThroughGrpc | _OnSocket:
         endpoint = self._target.endpoint
-        if (arena := endpoint.attachment.current) and (
-            socket := endpoint.sockets.connect(arena, endpoint.retry_policy().remaining())
+        peer = endpoint.peer(request.session)
+        if (arena := peer.attachment.current) and (
+            socket := peer.sockets.connect(arena, endpoint.retry_policy().remaining())
         ):
             return _OnSocket(socket, request)
         return _ThroughGrpc(endpoint, request)

@@ -13,7 +13,7 @@ from kernelwire.process import finalizers, threads
 from kernelwire.process.interrupts import current_interrupt
 from kernelwire.process.retry_policy import block_timeout
 from kernelwire.tracing.trace import Trace
-from kernelwire.transport import prepared
+from kernelwire.transport import prepared, request_ids
 from kernelwire.transport.call import Call
 from kernelwire.transport.target import Target
 from kernelwire.wire.local_socket import SocketClosed
@@ -38,7 +38,7 @@ def run(target: Target, template: Trace, arrays: Sequence[Array]) -> list[Array]
         or current_interrupt.get()
         or finalizers.due()
         or threads.alone()
-        or not (socket := endpoint.sockets.take())
+        or not (socket := (sockets := target.sockets).take())
     ):
         return Call(target, template, arrays).run()
 
@@ -49,13 +49,13 @@ def run(target: Target, template: Trace, arrays: Sequence[Array]) -> list[Array]
     ids, reply, sent = [], None, False
     try:
         if writes:
-            pieces[place::2] = ids = [target.new_request_id(), settled.popleft()]
+            pieces[place::2] = ids = [request_ids.new(), settled.popleft()]
         socket.deadline = None
         socket.write(b"".join(pieces))
         sent = True
         reply = socket.receive_soon()
         if (outputs := form.outputs_at_hand(reply)) is not None:
-            endpoint.sockets.idle.append(socket)
+            sockets.idle.append(socket)
             if writes:
                 settled.append(ids[0])
             return outputs

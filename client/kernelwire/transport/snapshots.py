@@ -10,6 +10,7 @@ from kernelwire.inputs.arrays import pieces
 from kernelwire.process import threads
 from kernelwire.process.interrupts import on_failure
 from kernelwire.transport.endpoint import Endpoint
+from kernelwire.transport.peer import Peer
 from kernelwire.transport.rpc.calls import StreamingCall
 from kernelwire.transport.transfer import progress_bar
 from kernelwire.v1.sessions_pb2 import DumpRequest, DumpResponse, RestoreRequest
@@ -69,10 +70,11 @@ def _stream(
 ) -> T:
     policy, metadata = endpoint.retry_policy(retries=False), endpoint.metadata(session_id)
 
-    def attempt() -> T:
-        channel, timeout = endpoint.stubs.channel, policy.remaining()
+    def attempt(peer: Peer) -> T:
+        channel, timeout = peer.stubs.channel, policy.remaining()
         call = StreamingCall(channel, f"Sessions/{method}", iter(requests), metadata, timeout)
         with on_failure(call.cancel):
             return read(iter(call))
 
-    return endpoint.retry(policy, attempt)
+    endpoint.directory.look_up(session_id, policy.remaining())  # There is no second attempt.
+    return endpoint.retry(policy, session_id, attempt)

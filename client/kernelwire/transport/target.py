@@ -2,12 +2,9 @@
 
 import collections
 import functools
-import itertools
-import secrets
 from typing import TypeVar
 
 from kernelwire.transport.endpoint import Endpoint
-from kernelwire.transport.prepared import REQUEST_ID_BYTES
 from kernelwire.transport.served import ServedFunctions
 
 T = TypeVar("T")
@@ -28,9 +25,9 @@ class Target:
         """The results that the server may free."""
         self.settled = _settled_in(incarnation)
         """The request ids that the server may forget."""
-        numbers = itertools.count(secrets.randbits(4 * REQUEST_ID_BYTES - 1))
-        self.new_request_id = map((b"%%0%dx" % REQUEST_ID_BYTES).__mod__, numbers).__next__
-        """A forked child can't use this target, so it repeats none."""
+        peer = endpoint.peer(session_id)
+        self.address, self.sockets = peer.address, peer.sockets
+        """Of the server that it called last. A forked child finds all those sockets closed."""
 
     def release(self, name: str) -> None:
         self.released.append(name)

@@ -13,7 +13,7 @@ from kernelwire.api.conversations.sampling import CARRIED, Sampling
 from kernelwire.api.conversations.transcript import NO_IDS, Transcript
 from kernelwire.dtypes import Array
 from kernelwire.errors import FailedPrecondition, Unavailable
-from kernelwire.process import threads
+from kernelwire.process import forking, threads
 from kernelwire.transport.loop_stream import LoopStream
 
 
@@ -22,7 +22,7 @@ class Generation:
         self, transcript: Transcript, ids: Array, max_tokens: int | None, sampling: Sampling
     ) -> None:
         self._transcript, self._sampling, self._max_tokens = transcript, sampling, max_tokens
-        self._endpoint = transcript.link.endpoint
+        self._origin = forking.Origin()
         self._ids = ids
         """What the conversation has yet to take in of the prompt."""
         self._unseen: collections.deque[int] = collections.deque()
@@ -36,14 +36,16 @@ class Generation:
     @threads.shielded
     def wait(self) -> bool:
         """Says whether there is a token to `take`. A wait that is abandoned thus loses none."""
+        self._origin.check("generation")
+        link = self._transcript.link
         with self._lock:
             if self._is_closed:
                 raise FailedPrecondition("another call on the conversation has ended this one")
             try:
                 claim = self._claim or self._begin()
                 while not self._unseen and (self._stream or claim.length < self._end):
-                    policy = self._endpoint.retry_policy()
-                    self._endpoint.retry(policy, lambda: self._receive(claim))
+                    policy = link.endpoint.retry_policy()
+                    link.endpoint.retry(policy, link.session_id, lambda _: self._receive(claim))
             except BaseException:
                 self._leave()
                 raise
@@ -58,9 +60,11 @@ class Generation:
 
     def close(self) -> None:
         """The conversation then ends with the last token that was taken."""
+        if not self._origin.is_here:
+            return
         if threads.alone():
             threads.start(self._close, "close")
-        elif not self._endpoint.inherited:
+        else:
             self._close()
 
     @threads.shielded

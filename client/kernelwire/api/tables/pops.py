@@ -4,8 +4,11 @@ import collections
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from kernelwire.api.link import Link
+from kernelwire.process.forking import Origin
+from kernelwire.transport import request_ids
 
 
 @dataclass
@@ -18,17 +21,23 @@ class Pop:
 
 class Pops:
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self._link, self._origin = link, Origin()
         self._unanswered: dict[int, list[bytes]] = collections.defaultdict(list)
         """By their count, those whose rows may have been taken in vain."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pops, (self._link,)
 
     @contextlib.contextmanager
     def next(self, count: int) -> Iterator[Pop]:
         """If the block fails, the next pop of this count repeats this one."""
+        if not self._origin.is_here:  # Those rows are the parent's.
+            self._origin = Origin()
+            self._unanswered.clear()
         try:
             pop = Pop(count, self._unanswered[count].pop(), is_repeated=True)
         except IndexError:
-            pop = Pop(count, self._link.new_request_id())
+            pop = Pop(count, request_ids.new())
         try:
             yield pop
         except BaseException:

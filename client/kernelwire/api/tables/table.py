@@ -281,8 +281,9 @@ class Table:
         link = self._link
         request.table, (request.session, request.incarnation) = self.name, link.session
         try:
-            stub = getattr(link.endpoint.stubs.tables, method)
-            info: TableInfo = link.endpoint.call(stub, request, link.session_id, policy)
+            info: TableInfo = link.endpoint.call(
+                f"Tables/{method}", request, link.session_id, policy
+            )
         except _REFUSALS as error:
             raise self._named(error) from None
         return info

@@ -3,20 +3,46 @@
 import copyreg
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import grpc
+from google.protobuf.message_factory import GetMessageClass
 
 from kernelwire import wire
 from kernelwire.errors import Error, Unavailable
 from kernelwire.process import forking
+from kernelwire.v1 import kernels_pb2, server_pb2, sessions_pb2, tables_pb2
 
+Metadata: TypeAlias = tuple[tuple[str, str], ...]
+
+_METHODS = {
+    f"{service.name}/{method.name}": method
+    for module in (kernels_pb2, server_pb2, sessions_pb2, tables_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
 _TRANSPORT_CODES = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
 
 # gRPC deep-copies the headers of a unary call that failed. The default way to copy one imports a
 # module, which fails once Python is exiting, and that ImportError would hide the call's error.
 if _header_type := getattr(sys.modules.get("grpc._cython.cygrpc"), "_Metadatum", None):
     copyreg.pickle(_header_type, lambda header: (type(header), tuple(header)))
+
+
+class Stubs(dict[str, Any]):
+    """A channel's methods that take one request, by names such as "Sessions/Create"."""
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        self.channel = channel
+
+    def __missing__(self, name: str) -> Any:
+        method = _METHODS[name]
+        make: Any = (
+            self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
+        )
+        request, response = map(GetMessageClass, (method.input_type, method.output_type))
+        stub = make(f"/kernelwire.v1.{name}", request.SerializeToString, response.FromString)
+        return self.setdefault(name, stub)
 
 
 def unary(method: Callable[..., Any], request: Any, metadata: Any, timeout: float | None) -> Any:

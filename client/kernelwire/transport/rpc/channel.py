@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import grpc
 
 from kernelwire import wire
-from kernelwire.errors import InvalidArgument, show_name
+from kernelwire.errors import FailedPrecondition, InvalidArgument, show_name
 from kernelwire.inputs.arguments import text
 from kernelwire.process import forking, threads
 
@@ -100,6 +100,15 @@ def open_channel(address: str, tls: TlsOption) -> grpc.Channel:
         check_key_type("tls's cert", certificate)
     credentials = grpc.ssl_channel_credentials(_read(tls.ca), _read(tls.key), certificate)
     return grpc.secure_channel(address, credentials, options)
+
+
+def without_files(tls: TlsOption) -> TlsOption:
+    """For a pickle, which may go to a machine that lacks them."""
+    if isinstance(tls, grpc.ChannelCredentials):
+        raise FailedPrecondition("gRPC's credentials can't be pickled; give tls as a kw.Tls")
+    if isinstance(tls, Tls):
+        return Tls(_read(tls.ca), _read(tls.cert), _read(tls.key), tls.server_name)
+    return tls if not tls or tls is True else _read(tls)
 
 
 def check_key_type(argument: str, chain: bytes) -> None:

@@ -5,12 +5,15 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from typing import TypeAlias
 
 from kernelwire.inputs.arguments import switch_or_path
 from kernelwire.process import threads
 from kernelwire.process.retry_policy import RetryPolicy
 from kernelwire.transport.same_host.arena import Arena
 from kernelwire.v1.server_pb2 import OpenSharedMemoryRequest, OpenSharedMemoryResponse
+
+SharedMemoryOption: TypeAlias = bool | str | os.PathLike[str]
 
 # Most who can't reach the socket are on another host, and never will.
 _UNREACHABLE_SECONDS = 60
@@ -20,7 +23,7 @@ class Attachment:
     """Asks at the first call, and again after an arena is lost or the server was away."""
 
     def __init__(
-        self, ask: Callable[..., OpenSharedMemoryResponse], option: bool | str | os.PathLike[str]
+        self, ask: Callable[..., OpenSharedMemoryResponse], option: SharedMemoryOption
     ) -> None:
         self._ask = ask
         self._option = switch_or_path(option)
