@@ -19,6 +19,9 @@ SERVICES := $(shell grep -l '^service ' $(PROTOS))
 # A file's tests share servers and builds, so each file stays on one worker. Many of them wait, so
 # there is a worker more than there are cores.
 PARALLEL ?= --numprocesses $(shell expr $$(nproc) + 1) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+# Ray runs with no way out of this machine, so the example's model must be here first.
+FETCH_MINILM := $(BIN)/python -c 'import huggingface_hub as hub; hub.snapshot_download( \
+	"sentence-transformers/all-MiniLM-L6-v2", allow_patterns=["*.json", "*.txt", "model.safetensors"])'
 HAS_AVX2 := grep -q avx2 /proc/cpuinfo
 
 # Or make would try to build the folder native/check from native/check.sh.
@@ -27,7 +30,7 @@ HAS_AVX2 := grep -q avx2 /proc/cpuinfo
 TESTED := $(STAMPS)/torch $(STAMPS)/torchao $(STAMPS)/kserve $(STAMPS)/test $(STAMPS)/strict-module
 LINTS := ruff-check ruff-format mypy clang-format fresh-stubs buf-lint
 NATIVE_CHECKS := address thread aarch64 no-avx
-.PHONY: help demo serve examples bench check test lint pytest native-check image-test stubs breaking clean
+.PHONY: help demo serve examples bench check test lint pytest cluster-test native-check image-test stubs breaking clean
 .PHONY: quick-tests $(LINTS) $(NATIVE_CHECKS)
 
 help:
@@ -56,6 +59,7 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/bench ## Run th
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/remote.py
 	$(BIN)/python benchmarks/tables.py
+	tests/cluster/isolated.sh $(BIN)/python benchmarks/cluster.py
 	$(call run-if,command -v redis-server,redis-server,$(BIN)/python benchmarks/calls.py)
 	$(call run-if,command -v redis-server,redis-server,$(BIN)/python benchmarks/rings.py)
 	$(call run-if,command -v haproxy,haproxy,$(BIN)/python benchmarks/proxy.py)
@@ -63,8 +67,8 @@ bench: $(STAMPS)/module $(STAMPS)/torch $(STAMPS)/test $(STAMPS)/bench ## Run th
 check: ## Run lint and the quick tests
 	$(call run-stages,$(LINTS) quick-tests)
 
-test: $(STAMPS)/build ## Run the next three
-	$(call run-stages,$(LINTS) pytest no-avx,address thread aarch64)
+test: $(STAMPS)/build ## Run the next four
+	$(call run-stages,$(LINTS) pytest cluster-test no-avx,address thread aarch64)
 
 lint: ## Check style, types, stubs and protos
 	$(call run-stages,$(LINTS))
@@ -72,11 +76,15 @@ lint: ## Check style, types, stubs and protos
 pytest: $(TESTED) ## Run the tests, or those that ARGS picks
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
+cluster-test: $(TESTED) ## Run the tests on three Ray nodes, in a network of their own
+	@$(FETCH_MINILM)
+	tests/cluster/isolated.sh $(BIN)/pytest -m ray $(or $(ARGS),tests/cluster)
+
 native-check: ## Run the kernels under sanitizers and emulators
 	$(call run-stages,$(NATIVE_CHECKS))
 
 quick-tests: $(TESTED)
-	$(BIN)/pytest $(PARALLEL) -m 'not slow and not image' $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m 'not slow and not image and not ray' $(ARGS)
 
 ruff-check: $(STAMPS)/test
 	$(BIN)/ruff check

@@ -24,6 +24,8 @@ from support.vulkan import require_device
 
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "client/README.md", *sorted(ROOT.glob("docs/*.md"))]
 OPERATORS_PAGE = ROOT / "docs/operators.md"
+# tests/shipping/test_proxy.py and tests/cluster/test_pages.py run the Python of these.
+ON_CLUSTERS = "deployment.md", "cluster.md"
 ADDRESS = "127.0.0.1:50051"
 
 # These install, deploy or measure. tests/shipping covers what can be run of the first two.
@@ -112,7 +114,7 @@ def test_a_reader_can_follow(page, tmp_path, monkeypatch):
                 for command, printed in commands(block):
                     output = reader.type(command)
                     assert not printed or comparable(output) == comparable(printed)
-            elif page.name != "deployment.md":  # test_proxy.py runs that one on a cluster.
+            elif page.name not in ON_CLUSTERS:
                 reader.run(sys.executable, "-c", text=block)
 
 

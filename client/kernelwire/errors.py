@@ -29,6 +29,10 @@ class Reason(enum.StrEnum):
     KEY_NOT_FOUND = "KEY_NOT_FOUND"
     NO_ROOM_TO_WAIT = "NO_ROOM_TO_WAIT"
     FUNCTION_CHANGED = "FUNCTION_CHANGED"
+    SESSION_MOVED = "SESSION_MOVED"
+    TABLE_FULL = "TABLE_FULL"
+    NOTHING_TO_DRAW = "NOTHING_TO_DRAW"
+    NO_PRIORITY = "NO_PRIORITY"
 
 
 class Error(Exception):
@@ -136,6 +140,13 @@ def from_status(code: StatusCode, message: str) -> Error:
     error = _BY_CODE.get(code, Error)(message)
     error.code = code
     return error
+
+
+def session_taken(session_id: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"session {show_name(session_id)} exists already; fork to a new id, or delete that first",
+        Reason.NAME_TAKEN,
+    )
 
 
 def show_shape(shape: Sequence[int]) -> str:

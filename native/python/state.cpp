@@ -27,6 +27,12 @@ py::list handles_on(const std::vector<TensorPtr>& tensors) {
   return handles;
 }
 
+py::list make_receipts(const std::vector<Receipt>& receipts) {
+  py::list all;
+  for (const Receipt& each : receipts) all.append(make_receipt(each));
+  return all;
+}
+
 struct Pinned {
   TensorPtr tensor;
   std::shared_ptr<Pin> pin;
@@ -239,6 +245,7 @@ void bind_session(py::module_& module) {
              for (const auto& [number, index] : cuts) history.cuts.push_back({number, index});
              self.add_stored(read_spec(spec), std::move(history));
            })
+      .def("receipts", [](Session& self) { return make_receipts(self.receipts().list()); })
       .def("add_receipt",
            [](Session& self, py::handle receipt) { self.receipts().add(read_receipt(receipt)); })
       .def("forget_receipts",
@@ -302,13 +309,7 @@ void bind_transaction(py::module_& module) {
              self.launch().remember(std::move(id), fingerprint, Launch::Charge(charge), cancel);
            })
       .def("changes", &Self::changes)
-      .def("receipts",
-           [](Self& self) {
-             py::list all;
-             for (const Receipt& each : self.transaction().receipts())
-               all.append(make_receipt(each));
-             return all;
-           })
+      .def("receipts", [](Self& self) { return make_receipts(self.transaction().receipts()); })
       .def("publish", [](Self& self) { self.transaction().publish(); });
 }
 

@@ -239,7 +239,7 @@ void Launch::stage(const Write& write, const Cancel& cancel) {
     require(memory.storage && memory.storage->can_be_named(), "a new tensor needs its own memory");
     spec.name = transaction_.names_[write.name];
     spec.device = memory.storage->device().name();
-    spec.max_rows = write.max_rows, spec.keep_last = write.keep_last;
+    spec.max_rows = write.max_rows;
     tensor->history.identity = session_.next_identity_++;
     if (write.lasts) {
       tensor->charge =
@@ -263,7 +263,7 @@ void Launch::stage(const Write& write, const Cancel& cancel) {
     }
     spec.shape[0] = length;
   }
-  spec.first_index = size(write.first_index);
+  spec.first_index = size(write.first_index), spec.keep_last = write.keep_last;
   if (write.model) spec.model = *write.model;
   spec.table = write.table;
   tensor->window =

@@ -30,6 +30,13 @@ std::optional<Receipt> Receipts::find(std::string_view id) const {
   return found->second->receipt;
 }
 
+std::vector<Receipt> Receipts::list() const {
+  const std::lock_guard lock(ledger_->mutex_);
+  std::vector<Receipt> all;
+  for (const Entry& entry : entries_) all.push_back(entry.receipt);
+  return all;
+}
+
 void Receipts::check_room() const {
   const std::lock_guard lock(ledger_->mutex_);
   const int64_t room =

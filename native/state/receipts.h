@@ -77,6 +77,7 @@ class Receipts {
   ~Receipts() { clear(); }
 
   std::optional<Receipt> find(std::string_view id) const;
+  std::vector<Receipt> list() const;
   // Throws TooManyReceipts.
   void check_room() const;
   void add(Receipt receipt);

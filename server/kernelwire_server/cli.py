@@ -3,7 +3,6 @@
 import contextlib
 import os
 import queue
-import resource
 import shlex
 import signal
 import threading
@@ -116,7 +115,6 @@ _FILE = _File(exists=True, dir_okay=False)
 def main(log_level: str, **options: Any) -> None:
     """Serve tensor operators over gRPC."""
     log_to_stderr(log_level)
-    _allow_many_descriptors()
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     reloads = queue.SimpleQueue[int]()  # Unlike an Event, it is safe in a signal's handler.
@@ -150,13 +148,6 @@ def _serve(options: dict[str, Any], reloads: queue.SimpleQueue[int]) -> None:
 def _reload_on(signals: queue.SimpleQueue[int], server: Server) -> None:
     while signals.get():
         server.reload()
-
-
-def _allow_many_descriptors() -> None:
-    """Each client takes two sockets and its shared segments, and the usual soft limit is 1024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _how_to_call(server: Server, config: Config) -> str:

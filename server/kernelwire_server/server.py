@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import resource
 import sys
 import threading
 from collections.abc import Callable, Sized
@@ -25,6 +26,7 @@ from kernelwire_server.process_memory import (
 from kernelwire_server.service.admission import Admission
 from kernelwire_server.service.served.watcher import SCAN_SECONDS, Watcher
 from kernelwire_server.service.service import Service
+from kernelwire_server.sessions.registry import IsElsewhere
 from kernelwire_server.sessions.store.store import ERASURE_PAUSE_SECONDS, Store
 from kernelwire_server.transport.addresses import Address
 from kernelwire_server.transport.backend import Backend
@@ -68,12 +70,18 @@ class Server:
     address: str
     """The first of them, as a client on this host would dial it."""
     devices: Devices
+    service: Service
     metrics_address: str | None
     generated_token: str | None
 
-    def __init__(self, config: Config, owns_process: bool = False) -> None:
-        """With `owns_process`, the size of the whole process is the server's to manage."""
-        self._owns_process = owns_process
+    def __init__(
+        self, config: Config, owns_process: bool = False, is_elsewhere: IsElsewhere | None = None
+    ) -> None:
+        """With `owns_process`, the size of the whole process is the server's to manage.
+
+        A shard gives `is_elsewhere`, to refuse the sessions of other shards.
+        """
+        self._owns_process, self._is_elsewhere = owns_process, is_elsewhere
         self._stopped = threading.Event()
         with contextlib.ExitStack() as shutdown:
             self._start(config, shutdown)
@@ -107,6 +115,7 @@ class Server:
 
         if self._owns_process:
             keep_chunk_buffers_warm()
+            _allow_many_descriptors()
         cpu = Cpu(config.threads or usable_cpus(), limits.memory_bytes)
         shutdown.callback(cpu.pool.trim)
         self.devices = devices = Devices(
@@ -117,12 +126,13 @@ class Server:
         store = Store(state_dir) if state_dir else None
         if store:
             shutdown.callback(store.close)
-        service = Service(devices, limits, store)
+        self.service = service = Service(devices, limits, store)
         folder = Path(config.functions).expanduser() if config.functions else None
         self._watcher = watcher = (
             Watcher(service.served, service.compiler, folder) if folder else None
         )
         sessions = service.sessions
+        sessions.is_elsewhere = self._is_elsewhere or sessions.is_elsewhere
         placement = Placement(sessions, state_dir)
         arenas = Arenas(cpu, limits.shared_memory_bytes, service.accounts)
         access = Access(config, exposed=not all(address.is_local for address in listen))
@@ -218,6 +228,13 @@ class Server:
 def serve(listen: str | list[str] = "127.0.0.1:0", **options: Any) -> Server:
     """Start a server in this process. Options are the command's flags, as `memory_limit="2GiB"`."""
     return Server(Config(listen, **options))
+
+
+def _allow_many_descriptors() -> None:
+    """Each client takes two sockets and its shared segments, and the usual soft limit is 1024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _limits(config: Config) -> Limits:

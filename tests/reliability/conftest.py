@@ -6,10 +6,6 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from support.tools import ROOT
-
-sys.path.append(str(ROOT / "benchmarks"))
-
 
 @pytest.fixture
 def state(tmp_path):

@@ -162,7 +162,12 @@ def test_the_wheel_has_the_packages_and_one_module(wheel, source):
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
     (module,) = (name for name in names if name.endswith(".so"))
     assert module.startswith("kernelwire_server/_native.cpython")
-    packages = "client/kernelwire", "client/kernelwire_command", "server/kernelwire_server"
+    packages = (
+        "client/kernelwire",
+        "client/kernelwire_command",
+        "server/kernelwire_ray",
+        "server/kernelwire_server",
+    )
     sources = {name for package in packages for name in files_of(source / package)}
     assert names - {module} == sources - {"kernelwire_server/_native.stray.so"}
     assert {"kernelwire/py.typed", "kernelwire_server/py.typed"} <= names

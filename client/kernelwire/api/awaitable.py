@@ -153,7 +153,7 @@ def _awaited(
 
     @functools.wraps(method)
     def start(self: "Table", /, *arguments: Rest.args, **keywords: Rest.kwargs) -> Any:
-        call = functools.partial(method, self._table, *arguments, **keywords)
+        call = functools.partial(getattr(self._table, method.__name__), *arguments, **keywords)
         return call() if recording() else self._offload(call)
 
     return start

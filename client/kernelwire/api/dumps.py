@@ -101,9 +101,9 @@ def contents(
         start = file.seek(-sum(sizes), os.SEEK_END)
         if checks is not None:
             for key, size in zip(layouts, sizes, strict=True):
-                _check_bytes(path, key, _pieces(file, size), checks[key][2])
+                _check_bytes(path, key, pieces_of(file, size), checks[key][2])
             file.seek(start)
-        pieces = (piece for size in sizes for piece in _pieces(file, size))
+        pieces = (piece for size in sizes for piece in pieces_of(file, size))
         yield infos, pieces, bool(described.get("durable"))
 
 
@@ -137,7 +137,7 @@ def _check_bytes(path: Path, key: str, pieces: Iterable[Array], expected: int) -
         raise _damaged(path, f"tensor {show_name(key)}")
 
 
-def _pieces(file: IO[bytes], nbytes: int) -> Iterator[Array]:
+def pieces_of(file: IO[bytes], nbytes: int) -> Iterator[Array]:
     with contextlib.suppress(ValueError):  # The call was refused, and the file is closed.
         for start in range(0, nbytes, wire.CHUNK_BYTES):
             yield np.frombuffer(file.read(min(wire.CHUNK_BYTES, nbytes - start)), UINT8)

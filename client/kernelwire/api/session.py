@@ -11,6 +11,7 @@ from typing import Any, Self
 from kernelwire import wire
 from kernelwire.api.conversations.conversation import Conversation
 from kernelwire.api.follower import Follower
+from kernelwire.api.forks import fork
 from kernelwire.api.link import Link, Resident
 from kernelwire.api.tables.columns import Columns
 from kernelwire.api.tables.table import Table
@@ -29,7 +30,7 @@ from kernelwire.tracing.syntax import TensorSyntax, refuse_assignment
 from kernelwire.tracing.trace import Handle, Trace
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.served import again_if_changed
-from kernelwire.v1.sessions_pb2 import CreateRequest, DeleteRequest, ForkRequest
+from kernelwire.v1.sessions_pb2 import CreateRequest, DeleteRequest
 from kernelwire.v1.tensor_pb2 import DType as DTypeNumber
 
 
@@ -271,11 +272,9 @@ class Session(Runner[RemoteTensor, Indexed[RemoteTensor]]):
         The arguments are as in `Client.session`. The copy of a durable session is durable too,
         unless `durable` is false.
         """
-        request = ForkRequest(copy=create_request(id, ttl, durable), **self._link.fields)
-        request.copy.request_id = secrets.token_hex(12)
-        drain_writers(endpoint := self._link.endpoint, self.id)
-        info = endpoint.call("Sessions/Fork", request, self.id)
-        return Session(Link(endpoint, info), temporary=id is None and not durable)
+        request = create_request(id, ttl, durable)
+        drain_writers(self._link.endpoint, self.id)
+        return Session(fork(self._link, request), temporary=id is None and not durable)
 
     def drop(self, name: str) -> None:
         """Remove a named tensor, as `del session[name]` does."""

@@ -78,7 +78,7 @@ class RetryPolicy:
         """
         give_up_at, self.attempts = self._last_retry(), 0
         while True:
-            self._raise_if_interrupted()
+            self.raise_if_interrupted()
             self.attempts += 1
             try:
                 return attempt()
@@ -93,7 +93,7 @@ class RetryPolicy:
                 continue
             if not self._retries:
                 raise error
-            self._raise_if_interrupted()
+            self.raise_if_interrupted()
             now = time.monotonic()
             give_up_at = give_up_at or now + restart_seconds
             # A last attempt with no time to connect would hide the outage behind a deadline.
@@ -107,6 +107,6 @@ class RetryPolicy:
     def _pause(self) -> float:
         return min(0.005 * 2.0 ** min(self.attempts, 10), _LONGEST_PAUSE_SECONDS)
 
-    def _raise_if_interrupted(self) -> None:
+    def raise_if_interrupted(self) -> None:
         if (interrupt := current_interrupt.get()) and interrupt.fired:
             raise Cancelled("the call was cancelled")

@@ -27,6 +27,10 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     KEY_NOT_FOUND: _ClassVar[Reason]
     NO_ROOM_TO_WAIT: _ClassVar[Reason]
     FUNCTION_CHANGED: _ClassVar[Reason]
+    SESSION_MOVED: _ClassVar[Reason]
+    TABLE_FULL: _ClassVar[Reason]
+    NOTHING_TO_DRAW: _ClassVar[Reason]
+    NO_PRIORITY: _ClassVar[Reason]
 REASON_UNSPECIFIED: Reason
 GENERAL: Reason
 SESSION_NOT_FOUND: Reason
@@ -46,6 +50,10 @@ TABLE_NOT_FOUND: Reason
 KEY_NOT_FOUND: Reason
 NO_ROOM_TO_WAIT: Reason
 FUNCTION_CHANGED: Reason
+SESSION_MOVED: Reason
+TABLE_FULL: Reason
+NOTHING_TO_DRAW: Reason
+NO_PRIORITY: Reason
 
 class RpcStatus(_message.Message):
     __slots__ = ("code", "message", "details")

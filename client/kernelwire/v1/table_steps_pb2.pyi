@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class TableExtendRequest(_message.Message):
-    __slots__ = ("table", "columns", "rows", "priorities", "after", "episode_starts", "partial", "session", "incarnation", "request_id")
+    __slots__ = ("table", "columns", "rows", "priorities", "after", "episode_starts", "partial", "min_kept", "session", "incarnation", "request_id")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +15,7 @@ class TableExtendRequest(_message.Message):
     AFTER_FIELD_NUMBER: _ClassVar[int]
     EPISODE_STARTS_FIELD_NUMBER: _ClassVar[int]
     PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    MIN_KEPT_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -25,17 +26,19 @@ class TableExtendRequest(_message.Message):
     after: int
     episode_starts: _tensor_pb2.Tensor
     partial: bool
+    min_kept: int
     session: str
     incarnation: int
     request_id: str
-    def __init__(self, table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., priorities: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., after: _Optional[int] = ..., episode_starts: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., partial: bool = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., priorities: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., after: _Optional[int] = ..., episode_starts: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., partial: bool = ..., min_kept: _Optional[int] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class TableUpsertRequest(_message.Message):
-    __slots__ = ("table", "columns", "rows", "keys", "session", "incarnation", "request_id")
+    __slots__ = ("table", "columns", "rows", "keys", "max_length", "session", "incarnation", "request_id")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
+    MAX_LENGTH_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -43,10 +46,11 @@ class TableUpsertRequest(_message.Message):
     columns: _containers.RepeatedScalarFieldContainer[str]
     rows: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     keys: _tensor_pb2.Tensor
+    max_length: int
     session: str
     incarnation: int
     request_id: str
-    def __init__(self, table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., max_length: _Optional[int] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class TableDeleteRequest(_message.Message):
     __slots__ = ("table", "columns", "keys", "session", "incarnation", "request_id")
@@ -81,7 +85,7 @@ class TableGetRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., raw: bool = ...) -> None: ...
 
 class TableSampleRequest(_message.Message):
-    __slots__ = ("table", "columns", "count", "prioritized", "min_rows", "length", "seed", "session", "incarnation", "raw")
+    __slots__ = ("table", "columns", "count", "prioritized", "min_rows", "length", "seed", "no_wait", "session", "incarnation", "raw")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -89,6 +93,7 @@ class TableSampleRequest(_message.Message):
     MIN_ROWS_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    NO_WAIT_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
@@ -99,10 +104,11 @@ class TableSampleRequest(_message.Message):
     min_rows: int
     length: int
     seed: _tensor_pb2.Tensor
+    no_wait: bool
     session: str
     incarnation: int
     raw: bool
-    def __init__(self, table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., count: _Optional[int] = ..., prioritized: bool = ..., min_rows: _Optional[int] = ..., length: _Optional[int] = ..., seed: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., raw: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., count: _Optional[int] = ..., prioritized: bool = ..., min_rows: _Optional[int] = ..., length: _Optional[int] = ..., seed: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., no_wait: bool = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., raw: bool = ...) -> None: ...
 
 class TableUpdatePrioritiesRequest(_message.Message):
     __slots__ = ("table", "keys", "priorities", "session", "incarnation", "request_id")

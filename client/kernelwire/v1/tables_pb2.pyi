@@ -49,6 +49,18 @@ class TableRequest(_message.Message):
     request_id: str
     def __init__(self, table: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
+class TableSetCapacityRequest(_message.Message):
+    __slots__ = ("table", "capacity", "session", "incarnation")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    capacity: int
+    session: str
+    incarnation: int
+    def __init__(self, table: _Optional[str] = ..., capacity: _Optional[int] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
+
 class TableInfo(_message.Message):
     __slots__ = ("columns", "capacity", "keyed", "queue", "length")
     COLUMNS_FIELD_NUMBER: _ClassVar[int]

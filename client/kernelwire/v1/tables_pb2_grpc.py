@@ -34,6 +34,11 @@ class TablesStub(object):
                 request_serializer=kernelwire_dot_v1_dot_tables__pb2.TableRequest.SerializeToString,
                 response_deserializer=kernelwire_dot_v1_dot_tables__pb2.TableInfo.FromString,
                 )
+        self.SetCapacity = channel.unary_unary(
+                '/kernelwire.v1.Tables/SetCapacity',
+                request_serializer=kernelwire_dot_v1_dot_tables__pb2.TableSetCapacityRequest.SerializeToString,
+                response_deserializer=kernelwire_dot_v1_dot_tables__pb2.TableInfo.FromString,
+                )
         self.Drop = channel.unary_unary(
                 '/kernelwire.v1.Tables/Drop',
                 request_serializer=kernelwire_dot_v1_dot_tables__pb2.TableRequest.SerializeToString,
@@ -100,6 +105,13 @@ class TablesServicer(object):
 
     def Describe(self, request, context):
         """A table's layout and length.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetCapacity(self, request, context):
+        """Changes a ring's capacity. It forgets the oldest rows that no longer fit.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -179,6 +191,11 @@ def add_TablesServicer_to_server(servicer, server):
             'Describe': grpc.unary_unary_rpc_method_handler(
                     servicer.Describe,
                     request_deserializer=kernelwire_dot_v1_dot_tables__pb2.TableRequest.FromString,
+                    response_serializer=kernelwire_dot_v1_dot_tables__pb2.TableInfo.SerializeToString,
+            ),
+            'SetCapacity': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetCapacity,
+                    request_deserializer=kernelwire_dot_v1_dot_tables__pb2.TableSetCapacityRequest.FromString,
                     response_serializer=kernelwire_dot_v1_dot_tables__pb2.TableInfo.SerializeToString,
             ),
             'Drop': grpc.unary_unary_rpc_method_handler(
@@ -273,6 +290,23 @@ class Tables(object):
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Tables/Describe',
             kernelwire_dot_v1_dot_tables__pb2.TableRequest.SerializeToString,
+            kernelwire_dot_v1_dot_tables__pb2.TableInfo.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SetCapacity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kernelwire.v1.Tables/SetCapacity',
+            kernelwire_dot_v1_dot_tables__pb2.TableSetCapacityRequest.SerializeToString,
             kernelwire_dot_v1_dot_tables__pb2.TableInfo.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

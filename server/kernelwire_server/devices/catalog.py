@@ -8,9 +8,10 @@ import numpy as np
 
 from kernelwire.dtypes import UINT8, Array
 from kernelwire.errors import FailedPrecondition, InvalidArgument, show_name
-from kernelwire_server._native import Cancel
+from kernelwire_server._native import Buffer, Cancel
 from kernelwire_server.devices.cpu import Cpu, array_of
 from kernelwire_server.devices.device import Device
+from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import View, contiguous
 
 if TYPE_CHECKING:
@@ -48,6 +49,15 @@ class Devices:
             self.get(device).download(part, host, cancel)
             part = host
         return array_of(part).view(UINT8)
+
+    def placed(self, spec: TensorSpec, host: Buffer) -> object:
+        """Storage on the tensor's device, with these elements."""
+        if (device := self.get(spec.device)) is self.cpu:
+            return host
+        storage = device.allocate(spec.dtype, spec.shape, spec.texture)
+        source, target = (contiguous(each, spec.dtype, spec.shape) for each in (host, storage))
+        device.upload(source, target, Cancel())
+        return storage
 
     def vulkan_if_present(self) -> "Vulkan | None":
         """Looks only once, since a failed search takes a second. `get` always looks again."""

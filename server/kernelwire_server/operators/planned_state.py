@@ -69,7 +69,7 @@ class PlannedVersion:
     overwrites: bool = False
     """Whether a write may replace rows."""
     restated: bool = False
-    """Its `first_index` or its `table` has changed, perhaps with none of its rows."""
+    """Its `first_index`, `keep_last` or `table` has changed, perhaps with none of its rows."""
     counted: Planned | None = None
     """Where the run leaves its length, which is at most that of `view`."""
 

@@ -151,9 +151,13 @@ class Service:
                 transaction.run(session, call)
                 if call.blocked_on:
                     yield from session.waiters.wait(call, lambda: transaction.run(session, call))
+            if call.keep and session.is_leaving:  # The results may have missed the move.
+                raise session.absence()
             succeeded, status = True, "OK"
         except Exception as error:
             status = error.code.name if isinstance(error, Error) else INTERNAL.name
+            if session.is_leaving:  # Its tensors may have gone from under the call.
+                raise session.absence() from None
             raise
         finally:
             for version in graph.versions:

@@ -55,7 +55,6 @@ class NamedTable:
     def find(self, order: Sequence[str] = ()) -> Found | None:
         """One from before the server knew tables is migrated first, with its columns in `order`."""
         with self._service.sessions.using(self._key) as session:
-            session.check_open()
             while head := self._member(session, HEAD):
                 if not head.table:
                     if (old := self._old_definition(session, head, order)) is None:
@@ -63,6 +62,7 @@ class NamedTable:
                     self._run("table_migrate", old)
                 elif found := self._read(session, head):
                     return found
+            session.check_open()
         return None
 
     def declare(self, definition: Definition, layouts: Mapping[str, Layout]) -> None:
@@ -70,6 +70,12 @@ class NamedTable:
         definition.check()
         _check_fits(definition, layouts, self._service.limits)
         self._run("table_create", definition, layouts=layouts)
+
+    def set_capacity(self, capacity: int) -> None:
+        found = self.get()
+        (definition := found.definition._replace(capacity=capacity)).check()
+        _check_fits(definition, found.layouts, self._service.limits)
+        self._run("table_set_capacity", definition)
 
     def drop(self, request_id: str) -> None:
         self._run("table_drop", self.get().definition, request_id)

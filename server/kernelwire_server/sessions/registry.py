@@ -9,9 +9,9 @@ import threading
 import time
 import uuid
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from kernelwire.errors import (
@@ -26,8 +26,8 @@ from kernelwire_server.compiler.compiler import Compiler
 from kernelwire_server.limits import Limits, check_name
 from kernelwire_server.sessions.accounts import Account, Accounts
 from kernelwire_server.sessions.batcher import Batcher
-from kernelwire_server.sessions.locks import holding
-from kernelwire_server.sessions.session import Commons, LiveSession, missing_session
+from kernelwire_server.sessions.locks import POLL_SECONDS, holding
+from kernelwire_server.sessions.session import Commons, LiveSession, missing_session, moved_session
 from kernelwire_server.sessions.store.rows import SessionSpec
 from kernelwire_server.sessions.store.store import Store
 from kernelwire_server.sessions.store.unloader import Unloader
@@ -35,6 +35,9 @@ from kernelwire_server.sessions.transaction import transact
 from kernelwire_server.workers import Workers
 
 _log = logging.getLogger(__name__)
+
+IsElsewhere: TypeAlias = Callable[[str, bool], bool]
+"""Whether calls on this session id belong on another server, given whether this one holds it."""
 
 
 class SessionKey(NamedTuple):
@@ -47,6 +50,7 @@ class Sessions:
     def __init__(
         self, compiler: Compiler, limits: Limits, store: Store | None, accounts: Accounts
     ) -> None:
+        self.is_elsewhere: IsElsewhere = lambda id, is_held: False
         self._limits = limits
         cpu = compiler.devices.cpu
         ledger = ReceiptLedger(cpu.memory_limit)
@@ -113,12 +117,38 @@ class Sessions:
             if ttl is None and not durable and (generated or not key.id):
                 ttl = self._limits.idle_session_seconds
             spec = SessionSpec(key.owner, session_id, secrets.randbits(63) | 1, ttl, bool(durable))
-            with self._place():
-                if durable and self._commons.store:
-                    self._commons.store.create(spec, cancel)
-                self._add(spec)
+            self._make(spec, cancel)
             self._remember("create", key, request_id, spec)
             return spec
+
+    @contextlib.contextmanager
+    def adopting(self, spec: SessionSpec) -> Iterator[LiveSession]:
+        """An empty one, to fill with another server's. `is_elsewhere` must keep callers off it."""
+        with self._turn(spec.owner, spec.id, Cancel()):
+            assert (spec.owner, spec.id) not in self._sessions
+            session = self._make(spec, Cancel(), is_adopted=True)
+            session.calls += 1
+        try:
+            yield session
+        finally:
+            self.leave(session)
+
+    def discard(self, owner: str, session_id: str) -> None:
+        """Delete one that callers are kept off, if it exists."""
+        if session := self.get(owner, session_id):
+            with session.transaction(True, Cancel()):
+                self.remove(session, Cancel())
+
+    def remove(self, session: LiveSession, cancel: Cancel) -> None:
+        """In its writer's turn."""
+        with self._turn(session.spec.owner, session.spec.id, cancel):
+            session.check_open()
+            self._remove(session, cancel)
+
+    def wait_for_creations(self) -> None:
+        """Those that began before `is_elsewhere` changed its mind."""
+        while self._being_created:
+            time.sleep(POLL_SECONDS)
 
     def join(self, key: SessionKey, ttl: float | None, durable: bool | None) -> SessionSpec:
         with self.using(key) as session:
@@ -130,18 +160,16 @@ class Sessions:
     ) -> None:
         if ("delete", key.owner, key.id, request_id) in self._answered:
             return
-        with (
-            self.using(key) as session,
-            session.transaction(True, cancel),
-            self._turn(key.owner, key.id, cancel),
-        ):
+        with self.using(key) as session, session.transaction(True, cancel):
             if if_empty and (session.state.tensor_count or session.results):
                 return
-            self._remove(session, cancel)
+            self.remove(session, cancel)
             self._remember("delete", key, request_id, session.spec)
 
     def find(self, key: SessionKey) -> LiveSession:
         session = self._sessions.get((key.owner, key.id))
+        if (session and session.is_leaving) or self.is_elsewhere(key.id, session is not None):
+            raise moved_session(key.id)
         if (
             session is None
             or key.incarnation not in (0, session.spec.incarnation)
@@ -216,10 +244,11 @@ class Sessions:
             lock = self._turns.setdefault((owner, session_id, *kind), threading.Lock())
         return holding(lock, cancel)
 
-    @contextlib.contextmanager
-    def _place(self) -> Iterator[None]:
-        """Counts a session against the limit while it is being stored."""
+    def _make(self, spec: SessionSpec, cancel: Cancel, is_adopted: bool = False) -> LiveSession:
+        """It counts against the limit while it is being stored."""
         with self._lock:
+            if not is_adopted and self.is_elsewhere(spec.id, False):
+                raise moved_session(spec.id)
             if len(self._sessions) + self._being_created >= self._limits.sessions:
                 raise ResourceExhausted(
                     f"the server has its limit of {self._limits.sessions} sessions; "
@@ -227,7 +256,9 @@ class Sessions:
                 )
             self._being_created += 1
         try:
-            yield
+            if spec.durable and self._commons.store:
+                self._commons.store.create(spec, cancel)
+            return self._add(spec)
         finally:
             with self._lock:
                 self._being_created -= 1

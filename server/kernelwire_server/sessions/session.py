@@ -13,6 +13,7 @@ from kernelwire.errors import (
     NotFound,
     Reason,
     ResourceExhausted,
+    Unavailable,
     show_bytes,
     show_name,
 )
@@ -82,6 +83,8 @@ class LiveSession:
         self.sequences: set[str] | None = None
         """If one of Triton's sequences made it, the models whose sequences are open in it."""
         self.closed = False
+        self.is_leaving = False
+        """It is about to be on another server, or is there now."""
         self.calls = 0
         """Those in progress, which keep it from expiring. `Sessions` counts them."""
         self.calls_begun = 0
@@ -99,7 +102,10 @@ class LiveSession:
 
     def check_open(self) -> None:
         if self.closed:
-            raise missing_session(self.spec.id)
+            raise self.absence()
+
+    def absence(self) -> Error:
+        return (moved_session if self.is_leaving else missing_session)(self.spec.id)
 
     def check_options(self, ttl: float | None, durable: bool | None) -> None:
         """Those that a caller who joins it has asked for."""
@@ -143,7 +149,7 @@ class LiveSession:
         if isinstance(error, Stopped):
             return stopped_error(cancel)
         if isinstance(error, Closed):
-            return missing_session(self.spec.id)
+            return self.absence()
         room, count = error.args
         return ResourceExhausted(
             f"request ids take their limit of {show_bytes(room)}, and session "
@@ -174,11 +180,13 @@ class LiveSession:
             tensor = bound[at]
             assert self.store and tensor
             spec = tensor.spec
-            storage = self.store.load(self.spec, spec, self.devices, cancel)
-            transaction.load(
-                at, storage, None if spec.device == "cpu" else self.devices.get(spec.device)
-            )
-            self.note_use([spec.name])
+            self.give(transaction, at, spec, self.store.load(self.spec, spec, self.devices, cancel))
+
+    def give(self, transaction: Transaction, place: int, spec: TensorSpec, storage: object) -> None:
+        """Give a writer's bound tensor its elements."""
+        accelerator = None if spec.device == "cpu" else self.devices.get(spec.device)
+        transaction.load(place, storage, accelerator)
+        self.note_use([spec.name])
 
     def note_use(self, names: Iterable[str]) -> None:
         """Tell the unloader what these tensors take now."""
@@ -207,6 +215,13 @@ class LiveSession:
         self.note_use(names)
         self.results.close()
         self.followers.wake()
+
+
+def moved_session(session_id: str) -> Unavailable:
+    return Unavailable(
+        f"session {show_name(session_id)} belongs on another shard, or is on its way",
+        Reason.SESSION_MOVED,
+    )
 
 
 def missing_session(session_id: str) -> NotFound:

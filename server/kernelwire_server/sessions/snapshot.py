@@ -6,7 +6,8 @@ from typing import Any
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
-from kernelwire_server._native import Cancel, Pinned
+from kernelwire_server._native import Buffer, Cancel, Pinned
+from kernelwire_server.devices.cpu import Cpu
 from kernelwire_server.devices.device import raise_if_stopped
 from kernelwire_server.devices.records import TensorSpec
 from kernelwire_server.devices.view import View, contiguous
@@ -15,12 +16,12 @@ from kernelwire_server.sessions.session import LiveSession
 
 @contextlib.contextmanager
 def snapshot(
-    session: LiveSession, cancel: Cancel
+    session: LiveSession, cancel: Cancel, holds_writers: bool = False
 ) -> Iterator[tuple[list[TensorSpec], Iterator[Array]]]:
     """The tensors by name, and their bytes in chunks.
 
     Pins keep them as they are while writers go on. If some are only on the disk, they may not all
-    fit in memory, so writers wait instead.
+    fit in memory, so writers wait instead, as they do with `holds_writers`.
     """
     with session.transaction(True, cancel) as transaction:
         specs = session.listing()
@@ -28,7 +29,7 @@ def snapshot(
             reader.bind([spec.name for spec in specs])
             loaded = all(tensor and tensor.is_loaded for tensor in reader.bound())
             pins = [reader.pin(at) for at in reversed(range(len(specs)))] if loaded else []
-        if loaded:
+        if loaded and not holds_writers:
             transaction.close()
         chunks = (each for spec in specs for each in _chunks(session, spec, pins, cancel))
         try:
@@ -36,6 +37,15 @@ def snapshot(
         finally:
             chunks.close()
             pins.clear()
+
+
+def filled(cpu: Cpu, spec: TensorSpec, chunks: Iterator[Array]) -> Buffer:
+    """A tensor's elements, from the next of a snapshot's chunks."""
+    unfilled = (buffer := cpu.allocate(spec.dtype, spec.shape)).array()
+    while unfilled.size:
+        chunk = next(chunks)
+        unfilled[: chunk.size], unfilled = chunk, unfilled[chunk.size :]
+    return buffer
 
 
 def _chunks(

@@ -1,9 +1,8 @@
 """A table's calls. Each is a program of one step or, inside a traced function, one of its steps."""
 
 import contextlib
-import functools
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from kernelwire.api.tables.columns import (
     encoded,
 )
 from kernelwire.api.tables.pops import Pop, Pops
+from kernelwire.api.tables.steps import Steps, Where, found_by
 from kernelwire.api.tables.writer import TableWriter, refuse_in_function
 from kernelwire.dtypes import INT64, Array
 from kernelwire.errors import (
@@ -30,17 +30,14 @@ from kernelwire.errors import (
     ResourceExhausted,
     show_name,
 )
-from kernelwire.inputs.arguments import Elsewhere, integer, optional_integer, text, texts
-from kernelwire.inputs.arrays import Input, as_array
+from kernelwire.inputs.arguments import Elsewhere, integer, optional_integer, text
+from kernelwire.inputs.arrays import Input
 from kernelwire.tracing.operators import TensorLike
 from kernelwire.tracing.operators.base import given, listed
-from kernelwire.tracing.program import Program, recording
-from kernelwire.tracing.runner import as_template
+from kernelwire.tracing.program import recording
 from kernelwire.tracing.trace import Trace
-from kernelwire.tracing.traced import Traced
 from kernelwire.v1.tables_pb2 import TableCreateRequest, TableInfo, TableRequest
 
-_WRITING = frozenset({"extend", "upsert", "delete", "update_priorities", "pop"})
 _REFUSALS = InvalidArgument, NotFound, ResourceExhausted, DeadlineExceeded
 
 
@@ -83,11 +80,10 @@ class Table:
         if recording():  # A function may only join one.
             self._ask("Describe", TableRequest())
         info = self._ask("Create", request)
-        self.columns: Layouts = decoded(request.columns or info.columns)
+        self._set_columns(decoded(request.columns or info.columns))
         self.capacity = info.capacity if info.HasField("capacity") else None
         self.keyed, self.queue = info.keyed, info.queue
-        self._names = tuple(self.columns)
-        self._labels = [f"column {show_name(column)}" for column in self.columns]
+        self._steps = Steps(self.name, self._names, self.keyed)
         self._pops = Pops(link)
 
     def __len__(self) -> int:
@@ -111,28 +107,27 @@ class Table:
 
     def writer(self) -> TableWriter:
         """Appends rows in batches, in the background. Use it in a `with` block."""
-        if self.keyed:
-            raise InvalidArgument(f"table {show_name(self.name)} is keyed, so use upsert")
+        self._check_not_keyed()
         return TableWriter(self._link, self.columns, self._extend, self.queue)
 
     def upsert(self, keys: TensorLike, rows: Row) -> None:
         """Add or replace a keyed table's rows. If a key repeats, its last row counts."""
-        self._run("upsert", 0, {"keys": as_keys(keys), **listed("rows", self._cells("rows", rows))})
+        self._run("upsert", {"keys": as_keys(keys), **listed("rows", self._cells("rows", rows))})
 
     def get(self, keys: TensorLike) -> dict[str, Array]:
         """The rows of each column. A missing key is NotFound."""
-        return self._rows(self._run("get", len(self._names), {"keys": as_keys(keys)}))
+        return self._rows(self._run("get", {"keys": as_keys(keys)}))
 
     def delete(self, keys: TensorLike) -> None:
         """Remove a keyed table's rows. Missing keys are skipped."""
-        self._run("delete", 0, {"keys": as_keys(keys)})
+        self._run("delete", {"keys": as_keys(keys)})
 
     def search(
         self,
         column: str,
         query: TensorLike,
         k: int,
-        where: Callable[[Mapping[str, Traced]], TensorLike] | None = None,
+        where: Where | None = None,
         metric: str = "dot",
     ) -> Hits:
         """The `k` rows whose `column` best matches a vector, or each vector of a matrix.
@@ -140,23 +135,9 @@ class Table:
         `metric` is "dot", "cosine" or "l2". `where` is traced, and gives a bool for a row.
         """
         refuse_in_function("search", "return the query, and search with it afterwards")
-        options = {**texts(column=column, metric=metric), "k": integer("k", k)}
-        results, operands = 3 + len(self._names), {"query": as_array("query", query)}
-        if where is None:
-            found, *padded = self._run("search", results, operands, options)
-        else:
-
-            def filtered(p: Program) -> list[Traced]:
-                body, read = p._row_function(where, self._names + (".key",) * self.keyed)
-                fields = {"where": body, "where_columns": read, **options}
-                return _step(p, "search", self.name, self._names, results, operands, fields)
-
-            served = self._link.served.find
-            found, *padded = self._call(Program.trace(filtered, (), served, copies=True))
-        if found < padded[0].shape[-1]:
-            hits = (*[slice(None)] * (padded[0].ndim - 1), slice(int(found)))
-            padded = [array[hits].copy() for array in padded]
-        return Hits(padded[0], padded[1], self._rows(padded[2:]))
+        request = self._steps.search(self._link.served.find, column, query, k, where, metric)
+        keys, scores, *rows = found_by(self._call(*request))
+        return Hits(keys, scores, self._rows(rows))
 
     def sample(
         self,
@@ -183,17 +164,14 @@ class Table:
         else:  # With a seed in it, the server repeats a call more quickly.
             operands = {"seed": np.array(secrets.randbits(63) if seed is None else seed, INT64)}
         try:
-            keys, probabilities, *rows = self._run(
-                "sample", 2 + len(self._names), operands, options
-            )
+            keys, probabilities, *rows = self._run("sample", operands, **options)
         except DeadlineExceeded as error:
-            wanted = f"min_rows ({min_rows})" + (f" and a window of {length}" if length else "")
-            raise error.reworded(f"{error}; a sample waits for {wanted}") from None
+            raise waited_for(error, min_rows, length) from None
         return Batch(keys, probabilities, self._rows(rows))
 
     def update_priorities(self, keys: TensorLike, priorities: TensorLike) -> None:
         """Forgotten keys are skipped. If a key repeats, its last priority counts."""
-        self._run("update_priorities", 0, {"keys": as_keys(keys), "priorities": priorities})
+        self._run("update_priorities", {"keys": as_keys(keys), "priorities": priorities})
 
     def pop(self, count: int) -> Batch:
         """Take a queue's oldest rows. It waits until there are so many, or until the timeout.
@@ -213,13 +191,20 @@ class Table:
             if policy.attempts == 1:  # Otherwise an earlier attempt did it.
                 raise
 
+    def _set_columns(self, columns: Layouts) -> None:
+        self.columns, self._names = columns, tuple(columns)
+        self._labels = [f"column {show_name(column)}" for column in columns]
+
+    def _check_not_keyed(self) -> None:
+        if self.keyed:
+            raise InvalidArgument(f"table {show_name(self.name)} is keyed, so use upsert")
+
     def _popping(self, count: int) -> contextlib.AbstractContextManager[Pop]:
         refuse_in_function("pop", "pass its rows to the function")
         return self._pops.next(integer("count", count))
 
     def _pop(self, pop: Pop) -> Batch:
-        options = (("count", pop.count),)
-        template = _template("pop", self.name, self._names, 1 + len(self._names), (), options)
+        template, _ = self._steps.request("pop", {}, count=pop.count)
         call = self._link.call(template).under(pop.request_id)
         try:
             keys, *rows = call.run()
@@ -237,7 +222,7 @@ class Table:
     ) -> tuple[int, int]:
         """The first row's key, and how many rows were taken."""
         operands = listed("rows", blocks) | given(priorities=priorities) | episodes
-        key, count = self._run("extend", 2, operands, {"partial": partial})
+        key, count = self._run("extend", operands, partial=partial)
         return (key, count) if recording() else (int(key), int(count))
 
     def _cells(self, argument: str, row: Row) -> list[Any]:
@@ -252,24 +237,11 @@ class Table:
     def _rows(self, arrays: Sequence[Array]) -> dict[str, Array]:
         return dict(zip(self._names, arrays, strict=True))
 
-    def _run(
-        self,
-        method: str,
-        results: int,
-        operands: dict[str, TensorLike],
-        options: dict[str, Any] | None = None,
-    ) -> list[Any]:
-        options = options or {}
+    def _run(self, method: str, operands: dict[str, TensorLike], **options: Any) -> list[Any]:
         if p := recording():
             p._residents.append(Resident(self._link, self.name))  # It must run on this session.
-            return _step(p, method, self.name, self._names, results, operands, options)
-        template = _template(
-            method, self.name, self._names, results, (*operands,), (*options.items(),)
-        )
-        inputs = list(map(as_array, operands, operands.values()))
-        if any(each.weak for each in inputs):
-            return self._call(template.bound(inputs))
-        return self._call(template, [each.array for each in inputs])
+            return self._steps.record(p, method, operands, options)
+        return self._call(*self._steps.request(method, operands, **options))
 
     def _call(self, trace: Trace, arrays: Sequence[Array] = ()) -> list[Any]:
         try:
@@ -293,33 +265,6 @@ class Table:
         return error.reworded(f"table {show_name(self.name)}: {error.problem}")
 
 
-def _step(
-    p: Program,
-    method: str,
-    table: str,
-    columns: tuple[str, ...],
-    results: int,
-    operands: dict[str, TensorLike],
-    options: dict[str, Any],
-) -> list[Traced]:
-    p._writes |= method in _WRITING
-    named = {"table": table} | ({} if method == "update_priorities" else {"columns": columns})
-    return p._step(f"table_{method}", operands, results, named | options)
-
-
-@functools.lru_cache(256)
-def _template(
-    method: str,
-    table: str,
-    columns: tuple[str, ...],
-    results: int,
-    operands: tuple[str, ...],
-    options: tuple[tuple[str, Any], ...],
-) -> Trace:
-    def steps(p: Program, *inputs: Traced) -> list[Traced]:
-        tensors, fields = dict(zip(operands, inputs, strict=True)), dict(options)
-        if "after" in tensors:  # As an input, it leaves the program the same from call to call.
-            fields["after"] = tensors.pop("after")
-        return _step(p, method, table, columns, results, tensors, fields)
-
-    return as_template(Program.trace(steps, [np.empty(0) for _ in operands]), operands)
+def waited_for(error: Error, min_rows: int, length: int | None) -> Error:
+    wanted = f"min_rows ({min_rows})" + (f" and a window of {length}" if length else "")
+    return error.reworded(f"{error}; a sample waits for {wanted}")

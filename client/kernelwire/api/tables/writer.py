@@ -80,7 +80,7 @@ class _Sender:
         if (starts := np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).size:
             links["episode_starts"] = starts
         key, count = self._extend(blocks, priorities.array, **links)
-        self._last_episode, self._last_key = numbers[-1], key + count - 1
+        self._last_episode, self._last_key = numbers[count - 1], key + count - 1
         return count
 
 

@@ -1,4 +1,4 @@
-"""Makes and removes whole tables. These are no steps of a program: only the server runs them."""
+"""Makes, resizes and removes whole tables. These are no program's steps: only the server's."""
 
 from collections.abc import Mapping
 
@@ -6,12 +6,15 @@ from kernelwire.errors import InvalidArgument, Reason, show_name
 from kernelwire_server.operators.checks import check_rank
 from kernelwire_server.operators.planned_state import PlannedState
 from kernelwire_server.operators.registry import Effect, operator
+from kernelwire_server.operators.rows import forget
+from kernelwire_server.operators.sizes import larger
 from kernelwire_server.operators.tables.definition import (
     EPISODES,
     HEAD,
     INDEX,
     KEYED,
     PRIORITIES,
+    RING,
     SUMS,
     Definition,
     Layout,
@@ -79,13 +82,31 @@ def table_restore(session: PlannedState, table: str) -> tuple[()]:
     return ()
 
 
+@operator(effect=Effect.SHRINKS)
+def table_set_capacity(session: PlannedState, table: str, definition: Definition) -> tuple[()]:
+    """To that of `definition`. Its rows stay in place."""
+    old = PlannedTable(session, table)
+    old.check_kind("change its capacity", RING)
+    _check_same(old.definition._replace(capacity=definition.capacity), definition)
+    for member in HEAD, EPISODES, PRIORITIES, *definition.columns:
+        version = old.to_write(member)
+        version.table, version.keep_last = definition.mark_of(member), definition.keep_last(member)
+        forget(version, larger(version.view.shape[0] - (version.keep_last or 0), 0))
+    make_sums(PlannedTable(session, table))
+    return ()
+
+
 @operator(effect=Effect.FREES)
 def table_drop(session: PlannedState, table: str, definition: Definition) -> tuple[()]:
-    if PlannedTable(session, table).definition != definition:
-        raise InvalidArgument("it has just been declared anew", Reason.NAME_TAKEN)
+    _check_same(PlannedTable(session, table).definition, definition)
     for member in *definition.internals, *definition.columns:
         session.drop(f"{table}/{member}")
     return ()
+
+
+def _check_same(found: Definition, expected: Definition) -> None:
+    if found != expected:
+        raise InvalidArgument("it has just been declared anew", Reason.NAME_TAKEN)
 
 
 def _derive(target: PlannedTable) -> None:

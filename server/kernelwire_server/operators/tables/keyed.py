@@ -7,9 +7,9 @@ ones. Only the run knows how many keys are new or gone, so it says what the leng
 from collections.abc import Sequence
 
 from kernelwire.dtypes import INT64
-from kernelwire.errors import InvalidArgument
+from kernelwire.errors import InvalidArgument, Reason
 from kernelwire_server.operators.expression import compute, positions, scalar
-from kernelwire_server.operators.plan import Planned
+from kernelwire_server.operators.plan import Planned, refusing
 from kernelwire_server.operators.planned_state import PlannedState
 from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.rows import append_zeros, make_room, provided, save, scatter
@@ -17,6 +17,10 @@ from kernelwire_server.operators.sizes import larger, smaller
 from kernelwire_server.operators.tables.definition import INDEX, KEYED, KEYS
 from kernelwire_server.operators.tables.planned_table import PlannedTable
 
+_FULL = refusing(
+    "it would have {value} rows, past its capacity of {high}; delete some first",
+    reason=Reason.TABLE_FULL,
+)
 _FEWEST_BUCKETS = 64
 # A new index has so many buckets for each row. It lasts until it has under one, or over the most.
 _BUCKETS_PER_ROW, _MOST_BUCKETS_PER_ROW = 2, 8
@@ -24,13 +28,14 @@ _BUCKETS_PER_ROW, _MOST_BUCKETS_PER_ROW = 2, 8
 _LINKS_PER_INSERT, _LINKS_PER_REMOVAL = 2, 4
 
 
-@operator(effect=Effect.WRITES, literals=("keys", "rows"))
+@operator(effect=Effect.WRITES, literals=("keys", "rows"), positions=("max_length",))
 def table_upsert(
     session: PlannedState,
     table: str,
     columns: Sequence[str],
     rows: Sequence[Planned],
     keys: Planned,
+    max_length: int | None = None,
 ) -> tuple[()]:
     plan, target = session.plan, PlannedTable(session, table, columns)
     target.check_kind("upsert", KEYED)
@@ -45,9 +50,9 @@ def table_upsert(
     places, new_length = plan.empty(INT64, (count,)), provided(plan, plan.cpu, INT64, (1,))
     journal = target.journal(INDEX, _LINKS_PER_INSERT * count)
     plan.emit("insert_keys", target[KEYS].view, keys, places, new_length, *journal)
-    if target.capacity is not None:
-        message = "it would have {value} rows, past its capacity of {high}; delete some first"
-        plan.require(new_length, 0, target.capacity, message)
+    for limit in target.capacity, max_length:
+        if limit is not None:
+            plan.require(new_length, 0, limit, _FULL)
     # The journals need only the rows that exist, so filling a new table takes no more memory.
     if count < length:
         replaced = compute(plan, "minimum", INT64, places, scalar(plan, length - 1, INT64))

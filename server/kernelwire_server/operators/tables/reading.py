@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelwire.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
-from kernelwire.errors import InvalidArgument, NotFound, Reason, show_name, show_shape
+from kernelwire.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    Reason,
+    show_name,
+    show_shape,
+)
 from kernelwire_server.devices.view import contiguous
 from kernelwire_server.operators.checks import NUMBERS, check_dtype
 from kernelwire_server.operators.expression import compute, scalar
@@ -27,7 +34,10 @@ from kernelwire_server.operators.tables.planned_table import PlannedTable
 # In the order of `Metric` in `native/core/isa.h`.
 _METRICS = ("dot", "cosine", "l2")
 _NO_KEY = refusing("it has no row with the key {value}", NotFound, Reason.KEY_NOT_FOUND)
-_NO_PRIORITY = refusing("its priorities are all zero; make one positive, or sample uniformly")
+_NO_PRIORITY = refusing(
+    "its priorities are all zero; make one positive, or sample uniformly", reason=Reason.NO_PRIORITY
+)
+_NOTHING = refusing("it has nothing to draw yet", FailedPrecondition, Reason.NOTHING_TO_DRAW)
 
 
 @operator(effect=Effect.READS, literals=("keys",))
@@ -57,17 +67,25 @@ def table_sample(
     min_rows: int = 1,
     length: int | None = None,
     seed: Planned | None = None,
+    no_wait: bool = False,
 ) -> tuple[Planned, ...]:
     plan, target = session.plan, PlannedTable(session, table, columns)
     if count < 1:
         raise InvalidArgument(f"count is {count}; it must be at least 1")
-    target.check_within_capacity("min_rows", min_rows := larger(min_rows, 1))
     if prioritized:
         target.check_kind("have priorities", RING, QUEUE)
     if length is not None:
         target.check_kind("have episodes", RING)
-        target.check_within_capacity("length", length)
-    shares, waiting = rand(plan, (count,), FLOAT64, seed), session.blocked_on(target.spine.name)
+    needs = {
+        "min_rows": (min_rows := larger(min_rows, 1)),
+        "length": 1 if length is None else length,
+    }
+    for argument, rows in needs.items():
+        target.check_within_capacity(argument, smaller(rows, 1) if no_wait else rows)
+    if no_wait and needs["length"] > target.length:  # Before it takes memory for the windows.
+        raise _NOTHING()
+    shares = rand(plan, (count,), FLOAT64, seed)
+    waiting = _NOTHING if no_wait else session.blocked_on(target.spine.name)
     if target.length < min_rows:
         raise waiting()
 

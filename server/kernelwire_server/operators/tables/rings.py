@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 
 from kernelwire.dtypes import FLOAT64, INT64
-from kernelwire.errors import InvalidArgument, ResourceExhausted, show_bytes, show_shape
+from kernelwire.errors import InvalidArgument, Reason, ResourceExhausted, show_bytes, show_shape
 from kernelwire_server.operators.expression import compute, positions, scalar
 from kernelwire_server.operators.indexing import as_index
 from kernelwire_server.operators.plan import Plan, Planned
@@ -32,7 +32,9 @@ _MOST_JOURNALED_SUMS = 1 << 16
 
 
 @operator(
-    effect=Effect.WRITES, literals=("rows", "priorities", "episode_starts"), positions=("after",)
+    effect=Effect.WRITES,
+    literals=("rows", "priorities", "episode_starts"),
+    positions=("after", "min_kept"),
 )
 def table_extend(
     session: PlannedState,
@@ -43,6 +45,7 @@ def table_extend(
     after: int | None = None,
     episode_starts: Planned | None = None,
     partial: bool = False,
+    min_kept: int | None = None,
 ) -> tuple[Planned, Planned]:
     plan, target = session.plan, PlannedTable(session, table, columns)
     if target.kind == KEYED:
@@ -52,6 +55,12 @@ def table_extend(
     blocks.append(_priorities(plan, priorities, count))
     if is_linked := after is not None or episode_starts is not None:
         target.check_kind("have episodes", RING)
+    if min_kept is not None and smaller(min_kept, target.length + count) > (target.capacity or 0):
+        raise InvalidArgument(
+            f"it would forget some of its last min_kept ({min_kept}) rows, since its capacity is "
+            f"{target.capacity}",
+            Reason.TABLE_FULL,
+        )
     if target.kind == QUEUE:
         count = _fitting(target, count, partial)
     elif count > (0 if is_linked else 1):  # A lone row needs no entry.

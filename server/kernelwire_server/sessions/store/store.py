@@ -8,15 +8,14 @@ import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from kernelwire.errors import DataLoss, Error, ResourceExhausted
-from kernelwire_server._native import Cancel, ReceiptLedger, SessionState, Transaction
+from kernelwire_server._native import Cancel, Pinned, ReceiptLedger, SessionState, Transaction
 from kernelwire_server.devices.catalog import Devices
-from kernelwire_server.devices.records import TensorSpec
-from kernelwire_server.devices.view import contiguous
+from kernelwire_server.devices.records import Receipt, TensorSpec
 from kernelwire_server.sessions.batcher import Batcher
 from kernelwire_server.sessions.locks import holding
 from kernelwire_server.sessions.store.database import (
@@ -128,29 +127,42 @@ class Store:
         self._transact(lambda: self._database.execute(statement, key).rowcount > 0, cancel)
 
     def commit(self, session: SessionSpec, transaction: Transaction, devices: Devices) -> None:
-        commit = Commit(session, transaction.changes(), transaction.receipts(), devices)
-        try:
-            if commit.changes or commit.receipts:
-                self._batcher.submit(commit, Cancel())
-        finally:
-            commit.changes.clear()  # Their pins would keep the tensors from being tidied.
+        self._submit(Commit(session, transaction.changes(), transaction.receipts(), devices))
+
+    def add(
+        self,
+        session: SessionSpec,
+        tensors: Sequence[Pinned],
+        receipts: Sequence[Receipt],
+        devices: Devices,
+    ) -> None:
+        """What a session brings from another server."""
+        commit = Commit(session, [], receipts, devices)
+        for pinned in tensors:
+            spec = pinned.tensor.spec
+            start = spec.first_index * spec.row_bytes
+            commit.changes.append((spec.name, pinned, True, [(start, start + spec.nbytes)], []))
+        self._submit(commit)
 
     def load(
         self, session: SessionSpec, spec: TensorSpec, devices: Devices, cancel: Cancel
     ) -> object:
         """A tensor's storage, on its device."""
-        cpu, device, shape = devices.cpu, devices.get(spec.device), spec.shape
-        host = contiguous(cpu.allocate(spec.dtype, shape), spec.dtype, shape)
+        devices.get(spec.device)  # If it is missing, nothing need be read.
+        host = devices.cpu.allocate(spec.dtype, spec.shape)
         try:
             with self._reading(cancel) as reader:
-                read_pages(reader, session, spec, host.storage.array(), cancel)
+                read_pages(reader, session, spec, host.array(), cancel)
         except sqlite3.Error as error:
             raise DataLoss(f"the stored tensor can't be read ({error})") from None
-        if device is cpu:
-            return host.storage
-        placed = host._replace(storage=device.allocate(spec.dtype, shape, spec.texture))
-        device.upload(host, placed, Cancel())
-        return placed.storage
+        return devices.placed(spec, host)
+
+    def _submit(self, commit: Commit) -> None:
+        try:
+            if commit.changes or commit.receipts:
+                self._batcher.submit(commit, Cancel())
+        finally:
+            commit.changes.clear()  # Their pins would keep the tensors from being tidied.
 
     def _note_retired_receipts(self) -> None:
         """They leave the store, or lose their replies there, with the next commit or erasure."""

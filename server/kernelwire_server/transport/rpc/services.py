@@ -42,6 +42,7 @@ _UNARY: dict[str, Callable[..., Message]] = {
     "Sessions/Describe": session_methods.describe,
     "Tables/Create": table_methods.create,
     "Tables/Describe": table_methods.describe,
+    "Tables/SetCapacity": table_methods.set_capacity,
     "Tables/Drop": table_methods.drop,
     "Server/Info": server_methods.info,
     "Server/OpenSharedMemory": server_methods.open_shared_memory,

@@ -71,8 +71,10 @@ def describe(backend: Backend, rpc: Rpc, request: pb.DescribeRequest) -> pb.Desc
     )
     # To inspect a session doesn't keep it from expiring.
     with nullcontext(sessions.find(key)) if inspects else sessions.using(key) as session:
-        session.check_open()
-        tensors, results = _described(session, request)
+        try:
+            tensors, results = _described(session, request)
+        finally:
+            session.check_open()
         info = _inspected(session) if inspects else None
     page, token = _page(request, {spec.name: spec for spec in tensors + results})
     response, kept = pb.DescribeResponse(next_page_token=token, info=info), set(results)

@@ -9,7 +9,14 @@ from typing import Any
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
-from kernelwire.errors import Error, InvalidArgument, NotFound, Reason, ResourceExhausted, show_name
+from kernelwire.errors import (
+    Error,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    session_taken,
+    show_name,
+)
 from kernelwire.v1 import sessions_pb2 as pb
 from kernelwire.v1.tensor_pb2 import TensorInfo
 from kernelwire_server._native import Cancel
@@ -24,7 +31,7 @@ from kernelwire_server.service.service import call_of
 from kernelwire_server.service.tables import restoring
 from kernelwire_server.sessions.registry import SessionKey
 from kernelwire_server.sessions.session import LiveSession
-from kernelwire_server.sessions.snapshot import snapshot
+from kernelwire_server.sessions.snapshot import filled, snapshot
 from kernelwire_server.transport.backend import Backend
 from kernelwire_server.transport.rpc.rpcs import Rpc, Rpcs
 from kernelwire_server.transport.rpc.session_methods import info_of, options_of
@@ -79,7 +86,7 @@ def fork(backend: Backend, rpc: Rpc, request: pb.ForkRequest) -> pb.SessionInfo:
     wanted.generated |= not wanted.id
     new_id = rpc.id_beside(wanted.id or uuid.uuid4().hex, may_change=wanted.generated)
     if new_id == source_key.id:
-        raise _taken(new_id)
+        raise session_taken(new_id)
     with service.sessions.using(source_key) as source:
         if not wanted.HasField("durable"):
             wanted.durable = source.spec.durable
@@ -105,13 +112,7 @@ class _Copy:
         self.nbytes = sum(spec.nbytes for spec in specs)
 
     def receive(self) -> list[Any]:
-        buffers = [self._cpu.allocate(spec.dtype, spec.shape) for spec in self._specs]
-        for buffer in buffers:
-            unfilled = buffer.array()
-            while unfilled.size:
-                chunk = next(self._chunks)
-                unfilled[: chunk.size], unfilled = chunk, unfilled[chunk.size :]
-        return buffers
+        return [filled(self._cpu, spec, self._chunks) for spec in self._specs]
 
 
 def _is_done(target: LiveSession, request_id: str, cancel: Cancel) -> bool:
@@ -120,15 +121,8 @@ def _is_done(target: LiveSession, request_id: str, cancel: Cancel) -> bool:
         if request_id and transaction.earlier(request_id, False):
             return True
         if target.state.tensor_count or target.results:
-            raise _taken(target.spec.id)
+            raise session_taken(target.spec.id)
     return False
-
-
-def _taken(session_id: str) -> InvalidArgument:
-    return InvalidArgument(
-        f"session {show_name(session_id)} exists already; fork to a new id, or delete that first",
-        Reason.NAME_TAKEN,
-    )
 
 
 def _read_headers(rpc: Rpc, first: pb.RestoreRequest, most: int) -> list[TensorInfo]:

@@ -1,4 +1,4 @@
-"""The methods of `Tables`. All but three run the step of their name."""
+"""The methods of `Tables`. All but four run the step of their name."""
 
 from typing import Any
 
@@ -59,6 +59,11 @@ def create(backend: Backend, rpc: Rpc, request: pb.TableCreateRequest) -> pb.Tab
 
 def describe(backend: Backend, rpc: Rpc, request: pb.TableRequest) -> pb.TableInfo:
     return _info(_table(backend, rpc, request).get())
+
+
+def set_capacity(backend: Backend, rpc: Rpc, request: pb.TableSetCapacityRequest) -> pb.TableInfo:
+    (table := _table(backend, rpc, request)).set_capacity(request.capacity)
+    return _info(table.get())
 
 
 def drop(backend: Backend, rpc: Rpc, request: pb.TableRequest) -> WriteResponse:

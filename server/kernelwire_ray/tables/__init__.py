@@ -1,0 +1,1 @@
+"""Tables whose parts are ordinary tables, each in a session of its own."""

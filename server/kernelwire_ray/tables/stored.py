@@ -1,0 +1,182 @@
+"""One table, as the coordinator loads and changes it.
+
+A change first locks every part, so that no call runs, and then opens each under a new version. If
+it is interrupted, the newest copy of the layout counts, and the rows go back to where that says.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeVar
+
+from kernelwire.api.client import Client
+from kernelwire.api.session import Session
+from kernelwire.api.tables.steps import Request
+from kernelwire.dtypes import Array
+from kernelwire.errors import (
+    DataLoss,
+    DeadlineExceeded,
+    NotFound,
+    Reason,
+    ResourceExhausted,
+    show_name,
+)
+from kernelwire.process.retry_policy import RetryPolicy
+from kernelwire.tracing.program import Program
+from kernelwire.transport.endpoint import Endpoint
+from kernelwire_ray.actors.shards import Shards
+from kernelwire_ray.tables.keyed_moves import put_rows_in_place
+from kernelwire_ray.tables.layout import TABLE, Layout, Part, marks_among
+from kernelwire_ray.tables.parts import Parts
+
+T = TypeVar("T")
+
+
+class LostPart(DataLoss):
+    """The shards are all there, and one has lost its rows of the table."""
+
+
+class _PartsWithRoom(Parts):
+    def __init__(
+        self, endpoint: Endpoint, layout: Layout, with_room: Callable[..., list[Array]]
+    ) -> None:
+        super().__init__(endpoint, layout)
+        self._with_room = with_room
+
+    def run(self, at: int, request: Request) -> list[Array]:
+        return self._with_room(
+            self.links[at].session_id, functools.partial(super().run, at, request)
+        )
+
+
+class StoredTable:
+    def __init__(self, name: str, endpoint: Endpoint, shards: Shards) -> None:
+        self.name = name
+        self.layout: Layout | None = None
+        """None unless every part is known to be open with it."""
+        self.needs_tending = False
+        self.widened: dict[int, float] = {}
+        """When each of a ring's parts was last given more than its share, by its number."""
+        self._endpoint, self._client = endpoint, Client(endpoint)
+        self._shards = shards
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """All that follows needs this."""
+        if not self._lock.acquire(timeout=RetryPolicy(None).lock_timeout()):
+            raise DeadlineExceeded(
+                f"the deadline passed while table {show_name(self.name)} was being moved"
+            )
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def parts(self, layout: Layout) -> Parts:
+        return _PartsWithRoom(self._endpoint, layout, self._with_room)
+
+    def get(self) -> Layout:
+        if layout := self.layout or self.load():
+            return layout
+        raise self._missing()
+
+    def load(self) -> Layout | None:
+        """From the shards. It finishes what was interrupted."""
+        sessions, newest, marks = self._survey()
+        self.layout = None
+        if newest is None or newest.state == "dropped":
+            self._delete(sessions, ())
+            return None
+        ids = [newest.session_of(*part[:2]) for part in newest.parts]
+        for id, part in zip(ids, newest.parts, strict=True):
+            if id not in sessions or sessions[id]._link.info.incarnation != part.incarnation:
+                raise self._lost(id, newest)
+        self._delete(sessions, ids)
+        if newest.state == "open" and all(marks[id] == [newest.mark] for id in ids):
+            self.layout, self.needs_tending = newest, not newest.keyed
+            return newest
+        return self.change(newest, put_rows_in_place if newest.keyed else None)
+
+    def change(
+        self, layout: Layout, work: Callable[[Parts], Layout | None] | None = None
+    ) -> Layout:
+        """`work` runs while it is locked, and may give another layout."""
+        self.layout, self.needs_tending = None, True
+        locked = self._mark(layout.but(state="locked"))
+        changed = (work and work(self.parts(locked))) or locked
+        lengths = tuple(length for length, _ in self.parts(changed).extents())
+        opened = self._mark(changed.but(state="open", lengths=lengths))
+        for part in set(layout.parts) - set(changed.parts):
+            self._client.delete_session(layout.session_of(*part[:2]))
+        self.layout = opened
+        return opened
+
+    def with_part(self, layout: Layout, shard: int) -> Layout:
+        """A new, empty one. It counts from the next `change`."""
+        number = shard if layout.keyed else layout.next_number
+        id, capacity = layout.session_of(shard, number), layout.share_of(shard)
+        self.layout = None  # If this fails, a load deletes what it has left.
+        session = self._client.session(id, durable=layout.durable)
+        session.table(TABLE, layout.columns, None if layout.keyed else capacity, keyed=layout.keyed)
+        part = Part(shard, number, session._link.info.incarnation)
+        return layout.but(parts=(*layout.parts, part), next_number=number + 1)
+
+    def drop(self) -> None:
+        sessions, newest, _ = self._survey()
+        self.layout = None
+        if newest:
+            self._mark(newest.but(state="dropped"), list(sessions.values()))
+        self._delete(sessions, ())
+        if not newest:
+            raise self._missing()
+
+    def _survey(self) -> tuple[dict[str, Session], Layout | None, dict[str, list[str]]]:
+        """Its sessions, the newest layout in any of them, and the marks that each has."""
+        sessions, marks, newest = {}, {}, None
+        for id in (str(part) for part in self._shards.part_ids() if part.table == self.name):
+            sessions[id] = session = self._client.attach(id)
+            found = marks_among(session.names())
+            marks[id] = list(found.values())
+            if found and (newest is None or max(found) > newest.version):
+                newest = Layout.decode(self._with_room(id, session[found[max(found)]].numpy))
+        return sessions, newest, marks
+
+    def _mark(self, layout: Layout, sessions: list[Session] | None = None) -> Layout:
+        """Under the next version. Dropping the old mark fails if another writer was quicker."""
+        layout = layout.but(version=layout.version + 1)
+        for session in sessions or [Session(link, False) for link in self.parts(layout).links]:
+            replace = functools.partial(_replace_mark, layout, session.names())
+            self._with_room(session.id, functools.partial(session.run, replace))
+        return layout
+
+    def _with_room(self, session_id: str, call: Callable[[], T]) -> T:
+        """For a call that leaves its shard no fuller than it was."""
+        with contextlib.suppress(ResourceExhausted):
+            return call()
+        with self._shards.using_reserve(self._shards.locate(session_id)[1]):
+            return call()
+
+    def _delete(self, sessions: dict[str, Session], kept: Collection[str]) -> None:
+        for id in sessions.keys() - kept:
+            sessions[id].delete()
+
+    def _missing(self) -> NotFound:
+        return NotFound(
+            f"the cluster has no table named {show_name(self.name)}", Reason.TABLE_NOT_FOUND
+        )
+
+    def _lost(self, session_id: str, layout: Layout) -> LostPart:
+        cause = "was replaced" if layout.durable else "has restarted, and the table isn't durable"
+        return LostPart(
+            f"table {show_name(self.name)} has lost rows, since "
+            f"{self._endpoint.directory.server_of(session_id)} {cause}; drop it with drop_table, "
+            "and fill it again"
+        )
+
+
+def _replace_mark(layout: Layout, names: list[str], p: Program) -> None:
+    for name in marks_among(names).values():
+        p._write("drop", name, {}, 0)
+    p.put(layout.encode(), layout.mark)
