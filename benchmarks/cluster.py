@@ -6,7 +6,6 @@ import itertools
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import ray
@@ -16,7 +15,7 @@ import kernelwire_ray
 from cluster_kills import Writers, kill_at_random
 from harness import MIB, Figure, faster, kernelwire_server, report
 from ray_nodes import clients_of, pid_of, stored, three_nodes
-from timing import medians, milliseconds
+from timing import medians, milliseconds, seconds
 
 ROWS, WIDTH, BLOCK, TOP = 500_000, 384, 2000, 10
 REPLAY_ROWS, BATCH, KILLS = 100_000, 256, 20
@@ -52,11 +51,6 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime((~pid << 3) | 2)  # Its CPU clock, as `clock_getcpuclockid` names it.
 
 
-def loopback_bytes() -> int:
-    (line,) = (each for each in Path("/proc/net/dev").read_text().splitlines() if "lo:" in each)
-    return int(line.split(":")[1].split()[0])
-
-
 def capacity_and_resize() -> list[Figure]:
     with started(3, memory_limit="128MiB") as cluster:
         nbytes = 3 * 96 * MIB
@@ -73,13 +67,12 @@ def capacity_and_resize() -> list[Figure]:
             at_most=1.15,
         )
 
-        before, sent, began = stored(cluster, "docs", ".key"), loopback_bytes(), time.perf_counter()
-        cluster.resize(4)
-        seconds, sent = time.perf_counter() - began, loopback_bytes() - sent
+        before = stored(cluster, "docs", ".key")
+        took = seconds(lambda: cluster.resize(4))
+        print(f"The resize took {took:.1f} s, with the start of the new shard.")
         pairs = itertools.zip_longest(stored(cluster, "docs", ".key"), before, fillvalue=[[]])
         moved = sum(len(np.setdiff1d(now, then)) for (now,), (then,) in pairs) * 4 * WIDTH
         assert len(docs) == rows
-        print(f"The resize took {seconds:.1f} s, and the network carried {sent / MIB:.0f} MiB.")
         whole = f"the table, {nbytes // MIB} MiB"
         work = "bytes moved in going from 3 shards to 4"
         return [
@@ -89,10 +82,16 @@ def capacity_and_resize() -> list[Figure]:
 
 
 def search() -> list[Figure]:
-    """Every server has one thread, as a shard's share of this machine is less than a core."""
+    return [
+        _search(f"top {TOP} of {ROWS:,} × {WIDTH}", None),
+        _search("the same, on one thread", 1),
+    ]
+
+
+def _search(work: str, threads: int | None) -> Figure:
     with (
-        started(4, threads=1) as cluster,
-        kernelwire_server("--threads", "1") as server,
+        started(4, threads=threads) as cluster,
+        kernelwire_server(*(["--threads", str(threads)] if threads else [])) as server,
         kw.connect(server.address) as k,
     ):
         tables = [each.table("docs", DOCS, keyed=True) for each in (cluster, k.session())]
@@ -107,11 +106,16 @@ def search() -> list[Figure]:
                 times.append(max([*map(cpu_seconds, pids)] - before) / len(queries))
             np.testing.assert_equal(*found)
     ours, theirs = map(np.median, spent)
-    work = f"CPU time on the busiest of 4 shards: top {TOP} of {ROWS:,} × {WIDTH}"
     against = f"one server with all of it, {milliseconds(theirs)} ms"
-    return [
-        Figure(work, f"{milliseconds(ours)} ms", against, ours / theirs, "the time", at_most=0.3)
-    ]
+    time_taken = f"{milliseconds(ours)} ms"
+    return Figure(
+        f"CPU time on the busiest of 4 shards: {work}",
+        time_taken,
+        against,
+        ours / theirs,
+        "the time",
+        at_most=0.3,
+    )
 
 
 @ray.remote

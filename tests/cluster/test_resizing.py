@@ -190,7 +190,7 @@ def die_in(actor, module, name, calls, before):
 
 
 STATE, STORE = "kernelwire_ray.actors.state", "kernelwire_server.sessions.store.store"
-STORED = "kernelwire_ray.tables.stored"
+STORED, SHARDS = "kernelwire_ray.tables.stored", "kernelwire_ray.actors.shards"
 
 
 def test_a_crash_at_each_step_of_a_move_loses_nothing(start):
@@ -201,9 +201,10 @@ def test_a_crash_at_each_step_of_a_move_loses_nothing(start):
         ("/shard-1", STATE, "write", 3, True),  # The copy is whole, and not yet admitted.
         ("/shard-1", STATE, "write", 2, True),  # The copy is whole, and doesn't count yet.
         ("", STORED, "_replace_mark", 2, True),  # One part is locked.
-        ("", "kernelwire_ray.tables.keyed_moves", "_move", 1, False),  # Some rows have moved.
+        ("", SHARDS, "Shards.put_rows_in_place", 1, False),  # The rows have moved in vain.
         ("", STORED, "_replace_mark", 5, True),  # One part is open again.
-        ("", "kernelwire_ray.actors.shards", "Shards.publish", 1, False),
+        ("", SHARDS, "Shards.publish", 1, False),
+        ("/shard-2", "kernelwire_ray.tables.parts", "Parts.run", 4, False),  # Rows are on both.
     ]
     with Writers(cluster := start()) as writers:
         for number, (actor, *where) in enumerate(crashes):

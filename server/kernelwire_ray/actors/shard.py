@@ -2,8 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import ray
 
@@ -15,9 +15,14 @@ from kernelwire.errors import (
     ResourceExhausted,
     Unavailable,
 )
+from kernelwire.transport.endpoint import Endpoint
 from kernelwire_ray.actors import names, state
 from kernelwire_ray.actors.state import Move, Plan, State
+from kernelwire_ray.directory import ShardDirectory, ShardMap
 from kernelwire_ray.hashing import PartId, home_of
+from kernelwire_ray.tables.keyed_moves import send_strays
+from kernelwire_ray.tables.layout import Layout
+from kernelwire_ray.tables.parts import Parts
 from kernelwire_server.config import Config
 from kernelwire_server.limits import default_memory_limit
 from kernelwire_server.server import Server
@@ -25,6 +30,8 @@ from kernelwire_server.service import moves
 from kernelwire_server.sessions.registry import SessionKey, Sessions
 from kernelwire_server.sessions.store.database import FILE_NAME
 from kernelwire_server.transport.rpc.access import DEFAULT_OWNER
+
+T = TypeVar("T")
 
 _BATCH_BYTES, _BATCH_PIECES = 4 << 20, 1000
 _RESERVE_PIECES, _PIECES_IN_MEMORY = 8, 512
@@ -41,7 +48,7 @@ class Shard:
 
     def __init__(self, cluster: str, number: int, flags: dict[str, Any], neighbours: int) -> None:
         """`neighbours` share its machine, itself included."""
-        self._number = number
+        self._cluster, self._number = cluster, number
         folder = flags.get("state_dir")
         self._folder = state.folder_of(folder, cluster, number) if folder else None
         memory = flags.get("memory_limit") or default_memory_limit() // neighbours
@@ -179,6 +186,14 @@ class Shard:
         if self._awaited:
             self._awaited.discard(session_id)
 
+    def send_strays(self, layout: Layout, shard_map: ShardMap) -> None:
+        """The rows of a locked keyed table that the layout has on other shards."""
+        self._running()
+        # With no wait for a restart, the first failure goes to the coordinator.
+        directory = ShardDirectory(self._cluster, shard_map, lambda *_: (shard_map, 0), "")
+        with contextlib.closing(Endpoint(directory, self._state.plan.token)) as endpoint:
+            send_strays(Parts(endpoint, layout), self._number, self._with_room)
+
     def stop(self) -> None:
         with self._lock:
             if self._server:
@@ -218,6 +233,15 @@ class Shard:
         if self._folder:
             state.write(self._folder, new)
         self._state = new
+
+    def _with_room(self, call: Callable[[], T]) -> T:
+        with contextlib.suppress(ResourceExhausted):
+            return call()
+        self.free_reserve()
+        try:
+            return call()
+        finally:
+            self.keep_reserve()
 
     def _departing(self, move: Move) -> moves.Departure:
         if not (self._departure and self._departure[0] == move):

@@ -19,12 +19,13 @@ from kernelwire.errors import (
     Unavailable,
     show_name,
 )
-from kernelwire.process.retry_policy import RetryPolicy
+from kernelwire.process.retry_policy import RetryPolicy, timeout
 from kernelwire_ray.actors import names, state
 from kernelwire_ray.actors.shard import Shard, Status
 from kernelwire_ray.actors.state import Plan
 from kernelwire_ray.directory import ShardMap
 from kernelwire_ray.hashing import PartId, home_of
+from kernelwire_ray.tables.layout import Layout
 from kernelwire_server.sessions.session import missing_session
 
 T = TypeVar("T")
@@ -115,6 +116,20 @@ class Shards:
             yield
         finally:
             self.ask(number, "keep_reserve", timeout=names.RESTART_SECONDS)
+
+    def put_rows_in_place(self, layout: Layout) -> None:
+        """Those of a locked keyed table. The shards send them to each other, all at once."""
+
+        def attempt() -> None:
+            self.wait_for_all()
+            actors = [self.actor(part.shard) for part in layout.parts]
+            sending = [actor.send_strays.remote(layout, self.map) for actor in actors]
+            ray.wait(sending, num_returns=len(sending))
+            for each in sending:
+                names.result(each)
+
+        with timeout(None):  # A caller who gives up must not leave the table locked.
+            RetryPolicy(None).retry(attempt, names.RESTART_SECONDS)
 
     def wait_for_all(self) -> None:
         for number in range(self.plan.running):

@@ -9,7 +9,6 @@ from kernelwire.process.retry_policy import timeout
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire_ray.actors.shards import Shards
 from kernelwire_ray.tables import ring_shares
-from kernelwire_ray.tables.keyed_moves import put_rows_in_place
 from kernelwire_ray.tables.layout import SLICES, Declaration, Layout
 from kernelwire_ray.tables.stored import LostPart, StoredTable
 
@@ -138,10 +137,7 @@ class Catalog:
                 )
                 slices[at] = shards
         try:
-            table.change(
-                layout,
-                lambda parts: put_rows_in_place(parts, parts.layout.but(shards=tuple(slices))),
-            )
+            table.move_rows(layout, tuple(slices))
         except ResourceExhausted as error:
             table.load()
             raise error.reworded(

@@ -1,56 +1,63 @@
-"""Moves a locked keyed table's rows between its parts."""
+"""Moves the rows of a locked keyed table that are on the wrong shard. That shard runs this."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
+from kernelwire.api.tables.steps import Request
 from kernelwire.dtypes import Array
 from kernelwire.errors import ResourceExhausted
 from kernelwire.tracing.operators.base import listed
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
-from kernelwire_ray.tables.layout import Layout
-from kernelwire_ray.tables.parts import Parts, spine_of
+from kernelwire_ray.tables.parts import Parts, extent_request, spine_of
 
 _BATCH_BYTES = 2 << 20
 _PAGE_KEYS = 1 << 14
 
+_Run: TypeAlias = Callable[[Request], list[Array]]
 
-def put_rows_in_place(parts: Parts, layout: Layout | None = None) -> Layout:
-    """As the layout has them, which by default is their own.
+
+def send_strays(parts: Parts, source: int, with_room: Callable[..., list[Array]]) -> None:
+    """`with_room` makes a call that may use the source's reserve.
 
     A row is stored before it is deleted, and none changes meanwhile. So this may be interrupted
     anywhere, and then run again for any layout.
     """
-    layout = layout or parts.layout
-    most_rows = max(_BATCH_BYTES // layout.row_bytes, 1)
-    for source, (length, _) in enumerate(parts.extents()):
-        keys = _keys_of(parts, source, length)
-        homes = layout.shards_of(keys)
-        for home in set(np.unique(homes).tolist()) - {source}:
-            strays = keys[homes == home]
-            for start in range(0, len(strays), most_rows):
-                _move(parts, source, home, strays[start : start + most_rows])
-    return layout
+
+    def run_here(request: Request) -> list[Array]:
+        return with_room(functools.partial(parts.run, source, request))
+
+    most_rows = max(_BATCH_BYTES // parts.layout.row_bytes, 1)
+    homes = parts.layout.shards_of(keys := _keys(parts, run_here))
+    for home in set(np.unique(homes).tolist()) - {source}:
+        strays = keys[homes == home]
+        for start in range(0, len(strays), most_rows):
+            _move(parts, run_here, home, strays[start : start + most_rows])
 
 
-def _keys_of(parts: Parts, at: int, length: int) -> Array:
+def _keys(parts: Parts, run_here: _Run) -> Array:
     """A page at a time, for which even a full shard has room."""
 
     def page(p: Program, start: Traced) -> Traced:
         return p[spine_of(parts.steps)][start : start + _PAGE_KEYS]
 
+    length = int(run_here(extent_request(parts.steps))[0])
     traces = (Program.trace(page, [start]) for start in range(0, length or 1, _PAGE_KEYS))
-    return np.concatenate([parts.run(at, (trace, ()))[0] for trace in traces])
+    return np.concatenate([run_here((trace, ()))[0].copy() for trace in traces])
 
 
-def _move(parts: Parts, source: int, home: int, keys: Array) -> None:
+def _move(parts: Parts, run_here: _Run, home: int, keys: Array) -> None:
     request = parts.steps.request
     try:
-        rows = parts.run(source, request("get", {"keys": keys}))
-        # Not `parts.run`, which would let these rows have the shard's reserve.
-        parts.links[home].run(*request("upsert", {"keys": keys, **listed("rows", rows)}))
-        parts.run(source, request("delete", {"keys": keys}))
+        # A copy, since a result in shared memory would keep some of the reserve.
+        rows = [block.copy() for block in run_here(request("get", {"keys": keys}))]
+        parts.run(home, request("upsert", {"keys": keys, **listed("rows", rows)}))
+        run_here(request("delete", {"keys": keys}))
     except ResourceExhausted:  # A shard that is nearly full may have room for fewer at a time.
         if len(keys) == 1:
             raise
         for half in np.array_split(keys, 2):
-            _move(parts, source, home, half)
+            _move(parts, run_here, home, half)

@@ -26,7 +26,6 @@ from kernelwire.process.retry_policy import RetryPolicy
 from kernelwire.tracing.program import Program
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire_ray.actors.shards import Shards
-from kernelwire_ray.tables.keyed_moves import put_rows_in_place
 from kernelwire_ray.tables.layout import TABLE, Layout, Part, marks_among
 from kernelwire_ray.tables.parts import Parts
 
@@ -97,7 +96,16 @@ class StoredTable:
         if newest.state == "open" and all(marks[id] == [newest.mark] for id in ids):
             self.layout, self.needs_tending = newest, not newest.keyed
             return newest
-        return self.change(newest, put_rows_in_place if newest.keyed else None)
+        return self.move_rows(newest, newest.shards) if newest.keyed else self.change(newest)
+
+    def move_rows(self, layout: Layout, shards: tuple[int, ...]) -> Layout:
+        """Hash a keyed table's slices over so many shards."""
+
+        def work(parts: Parts) -> Layout:
+            self._shards.put_rows_in_place(moved := parts.layout.but(shards=shards))
+            return moved
+
+        return self.change(layout, work)
 
     def change(
         self, layout: Layout, work: Callable[[Parts], Layout | None] | None = None
