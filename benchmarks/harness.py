@@ -14,6 +14,7 @@ PAGE = Path(__file__).parents[1] / "docs/performance.md"
 MIB = 1 << 20
 POOL_SECONDS = 11  # The server keeps the scratch of its last calls for 10.
 VERDICTS = {False: "**missed**", True: "met"}
+_HEADER = ["Work", "Kernelwire", "Against", "Ratio"]
 
 
 class Process(NamedTuple):
@@ -77,8 +78,9 @@ def faster(work: str, ours: float, peer: str, theirs: float, target: float | Non
 
 def report(name: str, figures: list[Figure], update_docs: bool) -> None:
     rows = [figure.cells() for figure in figures]
-    print(_table(rows), end="\n\n")
+    print(table([*_HEADER, "Target"], rows, text_columns=5), end="\n\n")
     if update_docs:
+        rows = [row[:-1] for row in rows]  # A target means nothing to a user.
         headlines = publish_headlines(rows)
         publish(PAGE, name, _table([row for row in rows if row[0] not in headlines]))
 
@@ -98,4 +100,4 @@ def publish_headlines(rows: list[list[str]]) -> set[str]:
 
 
 def _table(rows: list[list[str]]) -> str:
-    return table(["Work", "Kernelwire", "Against", "Ratio", "Target"], rows, text_columns=5)
+    return table(_HEADER, rows, text_columns=4)

@@ -77,7 +77,7 @@ def main() -> None:
         if arguments.publish:
             headlines = publish_headlines([target.headline() for target in report.targets])
             rest = report._replace(targets=[t for t in report.targets if t.what not in headlines])
-            text = rest.summary() if name in ("sweep", "threads") else rest.markdown()
+            text = rest.summary() if name in ("sweep", "threads") else rest.for_the_manual()
             publish(PAGE, name, text + note)
     if arguments.check and not all_met:
         sys.exit("a target was missed")

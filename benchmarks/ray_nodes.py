@@ -52,6 +52,10 @@ def clients_of(cluster):
 def stored(cluster, table, column):
     """What each shard holds of a table's column."""
     return [
-        [k.attach(id)[f"rows/{column}"].numpy() for id in k.sessions() if id.endswith(f"/{table}")]
+        [
+            k.attach(id)[f"{table}/{column}"].numpy()
+            for id in k.sessions()
+            if id.endswith(f"/{table}")
+        ]
         for k in clients_of(cluster)
     ]

@@ -35,7 +35,7 @@ def search() -> list[Figure]:
         for work, peer, where, params, target in (
             (f"top {TOP} of {ROWS:,} × {WIDTH}", "faiss's flat index", None, None, 2.5),
             (
-                "the same with a filter that keeps 1%",
+                f"top {TOP} of {ROWS:,} × {WIDTH}, with a filter that keeps 1%",
                 "faiss with a selector",
                 lambda row: row["group"] == 7,
                 chosen,
@@ -49,7 +49,7 @@ def search() -> list[Figure]:
             assert calls["ours"]().tolist() == calls["theirs"]().tolist()
             ours, theirs = medians(calls, rounds=11, turn=0.15).values()
             figures.append(faster(work, ours, peer, theirs, target))
-        work = f"the same search, unfiltered, from {CLIENTS} clients"
+        work = f"the unfiltered search, from {CLIENTS} clients"
         return [*figures, against_one(work, server.address, "docs")]
 
 
@@ -92,7 +92,7 @@ def replay() -> list[Figure]:
             f"sample {BATCH} of a million by priority, and update them", rows, "cpprb", theirs, 1
         ),
         faster(
-            "the same with windows of 4, from episodes of 200",
+            "sample and update 256 windows of 4, from episodes of 200",
             windows,
             "cpprb's single rows",
             theirs,

@@ -12,7 +12,10 @@ from hypothesis import settings
 import kernelwire as kw
 from kernelwire.transport.same_host.arena import Arena
 from support.processes import ServerProcess, eventually
+from support.tools import ROOT
 
+# Last, or its kernels.py would hide a package that transformers needs.
+sys.path.append(str(ROOT / "benchmarks"))
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and passes that on. Some tests send one.

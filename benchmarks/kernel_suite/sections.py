@@ -34,7 +34,7 @@ class Target(NamedTuple):
     met: bool
 
     def headline(self) -> list[str]:
-        return [self.what, "", "", self.measured, f"{self.goal}, {VERDICTS[self.met]}"]
+        return [self.what, "", "", self.measured]
 
 
 def at_least(what: str, goal: float, value: float, form: str = "{:.2f}×") -> Target:
@@ -55,13 +55,19 @@ class Report(NamedTuple):
         verdicts = [(*target[:3], VERDICTS[target.met]) for target in self.targets]
         return f"{self.text}\n\n{table(['Target', 'Goal', 'Measured', 'Verdict'], verdicts)}"
 
+    def for_the_manual(self) -> str:
+        """Without goals, which mean nothing to a user."""
+        if not self.targets:
+            return self.text
+        rows = [(target.what, target.measured) for target in self.targets]
+        return f"{self.text}\n\n{table(['Summary', 'Measured'], rows)}"
+
     def summary(self) -> str:
-        """The targets alone, with a line for each variant."""
+        """What the targets measure, with a line for each variant."""
         lines: dict[str, list[str]] = {}
         for each in self.targets:
             variant, _, what = each.what.rpartition(": ")
-            miss = "" if each.met else f" (**misses** {each.goal})"
-            lines.setdefault(variant or "Threads", []).append(f"{what} {each.measured}{miss}")
+            lines.setdefault(variant or "Threads", []).append(f"{what} {each.measured}")
         return "\n".join(f"- **{name}:** {'; '.join(parts)}." for name, parts in lines.items())
 
 

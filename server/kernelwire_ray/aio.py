@@ -1,6 +1,7 @@
 """A cluster with `await`, as `kernelwire.aio` is the SDK with it."""
 
 import functools
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import kernelwire as kw
@@ -14,30 +15,23 @@ class AsyncCluster:
     """`Cluster`, with awaitable methods. Its sessions and tables are those of `kernelwire.aio`."""
 
     def __init__(self, cluster: "Cluster") -> None:
-        self._cluster, self._client = cluster, kw.aio.Client(cluster._client)
-        self.run, self.info, self.functions = (
-            self._client.run,
-            self._client.info,
-            self._client.functions,
+        self._cluster = cluster
+        self._client = client = kw.aio.Client(cluster._client)
+        self.run, self.attach = client.run, client.attach
+
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        """The other methods run on a thread."""
+        if name.startswith("_") or not callable(method := getattr(self._cluster, name)):
+            raise AttributeError(name)
+        return lambda *given, **named: self._client._wait(
+            functools.partial(method, *given, **named)
         )
-        self.attach = self._client.attach
 
     def session(
         self, id: str | None = None, ttl: float | None = None, durable: bool | None = None
     ) -> kw.aio.Opening:
         return kw.aio.Opening(self._client, lambda: self._cluster.session(id, ttl, durable))
 
-    async def table(self, *arguments: Any, **options: Any) -> Table:
+    async def table(self, *given: Any, **named: Any) -> Table:
         wait = self._client._wait
-        return Table(
-            wait, await wait(functools.partial(self._cluster.table, *arguments, **options))
-        )
-
-    async def sessions(self) -> list[str]:
-        return await self._client._wait(self._cluster.sessions)
-
-    async def addresses(self) -> list[str]:
-        return await self._client._wait(self._cluster.addresses)
-
-    async def resize(self, shards: int) -> None:
-        await self._client._wait(self._cluster.resize, shards)
+        return Table(wait, await wait(functools.partial(self._cluster.table, *given, **named)))

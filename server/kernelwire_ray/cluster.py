@@ -11,6 +11,7 @@ import ray
 
 import kernelwire as kw
 from kernelwire.api.tables.columns import Columns
+from kernelwire.api.writer import drain_writers
 from kernelwire.errors import Error, FailedPrecondition, InvalidArgument, NotFound, show_name
 from kernelwire.inputs.arguments import integer, text
 from kernelwire.process.retry_policy import RetryPolicy
@@ -53,7 +54,7 @@ def start(
     try:
         return _joined(client, timeout, count, flags)
     except Error:
-        if not client.ask("has_started"):
+        if not client.ask("is_running"):
             _stop(client)
         raise
 
@@ -118,6 +119,14 @@ class Cluster:
         ids: list[str] = self._coordinator.ask("sessions", seconds, timeout=seconds)
         return ids
 
+    def dump(self, id: str, path: str | os.PathLike[str], **options: Any) -> None:
+        """As `Client.dump`."""
+        self._client.dump(id, path, **options)
+
+    def restore(self, id: str, source: Any, **options: Any) -> None:
+        """As `Client.restore`."""
+        self._client.restore(id, source, **options)
+
     def table(
         self,
         name: str,
@@ -166,7 +175,7 @@ class Cluster:
 
     def stop(self) -> None:
         """End the shards, for every client. Their folders stay."""
-        self._client.close()
+        drain_writers(self._endpoint)
         _stop(self._coordinator)
 
 

@@ -41,7 +41,9 @@ class CoordinatorClient(NamedTuple):
     def locate(
         self, session_id: str, preferred: int, timeout: float | None
     ) -> tuple[ShardMap, int]:
-        found: tuple[ShardMap, int] = self.ask("locate", session_id, preferred, timeout=timeout)
+        found: tuple[ShardMap, int] = self.ask(
+            "locate", session_id, preferred, timeout, timeout=timeout
+        )
         return found
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,7 +90,8 @@ def test_a_shard_without_its_folder_answers_nothing(start, tmp_path):
         cluster.replace_shard(1)
 
     cluster.stop()
-    shutil.rmtree(folder)
+    shutil.copytree(folder, tmp_path / "old")
+    (folder / "sessions.db").write_text("damaged")
     again = start(name="jobs")
     with pytest.raises(kw.DataLoss, match="shard 1"):
         again.session(s.id, durable=True)
@@ -98,31 +100,61 @@ def test_a_shard_without_its_folder_answers_nothing(start, tmp_path):
     with pytest.raises(kw.DataLoss, match=r"shard 1 .* was replaced"):
         again.table("t")
 
+    again.stop()
+    shutil.rmtree(folder)
+    (tmp_path / "old").rename(folder)  # It would hide what was written since.
+    with pytest.raises(kw.DataLoss, match="shard 1"):
+        start(name="jobs").attach(s.id)
+
 
 def test_a_frozen_shard_is_named_at_the_timeout(start):
     table = filled(cluster := start(2))
     assert len(table) == 300
     os.kill(pid := pid_of(cluster, 1), signal.SIGSTOP)
     try:
-        for _ in range(2):  # On a local socket, and then on none.
+        # The first is on a local socket, and the second has none.
+        for call in table.__len__, table.__len__, cluster.tables, cluster.addresses:
             with (
                 pytest.raises((kw.DeadlineExceeded, kw.Unavailable), match="shard 1"),
                 kw.timeout(1),
             ):
-                len(table)
+                call()
     finally:
         os.kill(pid, signal.SIGCONT)
     assert len(table) == 300
 
 
 def test_a_shard_whose_node_dies_goes_on_where_its_folder_is(nodes, start):
-    node = nodes.add_node(**NODE, resources={"new": 1})
-    ray.get(
-        ray.remote(resources={"new": 1})(lambda: None).remote()
-    )  # Ray's scheduler knows it now.
-    table = filled(cluster := start(4))
-    assert node.node_id in cluster._directory.map.nodes
-    nodes.remove_node(node)
+    node = nodes.add_node(**NODE)
+    try:
+        table = filled(cluster := start(4))
+        assert len({*cluster._directory.map.nodes}) == 4
+    finally:
+        nodes.remove_node(node)
     assert len(table) == 300
     ray.kill(ray.get_actor(f"{cluster.name}/shard-0", "kernelwire"))
     assert (table.get(range(300))["n"] == ROWS["n"]).all()
+
+
+def test_a_shard_keeps_to_the_node_whose_disk_has_its_folder(nodes, start, tmp_path, monkeypatch):
+    """Only the fourth node has this home, so to the others the state folder is another."""
+    state_dir = f"~/{os.path.relpath(tmp_path / 'state', Path.home())}"
+    (home := tmp_path / "other" / Path.home().relative_to("/")).mkdir(parents=True)
+    (home / ".ray").symlink_to(Path.home() / ".ray")  # Ray keeps its own token there.
+    monkeypatch.setenv("HOME", str(home))
+    node = nodes.add_node(**NODE)
+    try:
+        table = filled(cluster := start(4, state_dir=state_dir))
+        number = (placed := cluster._directory.map.nodes).index(node.node_id)
+        for each in range(4):
+            kill(cluster, each)
+        assert len(table) == 300 and cluster._directory.map.nodes == placed
+    finally:
+        nodes.remove_node(node)
+    with pytest.raises(kw.DataLoss, match=f"shard {number} .* without its folder"):
+        len(table)
+    node = nodes.add_node(**NODE)
+    try:
+        assert len(table) == 300
+    finally:
+        nodes.remove_node(node)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -12,9 +13,10 @@ import pytest
 import ray
 
 import kernelwire as kw
+import kernelwire_ray
 from cluster_kills import Writers, kill_at_random
 from kernelwire_ray.hashing import home_of
-from ray_nodes import clients_of, stored
+from ray_nodes import clients_of, pid_of, stored
 from support.processes import eventually
 
 pytestmark = pytest.mark.ray
@@ -80,8 +82,54 @@ def test_a_session_moves_with_all_that_its_users_hold(start, durable):
     queue.extend({"n": [7, 8]})
     waiter.join()
     assert popped[0].rows["n"].tolist() == [7, 8]
-    time.sleep(0 if durable else 6)  # Past the time for which a result lasts without its holder.
     assert result.numpy().tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+def test_an_idle_client_s_results_follow_their_sessions(start):
+    cluster = start(2)
+    results = [cluster.session(f"s{n}").put([n]) for n in range(8)]
+    other = kernelwire_ray.attach(cluster.name)
+    for count in 3, 1:
+        other.resize(count)
+    time.sleep(6)  # Past the time for which a result lasts without its holder.
+    assert [each.item() for each in results] == [*range(8)]
+
+
+def test_sessions_that_don_t_fit_go_back(start):
+    cluster = start(2, memory_limit="16MiB")
+    ids = [next(id for n in range(99) if home_of(id := f"s{n}", 2) == shard) for shard in (0, 1)]
+    for id in ids:
+        cluster.session(id).put(np.ones(10 << 20, np.uint8), "x")
+    with pytest.raises(kw.ResourceExhausted):
+        cluster.resize(1)
+    cluster.attach(ids[1]).delete()
+    assert cluster.session(ids[1]).names() == []
+    assert [k.sessions() for k in clients_of(cluster)] == [ids[:1], ids[1:]]
+
+
+def test_a_change_that_lands_after_its_coordinator_has_died_does_no_harm(start):
+    cluster = start(2)
+    table = cluster.table("t", NUMBERS, keyed=True, durable=True)
+    table.upsert(range(500), {"n": range(500)})
+
+    coordinator = pid_of(cluster)
+
+    def delay_one_commit(_):
+        store = sys.modules[STORE].Store
+
+        def late(*arguments, commit=store.commit):
+            store.commit = commit
+            os.kill(coordinator, signal.SIGKILL)
+            time.sleep(8)
+            commit(*arguments)
+
+        store.commit = late
+
+    ray.get(
+        ray.get_actor(f"{cluster.name}/shard-1", "kernelwire").__ray_call__.remote(delay_one_commit)
+    )
+    cluster.resize(1)
+    assert table.get(range(500))["n"].tolist() == [*range(500)]
 
 
 def test_a_durable_session_larger_than_memory_moves(start):
@@ -124,7 +172,7 @@ def test_a_resize_that_doesn_t_fit_loses_nothing_and_can_be_undone(start):
         table.upsert(some, {"v": np.repeat(some[:, None], 1024, 1).astype(np.int32)})
     with pytest.raises(kw.ResourceExhausted, match="doesn't fit 1 shards"):
         cluster.resize(1)
-    assert len(table) == 10_000
+    assert (len(table), len(cluster.addresses())) == (10_000, 2)
     cluster.resize(3)
     for some in np.array_split(keys, 40):
         assert (table.get(some)["v"] == some[:, None]).all()
@@ -205,6 +253,9 @@ def test_a_crash_at_each_step_of_a_move_loses_nothing(start):
         ("", STORED, "_replace_mark", 5, True),  # One part is open again.
         ("", SHARDS, "Shards.publish", 1, False),
         ("/shard-2", "kernelwire_ray.tables.parts", "Parts.run", 4, False),  # Rows are on both.
+        ("/shard-0", STATE, "write", 1, True),  # It misses the new plan.
+        ("", "kernelwire_ray.actors.placement", "Placement.kill", 1, True),  # It has retired.
+        ("", SHARDS, "Shards.add", 1, False),
     ]
     with Writers(cluster := start()) as writers:
         for number, (actor, *where) in enumerate(crashes):

@@ -190,6 +190,14 @@ def test_a_ring_forgets_nothing_until_it_is_full(cluster, sizes):
     assert set(table.sample(50, prioritized=True).probabilities.round(9)) == {0.01}
 
 
+def test_long_episodes_leave_a_ring_no_more_than_its_capacity(cluster):
+    table = cluster.table("t", NUMBERS, 1000)
+    for start in range(0, 9000, 900):
+        key = table.extend({"n": range(start, start + 900)})
+        assert round(1 / table.sample(1).probabilities[0]) == len(table) <= 1000
+        assert table.get(key + 899)["n"] == start + 899
+
+
 def test_a_ring_smaller_than_the_cluster(cluster):
     table = cluster.table("t", NUMBERS, 2)
     for n in range(9):
@@ -286,6 +294,7 @@ def test_with_asyncio(cluster):
         await asyncio.gather(*(table.upsert([n, n + 10], {"n": [n, n]}) for n in range(10)))
         async with cluster.aio.session() as s:
             await s.put(await cluster.aio.run(lambda p, x: x + 1, [1]), "x")
+            assert await cluster.aio.tables() == ["t"]
             return (await table.get([3, 14]))["n"].tolist(), await s["x"].item(), len(table)
 
     assert asyncio.run(main()) == ([3, 4], 2, 20)

@@ -181,7 +181,10 @@ def method_name(operator):
 def test_the_lists_of_operators_agree():
     """test_manual.py adds the manual's."""
     steps = {step.name: step for step in program_pb2.Step.DESCRIPTOR.oneofs[0].fields}
-    own = {"restore", "table_create", "table_drop", "table_migrate", "table_restore"}
+    own = {
+        "restore",
+        *(f"table_{each}" for each in ("create", "drop", "migrate", "restore", "set_capacity")),
+    }
     assert steps.keys() == {*OPERATORS, *WITH_BODIES, "run", "sized"} - own
     stateful = {name for name, operator in OPERATORS.items() if operator.effect} - own
     assert steps.keys() - stateful - {"run", "sized", "size", "require"} == NAMES

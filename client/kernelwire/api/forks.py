@@ -6,12 +6,18 @@ import uuid
 
 from kernelwire.api.dumps import pieces_of
 from kernelwire.api.link import Link
-from kernelwire.errors import session_taken
+from kernelwire.errors import ResourceExhausted, session_taken
 from kernelwire.process.threads import shielded
 from kernelwire.transport import snapshots
 from kernelwire.transport.peer import Peer
 from kernelwire.transport.rpc.calls import unary
-from kernelwire.v1.sessions_pb2 import CreateRequest, ForkRequest, RestoreRequest, SessionInfo
+from kernelwire.v1.sessions_pb2 import (
+    CreateRequest,
+    DeleteRequest,
+    ForkRequest,
+    RestoreRequest,
+    SessionInfo,
+)
 
 _IDS_TO_TRY = 1000
 
@@ -53,5 +59,9 @@ def _copied_across(source: Link, copy: CreateRequest) -> Link:
             raise session_taken(copy.id)
         spool.seek(0)
         pieces = (piece for info in infos for piece in pieces_of(spool, snapshots.nbytes_of(info)))
-        snapshots.upload(endpoint, RestoreRequest(session=copy.id), infos, pieces, False)
+        try:
+            snapshots.upload(endpoint, RestoreRequest(session=copy.id), infos, pieces, False)
+        except ResourceExhausted:
+            endpoint.call("Sessions/Delete", DeleteRequest(**target.fields), copy.id)
+            raise
     return target

@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 
-from kernelwire.errors import DataLoss, Error, InvalidArgument, Unavailable, show_name
+from kernelwire.errors import Error, InvalidArgument, show_name
 from kernelwire.process.retry_policy import timeout
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire_ray.actors import names, resizing
@@ -22,7 +22,7 @@ from kernelwire_ray.tables.catalog import Catalog
 
 _log = logging.getLogger(__name__)
 
-_CHORE_SECONDS = 0.5
+_CHORE_SECONDS, _RESUME_SECONDS = 0.5, 10
 _CALLS_AT_ONCE = 32
 
 
@@ -33,13 +33,15 @@ class Coordinator:
         self._is_restart = ray.get_runtime_context().was_current_actor_reconstructed
         self._catalog: Catalog | None = None
         self._starting, self._resizing = threading.Lock(), threading.Lock()
-        self._refused_epoch = -1
-        """Of a resize that failed for a reason that won't go away by itself."""
+        self._resume_at = 0.0
+        self._may_have_leftovers = self._is_restart
+        """The actors of shards that have left."""
         threading.Thread(target=self._do_chores, daemon=True).start()
 
     def join(self, count: int | None, flags: dict[str, Any] | None) -> tuple[str, ShardMap]:
         """The token, and where the shards are. What is given must agree with the cluster."""
         self._started()
+        self._shards.placement.check_running()
         self._shards.check_count(count)
         if flags not in (None, {}, self._flags):
             raise InvalidArgument(
@@ -48,13 +50,17 @@ class Coordinator:
             )
         return self._shards.plan.token, self._shards.map
 
-    def has_started(self) -> bool:
-        return self._catalog is not None
+    def is_running(self) -> bool:
+        """False if its first start has failed, or a stop was interrupted."""
+        return bool(self._catalog or self._is_restart) and not self._shards.placement.is_stopped
 
     @ray.method(concurrency_group="locating")  # type: ignore[untyped-decorator]
-    def locate(self, session_id: str, preferred: int) -> tuple[ShardMap, int]:
+    def locate(
+        self, session_id: str, preferred: int, seconds: float | None
+    ) -> tuple[ShardMap, int]:
         self._started()
-        return self._shards.locate(session_id, preferred)
+        with timeout(seconds or None):
+            return self._shards.locate(session_id, preferred)
 
     def addresses(self, seconds: float | None) -> ShardMap:
         self._started()
@@ -77,7 +83,7 @@ class Coordinator:
     def resize(self, count: int) -> ShardMap:
         catalog = self._started()
         with self._resizing:
-            self._resize(catalog, count)
+            resizing.resize(self._shards, catalog, count)
         return self._shards.map
 
     def replace_shard(self, number: int) -> None:
@@ -85,7 +91,7 @@ class Coordinator:
         self._shards.replace(number)
 
     def stop(self) -> None:
-        self._shards.stop()
+        self._shards.placement.stop()
 
     def _started(self) -> Catalog:
         with self._starting:
@@ -102,18 +108,9 @@ class Coordinator:
                 self._catalog = Catalog(endpoint, shards)
             return self._catalog
 
-    def _resize(self, catalog: Catalog, count: int) -> None:
-        try:
-            resizing.resize(self._shards, catalog, count)
-        except (Unavailable, DataLoss):
-            raise
-        except Exception:
-            self._refused_epoch = self._shards.plan.epoch
-            raise
-
     def _do_chores(self) -> None:
         """Finish what was interrupted, and keep the rings within their capacities."""
-        while not self._shards.is_stopped:
+        while not self._shards.placement.is_stopped:
             time.sleep(_CHORE_SECONDS)
             try:
                 if catalog := self._started() if self._is_restart else self._catalog:
@@ -125,12 +122,13 @@ class Coordinator:
                 _log.exception("a chore failed")
 
     def _resume(self, catalog: Catalog) -> None:
-        if self._resizing.acquire(blocking=False):
+        is_due = self._shards.plan.stage != "done" or self._may_have_leftovers
+        if is_due and time.monotonic() > self._resume_at and self._resizing.acquire(blocking=False):
             try:
-                plan = self._shards.plan
-                if plan.stage != "done" and plan.epoch != self._refused_epoch:
-                    self._resize(catalog, plan.shards)
+                resizing.resize(self._shards, catalog, self._shards.plan.shards)
+                self._may_have_leftovers = False
             finally:
+                self._resume_at = time.monotonic() + _RESUME_SECONDS
                 self._resizing.release()
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 
-from kernelwire.errors import Error, Unavailable
+from kernelwire.errors import Error, ResourceExhausted, Unavailable
 from kernelwire_ray.actors import names
 from kernelwire_ray.actors.shards import Shards
 from kernelwire_ray.actors.state import Move
@@ -14,6 +14,16 @@ _MOST_INTERRUPTIONS = 100
 
 
 def resize(shards: Shards, tables: Catalog, count: int) -> None:
+    """If the data doesn't fit, it goes back to the shards that are running, and raises."""
+    try:
+        _converge(shards, tables, count)
+    except ResourceExhausted:
+        if shards.plan.shards < shards.plan.running:
+            _converge(shards, tables, shards.plan.running)
+        raise
+
+
+def _converge(shards: Shards, tables: Catalog, count: int) -> None:
     """If a shard is killed on the way, this waits for it and goes on."""
     for interruptions in range(_MOST_INTERRUPTIONS + 1):
         shards.wait_for_all()
@@ -27,6 +37,7 @@ def resize(shards: Shards, tables: Catalog, count: int) -> None:
 def _attempt(shards: Shards, tables: Catalog, count: int) -> None:
     _settle_moves(shards)
     if count != shards.plan.shards or shards.plan.stage == "sessions":
+        shards.retire_the_rest()  # One that was left half retired can't be added again.
         shards.add(range(shards.plan.running, count))
         shards.publish(shards=count, running=max(count, shards.plan.running), stage="sessions")
         try:

@@ -1,9 +1,11 @@
 """A shard: an ordinary server in an actor, which answers only for its own sessions."""
 
 import contextlib
+import secrets
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import ray
 
@@ -14,13 +16,14 @@ from kernelwire.errors import (
     NotFound,
     ResourceExhausted,
     Unavailable,
+    show_name,
 )
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire_ray.actors import names, state
 from kernelwire_ray.actors.state import Move, Plan, State
 from kernelwire_ray.directory import ShardDirectory, ShardMap
-from kernelwire_ray.hashing import PartId, home_of
-from kernelwire_ray.tables.keyed_moves import send_strays
+from kernelwire_ray.hashing import home_of
+from kernelwire_ray.tables.keyed_moves import send_rows
 from kernelwire_ray.tables.layout import Layout
 from kernelwire_ray.tables.parts import Parts
 from kernelwire_server.config import Config
@@ -31,8 +34,6 @@ from kernelwire_server.sessions.registry import SessionKey, Sessions
 from kernelwire_server.sessions.store.database import FILE_NAME
 from kernelwire_server.transport.rpc.access import DEFAULT_OWNER
 
-T = TypeVar("T")
-
 _BATCH_BYTES, _BATCH_PIECES = 4 << 20, 1000
 _RESERVE_PIECES, _PIECES_IN_MEMORY = 8, 512
 
@@ -40,7 +41,7 @@ _RESERVE_PIECES, _PIECES_IN_MEMORY = 8, 512
 class Status(NamedTuple):
     node: str
     address: str
-    state: State
+    plan: Plan
 
 
 class Shard:
@@ -49,6 +50,7 @@ class Shard:
     def __init__(self, cluster: str, number: int, flags: dict[str, Any], neighbours: int) -> None:
         """`neighbours` share its machine, itself included."""
         self._cluster, self._number = cluster, number
+        self._label = names.shard_label(cluster, number)
         folder = flags.get("state_dir")
         self._folder = state.folder_of(folder, cluster, number) if folder else None
         memory = flags.get("memory_limit") or default_memory_limit() // neighbours
@@ -60,21 +62,18 @@ class Shard:
         """The sessions that belong here and are still elsewhere. None if any may be."""
         self._reserve: list[object] = []
         self._departure: tuple[Move, moves.Departure] | None = None
+        self._cancellations = 0
         with contextlib.suppress(Error):  # `status` will say so.
             self.status()
 
     def status(self) -> Status | None:
         """None if it has no state."""
-        with self._lock:
-            if not self._server and self._folder and (stored := state.read(self._folder)):
-                if not (self._folder / FILE_NAME).exists():
-                    raise DataLoss(f"{self._folder / FILE_NAME} is missing")
-                self._serve(stored)
-            if not self._server:
-                return None
-            return Status(
-                ray.get_runtime_context().get_node_id(), self._server.address, self._state
-            )
+        if not self._server and self._folder:
+            with self._lock:
+                self._open(self._folder)
+        if not (server := self._server):
+            return None
+        return Status(ray.get_runtime_context().get_node_id(), server.address, self._state.plan)
 
     def create(self, plan: Plan) -> None:
         """Start empty, unless it has state."""
@@ -86,9 +85,11 @@ class Shard:
     def follow(self, plan: Plan) -> None:
         with self._lock:
             self.keep_reserve()
-            if plan.epoch > self._state.plan.epoch:
+            if plan.epoch > (old := self._state.plan).epoch:
                 self._awaited = None
-                self._remember(State(plan))
+                # Every move is settled before a resize goes on, and a session may then come back.
+                goes_on = (plan.shards, plan.stage) != (old.shards, old.stage)
+                self._remember(State(plan) if goes_on else self._state._replace(plan=plan))
 
     def keep_reserve(self) -> None:
         """Memory that callers can't fill, so that a full shard can still give rows away."""
@@ -115,14 +116,15 @@ class Shard:
 
     def begin_departure(self, move: Move) -> bool:
         """False if the session is gone."""
+        key, cancellations = SessionKey(DEFAULT_OWNER, move.session_id), self._cancellations
         try:
-            departure = moves.Departure(
-                self._running().service, SessionKey(DEFAULT_OWNER, move.session_id)
-            )
+            departure = moves.Departure(self._running().service, key)
         except NotFound:
             return False
         with self._lock:
-            self.cancel_departure()
+            if self._departure or cancellations != self._cancellations:  # While it waited.
+                departure.cancel()
+                raise Unavailable("the move was cancelled")
             self._departure = move, departure
         return True
 
@@ -148,6 +150,7 @@ class Shard:
         """Gives the last one that was completed."""
         with self._lock:
             self._running()
+            self._cancellations += 1
             if self._departure and self._departure[0] == self._state.left:  # The disk had failed.
                 self.complete_departure(self._departure[0])
             elif self._departure:
@@ -186,13 +189,13 @@ class Shard:
         if self._awaited:
             self._awaited.discard(session_id)
 
-    def send_strays(self, layout: Layout, shard_map: ShardMap) -> None:
-        """The rows of a locked keyed table that the layout has on other shards."""
+    def send_rows(self, layout: Layout, shard_map: ShardMap) -> None:
+        """Those of a locked keyed table that the layout has on other shards."""
         self._running()
-        # With no wait for a restart, the first failure goes to the coordinator.
         directory = ShardDirectory(self._cluster, shard_map, lambda *_: (shard_map, 0), "")
+        directory.restart_seconds = 0  # Only the coordinator can find a shard again.
         with contextlib.closing(Endpoint(directory, self._state.plan.token)) as endpoint:
-            send_strays(Parts(endpoint, layout), self._number, self._with_room)
+            send_rows(Parts(endpoint, layout), self._number, self._using_reserve)
 
     def stop(self) -> None:
         with self._lock:
@@ -201,12 +204,22 @@ class Shard:
                 self._server.stop()
 
     def retire(self) -> None:
-        """Stop, and delete its folder. All that may be left are parts of tables that were lost."""
-        if self.status() and not all(map(PartId.parse, self.session_ids())):
-            raise FailedPrecondition(f"shard {self._number} is to leave, and still has sessions")
-        self.stop()
-        if self._folder and self._server:
-            state.remove(self._folder)
+        """Stop, and delete its folder."""
+        with self._lock:
+            if self.status() and (held := self.session_ids()):
+                raise FailedPrecondition(
+                    f"{self._label} is to leave, and still has {show_name(held[0])}"
+                )
+            self._close()
+            if self._folder:
+                state.remove(self._folder)
+
+    def set_folder_aside(self) -> None:
+        """Whatever is there, damaged or out of date, is the user's to delete."""
+        with self._lock:
+            self._close()
+            if self._folder and self._folder.exists():
+                self._folder.rename(f"{self._folder}.replaced-{secrets.token_hex(4)}")
 
     @property
     def _sessions(self) -> Sessions:
@@ -217,29 +230,42 @@ class Shard:
             raise Unavailable("it has just restarted")
         return self._server
 
+    def _open(self, folder: Path) -> None:
+        try:
+            if not self._server and (stored := state.read(folder)):
+                if not (folder / FILE_NAME).exists():
+                    raise DataLoss(f"{folder / FILE_NAME} is missing")
+                self._serve(stored)
+        except DataLoss as error:
+            raise error.reworded(f"{self._label} can't start: {error}") from None
+
     def _serve(self, stored: State) -> None:
         self._state, host = stored, ray.util.get_node_ip_address()
         listen = f"[{host}]:0" if ":" in host else f"{host}:0"
         try:
             config = Config(listen, token=stored.plan.token, **self._flags)
-            self._server = Server(config, owns_process=True, is_elsewhere=self._is_elsewhere)
+            server = Server(config, owns_process=True, is_elsewhere=self._is_elsewhere)
         except OSError as error:
-            raise FailedPrecondition(str(error)) from None
-        self.keep_reserve()
+            raise FailedPrecondition(f"{self._label} can't start on {host}: {error}") from None
         if stored.left:
-            self._sessions.discard(DEFAULT_OWNER, stored.left.session_id)
+            server.service.sessions.discard(DEFAULT_OWNER, stored.left.session_id)
+        self._server = server
+        self.keep_reserve()
+
+    def _close(self) -> None:
+        self.stop()
+        self._server, self._reserve = None, []
 
     def _remember(self, new: State) -> None:
         if self._folder:
             state.write(self._folder, new)
         self._state = new
 
-    def _with_room(self, call: Callable[[], T]) -> T:
-        with contextlib.suppress(ResourceExhausted):
-            return call()
+    @contextlib.contextmanager
+    def _using_reserve(self, session_id: str) -> Iterator[None]:
         self.free_reserve()
         try:
-            return call()
+            yield
         finally:
             self.keep_reserve()
 

@@ -1,8 +1,10 @@
 """What a shard remembers of its cluster, in the file `shard.json` of its folder."""
 
+import contextlib
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -25,6 +27,14 @@ class Plan(NamedTuple):
     """More than that, until a resize has emptied those that leave."""
     stage: Literal["creating", "sessions", "tables", "done"]
     """What a start or a resize has yet to finish."""
+    replaced: Sequence[Sequence[int]] = ()
+    """Each shard whose folder was given up, with the epoch of its new one."""
+
+    def accepts(self, number: int, stored: "Plan | None") -> bool:
+        """Whether a folder with that plan in it is this shard's."""
+        if stored is None or stored.token != self.token:
+            return False
+        return all(stored.epoch >= epoch for shard, epoch in self.replaced if shard == number)
 
 
 class Move(NamedTuple):
@@ -72,11 +82,15 @@ def write(folder: Path, state: State) -> None:
 
 def remove(folder: Path) -> None:
     """With this file gone first, a crash leaves nothing that looks like a damaged shard."""
-    (folder / _FILE_NAME).unlink()
-    shutil.rmtree(folder)
+    (folder / _FILE_NAME).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def plans_in(state_dir: str, cluster: str) -> dict[int, Plan]:
-    """Of the shards whose folders this machine has."""
-    states = {number: read(folder_of(state_dir, cluster, number)) for number in range(MOST_SHARDS)}
-    return {number: state.plan for number, state in states.items() if state}
+    """Of the shards whose folders this machine has. A damaged one's shard will say so itself."""
+    plans = {}
+    for number in range(MOST_SHARDS):
+        with contextlib.suppress(DataLoss):
+            if state := read(folder_of(state_dir, cluster, number)):
+                plans[number] = state.plan
+    return plans

@@ -4,7 +4,15 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from kernelwire.errors import Error, InvalidArgument, NotFound, ResourceExhausted, show_name
+from kernelwire.errors import (
+    Error,
+    InvalidArgument,
+    NotFound,
+    Reason,
+    ResourceExhausted,
+    Unavailable,
+    show_name,
+)
 from kernelwire.process.retry_policy import timeout
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire_ray.actors.shards import Shards
@@ -30,9 +38,7 @@ class Catalog:
     def declare(self, wanted: Declaration) -> Layout:
         """Make the table, or join it."""
         with self._held(wanted.name) as table:
-            if not (table.layout or table.load()) and (
-                wanted.columns or wanted.capacity is not None
-            ):
+            if not table.verified() and (wanted.columns or wanted.capacity is not None):
                 self._create(table, wanted)
             wanted.check(layout := table.get())
             return layout
@@ -47,11 +53,17 @@ class Catalog:
     def make_room(self, stale: Layout, at: int, rows: int) -> tuple[Layout, bool]:
         """For a write that a part was too full for. False if the layout has changed meanwhile."""
         with self._held(stale.name) as table:
+            table.verified()  # Or a shard that is away would keep the others' parts locked.
             if (layout := table.get()) != stale:
                 return layout, False
             if layout.keyed:
-                return table.change(layout.but(favoured=(at, rows))), True
+                return table.change(layout.but(favoured_part=at, favoured_rows=rows)), True
             return ring_shares.widen(table, at, rows), True
+
+    def trim(self, name: str) -> None:
+        """For a ring's writer who has used the room that it was given."""
+        with self._held(name) as table:
+            ring_shares.trim(table)
 
     def drop(self, name: str) -> None:
         with self._held(name) as table:
@@ -60,9 +72,13 @@ class Catalog:
     def spread(self, shards: int) -> None:
         """Every table, over so many shards. One that is being made may have too few or too many."""
         for name in sorted({*self._tables, *self.names()}):
-            with contextlib.suppress(NotFound, LostPart):
+            try:
                 while seconds := self._step(name, shards):
                     time.sleep(min(seconds, _LONGEST_REST_SECONDS))
+            except LostPart:
+                self._table(name).delete_parts_from(shards)
+            except NotFound as error:  # A shard has restarted, and the next attempt will see it.
+                raise Unavailable(str(error)) from None
 
     def tend(self) -> None:
         """Open the tables that were left locked, and trim the rings."""
@@ -77,8 +93,9 @@ class Catalog:
                         table.needs_tending = False
                     else:
                         ring_shares.trim(table)
-                except (NotFound, LostPart):
-                    table.layout, table.needs_tending = None, False
+                except (NotFound, LostPart) as error:
+                    is_gone = isinstance(error, LostPart) or error.reason is Reason.TABLE_NOT_FOUND
+                    table.layout, table.needs_tending = None, not is_gone
 
     def _create(self, table: StoredTable, wanted: Declaration) -> None:
         name, columns, capacity, keyed, durable = wanted
@@ -108,7 +125,7 @@ class Catalog:
     def _step(self, name: str, shards: int) -> float:
         """Gives how long the table was locked, or 0 if there is no more to do."""
         with self._held(name) as table:
-            began, layout = time.monotonic(), table.load() if table.layout is None else table.layout
+            began, layout = time.monotonic(), table.verified()
             if layout is None:
                 return 0
             if not layout.keyed:
@@ -121,9 +138,9 @@ class Catalog:
             elif set(layout.shards) != {shards}:
                 self._move_slices(table, layout, shards)
             elif len(layout.parts) > shards:
+                kept = layout.parts[:shards]
                 table.change(
-                    layout,
-                    lambda parts: parts.layout.but(parts=layout.parts[:shards], favoured=(0, 0)),
+                    layout.but(favoured_part=0), lambda parts: parts.layout.but(parts=kept)
                 )
             return time.monotonic() - began if table.layout is not layout else 0
 

@@ -12,7 +12,7 @@ from kernelwire.errors import ResourceExhausted
 from kernelwire.tracing.operators.base import listed
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.traced import Traced
-from kernelwire_ray.tables.parts import Parts, extent_request, spine_of
+from kernelwire_ray.tables.parts import Parts, UsingReserve, extent_request, spine_of, with_room
 
 _BATCH_BYTES = 2 << 20
 _PAGE_KEYS = 1 << 14
@@ -20,22 +20,22 @@ _PAGE_KEYS = 1 << 14
 _Run: TypeAlias = Callable[[Request], list[Array]]
 
 
-def send_strays(parts: Parts, source: int, with_room: Callable[..., list[Array]]) -> None:
-    """`with_room` makes a call that may use the source's reserve.
+def send_rows(parts: Parts, source: int, using_reserve: UsingReserve) -> None:
+    """A row is stored before it is deleted, and none changes meanwhile.
 
-    A row is stored before it is deleted, and none changes meanwhile. So this may be interrupted
-    anywhere, and then run again for any layout.
+    So this may be interrupted anywhere, and then run again for any layout.
     """
 
     def run_here(request: Request) -> list[Array]:
-        return with_room(functools.partial(parts.run, source, request))
+        call = functools.partial(parts.run, source, request)
+        return with_room(using_reserve, parts.links[source].session_id, call)
 
     most_rows = max(_BATCH_BYTES // parts.layout.row_bytes, 1)
     homes = parts.layout.shards_of(keys := _keys(parts, run_here))
     for home in set(np.unique(homes).tolist()) - {source}:
-        strays = keys[homes == home]
-        for start in range(0, len(strays), most_rows):
-            _move(parts, run_here, home, strays[start : start + most_rows])
+        leaving = keys[homes == home]
+        for start in range(0, len(leaving), most_rows):
+            _move(parts, run_here, home, leaving[start : start + most_rows])
 
 
 def _keys(parts: Parts, run_here: _Run) -> Array:

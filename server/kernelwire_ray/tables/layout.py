@@ -17,15 +17,13 @@ from kernelwire.errors import FailedPrecondition, InvalidArgument, show_name
 from kernelwire.inputs.arguments import optional_integer, text
 from kernelwire_ray.hashing import BUCKETS, PartId, buckets_of, shards_of_buckets
 
-TABLE = "rows"
-"""A part's name in its session."""
 SLICES = 64
 """A keyed table's buckets move in so many groups at most."""
 LOCAL_KEY_BITS = 48
 """A ring's key is its part's number, and then its key in that part."""
 
 _FORMAT = 1
-_MARK = re.compile(r"(open|locked|dropped)-(\d+)")
+_MARK = re.compile(r"(open|locked|dropped)-\d+")
 _NAME_BYTES = wire.NAME_BYTES - 20
 
 
@@ -52,8 +50,9 @@ class Layout:
     state: Literal["open", "locked", "dropped"] = "open"
     lengths: tuple[int, ...] = ()
     """Of the parts, as of this version."""
-    favoured: tuple[int, ...] = (0, 0)
-    """A part of a keyed table, and how many of the free rows it gets before the rest are shared."""
+    favoured_part: int = 0
+    favoured_rows: int = 0
+    """That part of a keyed table gets so many of the free rows, before the rest are shared."""
     is_full: bool = False
     """A ring has reached its capacity, and may forget rows."""
 
@@ -79,9 +78,11 @@ class Layout:
         """The most rows of a keyed table's part. Together they are its capacity."""
         if self.capacity is None:
             return None
-        free, (favoured, rows) = self.capacity - sum(self.lengths), self.favoured
-        each = max(free - rows, 0) // len(self.parts)
-        return self.lengths[at] + (free - each * (len(self.parts) - 1) if at == favoured else each)
+        free = self.capacity - sum(self.lengths)
+        each = max(free - self.favoured_rows, 0) // len(self.parts)
+        return self.lengths[at] + (
+            free - each * (len(self.parts) - 1) if at == self.favoured_part else each
+        )
 
     def shards_of(self, keys: Array) -> Array:
         shards: Array = _shards_of_buckets(self.shards)[buckets_of(keys)]
@@ -100,7 +101,7 @@ class Layout:
         fields = json.loads(stored.tobytes())
         if fields.pop("format") > _FORMAT:
             raise FailedPrecondition("the table has a newer format; use a newer Kernelwire")
-        fields |= {name: tuple(fields[name]) for name in ("shards", "lengths", "favoured")}
+        fields |= {name: tuple(fields[name]) for name in ("shards", "lengths")}
         columns = {
             name: (tuple(shape), dtypes.named(dtype))
             for name, (shape, dtype) in fields["columns"].items()
@@ -141,9 +142,9 @@ class Declaration(NamedTuple):
             )
 
 
-def marks_among(names: Iterable[str]) -> dict[int, str]:
-    """By their versions."""
-    return {int(found[2]): name for name in names if (found := _MARK.fullmatch(name))}
+def marks_among(names: Iterable[str]) -> list[str]:
+    """A part has one, or none if it is new."""
+    return list(filter(_MARK.fullmatch, names))
 
 
 @functools.lru_cache(64)

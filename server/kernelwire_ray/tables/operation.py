@@ -59,7 +59,9 @@ class Operation:
         self.skipped: dict[int, Error] = {}
         """The errors that the last attempt was told to put up with."""
         self._catalog, self._views = catalog, views
+        self.has_made_room = False
         self._all_room_at: tuple[Layout, int] | None = None
+        """A keyed table's part that has all of the free rows, under that layout."""
 
     def on_each(self, request: Request) -> dict[int, list[Array]] | None:
         """None unless every part has answered for the same layout."""
@@ -118,13 +120,15 @@ class Operation:
         elif self._all_room_at == (old, at):
             raise self.named(
                 InvalidArgument(
-                    f"the rows are past its capacity of {old.capacity}; delete some first",
+                    f"the rows are past its capacity of {old.capacity}, though some shards may "
+                    "have taken theirs; delete some first",
                     Reason.TABLE_FULL,
                 )
             )
         else:
             new, is_for_us = self._catalog.ask("make_room", self.policy, old, at, rows)
-            self._all_room_at = (new, at) if is_for_us and new.keyed else None
+            has_all = is_for_us and new.keyed and new.capacity - sum(new.lengths) < rows
+            self.has_made_room, self._all_room_at = True, (new, at) if has_all else None
         if new.columns != old.columns or (new.keyed, new.capacity) != (old.keyed, old.capacity):
             raise self.named(
                 InvalidArgument("it has been declared anew; join it again", Reason.NAME_TAKEN)

@@ -1,19 +1,25 @@
 """Calls on the parts of a table, each of which fails unless the part has this layout."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeAlias, TypeVar
 
 from kernelwire.api.link import Link
 from kernelwire.api.tables.steps import Request, Steps
 from kernelwire.dtypes import Array
-from kernelwire.errors import Error
+from kernelwire.errors import Error, ResourceExhausted
 from kernelwire.tracing.program import Program
 from kernelwire.tracing.runner import as_template
 from kernelwire.tracing.traced import Traced
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire.transport.together import Outcome, run_together
 from kernelwire.v1.sessions_pb2 import SessionInfo
-from kernelwire_ray.tables.layout import TABLE, Layout
+from kernelwire_ray.tables.layout import Layout
+
+T = TypeVar("T")
+UsingReserve: TypeAlias = Callable[[str], contextlib.AbstractContextManager[None]]
+"""Frees the reserve of a session's shard for a while."""
 
 
 class Parts:
@@ -22,7 +28,7 @@ class Parts:
     def __init__(self, endpoint: Endpoint, layout: Layout, columns: tuple[str, ...] = ()) -> None:
         """`columns` is the order in which calls take and give them."""
         self.layout = layout
-        self.steps = Steps(TABLE, columns or tuple(layout.columns), layout.keyed, layout.mark)
+        self.steps = Steps(layout.name, columns or tuple(layout.columns), layout.keyed, layout.mark)
         self.links = [
             Link(
                 endpoint, SessionInfo(id=layout.session_of(shard, number), incarnation=incarnation)
@@ -58,9 +64,17 @@ class Parts:
         return [(int(length), int(first + length)) for length, first in pairs]
 
 
+def with_room(using_reserve: UsingReserve, session_id: str, call: Callable[[], T]) -> T:
+    """For a call that leaves its shard no fuller than it was, and must work on a full one."""
+    with contextlib.suppress(ResourceExhausted):
+        return call()
+    with using_reserve(session_id):
+        return call()
+
+
 def spine_of(steps: Steps) -> str:
     """The name of a tensor that has an element for each row."""
-    return f"{TABLE}/{'.key' if steps.keyed else '.priority'}"
+    return f"{steps.table}/{'.key' if steps.keyed else '.priority'}"
 
 
 @functools.lru_cache(64)

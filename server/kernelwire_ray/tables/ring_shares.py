@@ -9,13 +9,11 @@ import time
 
 from kernelwire.api.link import Link
 from kernelwire.v1.tables_pb2 import TableRequest, TableSetCapacityRequest
-from kernelwire_ray.tables.layout import TABLE, Layout
+from kernelwire_ray.tables.layout import Layout
 from kernelwire_ray.tables.parts import Parts
 from kernelwire_ray.tables.stored import StoredTable
 
-# A part that has been widened stays so for this long, for the write that asked.
-_GRACE_SECONDS = 0.4
-# It gets this much of its share more than it needs, so that it needn't ask for each row.
+# A part is widened by this much of its share beyond its need, so that it needn't ask for each row.
 _SLACK = 1 / 16
 
 
@@ -26,8 +24,8 @@ def spread(table: StoredTable, shards: int) -> None:
         if layout.share_of(shard):
             layout = table.with_part(layout, shard)
     for part, link in zip(layout.parts, table.parts(layout).links, strict=True):
-        if _capacity_of(link) < (share := layout.share_of(part.shard)):
-            _set_capacity(link, share)
+        if _capacity_of(table, link) < (share := layout.share_of(part.shard)):
+            _set_capacity(table, link, share)
     table.change(layout)
 
 
@@ -40,8 +38,8 @@ def widen(table: StoredTable, at: int, rows: int) -> Layout:
         free = max(layout.capacity - sum(lengths), 0)
         slack = int(layout.share_of(layout.parts[at].shard) * _SLACK)
         needed = min(max(rows, lengths[at] + min(rows + slack, free)), layout.capacity)
-        if _capacity_of(parts.links[at]) < needed:
-            _set_capacity(parts.links[at], needed)
+        if _capacity_of(table, parts.links[at]) < needed:
+            _set_capacity(table, parts.links[at], needed)
         table.widened[layout.parts[at].number] = time.monotonic()
         return layout.but(is_full=layout.is_full or rows > free)
 
@@ -52,26 +50,25 @@ def trim(table: StoredTable) -> None:
     """Forget the rows that the table has past its capacity, from the parts that have too many."""
     parts = table.parts(layout := table.get())
     assert layout.capacity
-    capacities, extents = list(map(_capacity_of, parts.links)), parts.extents()
+    capacities, extents = [_capacity_of(table, link) for link in parts.links], parts.extents()
     shares = [layout.share_of(part.shard) for part in layout.parts]
     surplus = sum(length for length, _ in extents) - layout.capacity
-    if time.monotonic() < max(table.widened.values(), default=0) + _GRACE_SECONDS:
-        return
     if surplus > 0 and not layout.is_full:
         parts = table.parts(layout := table.change(layout.but(is_full=True)))
     emptied = {}
     # Those with the oldest extra rows come first.
-    for at in sorted(
-        range(len(shares)),
-        key=lambda at: (bool(shares[at]), table.widened.get(layout.parts[at].number, 0)),
-    ):
+    ages = [
+        (bool(share), table.widened.get(part.number, 0))
+        for part, share in zip(layout.parts, shares, strict=True)
+    ]
+    for at in sorted(range(len(ages)), key=ages.__getitem__):
         length, end = extents[at]
         forgotten = max(min(length - shares[at], surplus), 0)
         surplus -= forgotten
         if not (kept := max(length - forgotten, shares[at])):
             emptied[at] = end
         elif layout.is_full and kept < capacities[at]:
-            _set_capacity(parts.links[at], kept)
+            _set_capacity(table, parts.links[at], kept)
     if emptied:
         table.change(layout, functools.partial(_without, emptied))
     table.needs_tending = capacities != shares
@@ -84,12 +81,12 @@ def _without(emptied: dict[int, int], parts: Parts) -> Layout:
     return parts.layout.but(parts=tuple(kept))
 
 
-def _capacity_of(link: Link) -> int:
-    request = TableRequest(table=TABLE, **link.fields)
+def _capacity_of(table: StoredTable, link: Link) -> int:
+    request = TableRequest(table=table.name, **link.fields)
     capacity: int = link.endpoint.call("Tables/Describe", request, link.session_id).capacity
     return capacity
 
 
-def _set_capacity(link: Link, capacity: int) -> None:
-    request = TableSetCapacityRequest(table=TABLE, capacity=capacity, **link.fields)
+def _set_capacity(table: StoredTable, link: Link, capacity: int) -> None:
+    request = TableSetCapacityRequest(table=table.name, capacity=capacity, **link.fields)
     link.endpoint.call("Tables/SetCapacity", request, link.session_id)

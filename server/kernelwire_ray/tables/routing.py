@@ -39,7 +39,7 @@ class Router:
         return np.array(places, np.intp)[where]
 
     def place_of(self, key: int) -> int | None:
-        """Of a ring's row."""
+        """Of a ring's row. None if its part is gone, or the key is negative."""
         return self._places.get(key >> LOCAL_KEY_BITS)
 
     def emptiest(self) -> int:

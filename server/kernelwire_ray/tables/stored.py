@@ -26,8 +26,8 @@ from kernelwire.process.retry_policy import RetryPolicy
 from kernelwire.tracing.program import Program
 from kernelwire.transport.endpoint import Endpoint
 from kernelwire_ray.actors.shards import Shards
-from kernelwire_ray.tables.layout import TABLE, Layout, Part, marks_among
-from kernelwire_ray.tables.parts import Parts
+from kernelwire_ray.tables.layout import Layout, Part, marks_among
+from kernelwire_ray.tables.parts import Parts, UsingReserve, with_room
 
 T = TypeVar("T")
 
@@ -37,16 +37,13 @@ class LostPart(DataLoss):
 
 
 class _PartsWithRoom(Parts):
-    def __init__(
-        self, endpoint: Endpoint, layout: Layout, with_room: Callable[..., list[Array]]
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, layout: Layout, using_reserve: UsingReserve) -> None:
         super().__init__(endpoint, layout)
-        self._with_room = with_room
+        self._using_reserve = using_reserve
 
     def run(self, at: int, request: Request) -> list[Array]:
-        return self._with_room(
-            self.links[at].session_id, functools.partial(super().run, at, request)
-        )
+        call = functools.partial(super().run, at, request)
+        return with_room(self._using_reserve, self.links[at].session_id, call)
 
 
 class StoredTable:
@@ -74,17 +71,25 @@ class StoredTable:
             self._lock.release()
 
     def parts(self, layout: Layout) -> Parts:
-        return _PartsWithRoom(self._endpoint, layout, self._with_room)
+        return _PartsWithRoom(self._endpoint, layout, self._shards.using_reserve)
 
     def get(self) -> Layout:
         if layout := self.layout or self.load():
             return layout
         raise self._missing()
 
+    def verified(self) -> Layout | None:
+        """Once every part has answered for it."""
+        if layout := self.layout:
+            with contextlib.suppress(NotFound):
+                self.parts(layout).extents()
+                return layout
+        return self.load()
+
     def load(self) -> Layout | None:
         """From the shards. It finishes what was interrupted."""
-        sessions, newest, marks = self._survey()
-        self.layout = None
+        sessions, layouts = self._survey()
+        self.layout, newest = None, _newest(layouts)
         if newest is None or newest.state == "dropped":
             self._delete(sessions, ())
             return None
@@ -93,10 +98,14 @@ class StoredTable:
             if id not in sessions or sessions[id]._link.info.incarnation != part.incarnation:
                 raise self._lost(id, newest)
         self._delete(sessions, ids)
-        if newest.state == "open" and all(marks[id] == [newest.mark] for id in ids):
+        if newest.state == "open" and all(layouts.get(id) == newest for id in ids):
             self.layout, self.needs_tending = newest, not newest.keyed
             return newest
-        return self.move_rows(newest, newest.shards) if newest.keyed else self.change(newest)
+        try:
+            return self.move_rows(newest, newest.shards) if newest.keyed else self.change(newest)
+        except ResourceExhausted as error:
+            message = f"table {show_name(self.name)} is locked until its shards have more room"
+            raise error.reworded(f"{message}: {error}") from None
 
     def move_rows(self, layout: Layout, shards: tuple[int, ...]) -> Layout:
         """Hash a keyed table's slices over so many shards."""
@@ -127,44 +136,55 @@ class StoredTable:
         id, capacity = layout.session_of(shard, number), layout.share_of(shard)
         self.layout = None  # If this fails, a load deletes what it has left.
         session = self._client.session(id, durable=layout.durable)
-        session.table(TABLE, layout.columns, None if layout.keyed else capacity, keyed=layout.keyed)
+        session.table(
+            self.name, layout.columns, None if layout.keyed else capacity, keyed=layout.keyed
+        )
         part = Part(shard, number, session._link.info.incarnation)
         return layout.but(parts=(*layout.parts, part), next_number=number + 1)
 
     def drop(self) -> None:
-        sessions, newest, _ = self._survey()
-        self.layout = None
+        sessions, layouts = self._survey()
+        self.layout, newest = None, _newest(layouts)
         if newest:
             self._mark(newest.but(state="dropped"), list(sessions.values()))
         self._delete(sessions, ())
         if not newest:
             raise self._missing()
 
-    def _survey(self) -> tuple[dict[str, Session], Layout | None, dict[str, list[str]]]:
-        """Its sessions, the newest layout in any of them, and the marks that each has."""
-        sessions, marks, newest = {}, {}, None
-        for id in (str(part) for part in self._shards.part_ids() if part.table == self.name):
-            sessions[id] = session = self._client.attach(id)
-            found = marks_among(session.names())
-            marks[id] = list(found.values())
-            if found and (newest is None or max(found) > newest.version):
-                newest = Layout.decode(self._with_room(id, session[found[max(found)]].numpy))
-        return sessions, newest, marks
+    def delete_parts_from(self, shard: int) -> None:
+        """Of a table that has lost a part, on this shard and those after it."""
+        for part in self._shards.part_ids():
+            if part.table == self.name and part.keyed and part.shard >= shard:
+                self._client.delete_session(str(part))
+
+    def _survey(self) -> tuple[dict[str, Session], dict[str, Layout]]:
+        """Its sessions by their ids, and the layout in each that has one."""
+        ids = [str(part) for part in self._shards.part_ids() if part.table == self.name]
+        sessions, layouts = {id: self._client.attach(id) for id in ids}, {}
+        for id, session in sessions.items():
+            if layout := self._with_marks(session, functools.partial(_read_mark, session)):
+                layouts[id] = layout
+        return sessions, layouts
 
     def _mark(self, layout: Layout, sessions: list[Session] | None = None) -> Layout:
-        """Under the next version. Dropping the old mark fails if another writer was quicker."""
+        """Under the next version."""
         layout = layout.but(version=layout.version + 1)
         for session in sessions or [Session(link, False) for link in self.parts(layout).links]:
-            replace = functools.partial(_replace_mark, layout, session.names())
-            self._with_room(session.id, functools.partial(session.run, replace))
+            self._with_marks(session, functools.partial(_replace_mark, layout, session))
         return layout
 
-    def _with_room(self, session_id: str, call: Callable[[], T]) -> T:
-        """For a call that leaves its shard no fuller than it was."""
-        with contextlib.suppress(ResourceExhausted):
-            return call()
-        with self._shards.using_reserve(self._shards.locate(session_id)[1]):
-            return call()
+    def _with_marks(self, session: Session, use: Callable[[list[str]], T]) -> T:
+        """An earlier change that was given up may replace a mark at any moment, but only once."""
+
+        def call() -> T:
+            return use(marks_among(session.names()))
+
+        try:
+            return with_room(self._shards.using_reserve, session.id, call)
+        except NotFound as error:
+            if error.reason is not Reason.TENSOR_NOT_FOUND:
+                raise
+        return with_room(self._shards.using_reserve, session.id, call)
 
     def _delete(self, sessions: dict[str, Session], kept: Collection[str]) -> None:
         for id in sessions.keys() - kept:
@@ -184,7 +204,20 @@ class StoredTable:
         )
 
 
-def _replace_mark(layout: Layout, names: list[str], p: Program) -> None:
-    for name in marks_among(names).values():
-        p._write("drop", name, {}, 0)
-    p.put(layout.encode(), layout.mark)
+def _newest(layouts: dict[str, Layout]) -> Layout | None:
+    return max(layouts.values(), key=lambda layout: layout.version, default=None)
+
+
+def _read_mark(session: Session, marks: list[str]) -> Layout | None:
+    return Layout.decode(session[marks[0]].numpy()) if marks else None
+
+
+def _replace_mark(layout: Layout, session: Session, marks: list[str]) -> None:
+    """Since it drops the old one, it fails if it comes after a later change."""
+
+    def replace(p: Program) -> None:
+        for name in marks:
+            p._write("drop", name, {}, 0)
+        p.put(layout.encode(), layout.mark)
+
+    session.run(replace)

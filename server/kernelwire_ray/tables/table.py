@@ -1,5 +1,6 @@
 """A table's calls, over all its parts."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -10,10 +11,7 @@ from kernelwire.api.tables.steps import Where, found_by
 from kernelwire.api.tables.table import Batch, Hits, Table
 from kernelwire.api.tables.writer import TableWriter
 from kernelwire.dtypes import INT64, Array
-from kernelwire.errors import (
-    InvalidArgument,
-    show_name,
-)
+from kernelwire.errors import Error, InvalidArgument, show_name
 from kernelwire.inputs.arguments import integer, optional_integer
 from kernelwire.inputs.arrays import Input, as_array
 from kernelwire.tracing.operators import TensorLike
@@ -142,17 +140,23 @@ class ShardedTable(Table):
         operation = self._operation()
         operands = listed("rows", blocks) | given(priorities=priorities) | episodes
         count = len(array) if (array := as_array("rows", blocks[0]).array).ndim else 0
-        after = int(episodes.get("after", -1))
+        after, chosen = int(episodes.get("after", -1)), -1
         while True:
             layout, router = (view := operation.view).layout, view.router
-            at = router.place_of(after) if after >= 0 else None
             if episodes:
+                at = router.place_of(after)
                 operands["after"] = np.array(-1 if at is None else after - router.bases[at], INT64)
+            # After a refusal it keeps to its part, which may have been given room for it.
+            at = router.place_of(max(after, chosen))
             at = router.emptiest() if at is None else at
+            chosen = router.bases[at]
             kept = min(count, self.capacity or 0) if layout.is_full else self.capacity
             request = view.steps.request("extend", operands, min_kept=kept)
+            router.note(at, count)  # Even if it fails, so that the next goes to another shard.
             if reply := operation.attempt({at: request}, {at: count}).get(at):
-                router.note(at, count)
+                if operation.has_made_room and layout.is_full:
+                    with contextlib.suppress(Error):  # The coordinator will get to it by itself.
+                        self._catalog.ask("trim", operation.policy, self.name)
                 return router.bases[at] + int(reply[0]), count
 
     def _operation(self) -> Operation:

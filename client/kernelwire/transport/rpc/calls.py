@@ -30,18 +30,16 @@ if _header_type := getattr(sys.modules.get("grpc._cython.cygrpc"), "_Metadatum",
 
 
 class Stubs(dict[str, Any]):
-    """A channel's methods that take one request, by names such as "Sessions/Create"."""
+    """A channel's methods of one request and one reply, by names such as "Sessions/Create"."""
 
     def __init__(self, channel: grpc.Channel) -> None:
         self.channel = channel
 
     def __missing__(self, name: str) -> Any:
         method = _METHODS[name]
-        make: Any = (
-            self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
-        )
         request, response = map(GetMessageClass, (method.input_type, method.output_type))
-        stub = make(f"/kernelwire.v1.{name}", request.SerializeToString, response.FromString)
+        path = f"/kernelwire.v1.{name}"
+        stub = self.channel.unary_unary(path, request.SerializeToString, response.FromString)
         return self.setdefault(name, stub)
 
 
