@@ -1,7 +1,7 @@
 """Calls a cluster's coordinator, from any process.
 
 Ray doesn't work in a forked child, and to connect would disturb a process that has no use for it.
-Those ask through a helper process, which this file is too.
+Those ask through a helper process, which runs `_help`.
 """
 
 import os

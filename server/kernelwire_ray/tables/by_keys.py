@@ -35,12 +35,8 @@ def by_keys(
                 own["keys"] = Input((flat - view.router.bases[at]).reshape(keys.array.shape))
             if len(places) < flat.size:
                 own = {name: _taken(each, places) for name, each in own.items()}
-            options = (
-                {"max_length": view.layout.quota_of(at)}
-                if method == "upsert" and view.layout.keyed
-                else {}
-            )
-            requests[at] = view.steps.request(method, own, **options)
+            limit = {"max_length": view.layout.quota_of(at)} if method == "upsert" else {}
+            requests[at] = view.steps.request(method, own, **limit)
         done = operation.attempt(requests, {at: len(places) for at, places in groups.items()})
         replies += [(groups.pop(at), reply) for at, reply in done.items()]
         if not groups:

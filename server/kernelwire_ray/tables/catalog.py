@@ -146,12 +146,10 @@ class Catalog:
 
     def _move_slices(self, table: StoredTable, layout: Layout, shards: int) -> None:
         rows = sum(length for length, _ in table.parts(layout).extents())
-        slices, nbytes = list(layout.shards), 0.0
+        slices, slice_bytes, nbytes = list(layout.shards), rows * layout.row_bytes / SLICES, 0.0
         for at, count in enumerate(slices):
             if count != shards and nbytes < _STEP_BYTES:
-                nbytes += (
-                    rows * layout.row_bytes / SLICES * abs(count - shards) / max(count, shards)
-                )
+                nbytes += slice_bytes * abs(count - shards) / max(count, shards)
                 slices[at] = shards
         try:
             table.move_rows(layout, tuple(slices))
@@ -167,6 +165,6 @@ class Catalog:
             yield table
 
     def _table(self, name: str) -> StoredTable:
-        return self._tables.get(name) or self._tables.setdefault(
-            name, StoredTable(name, self._endpoint, self._shards)
-        )
+        if name not in self._tables:
+            self._tables.setdefault(name, StoredTable(name, self._endpoint, self._shards))
+        return self._tables[name]

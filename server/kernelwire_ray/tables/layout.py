@@ -76,7 +76,7 @@ class Layout:
 
     def quota_of(self, at: int) -> int | None:
         """The most rows of a keyed table's part. Together they are its capacity."""
-        if self.capacity is None:
+        if self.capacity is None or not self.keyed:
             return None
         free = self.capacity - sum(self.lengths)
         each = max(free - self.favoured_rows, 0) // len(self.parts)

@@ -95,11 +95,8 @@ class Operation:
             else:
                 raise self.named(outcome, at) from None
         if refusals:
-            at = (
-                self._all_room_at[1]
-                if self._all_room_at and self._all_room_at[1] in refusals
-                else min(refusals)
-            )
+            favoured = self._all_room_at[1] if self._all_room_at else -1
+            at = favoured if favoured in refusals else min(refusals)
             self._recover(at, refusals[at], rows[at] if rows else 0)
         return replies
 

@@ -4,7 +4,7 @@ import secrets
 
 import numpy as np
 
-from kernelwire.dtypes import INT64, Array
+from kernelwire.dtypes import Array
 from kernelwire_ray.tables.layout import LOCAL_KEY_BITS, Layout
 
 FORGOTTEN = -1
@@ -30,10 +30,10 @@ class Router:
         }
 
     def places_of(self, keys: Array) -> Array:
-        """A key that no part could have goes to the first, which refuses it."""
+        """Of int64s. A key that no part could have goes to the first, which refuses it."""
         if self._layout.keyed:
             return self._layout.shards_of(keys)
-        numbers, where = np.unique(keys.astype(INT64) >> LOCAL_KEY_BITS, return_inverse=True)
+        numbers, where = np.unique(keys >> LOCAL_KEY_BITS, return_inverse=True)
         known = range(self._layout.next_number)
         places = [self._places.get(n, FORGOTTEN) if n in known else 0 for n in numbers.tolist()]
         return np.array(places, np.intp)[where]

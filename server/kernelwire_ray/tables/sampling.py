@@ -55,10 +55,8 @@ def draw(operation: Operation, sample: Sample, seed: int | None) -> list[Array]:
         shares = view.router.sample_shares
         replies = operation.attempt(attempt.requests(view.steps, shares), tolerated=_EMPTY)
         errors = list(operation.skipped.values())
-        has_enough = (
-            not sample.counts_rows
-            or sum(map(attempt.length_in, replies.values())) >= sample.min_rows
-        )
+        rows = sum(map(attempt.length_in, replies.values())) if sample.counts_rows else 1
+        has_enough = rows >= sample.min_rows
         if errors and not has_enough and operation.view is view:  # Their rows count too.
             has_enough = operation.length() >= sample.min_rows
         if operation.view is not view:
@@ -101,12 +99,8 @@ class _Attempt:
 
     def __init__(self, sample: Sample, seed: int | None, parts: int) -> None:
         self._sample, nbytes = sample, 8 * (sample.draws + parts)
-        noise = (
-            os.urandom(nbytes)
-            if seed is None
-            else np.random.default_rng(seed % 2**64).bytes(nbytes)
-        )
-        numbers = np.frombuffer(noise, INT64) & (2**53 - 1)
+        generate = os.urandom if seed is None else np.random.default_rng(seed % 2**64).bytes
+        numbers = np.frombuffer(generate(nbytes), INT64) & (2**53 - 1)
         self._seeds, self._points = numbers[:parts], numbers[parts:] * 2.0**-53
         self._needed: Sequence[int] = [0] * parts
 
@@ -136,20 +130,13 @@ class _Attempt:
         self._needed = np.bincount(chosen, minlength=len(shares)).tolist()
         if any(self._needed[at] > len(reply[0]) for at, reply in replies.items()):
             return None
-        tensors = (
-            len(next(iter(replies.values()))) - self._sample.counts_rows - self._sample.prioritized
-        )
-        for at, reply in replies.items():
-            reply[0] += bases[at]
-            reply[1] *= shares[at]
+        extras, blocks = self._sample.counts_rows + self._sample.prioritized, []
+        for at, (keys, probabilities, *rest) in replies.items():
+            tensors = keys + bases[at], probabilities * shares[at], *rest[: len(rest) - extras]
+            blocks.append([each[: self._needed[at]] for each in tensors])
         # Where each draw's row lies among those that the parts give, end to end.
         places = chosen.argsort(kind="stable").argsort()
-        return [
-            np.concatenate([reply[n][: self._needed[at]] for at, reply in replies.items()]).take(
-                places, 0
-            )
-            for n in range(tensors)
-        ]
+        return [np.concatenate(each).take(places, 0) for each in zip(*blocks, strict=True)]
 
     def length_in(self, reply: list[Array]) -> int:
         return int(reply[-1 - self._sample.prioritized])
