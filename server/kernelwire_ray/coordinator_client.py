@@ -4,15 +4,18 @@ Ray doesn't work in a forked child, and to connect would disturb a process that 
 Those ask through a helper process, which runs `_help`.
 """
 
+import functools
 import os
 import pickle
 import subprocess
 import sys
+import time
 from typing import IO, Any, NamedTuple
 
 import ray
 
 from kernelwire.errors import Error, FailedPrecondition, Unavailable, show_name
+from kernelwire.process import threads
 from kernelwire_ray.actors import names
 from kernelwire_ray.directory import ShardMap
 
@@ -25,14 +28,13 @@ class CoordinatorClient(NamedTuple):
     ray_address: str
 
     def ask(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+        seconds = None if timeout is None else timeout + _SLACK_SECONDS
         if not names.this_node():
-            return _through_helper(self, method, arguments, timeout)
+            ask = functools.partial(_through_helper, self, method, arguments, timeout)
+            return threads.bounded(ask, seconds and time.monotonic() + seconds)
         if coordinator := names.find(self.cluster):
-            reference = getattr(coordinator, method).remote(*arguments)
             try:
-                return names.result(
-                    reference, None if timeout is None else timeout + _SLACK_SECONDS
-                )
+                return names.result(getattr(coordinator, method).remote(*arguments), seconds)
             except Unavailable:
                 if names.find(self.cluster):
                     raise
