@@ -33,6 +33,13 @@ def has_address(interface):
     return bool(os.popen(f"ip -o address show dev {interface}").read())
 
 
+def actor_names(prefix=""):
+    """Only Kernelwire's, since Ray Data leaves actors of its own."""
+    named = ray.util.list_named_actors(all_namespaces=True)
+    ours = (each["name"] for each in named if each["namespace"] == "kernelwire")
+    return sorted(name for name in ours if name.startswith(prefix))
+
+
 def pid_of(cluster, shard=None):
     """Of a shard's actor, or else the coordinator's, once it is up."""
     name = cluster.name if shard is None else f"{cluster.name}/shard-{shard}"

@@ -16,7 +16,7 @@ import kernelwire as kw
 import kernelwire_ray
 from cluster_kills import Writers, kill_at_random
 from kernelwire_ray.hashing import home_of
-from ray_nodes import clients_of, pid_of, stored
+from ray_nodes import actor_names, clients_of, pid_of, stored
 from support.processes import eventually
 
 pytestmark = pytest.mark.ray
@@ -56,7 +56,7 @@ def test_only_what_must_move_does(start, tmp_path):
     cluster.resize(1)
     assert (table.get(keys)["n"] == keys).all() and len(table) == 20_000
     assert [s["x"].item() for s in sessions] == [*range(30)]
-    assert len([each for each in ray.util.list_named_actors(True) if "jobs" in each["name"]]) == 2
+    assert actor_names("jobs") == ["jobs", "jobs/shard-0"]
 
 
 @pytest.mark.parametrize("durable", [False, True])
@@ -200,13 +200,7 @@ ray.init({nodes.address!r}, logging_level="ERROR")
 kernelwire_ray.attach({cluster.name!r}).resize(4)
 """
         with subprocess.Popen([sys.executable, "-c", script]) as driver:
-            eventually(
-                lambda: any(
-                    each["name"] == f"{cluster.name}/shard-3"
-                    for each in ray.util.list_named_actors(True)
-                ),
-                60,
-            )
+            eventually(lambda: actor_names(f"{cluster.name}/shard-3"), 60)
             driver.kill()
         cluster.resize(4)
     assert writers.faults() == [] and len(cluster.addresses()) == 4

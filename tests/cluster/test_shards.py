@@ -4,6 +4,7 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import kernelwire as kw
 import kernelwire_ray
-from ray_nodes import clients_of, kill
+from ray_nodes import actor_names, clients_of, kill
 from support.processes import run_script
 
 pytestmark = pytest.mark.ray
@@ -82,7 +83,23 @@ def test_wrong_arguments_leave_nothing_running(nodes, cluster, tmp_path):
     with pytest.raises(kw.NotFound, match="wrong"):
         kernelwire_ray.attach("wrong")
     assert kernelwire_ray.start("shared", 3).token == cluster.token
-    assert all(each["name"].startswith("shared") for each in ray.util.list_named_actors(True))
+    assert actor_names() == ["shared", *(f"shared/shard-{n}" for n in range(3))]
+
+
+def test_a_stop_returns_once_ray_has_ended_every_actor(start, monkeypatch):
+    """`ray.kill` only sends a request, which a busy Ray is slow to carry out."""
+
+    def slow_kill(actor, kill=ray.kill):
+        threading.Timer(0.5, kill, [actor]).start()
+
+    cluster = start(2)
+    coordinator = ray.get_actor(cluster.name, "kernelwire")
+    ray.get(
+        coordinator.__ray_call__.remote(lambda _: setattr(sys.modules["ray"], "kill", slow_kill))
+    )
+    monkeypatch.setattr(ray, "kill", slow_kill)
+    cluster.stop()
+    assert actor_names(cluster.name) == []
 
 
 def test_it_outlives_its_driver_and_its_folders_outlive_it(nodes, start, tmp_path):

@@ -1,6 +1,7 @@
 """How a cluster's actors are named, found and called."""
 
 import os
+import time
 from typing import Any
 
 import ray
@@ -12,6 +13,7 @@ NAMESPACE = "kernelwire"
 RESTART_SECONDS = 60.0
 """Without a timeout, how long a call waits for a shard to come back."""
 
+_POLL_SECONDS = 0.01
 
 _is_forked = False
 
@@ -47,8 +49,11 @@ def starting_with(prefix: str) -> list[str]:
 
 
 def kill(name: str) -> None:
+    """It returns once the name is free, which `ray.kill` doesn't wait for."""
     if actor := find(name):
         ray.kill(actor)
+        while find(name) == actor:
+            time.sleep(_POLL_SECONDS)
 
 
 def create(kind: type, name: str, *arguments: Any, **options: Any) -> Any:
