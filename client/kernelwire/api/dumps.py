@@ -5,10 +5,12 @@ the first, so whichever key is damaged, the other still shows that the file is a
 """
 
 import contextlib
+import itertools
 import json
 import os
 import re
 import tempfile
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -28,6 +30,23 @@ from kernelwire.v1.tensor_pb2 import TensorInfo
 VERSION = 3
 _KEY, _CHECKSUM_KEY = "kernelwire.session", "kernelwire.session.crc32"
 _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "BOOL": "bool"}
+
+
+class FilePieces:
+    """The bytes of consecutive tensors. A retry may read them while its last attempt still does."""
+
+    def __init__(self, file: IO[bytes], start: int, sizes: Iterable[int]) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self._bounds = list(itertools.accumulate(sizes, initial=start))
+
+    def __iter__(self) -> Iterator[Array]:
+        with contextlib.suppress(ValueError):  # The call was refused, and the file is closed.
+            for start, end in itertools.pairwise(self._bounds):
+                for at in range(start, end, wire.CHUNK_BYTES):
+                    with self._lock:
+                        self._file.seek(at)
+                        data = self._file.read(min(wire.CHUNK_BYTES, end - at))
+                    yield np.frombuffer(data, UINT8)
 
 
 def dump(endpoint: Endpoint, id: str, path: Path, overwrite: bool, progress: bool) -> None:
@@ -98,13 +117,12 @@ def contents(
             info.dtype, info.shape[:] = wire.dtype_number(dtypes.named(name)), shape
         # The library would load each tensor whole. It has checked that they fill the file's end.
         sizes = list(map(snapshots.nbytes_of, infos))
-        start = file.seek(-sum(sizes), os.SEEK_END)
+        start = end = file.seek(-sum(sizes), os.SEEK_END)
         if checks is not None:
             for key, size in zip(layouts, sizes, strict=True):
-                _check_bytes(path, key, pieces_of(file, size), checks[key][2])
-            file.seek(start)
-        pieces = (piece for size in sizes for piece in pieces_of(file, size))
-        yield infos, pieces, bool(described.get("durable"))
+                _check_bytes(path, key, FilePieces(file, end, [size]), checks[key][2])
+                end += size
+        yield infos, FilePieces(file, start, sizes), bool(described.get("durable"))
 
 
 def _described(path: Path, metadata: dict[str, str]) -> Any:
@@ -135,12 +153,6 @@ def _check_bytes(path: Path, key: str, pieces: Iterable[Array], expected: int) -
         checksum = zlib.crc32(piece.data, checksum)
     if checksum != expected:
         raise _damaged(path, f"tensor {show_name(key)}")
-
-
-def pieces_of(file: IO[bytes], nbytes: int) -> Iterator[Array]:
-    with contextlib.suppress(ValueError):  # The call was refused, and the file is closed.
-        for start in range(0, nbytes, wire.CHUNK_BYTES):
-            yield np.frombuffer(file.read(min(wire.CHUNK_BYTES, nbytes - start)), UINT8)
 
 
 def _dtype_name(code: str) -> str:

@@ -4,7 +4,7 @@ import secrets
 import tempfile
 import uuid
 
-from kernelwire.api.dumps import pieces_of
+from kernelwire.api.dumps import FilePieces
 from kernelwire.api.link import Link
 from kernelwire.errors import ResourceExhausted, session_taken
 from kernelwire.process.threads import shielded
@@ -57,8 +57,7 @@ def _copied_across(source: Link, copy: CreateRequest) -> Link:
         target = Link(endpoint, endpoint.call("Sessions/Create", copy, copy.id))
         if target.describe(page_size=1):
             raise session_taken(copy.id)
-        spool.seek(0)
-        pieces = (piece for info in infos for piece in pieces_of(spool, snapshots.nbytes_of(info)))
+        pieces = FilePieces(spool, 0, map(snapshots.nbytes_of, infos))
         try:
             snapshots.upload(endpoint, RestoreRequest(session=copy.id), infos, pieces, False)
         except ResourceExhausted:

@@ -58,7 +58,7 @@ class RetryPolicy:
             interrupt = current_interrupt.get()
             self.deadline = (interrupt.made_at if interrupt else time.monotonic()) + seconds
         self.attempts = 0
-        self._retries = retries
+        self.retries = retries
 
     def remaining(self) -> float | None:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
@@ -91,7 +91,7 @@ class RetryPolicy:
                 time.sleep(self._pause() if left is None else min(self._pause(), left))
                 give_up_at = self._last_retry()  # So far the write has not been applied.
                 continue
-            if not self._retries:
+            if not self.retries:
                 raise error
             self.raise_if_interrupted()
             now = time.monotonic()

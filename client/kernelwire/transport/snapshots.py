@@ -1,11 +1,13 @@
-"""`Sessions.Dump` and `Sessions.Restore`. Neither is tried again, since neither can be resumed."""
+"""`Sessions.Dump` and `Sessions.Restore`. Neither is tried again, unless its session has moved."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, TypeVar
 
 from kernelwire import wire
 from kernelwire.dtypes import Array
+from kernelwire.errors import Reason, Unavailable
 from kernelwire.inputs.arrays import pieces
 from kernelwire.process import threads
 from kernelwire.process.interrupts import on_failure
@@ -23,6 +25,8 @@ def download(endpoint: Endpoint, id: str, sink: IO[bytes], progress: bool) -> Du
     """Writes the tensors' bytes in order. Gives the first message, with all the tensors in it."""
 
     def read(replies: Iterator[bytes]) -> DumpResponse:
+        sink.seek(0)
+        sink.truncate()
         header = DumpResponse.FromString(next(replies))
         while len(header.tensors) < header.count:
             header.tensors.extend(DumpResponse.FromString(next(replies)).tensors)
@@ -31,7 +35,8 @@ def download(endpoint: Endpoint, id: str, sink: IO[bytes], progress: bool) -> Du
                 bar.update(sink.write(DumpResponse.FromString(reply).chunk))
         return header
 
-    return _stream(endpoint, "Dump", id, [DumpRequest(session=id).SerializeToString()], read)
+    request = DumpRequest(session=id).SerializeToString()
+    return _stream(endpoint, "Dump", id, lambda: iter([request]), read)
 
 
 def upload(
@@ -41,10 +46,12 @@ def upload(
     arrays: Iterable[Array],
     progress: bool,
 ) -> None:
+    """Each attempt iterates over `arrays` anew."""
     with progress_bar(sum(map(nbytes_of, infos)), progress) as bar:
 
         def messages() -> Iterator[bytes]:
-            header = first
+            header = copy.deepcopy(first)
+            bar.update(-bar.n)
             for page in wire.pages(infos):
                 header.MergeFrom(RestoreRequest(count=len(infos), tensors=page))
                 yield header.SerializeToString()
@@ -53,7 +60,7 @@ def upload(
                 bar.update(piece.size)
                 yield wire.frame_chunk(piece)
 
-        _stream(endpoint, "Restore", first.session, messages(), list)
+        _stream(endpoint, "Restore", first.session, messages, list)
 
 
 def nbytes_of(info: TensorInfo) -> int:
@@ -65,16 +72,22 @@ def _stream(
     endpoint: Endpoint,
     method: str,
     session_id: str,
-    requests: Iterable[bytes],
+    requests: Callable[[], Iterator[bytes]],
     read: Callable[[Iterator[bytes]], T],
 ) -> T:
-    policy, metadata = endpoint.retry_policy(retries=False), endpoint.metadata(session_id)
+    policy, metadata = endpoint.retry_policy(), endpoint.metadata(session_id)
 
     def attempt(peer: Peer) -> T:
+        if policy.attempts == 1:  # To find a server gone would end the call, so it asks first.
+            endpoint.directory.look_up(session_id, policy.remaining())
+            peer = endpoint.peer(session_id)
         channel, timeout = peer.stubs.channel, policy.remaining()
-        call = StreamingCall(channel, f"Sessions/{method}", iter(requests), metadata, timeout)
-        with on_failure(call.cancel):
-            return read(iter(call))
+        call = StreamingCall(channel, f"Sessions/{method}", requests(), metadata, timeout)
+        try:
+            with on_failure(call.cancel):
+                return read(iter(call))
+        except Unavailable as error:
+            policy.retries = error.reason is Reason.SESSION_MOVED
+            raise
 
-    endpoint.directory.look_up(session_id, policy.remaining())  # There is no second attempt.
     return endpoint.retry(policy, session_id, attempt)
