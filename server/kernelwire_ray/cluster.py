@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 
@@ -26,6 +26,8 @@ from kernelwire_ray.tables.layout import Declaration
 from kernelwire_ray.tables.operation import CatalogClient
 from kernelwire_ray.tables.table import ShardedTable
 from kernelwire_server.config import Config
+
+T = TypeVar("T")
 
 _NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _OWN_FLAGS = (
@@ -55,7 +57,7 @@ def start(
         return _joined(client, timeout, count, flags)
     except Error:
         if not client.ask("is_running"):
-            _stop(client)
+            client.stop()
         raise
 
 
@@ -106,9 +108,7 @@ class Cluster:
         self, id: str | None = None, ttl: float | None = None, durable: bool | None = None
     ) -> kw.Session:
         """As `Client.session`. It lives on one shard, and its handles follow it if it moves."""
-        if isinstance(id, str) and PartId.parse(id):
-            raise InvalidArgument(f"id is {show_name(id)}, and such ids are the sharded tables'")
-        return self._client.session(id, ttl, durable)
+        return self._client.session(_own_id(id), ttl, durable)
 
     def attach(self, id: str) -> kw.Session:
         """Join a session that exists."""
@@ -125,7 +125,7 @@ class Cluster:
 
     def restore(self, id: str, source: Any, **options: Any) -> None:
         """As `Client.restore`."""
-        self._client.restore(id, source, **options)
+        self._client.restore(_own_id(id), source, **options)
 
     def table(
         self,
@@ -176,7 +176,7 @@ class Cluster:
     def stop(self) -> None:
         """End the shards, for every client. Their folders stay."""
         drain_writers(self._endpoint)
-        _stop(self._coordinator)
+        self._coordinator.stop()
 
 
 def _client_of(name: str) -> CoordinatorClient:
@@ -203,10 +203,10 @@ def _joined(client: CoordinatorClient, timeout: float | None, *wanted: Any) -> C
     return Cluster(client, directory, token, timeout)
 
 
-def _stop(client: CoordinatorClient) -> None:
-    if names.find(client.cluster):
-        client.ask("stop")
-        names.kill(client.cluster)
+def _own_id(id: T) -> T:
+    if isinstance(id, str) and PartId.parse(id):
+        raise InvalidArgument(f"id is {show_name(id)}, and such ids are the sharded tables'")
+    return id
 
 
 def _count(shards: int) -> int:

@@ -4,23 +4,28 @@ Ray doesn't work in a forked child, and to connect would disturb a process that 
 Those ask through a helper process, which runs `_help`.
 """
 
+import contextlib
 import functools
+import multiprocessing
 import os
-import pickle
+import signal
+import socket
 import subprocess
 import sys
-import time
-from typing import IO, Any, NamedTuple
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
 
 import ray
 
-from kernelwire.errors import Error, FailedPrecondition, Unavailable, show_name
-from kernelwire.process import threads
+from kernelwire.errors import DeadlineExceeded, Error, FailedPrecondition, Unavailable, show_name
 from kernelwire_ray.actors import names
 from kernelwire_ray.directory import ShardMap
 
 # The coordinator keeps to the timeout, and its error says more than ours would.
 _SLACK_SECONDS = 2
+_CONNECT_SECONDS = 30
 
 
 class CoordinatorClient(NamedTuple):
@@ -30,8 +35,8 @@ class CoordinatorClient(NamedTuple):
     def ask(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
         seconds = None if timeout is None else timeout + _SLACK_SECONDS
         if not names.this_node():
-            ask = functools.partial(_through_helper, self, method, arguments, timeout)
-            return threads.bounded(ask, seconds and time.monotonic() + seconds)
+            ask = functools.partial(self.ask, method, *arguments, timeout=timeout)
+            return _helper_for(self.ray_address).run(ask, seconds)
         if coordinator := names.find(self.cluster):
             try:
                 return names.result(getattr(coordinator, method).remote(*arguments), seconds)
@@ -48,53 +53,80 @@ class CoordinatorClient(NamedTuple):
         )
         return found
 
+    def stop(self) -> None:
+        if not names.this_node():
+            _helper_for(self.ray_address).run(self.stop, None)
+        elif coordinator := names.find(self.cluster):
+            try:
+                names.result(coordinator.stop.remote())
+            except Unavailable:
+                if names.find(self.cluster) == coordinator:  # Otherwise another stop came first.
+                    raise
+            names.kill(self.cluster, coordinator)
 
-_idle_helpers: dict[str, list["subprocess.Popen[bytes]"]] = {}
-"""By Ray's address. Each ends when this process does."""
+
+class _Helper:
+    """A process that ends when this one does. Each request passes it a connection of its own."""
+
+    def __init__(self, ray_address: str) -> None:
+        self._ray_address = ray_address
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._socket: socket.socket
+
+    def run(self, request: Callable[[], Any], seconds: float | None) -> Any:
+        ours, theirs = multiprocessing.Pipe()
+        try:
+            with ours:
+                with theirs:
+                    socket.send_fds(self._started(), [b"."], [theirs.fileno()])
+                ours.send(request)
+                if not ours.poll(seconds):
+                    raise DeadlineExceeded("the deadline passed before Ray answered")
+                outcome = ours.recv()
+        except (OSError, EOFError):
+            raise Unavailable(f"Ray can't be reached at {self._ray_address}") from None
+        if isinstance(outcome, Error):
+            raise outcome
+        return outcome
+
+    def _started(self) -> socket.socket:
+        with self._lock:
+            if not self._process or self._process.poll() is not None:
+                script = f"import {__name__} as helper; helper._help({self._ray_address!r})"
+                self._socket, theirs = socket.socketpair()
+                with theirs:  # In a session of its own, it gets no Ctrl-C.
+                    self._process = subprocess.Popen(
+                        [sys.executable, "-c", script],
+                        stdin=theirs.fileno(),
+                        stdout=subprocess.DEVNULL,
+                        start_new_session=True,
+                    )
+            return self._socket
 
 
-def _through_helper(client: CoordinatorClient, *call: Any) -> Any:
-    idle = _idle_helpers.setdefault(client.ray_address, [])
-    try:
-        helper = idle.pop()
-    except IndexError:
-        script = f"import {__name__} as helper; helper._help({client.ray_address!r})"
-        pipe = subprocess.PIPE
-        # In a session of its own, it gets no Ctrl-C.
-        helper = subprocess.Popen(
-            [sys.executable, "-c", script], stdin=pipe, stdout=pipe, start_new_session=True
-        )
-    assert helper.stdin and helper.stdout
-    try:
-        _send(helper.stdin, (client, *call))
-        outcome = pickle.load(helper.stdout)
-    except BaseException as error:
-        helper.kill()
-        helper.wait()
-        if isinstance(error, OSError | EOFError):
-            raise Unavailable(f"Ray can't be reached at {client.ray_address}") from None
-        raise
-    idle.append(helper)
-    if isinstance(outcome, Error):
-        raise outcome
-    return outcome
+_helpers: dict[str, _Helper] = {}
+
+
+def _helper_for(ray_address: str) -> _Helper:
+    return _helpers.setdefault(ray_address, _Helper(ray_address))
 
 
 def _help(ray_address: str) -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Ray prints there.
+    signal.alarm(_CONNECT_SECONDS)  # Ray would try for many minutes. This ends the process.
     ray.init(ray_address, logging_level="ERROR", log_to_driver=False)
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        client, method, arguments, timeout = pickle.load(sys.stdin.buffer)
+    signal.alarm(0)
+    parent = socket.socket(fileno=0)
+    while passed := socket.recv_fds(parent, 1, 1)[1]:
+        threading.Thread(target=_answer, args=[Connection(passed[0])], daemon=True).start()
+
+
+def _answer(connection: Connection) -> None:
+    with connection, contextlib.suppress(OSError, EOFError):  # Its caller has given up.
         try:
-            _send(replies, client.ask(method, *arguments, timeout=timeout))
+            connection.send(connection.recv()())
         except Error as error:
-            _send(replies, error)
+            connection.send(error)
 
 
-def _send(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
-
-
-os.register_at_fork(after_in_child=_idle_helpers.clear)
+os.register_at_fork(after_in_child=_helpers.clear)

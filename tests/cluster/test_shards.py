@@ -13,6 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import kernelwire as kw
 import kernelwire_ray
+from kernelwire_ray.coordinator_client import CoordinatorClient
 from ray_nodes import actor_names, clients_of, kill
 from support.processes import run_script
 
@@ -37,6 +38,9 @@ def test_shards_need_the_token_and_answer_only_for_their_own_sessions(cluster):
     cluster.attach("mine").delete()
     with pytest.raises(kw.NotFound):
         cluster.attach("mine")
+    for make in cluster.session, lambda id: cluster.restore(id, {"x": np.ones(1)}):
+        with pytest.raises(kw.InvalidArgument, match="sharded tables'"):
+            make("~ring/0/0/t")
 
 
 def test_a_task_uses_the_shard_on_its_own_node(cluster):
@@ -161,3 +165,48 @@ def test_processes_without_ray_follow_restarts_and_moves(start):
         "import pickle, sys, ray; print(len(pickle.load(sys.stdin.buffer)), ray.is_initialized())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], input=pickled) == b"100 False\n"
+
+
+CHILDREN = """
+    import glob, pickle, sys, time, kernelwire as kw
+
+    def children():
+        paths = glob.glob("/proc/self/task/*/children")
+        return sum(len(open(path).read().split()) for path in paths)
+
+    handle = pickle.loads(bytes.fromhex(sys.argv[1]))
+"""
+
+
+def test_a_process_without_ray_has_one_helper_and_can_stop_the_cluster(start):
+    cluster = start(name="jobs")
+    pickled = pickle.dumps((cluster, cluster.table("t", NUMBERS, keyed=True, durable=True)))
+    cluster.stop()
+    start(name="jobs")
+    script = """
+    cluster, table = handle
+    assert (len(table), children()) == (0, 1)
+    cluster.stop()
+    assert not sys.modules["ray"].is_initialized()
+    """
+    run_script(CHILDREN + script, pickled.hex())
+    assert actor_names("jobs") == []
+
+
+def test_a_process_without_ray_gives_up_once_ray_has_gone():
+    script = """
+    for _ in range(3):
+        try:
+            handle.ask("addresses", 0.1, timeout=0.1)
+        except kw.DeadlineExceeded:
+            assert children() == 1
+        else:
+            sys.exit("it answered")
+    try:
+        handle.ask("addresses", None)
+    except kw.Unavailable as error:
+        assert "Ray can't be reached" in str(error)
+    else:
+        sys.exit("it answered")
+    """
+    run_script(CHILDREN + script, pickle.dumps(CoordinatorClient("jobs", "127.0.0.1:1")).hex())

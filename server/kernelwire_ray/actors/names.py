@@ -48,12 +48,11 @@ def starting_with(prefix: str) -> list[str]:
     return [name for name in ours if name.startswith(prefix)]
 
 
-def kill(name: str) -> None:
-    """It returns once the name is free, which `ray.kill` doesn't wait for."""
-    if actor := find(name):
-        ray.kill(actor)
-        while find(name) == actor:
-            time.sleep(_POLL_SECONDS)
+def kill(name: str, actor: Any) -> None:
+    """It returns once the actor has lost its name, which `ray.kill` doesn't wait for."""
+    ray.kill(actor)
+    while find(name) == actor:
+        time.sleep(_POLL_SECONDS)
 
 
 def create(kind: type, name: str, *arguments: Any, **options: Any) -> Any:

@@ -57,7 +57,8 @@ class Placement:
             )
 
     def kill(self, number: int) -> None:
-        names.kill(names.shard_name(self._cluster, number))
+        if actor := self.find(number):
+            names.kill(names.shard_name(self._cluster, number), actor)
         self.nodes.pop(number, None)
 
     def stop(self) -> None:
