@@ -1,12 +1,15 @@
 """Shards come and go while calls go on."""
 
 import contextlib
+import itertools
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,7 +19,7 @@ import kernelwire as kw
 import kernelwire_ray
 from cluster_kills import Writers, kill_at_random
 from kernelwire_ray.hashing import home_of
-from ray_nodes import actor_names, clients_of, pid_of, stored
+from ray_nodes import actor_names, clients_of, kill, pid_of, stored
 from support.processes import eventually
 
 pytestmark = pytest.mark.ray
@@ -163,6 +166,42 @@ def test_a_ring_keeps_its_keys_and_episodes_and_evens_out(start):
             eventually(lambda n=count: [*map(len, ring_rows(cluster))] == [1200 // n] * n)
         assert len(table) == 1200
     eventually(lambda: [*map(len, stored(cluster, "ring", "n"))] == [1, 1])
+
+
+@pytest.mark.parametrize("joins_again", [False, True])
+def test_tasks_that_each_write_once_reach_every_shard(start, joins_again):
+    """Each has a copy of the driver's handle, which learns nothing from them."""
+    table = (cluster := start(2)).table("ring", NUMBERS, 600)
+    for n in range(0, 300, 5):
+        table.extend({"n": range(n, n + 5)})
+    cluster.resize(3)
+    pickled = pickle.dumps(cluster.table("ring") if joins_again else table)
+    for n in range(300, 2100, 5):
+        pickle.loads(pickled).extend({"n": range(n, n + 5)})
+    eventually(lambda: [*map(len, ring_rows(cluster))] == [200] * 3)
+    assert np.concatenate(ring_rows(cluster)).min() >= 300
+
+
+def test_dumps_restores_and_forks_wait_for_a_move_or_a_restart(start, tmp_path):
+    cluster, rows = start(2), np.arange(1 << 20)
+    (s := cluster.session(id_that_moves(2, 3), durable=True)).put(rows, "x")
+
+    def copy(n):
+        cluster.dump(s.id, tmp_path / "dump", overwrite=True)
+        cluster.restore(f"restored {n}", tmp_path / "dump")
+        for each in cluster.attach(f"restored {n}"), s.fork(f"fork {n}"), s.fork():
+            assert (each["x"].numpy() == rows).all()
+            each.delete()
+
+    pid = pid_of(cluster, home := home_of(s.id, 2))
+    kill(cluster, home)
+    eventually(lambda: not os.path.exists(f"/proc/{pid}"))
+    copy(0)
+    with ThreadPoolExecutor(1) as pool:
+        resizes, turns = pool.submit(lambda: [*map(cluster.resize, (3, 1, 2))]), itertools.count()
+        while not resizes.done():
+            copy(next(turns))
+        resizes.result()
 
 
 def test_a_resize_that_doesn_t_fit_loses_nothing_and_can_be_undone(start):

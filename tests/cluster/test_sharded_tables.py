@@ -114,6 +114,20 @@ def test_wrong_calls_fail_as_on_one_server_and_change_nothing(cluster, one, keye
     assert len(sharded) == 0
 
 
+def test_one_wrong_number_changes_no_shard(cluster):
+    keyed = cluster.table("keyed", {"i": ((), "int16"), "f": ((), "float16")}, keyed=True)
+    for wrong in {"i": [1] * 19 + [70_000]}, {"f": [1.0] * 19 + [1e6]}:
+        with pytest.raises(kw.InvalidArgument, match="can't hold"):
+            keyed.upsert(range(20), {"i": [1] * 20, "f": [1.0] * 20} | wrong)
+    assert len(keyed) == 0
+    ring = cluster.table("ring", NUMBERS, 100)
+    keys = [ring.append({"n": n}) for n in range(6)]
+    for wrong in np.nan, np.inf, -1:
+        with pytest.raises(kw.InvalidArgument, match="must be finite"):
+            ring.update_priorities(keys, [5.0] * 5 + [wrong])
+    np.testing.assert_allclose(ring.sample(100, prioritized=True).probabilities, 1 / 6)
+
+
 def test_declaring_and_joining(cluster):
     cluster.table("docs", DOCS, keyed=True, durable=True)
     joined = cluster.table("docs")
@@ -195,7 +209,18 @@ def test_long_episodes_leave_a_ring_no_more_than_its_capacity(cluster):
     for start in range(0, 9000, 900):
         key = table.extend({"n": range(start, start + 900)})
         assert round(1 / table.sample(1).probabilities[0]) == len(table) <= 1000
-        assert table.get(key + 899)["n"] == start + 899
+        assert table.get(range(key, key + 900))["n"].tolist() == [*range(start, start + 900)]
+
+
+@pytest.mark.parametrize("sizes", [[600] * 5, [400, 400, 400, 600, 300, 300], [450, 150, 450]])
+def test_long_extends_push_out_the_oldest_rows_of_every_shard(cluster, sizes):
+    table, end = cluster.table("t", NUMBERS, 600, durable=True), 0
+    for size in sizes:
+        key = table.extend({"n": range(end, end := end + size)})
+        assert table.get(range(key, key + size))["n"].tolist() == [*range(end - size, end)]
+        eventually(lambda end=end: len(held(cluster, "t")) == min(end, 600))
+        assert set(table.sample(50, prioritized=True).rows["n"]) <= set(held(cluster, "t"))
+    assert held(cluster, "t").tolist() == [*range(end - 600, end)]
 
 
 def test_a_ring_smaller_than_the_cluster(cluster):

@@ -12,9 +12,9 @@ from support.processes import ServerProcess
 NUMBERS = {"n": ((), "int64")}
 
 
-def set_capacity(address, s, capacity, table="t"):
+def set_capacity(address, s, capacity, table="t", **fields):
     with grpc.insecure_channel(address) as channel:
-        request = TableSetCapacityRequest(session=s.id, table=table, capacity=capacity)
+        request = TableSetCapacityRequest(session=s.id, table=table, capacity=capacity, **fields)
         return TablesStub(channel).SetCapacity(request)
 
 
@@ -41,6 +41,23 @@ def test_a_ring_follows_a_list_through_changes_of_capacity_and_restarts(tmp_path
                 np.testing.assert_allclose(batch.probabilities, (batch.keys % 7 + 1) / total)
             k.dump("s", tmp_path / "dump", overwrite=True)
             k.restore("s", tmp_path / "dump", overwrite=True)
+
+
+@pytest.mark.parametrize("before", [-1, 3, 70, 100, 500])
+def test_a_ring_forgets_the_rows_before_a_key(tmp_path, before):
+    with ServerProcess("--state-dir", tmp_path) as server, kw.connect(server.address) as k:
+        s = k.session("s", durable=True)
+        s.table("t", NUMBERS, 200).extend({"n": range(100)})
+        set_capacity(server.address, s, 90, forget_before=before)
+    with ServerProcess("--state-dir", tmp_path) as server, kw.connect(server.address) as k:
+        k.dump("s", tmp_path / "dump")
+        k.restore("copy", tmp_path / "dump")
+        table, kept = (s := k.attach("copy")).table("t"), range(max(before, 10), 100)
+        assert s["t/n"].numpy().tolist() == [*kept]
+        assert table.extend({"n": [100, 101]}) == 100
+        batch = table.sample(50, prioritized=True, length=2)
+        assert (batch.rows["n"][:, 1] == batch.keys).all()
+        np.testing.assert_allclose(batch.probabilities, 1 / min(max(len(kept), 1), 88))
 
 
 def test_only_a_ring_takes_a_capacity_and_only_one_that_fits(server, s):

@@ -50,16 +50,18 @@ class TableRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class TableSetCapacityRequest(_message.Message):
-    __slots__ = ("table", "capacity", "session", "incarnation")
+    __slots__ = ("table", "capacity", "forget_before", "session", "incarnation")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    FORGET_BEFORE_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     table: str
     capacity: int
+    forget_before: int
     session: str
     incarnation: int
-    def __init__(self, table: _Optional[str] = ..., capacity: _Optional[int] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., capacity: _Optional[int] = ..., forget_before: _Optional[int] = ..., session: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
 class TableInfo(_message.Message):
     __slots__ = ("columns", "capacity", "keyed", "queue", "length")

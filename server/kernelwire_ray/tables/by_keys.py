@@ -45,10 +45,14 @@ def by_keys(
 
 
 def _is_valid(keys: Array, operands: dict[str, Input]) -> bool:
-    """As far as splitting it goes. One priority may stand for all."""
+    """False only if any part would refuse it whole. One priority may stand for all."""
     if keys.ndim > 1 or not keys.size or keys.dtype.kind not in "iu":
         return False
     if keys.dtype.kind == "u" and int(keys.max()) >= 2**63:
+        return False
+    if (given := operands.get("priorities")) and not (
+        np.isfinite(given.array) & (given.array >= 0)
+    ).all():
         return False
     return not keys.ndim or all(
         each.array.shape[:1] == keys.shape or (name == "priorities" and not each.array.ndim)

@@ -123,7 +123,11 @@ class Operation:
                 )
             )
         else:
-            new, is_for_us = self._catalog.ask("make_room", self.policy, old, at, rows)
+            try:
+                new, is_for_us = self._catalog.ask("make_room", self.policy, old, at, rows)
+            except ResourceExhausted as failure:
+                problem = f"its part can't grow for {rows} more rows: {failure.problem}"
+                raise self.named(failure.reworded(problem), at) from None
             has_all = is_for_us and new.keyed and new.capacity - sum(new.lengths) < rows
             self.has_made_room, self._all_room_at = True, (new, at) if has_all else None
         if new.columns != old.columns or (new.keyed, new.capacity) != (old.keyed, old.capacity):

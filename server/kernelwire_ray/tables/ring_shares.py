@@ -2,6 +2,7 @@
 
 Each part is a ring with an equal share. One that is given more, for a long episode or from before a
 resize, keeps its extra rows until the whole table is full, and then forgets them as others arrive.
+The other parts make way for an extend that is longer than a share.
 """
 
 import functools
@@ -33,14 +34,18 @@ def widen(table: StoredTable, at: int, rows: int) -> Layout:
     """So that a part can take these rows, and forget only as many as the whole table must."""
 
     def work(parts: Parts) -> Layout:
-        layout, lengths = parts.layout, [length for length, _ in parts.extents()]
+        layout, (lengths, ends) = parts.layout, zip(*parts.extents(), strict=True)
         assert layout.capacity
         free = max(layout.capacity - sum(lengths), 0)
-        slack = int(layout.share_of(layout.parts[at].shard) * _SLACK)
-        needed = min(max(rows, lengths[at] + min(rows + slack, free)), layout.capacity)
+        share = layout.share_of(layout.parts[at].shard)
+        needed = max(rows, lengths[at] + min(rows + int(share * _SLACK), free))
+        needed = min(needed, layout.capacity)
         if _capacity_of(table, parts.links[at]) < needed:
             _set_capacity(table, parts.links[at], needed)
         table.widened[layout.parts[at].number] = time.monotonic()
+        if rows > share > 0:
+            before = {part.number: end for part, end in zip(layout.parts, ends, strict=True)}
+            table.boundaries += [before, before | {layout.parts[at].number: ends[at] + rows}]
         return layout.but(is_full=layout.is_full or rows > free)
 
     return table.change(table.get(), work)
@@ -55,23 +60,45 @@ def trim(table: StoredTable) -> None:
     surplus = sum(length for length, _ in extents) - layout.capacity
     if surplus > 0 and not layout.is_full:
         parts = table.parts(layout := table.change(layout.but(is_full=True)))
-    emptied = {}
+    emptied, outdated = {}, _outdated(table, layout, extents, max(surplus, 0))
+    surplus -= sum(outdated)
     # Those with the oldest extra rows come first.
     ages = [
         (bool(share), table.widened.get(part.number, 0))
         for part, share in zip(layout.parts, shares, strict=True)
     ]
     for at in sorted(range(len(ages)), key=ages.__getitem__):
-        length, end = extents[at]
+        length, end = extents[at][0] - outdated[at], extents[at][1]
         forgotten = max(min(length - shares[at], surplus), 0)
         surplus -= forgotten
         if not (kept := max(length - forgotten, shares[at])):
             emptied[at] = end
-        elif layout.is_full and kept < capacities[at]:
-            _set_capacity(table, parts.links[at], kept)
+        elif layout.is_full and (kept < capacities[at] or outdated[at]):
+            _set_capacity(table, parts.links[at], kept, forget_before=end - length)
     if emptied:
         table.change(layout, functools.partial(_without, emptied))
     table.needs_tending = capacities != shares
+
+
+def _outdated(
+    table: StoredTable, layout: Layout, extents: list[tuple[int, int]], surplus: int
+) -> list[int]:
+    """How many surplus rows each part has before a boundary. Between two, they go evenly."""
+    numbers, counts = [part.number for part in layout.parts], [0] * len(extents)
+    firsts = {number: end - length for number, (length, end) in zip(numbers, extents, strict=True)}
+    table.boundaries = [
+        ends for ends in table.boundaries if any(ends.get(n, 0) > firsts[n] for n in numbers)
+    ]
+    for ends in table.boundaries:
+        older = [
+            max(min(ends.get(number, 0) - firsts[number], length) - count, 0)
+            for number, (length, _), count in zip(numbers, extents, counts, strict=True)
+        ]
+        total = sum(older)
+        for at, rows in enumerate(older):
+            taken = rows and rows * min(surplus, total) // total
+            counts[at], total, surplus = counts[at] + taken, total - rows, surplus - taken
+    return counts
 
 
 def _without(emptied: dict[int, int], parts: Parts) -> Layout:
@@ -87,6 +114,8 @@ def _capacity_of(table: StoredTable, link: Link) -> int:
     return capacity
 
 
-def _set_capacity(table: StoredTable, link: Link, capacity: int) -> None:
-    request = TableSetCapacityRequest(table=table.name, capacity=capacity, **link.fields)
+def _set_capacity(table: StoredTable, link: Link, capacity: int, forget_before: int = 0) -> None:
+    request = TableSetCapacityRequest(
+        table=table.name, capacity=capacity, forget_before=forget_before, **link.fields
+    )
     link.endpoint.call("Tables/SetCapacity", request, link.session_id)

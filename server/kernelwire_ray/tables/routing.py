@@ -22,9 +22,9 @@ class Router:
         self.sample_shares = [1 / len(parts)] * len(parts)
         """As of the last sample."""
         self._places = {part.number: at for at, part in enumerate(parts)}
-        # Until the ring is full, the emptiest part comes first. Chance breaks ties between clients.
+        # Many tasks may each write once with a copy of one handle, so only chance picks the first.
         self._written = {
-            at: (0 if layout.is_full else layout.lengths[at]) + secrets.randbits(20) / 2**20
+            at: secrets.randbits(20) / 2**20
             for at, part in enumerate(parts)
             if not layout.keyed and layout.share_of(part.shard)
         }
@@ -42,7 +42,7 @@ class Router:
         """Of a ring's row. None if its part is gone, or the key is negative."""
         return self._places.get(key >> LOCAL_KEY_BITS)
 
-    def emptiest(self) -> int:
+    def least_written(self) -> int:
         return min(self._written, key=self._written.__getitem__, default=0)
 
     def note(self, at: int, rows: int) -> None:

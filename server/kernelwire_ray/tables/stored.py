@@ -54,6 +54,8 @@ class StoredTable:
         self.needs_tending = False
         self.widened: dict[int, float] = {}
         """When each of a ring's parts was last given more than its share, by its number."""
+        self.boundaries: list[dict[int, int]] = []
+        """Where the parts ended before and after each extend that was longer than a share."""
         self._endpoint, self._client = endpoint, Client(endpoint)
         self._shards = shards
         self._lock = threading.Lock()
@@ -144,7 +146,7 @@ class StoredTable:
 
     def drop(self) -> None:
         sessions, layouts = self._survey()
-        self.layout, newest = None, _newest(layouts)
+        self.layout, self.boundaries, newest = None, [], _newest(layouts)
         if newest:
             self._mark(newest.but(state="dropped"), list(sessions.values()))
         self._delete(sessions, ())

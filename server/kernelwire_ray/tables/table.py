@@ -10,7 +10,7 @@ from kernelwire.api.tables.columns import Row
 from kernelwire.api.tables.steps import Where, found_by
 from kernelwire.api.tables.table import Batch, Hits, Table
 from kernelwire.api.tables.writer import TableWriter
-from kernelwire.dtypes import INT64, Array
+from kernelwire.dtypes import FLOATS, INT64, Array
 from kernelwire.errors import Error, InvalidArgument, show_name
 from kernelwire.inputs.arguments import integer, optional_integer
 from kernelwire.inputs.arrays import Input, as_array
@@ -21,6 +21,8 @@ from kernelwire_ray.tables import sampling
 from kernelwire_ray.tables.by_keys import by_keys
 from kernelwire_ray.tables.layout import Layout
 from kernelwire_ray.tables.operation import CatalogClient, Operation, View
+from kernelwire_server.operators.promotion import check_holds
+from kernelwire_server.operators.storing import check_no_overflow
 
 # A writer's batch may take this much of a part's share, so that a small ring's parts fill evenly.
 _BATCH_SHARE = 1 / 8
@@ -70,7 +72,12 @@ class ShardedTable(Table):
         return TableWriter(self._views[0].links[0], self.columns, send, False)
 
     def upsert(self, keys: TensorLike, rows: Row) -> None:
-        by_keys(self._operation(), "upsert", keys, listed("rows", self._cells("rows", rows)))
+        operation, cells = self._operation(), self._cells("rows", rows)
+        # One shard would refuse a wrong number only after the others had taken their rows.
+        for label, cell, (_, dtype) in zip(self._labels, cells, self.columns.values(), strict=True):
+            if cell.weak:
+                (check_no_overflow if dtype in FLOATS else check_holds)(label, cell.array, dtype)
+        by_keys(operation, "upsert", keys, listed("rows", cells))
 
     def get(self, keys: TensorLike) -> dict[str, Array]:
         (_, first), *others = replies = by_keys(self._operation(), "get", keys, {})
@@ -146,9 +153,9 @@ class ShardedTable(Table):
             if episodes:
                 at = router.place_of(after)
                 operands["after"] = np.array(-1 if at is None else after - router.bases[at], INT64)
-            # After a refusal it keeps to its part, which may have been given room for it.
-            at = router.place_of(max(after, chosen))
-            at = router.emptiest() if at is None else at
+            # It keeps to a part that was given room for it. A stale layout's choice doesn't count.
+            at = router.place_of(max(after, chosen if operation.has_made_room else -1))
+            at = router.least_written() if at is None else at
             chosen = router.bases[at]
             kept = min(count, self.capacity or 0) if layout.is_full else self.capacity
             request = view.steps.request("extend", operands, min_kept=kept)

@@ -71,11 +71,11 @@ class NamedTable:
         _check_fits(definition, layouts, self._service.limits)
         self._run("table_create", definition, layouts=layouts)
 
-    def set_capacity(self, capacity: int) -> None:
+    def set_capacity(self, capacity: int, forget_before: int) -> None:
         found = self.get()
         (definition := found.definition._replace(capacity=capacity)).check()
         _check_fits(definition, found.layouts, self._service.limits)
-        self._run("table_set_capacity", definition)
+        self._run("table_set_capacity", definition, forget_before=forget_before)
 
     def drop(self, request_id: str) -> None:
         self._run("table_drop", self.get().definition, request_id)

@@ -7,7 +7,7 @@ from kernelwire_server.operators.checks import check_rank
 from kernelwire_server.operators.planned_state import PlannedState
 from kernelwire_server.operators.registry import Effect, operator
 from kernelwire_server.operators.rows import forget
-from kernelwire_server.operators.sizes import larger
+from kernelwire_server.operators.sizes import larger, smaller
 from kernelwire_server.operators.tables.definition import (
     EPISODES,
     HEAD,
@@ -83,7 +83,9 @@ def table_restore(session: PlannedState, table: str) -> tuple[()]:
 
 
 @operator(effect=Effect.SHRINKS)
-def table_set_capacity(session: PlannedState, table: str, definition: Definition) -> tuple[()]:
+def table_set_capacity(
+    session: PlannedState, table: str, definition: Definition, forget_before: int
+) -> tuple[()]:
     """To that of `definition`. Its rows stay in place."""
     old = PlannedTable(session, table)
     old.check_kind("change its capacity", RING)
@@ -91,7 +93,10 @@ def table_set_capacity(session: PlannedState, table: str, definition: Definition
     for member in HEAD, EPISODES, PRIORITIES, *definition.columns:
         version = old.to_write(member)
         version.table, version.keep_last = definition.mark_of(member), definition.keep_last(member)
-        forget(version, larger(version.view.shape[0] - (version.keep_last or 0), 0))
+        kept = version.keep_last or 0
+        if member not in (HEAD, EPISODES):
+            kept = smaller(kept, larger(version.end - forget_before, 0))
+        forget(version, larger(version.view.shape[0] - kept, 0))
     make_sums(PlannedTable(session, table))
     return ()
 

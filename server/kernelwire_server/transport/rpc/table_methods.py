@@ -62,7 +62,7 @@ def describe(backend: Backend, rpc: Rpc, request: pb.TableRequest) -> pb.TableIn
 
 
 def set_capacity(backend: Backend, rpc: Rpc, request: pb.TableSetCapacityRequest) -> pb.TableInfo:
-    (table := _table(backend, rpc, request)).set_capacity(request.capacity)
+    (table := _table(backend, rpc, request)).set_capacity(request.capacity, request.forget_before)
     return _info(table.get())
 
 
