@@ -43,7 +43,7 @@ def test_a_ring_follows_a_list_through_changes_of_capacity_and_restarts(tmp_path
             k.restore("s", tmp_path / "dump", overwrite=True)
 
 
-@pytest.mark.parametrize("before", [-1, 3, 70, 100, 500])
+@pytest.mark.parametrize("before", [-(2**63), 3, 70, 100, 2**63 - 1])
 def test_a_ring_forgets_the_rows_before_a_key(tmp_path, before):
     with ServerProcess("--state-dir", tmp_path) as server, kw.connect(server.address) as k:
         s = k.session("s", durable=True)

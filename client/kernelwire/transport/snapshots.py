@@ -78,7 +78,7 @@ def _stream(
     policy, metadata = endpoint.retry_policy(), endpoint.metadata(session_id)
 
     def attempt(peer: Peer) -> T:
-        if policy.attempts == 1:  # To find a server gone would end the call, so it asks first.
+        if policy.attempts == 1:  # A stale address would end the call.
             endpoint.directory.look_up(session_id, policy.remaining())
             peer = endpoint.peer(session_id)
         channel, timeout = peer.stubs.channel, policy.remaining()

@@ -50,9 +50,8 @@ def _is_valid(keys: Array, operands: dict[str, Input]) -> bool:
         return False
     if keys.dtype.kind == "u" and int(keys.max()) >= 2**63:
         return False
-    if (given := operands.get("priorities")) and not (
-        np.isfinite(given.array) & (given.array >= 0)
-    ).all():
+    priorities = operands.get("priorities")
+    if priorities and not ((priorities.array >= 0) & np.isfinite(priorities.array)).all():
         return False
     return not keys.ndim or all(
         each.array.shape[:1] == keys.shape or (name == "priorities" and not each.array.ndim)

@@ -75,7 +75,7 @@ class NamedTable:
         found = self.get()
         (definition := found.definition._replace(capacity=capacity)).check()
         _check_fits(definition, found.layouts, self._service.limits)
-        self._run("table_set_capacity", definition, forget_before=forget_before)
+        self._run("table_set_capacity", definition, forget_before=max(forget_before, 0))
 
     def drop(self, request_id: str) -> None:
         self._run("table_drop", self.get().definition, request_id)
