@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
 
 import kernelwire as kw
 from support.inference import inputs, number, refused
+from support.processes import ServerProcess
 
 
 @pytest.fixture
@@ -67,6 +70,42 @@ def test_a_refused_request_changes_nothing(k, client, step):
     with refused("NOT_FOUND", "no model named"):
         step(1, 0, start=True, model="nothing")
     assert step(1, 1, end=True) == 6
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"inputs_0": np.ones(2, np.float32)}, "must be 1"),
+        ({"inputs_0": np.ones((1, 1), np.float32)}, "must have 1 dimensions"),
+        ({"inputs_0": np.ones(1, np.float64)}, "must be float32"),
+        ({"x": np.ones(1, np.float32)}, "takes the inputs"),
+    ],
+)
+def test_a_start_with_wrong_inputs_leaves_the_running_sequence(k, client, step, wrong, message):
+    step(1, 5, start=True)
+    with refused("INVALID_ARGUMENT", message):
+        client.infer("total", inputs(**wrong), sequence_id=1, sequence_start=True)
+    assert step(1, 1, end=True) == 6
+
+
+def test_a_start_with_too_few_bytes_leaves_the_running_sequence(k, client, step):
+    step(1, 5, start=True)
+    (short,) = inputs(inputs_0=np.ones(0, np.float32))
+    with refused("INVALID_ARGUMENT", "bytes"):
+        client.infer("total", [short.set_shape([1])], sequence_id=1, sequence_start=True)
+    assert step(1, 1, end=True) == 6
+
+
+def test_a_start_that_fails_as_it_runs_leaves_no_session(tmp_path):
+    kw.function(lambda p, x: p.index_select(x, 0, x)).save(tmp_path / "pick.safetensors")
+    with (
+        ServerProcess("--functions", tmp_path) as server,
+        triton.InferenceServerClient(server.address) as client,
+        kw.connect(server.address) as k,
+    ):
+        with pytest.raises(InferenceServerException, match="index_select"):
+            client.infer("pick", inputs(x=np.int64([7])), sequence_id=1, sequence_start=True)
+        assert k.sessions() == []
 
 
 def test_sequences_on_a_stream_and_on_threads_keep_apart(k, client, step, rng):

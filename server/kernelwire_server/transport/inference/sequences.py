@@ -12,21 +12,18 @@ from kernelwire_server._native import Cancel
 from kernelwire_server.service.served.catalog import run_by, state_in
 from kernelwire_server.service.service import Service
 from kernelwire_server.sessions.registry import SessionKey
-from kernelwire_server.transport.inference import inference_pb2 as pb
-from kernelwire_server.transport.inference.models import find_model
 from kernelwire_server.transport.inference.parameters import InSequence
 from kernelwire_server.transport.rpc.rpcs import Rpc
 
 
 @contextlib.contextmanager
 def in_sequence(
-    service: Service, rpc: Rpc, request: pb.ModelInferRequest, sequence: InSequence
+    service: Service, rpc: Rpc, model: str, sequence: InSequence
 ) -> Iterator[SessionKey]:
     """A start that fails leaves no sequence, and any other request that fails changes nothing."""
-    key, model = rpc.session_key(sequence.id), request.model_name
+    key = rpc.session_key(sequence.id)
     with service.sessions.sequence_turn(key, rpc.cancel):
         if sequence.starts:
-            find_model(service.served, None, model, request.model_version)
             _check_apart(service, key, model)
             _end(service, key, model)
             _start(service, key, model, rpc.cancel)
